@@ -1,0 +1,47 @@
+/*
+ * Lines on stderr, from any thread. Between log_start and log_stop a thread of its own does the
+ * writing, so a stderr that blocks costs lines, which are counted, and never holds up the caller.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum log_level {
+    LOG_LEVEL_ERROR,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_DEBUG,
+};
+
+struct log_limit {
+    uint64_t window_start_s;
+    unsigned written;
+    unsigned suppressed;
+};
+
+/* Returns 0 or a negative errno. */
+int log_start(void);
+
+/* Writes what is queued, giving up on a stderr that takes nothing for a second. */
+void log_stop(void);
+
+void log_set_level(enum log_level level);
+
+/* Control characters in the result are escaped, so arguments may hold anything. */
+void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+/* An info line that is written at every level, for what has a switch of its own. */
+void log_record(const char *format, ...) PRINTF_LIKE(1);
+
+void log_line_limited(struct log_limit *limit, enum log_level level, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* For lines that a peer can cause: each place of use writes at most five in ten seconds. */
+#define LOG_LIMITED(level, ...)                                                                    \
+    do {                                                                                           \
+        static struct log_limit limit_here;                                                        \
+        log_line_limited(&limit_here, level, __VA_ARGS__);                                         \
+    } while (0)

@@ -1,0 +1,11 @@
+/* Keeps text from users and peers harmless in logs and on terminals. */
+#pragma once
+
+#include <stddef.h>
+
+/*
+ * Copies `text` to `out`, writing as \xNN each byte of a control character (C0, DEL, C1, line
+ * separators, direction overrides) and each byte that is not valid UTF-8. Stops at a whole
+ * character when `out` is full. `size` is at least 1. Returns the length, without the final NUL.
+ */
+size_t text_escape(char *out, size_t size, const char *text);

@@ -1,0 +1,78 @@
+/*
+ * The configuration as one immutable, counted value. Endpoints are counted on their own, so a
+ * long session keeps alive only the endpoint that admitted it. Any thread may load or release.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "base/log.h"
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+enum config_model {
+    CONFIG_MODEL_SINGLE,
+    CONFIG_MODEL_SHARED,
+    CONFIG_MODEL_POOL,
+};
+
+/* Defaults are filled in. A time-out of 0 is off. */
+struct endpoint_config {
+    atomic_uint references;
+    char *name;
+    struct address *listen;
+    size_t listen_count;
+    bool tcp;
+    bool udp;
+    bool echo;
+    struct address upstream; /* unless echo: ADDRESS_IP or ADDRESS_UNIX */
+    uint64_t tcp_idle_ms;
+    uint64_t udp_idle_ms;
+    uint64_t half_close_ms;
+    uint64_t connect_ms;
+    uint64_t handshake_ms;
+    bool reuseport;
+    union ip source;       /* port 0; AF_UNSPEC leaves the choice to the kernel */
+    uint32_t max_sessions; /* 0: what the descriptor limit allows */
+};
+
+/* Defaults are filled in, and the counts agree with the model. */
+struct io_config {
+    enum config_model model;
+    unsigned lanes;
+    unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
+    unsigned workers;
+};
+
+struct config {
+    atomic_uint references;
+    struct io_config io;
+    uint64_t drain_ms;
+    enum log_level log_level;
+    bool log_sessions;
+    struct endpoint_config **endpoints;
+    size_t endpoint_count;
+};
+
+/* The one endpoint of a command line. */
+struct config_arguments {
+    const char *listen;
+    const char **forward;
+    size_t forward_count; /* 0 means echo */
+    bool udp;             /* UDP instead of TCP */
+};
+
+/*
+ * Both return 0 with a new reference in `config`, -ENOMEM, or -EINVAL with every problem found in
+ * `problems`: escaped lines that each end in a newline, for the caller to free.
+ */
+int config_load(const char *path, struct config **config, char **problems);
+int config_from_arguments(const struct config_arguments *arguments, struct config **config,
+                          char **problems);
+
+/* The release functions take NULL. */
+void config_release(struct config *config);
+struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
+void endpoint_config_release(struct endpoint_config *endpoint);
+
+const char *config_model_name(enum config_model model);

@@ -1,0 +1,10 @@
+/* The life cycle: start, serve, and stop in order. */
+#pragma once
+
+#include "config/config.h"
+
+/*
+ * Serves until told to stop, and returns the exit status. Takes over the reference to `config`.
+ * Call it once, from the only thread.
+ */
+int daemon_run(struct config *config);
