@@ -1,0 +1,262 @@
+/*
+ * An LD_PRELOAD library that makes chosen system calls fail and counts those that tests ask about,
+ * so that the product needs no switches for its fallbacks.
+ *
+ * ARKNET_FAULTS  names from `fault_names`, separated by commas
+ * ARKNET_COUNTS  a file to create and keep up to date: an array of `struct count`. A fault is
+ *                counted under its own name each time it strikes.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum fault {
+    FAULT_PIPE_SIZE,   /* F_SETPIPE_SZ: EPERM, as for a user who has too many pipes */
+    FAULT_MMSG,        /* recvmmsg and sendmmsg: ENOSYS */
+    FAULT_GRO_OPTION,  /* setting UDP_GRO: ENOPROTOOPT */
+    FAULT_GSO_OPTION,  /* getting UDP_SEGMENT: ENOPROTOOPT */
+    FAULT_GSO_MESSAGE, /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
+    FAULT_COUNT,
+};
+
+/* Calls that succeeded. */
+enum event {
+    EVENT_SPLICE,
+    EVENT_RECVMMSG,
+    EVENT_SENDMMSG,
+    EVENT_GRO,
+    EVENT_GSO,
+    EVENT_COUNT,
+};
+
+static const char *const fault_names[FAULT_COUNT] = {
+    [FAULT_PIPE_SIZE] = "pipe_size",     [FAULT_MMSG] = "mmsg",
+    [FAULT_GRO_OPTION] = "gro_option",   [FAULT_GSO_OPTION] = "gso_option",
+    [FAULT_GSO_MESSAGE] = "gso_message",
+};
+
+static const char *const event_names[EVENT_COUNT] = {
+    [EVENT_SPLICE] = "splice", [EVENT_RECVMMSG] = "recvmmsg", [EVENT_SENDMMSG] = "sendmmsg",
+    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",
+};
+
+struct count {
+    char name[24];
+    _Atomic uint64_t value;
+};
+
+static struct counts {
+    struct count faults[FAULT_COUNT];
+    struct count events[EVENT_COUNT];
+} * counts;
+
+static bool enabled[FAULT_COUNT];
+
+static struct {
+    __typeof__(fcntl) *fcntl;
+    __typeof__(fcntl64) *fcntl64;
+    __typeof__(splice) *splice;
+    __typeof__(getsockopt) *getsockopt;
+    __typeof__(setsockopt) *setsockopt;
+    __typeof__(recvmsg) *recvmsg;
+    __typeof__(recvmmsg) *recvmmsg;
+    __typeof__(sendmsg) *sendmsg;
+    __typeof__(sendmmsg) *sendmmsg;
+} real;
+
+static _Noreturn void give_up(const char *what)
+{
+    (void)fprintf(stderr, "fault library: %s\n", what);
+    _exit(EXIT_FAILURE);
+}
+
+static void enable_faults(const char *list)
+{
+    while (list && *list) {
+        size_t length = strcspn(list, ",");
+        size_t i = 0;
+
+        while (i < FAULT_COUNT &&
+               (strlen(fault_names[i]) != length || strncmp(fault_names[i], list, length) != 0))
+            i++;
+        if (i == FAULT_COUNT)
+            give_up("ARKNET_FAULTS names an unknown fault");
+        enabled[i] = true;
+        list += length + strspn(list + length, ",");
+    }
+}
+
+static void name_counts(struct count *first, const char *const *names, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        (void)snprintf(first[i].name, sizeof first[i].name, "%s", names[i]);
+}
+
+static void map_counts(const char *path)
+{
+    int fd = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
+
+    if (fd < 0 || ftruncate(fd, sizeof *counts) < 0)
+        give_up("ARKNET_COUNTS must name a file that can be written");
+    counts = mmap(NULL, sizeof *counts, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (counts == MAP_FAILED)
+        give_up("cannot map ARKNET_COUNTS");
+    close(fd);
+    name_counts(counts->faults, fault_names, FAULT_COUNT);
+    name_counts(counts->events, event_names, EVENT_COUNT);
+}
+
+#define FIND_REAL(name) (real.name = (__typeof__(real.name))dlsym(RTLD_NEXT, #name))
+
+__attribute__((constructor)) static void set_up(void)
+{
+    FIND_REAL(fcntl);
+    FIND_REAL(fcntl64);
+    FIND_REAL(splice);
+    FIND_REAL(getsockopt);
+    FIND_REAL(setsockopt);
+    FIND_REAL(recvmsg);
+    FIND_REAL(recvmmsg);
+    FIND_REAL(sendmsg);
+    FIND_REAL(sendmmsg);
+    enable_faults(getenv("ARKNET_FAULTS"));
+    map_counts(getenv("ARKNET_COUNTS"));
+}
+
+static void note(enum event event, bool happened)
+{
+    if (happened)
+        atomic_fetch_add_explicit(&counts->events[event].value, 1, memory_order_relaxed);
+}
+
+/* Whether the call is to fail; if so, errno is set. */
+static bool strikes(enum fault fault, int error)
+{
+    if (!enabled[fault])
+        return false;
+    atomic_fetch_add_explicit(&counts->faults[fault].value, 1, memory_order_relaxed);
+    errno = error;
+    return true;
+}
+
+static bool carries(const struct msghdr *message, int udp_option)
+{
+    struct msghdr copy = *message;
+
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(&copy); part; part = CMSG_NXTHDR(&copy, part))
+        if (part->cmsg_level == IPPROTO_UDP && part->cmsg_type == udp_option)
+            return true;
+    return false;
+}
+
+/* The C library gives its parameters reserved names, which these definitions cannot repeat. */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+/* Like the C library, this takes one word whether or not the command has an argument. */
+#define DEFINE_FCNTL(name)                                                                         \
+    int name(int fd, int command, ...)                                                             \
+    {                                                                                              \
+        va_list arguments;                                                                         \
+        va_start(arguments, command);                                                              \
+        void *argument = va_arg(arguments, void *);                                                \
+        va_end(arguments);                                                                         \
+        if (command == F_SETPIPE_SZ && strikes(FAULT_PIPE_SIZE, EPERM))                            \
+            return -1;                                                                             \
+        return real.name(fd, command, argument);                                                   \
+    }
+
+DEFINE_FCNTL(fcntl)
+DEFINE_FCNTL(fcntl64)
+
+ssize_t splice(int from, loff_t *from_offset, int to, loff_t *to_offset, size_t size,
+               unsigned flags)
+{
+    ssize_t moved = real.splice(from, from_offset, to, to_offset, size, flags);
+
+    note(EVENT_SPLICE, moved > 0);
+    return moved;
+}
+
+int getsockopt(int fd, int level, int option, void *value, socklen_t *size)
+{
+    if (level == IPPROTO_UDP && option == UDP_SEGMENT && strikes(FAULT_GSO_OPTION, ENOPROTOOPT))
+        return -1;
+    return real.getsockopt(fd, level, option, value, size);
+}
+
+int setsockopt(int fd, int level, int option, const void *value, socklen_t size)
+{
+    if (level == IPPROTO_UDP && option == UDP_GRO && strikes(FAULT_GRO_OPTION, ENOPROTOOPT))
+        return -1;
+    return real.setsockopt(fd, level, option, value, size);
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+    ssize_t size = real.recvmsg(fd, message, flags);
+
+    note(EVENT_GRO, size >= 0 && carries(message, UDP_GRO));
+    return size;
+}
+
+int recvmmsg(int fd, struct mmsghdr *messages, unsigned length, int flags, struct timespec *timeout)
+{
+    if (strikes(FAULT_MMSG, ENOSYS))
+        return -1;
+
+    int received = real.recvmmsg(fd, messages, length, flags, timeout);
+
+    note(EVENT_RECVMMSG, received > 0);
+    for (int i = 0; i < received; i++)
+        note(EVENT_GRO, carries(&messages[i].msg_hdr, UDP_GRO));
+    return received;
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    bool segmented = carries(message, UDP_SEGMENT);
+
+    if (segmented && strikes(FAULT_GSO_MESSAGE, EIO))
+        return -1;
+
+    ssize_t size = real.sendmsg(fd, message, flags);
+
+    note(EVENT_GSO, size >= 0 && segmented);
+    return size;
+}
+
+/* As in the kernel, a message that fails ends the batch, and is an error only if it came first. */
+int sendmmsg(int fd, struct mmsghdr *messages, unsigned length, int flags)
+{
+    if (strikes(FAULT_MMSG, ENOSYS))
+        return -1;
+
+    unsigned good = 0;
+
+    while (good < length &&
+           !(carries(&messages[good].msg_hdr, UDP_SEGMENT) && strikes(FAULT_GSO_MESSAGE, EIO)))
+        good++;
+    if (good == 0 && length > 0)
+        return -1;
+
+    int sent = real.sendmmsg(fd, messages, good, flags);
+
+    note(EVENT_SENDMMSG, sent > 0);
+    for (int i = 0; i < sent; i++)
+        note(EVENT_GSO, carries(&messages[i].msg_hdr, UDP_SEGMENT));
+    return sent;
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

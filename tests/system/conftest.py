@@ -1,0 +1,80 @@
+"""Fixtures of the system tests, which `./dev test` runs with these variables:
+
+ARKNETD           the binary
+ARKNET_BUILD      the build directory
+ARKNET_SANITIZER  empty, "address" or "thread"
+ARKNET_SEED       optional: repeats the random data of a run that printed this seed
+"""
+
+import contextlib
+import functools
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.daemon import MODELS, Launcher
+from harness.network import Network, Ports, PrivateNetwork
+from harness.relay import TcpRelay, UdpRelay
+
+
+@pytest.fixture
+def rng():
+    seed = int(os.environ.get("ARKNET_SEED", random.getrandbits(32)))
+    print(f"ARKNET_SEED={seed}")
+    return random.Random(seed)
+
+
+@pytest.fixture
+def directory():
+    """Unlike tmp_path, short enough to hold unix sockets."""
+    with tempfile.TemporaryDirectory(prefix="arknet-") as path:
+        yield Path(path)
+
+
+@pytest.fixture(scope="session")
+def ports():
+    with contextlib.closing(Ports()) as block:
+        yield block
+
+
+@pytest.fixture
+def net(ports, directory):
+    with contextlib.closing(Network(ports, directory)) as network:
+        yield network
+
+
+@pytest.fixture
+def private_net(ports, directory):
+    with contextlib.closing(PrivateNetwork(ports, directory)) as network:
+        yield network
+
+
+@pytest.fixture(params=MODELS)
+def arknetd(request, directory):
+    """Runs the test in each io model. Call it with endpoints to get a daemon that is ready."""
+    with contextlib.closing(Launcher(request.param, directory)) as launcher:
+        yield launcher
+
+
+@pytest.fixture(params=["copy", "splice"])
+def data_path(request, arknetd):
+    """Runs the test with and without pipes to be had, and checks that it went the way meant."""
+    if request.param == "copy":
+        arknetd.faults.append("pipe_size")
+    yield request.param
+    if arknetd.daemons:
+        spliced = any(daemon.count("splice") for daemon in arknetd.daemons)
+        assert spliced == (request.param == "splice")
+
+
+@pytest.fixture
+def tcp_relay(arknetd, data_path, net):
+    return functools.partial(TcpRelay, arknetd, net)
+
+
+@pytest.fixture
+def udp_relay(arknetd, net):
+    return functools.partial(UdpRelay, arknetd, net)

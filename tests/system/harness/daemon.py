@@ -1,0 +1,200 @@
+"""Configuring, starting and stopping the real binary."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .network import address_text
+from .process import Process
+from .waiting import wait_until
+
+SANITIZER = os.environ.get("ARKNET_SANITIZER", "")
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "verify_asan_link_order=0",
+    "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+    "TSAN_OPTIONS": "atexit_sleep_ms=0",
+}
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+
+MODELS = {
+    "single": {"model": "single"},
+    "shared": {"model": "shared", "lanes": 3, "threads": 2},
+    "pool": {"model": "pool", "lanes": 3},
+}
+
+
+def config_text(settings):
+    """libconfig syntax: a dict is a group, a list a list, and a tuple an address."""
+    def value_text(value):
+        if isinstance(value, dict):
+            return f"{{ {config_text(value)}}}"
+        if isinstance(value, list):
+            return f"( {', '.join(map(value_text, value))} )"
+        return json.dumps(address_text(value) if isinstance(value, tuple) else value)
+
+    return "".join(f"{key} = {value_text(value)};\n" for key, value in settings.items())
+
+
+def echo(listen, **keys):
+    return {"listen": address_text(listen), "echo": True, **keys}
+
+
+def forward(listen, upstream, **keys):
+    return {"listen": address_text(listen), "forward": address_text(upstream), **keys}
+
+
+class Daemon(Process):
+    """One arknetd, under the library in tests/faults, with the test as its service manager.
+
+    `descriptor_limit` is (soft, hard). `stderr` is a descriptor to use in place of the log file.
+    With `journal`, the daemon is told that its stderr is journald's.
+    """
+
+    def __init__(self, arguments, directory, prefix=(), faults=(), descriptor_limit=None,
+                 stderr=None, journal=False, environment=None):
+        self._expected_status = 0
+        self._states = []
+        self._at_rest = {}
+        self._log = directory / "stderr"
+        self._counts = directory / "counts"
+        self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._notify.bind(str(directory / "notify"))
+
+        variables = {
+            "LD_PRELOAD": Path(os.environ["ARKNET_BUILD"], "tests/faults/libfaults.so").resolve(),
+            "ARKNET_FAULTS": ",".join(faults),
+            "ARKNET_COUNTS": self._counts,
+            "NOTIFY_SOCKET": self._notify.getsockname(),
+            "RUNTIME_DIRECTORY": directory,
+            **{name: f"{os.environ.get(name, '')}:{options}"
+               for name, options in SANITIZER_OPTIONS.items()},
+            **(environment or {}),
+        }
+        if descriptor_limit:
+            prefix = (*prefix, "prlimit", "--nofile={}:{}".format(*descriptor_limit))
+        with self._log.open("ab") as log:
+            if journal:
+                identity = os.fstat(log.fileno())
+                variables["JOURNAL_STREAM"] = f"{identity.st_dev}:{identity.st_ino}"
+            assignments = [f"{name}={value}" for name, value in variables.items()]
+            super().__init__([*prefix, "env", *assignments, os.environ["ARKNETD"], *arguments],
+                             stdin=subprocess.DEVNULL, stdout=log, stderr=stderr or log)
+
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for_log(self, pattern):
+        return wait_until(lambda: re.search(pattern, self.log(), re.MULTILINE),
+                          f"a log line like {pattern}")
+
+    def sessions(self, count):
+        """Wait until `count` sessions have been logged, and return all of them as dicts."""
+        def logged():
+            lines = re.findall(r"\bsession (id=.*)\n", self.log())
+            return lines if len(lines) >= count else None
+
+        return [dict(field.split("=", 1) for field in shlex.split(line))
+                for line in wait_until(logged, f"{count} session lines")]
+
+    def reasons(self, count=1):
+        return [session["reason"] for session in self.sessions(count)]
+
+    def states(self):
+        """Every line sent to the service manager so far."""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                self._states += self._notify.recv(4096).decode().splitlines()
+        return self._states
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.poll() is not None or state in self.states(), state)
+        assert state in self.states(), f"exit {self.returncode} before {state}:\n{self.log()}"
+
+    def wait_until_ready(self):
+        self.wait_for_state("READY=1")
+        # The socket that carried the message may still be open.
+        wait_until(lambda: not self._holds_unix_datagram_socket(), "the notification to end")
+        self._at_rest = {kind: len(self.descriptors(kind)) for kind in ("socket", "pipe")}
+
+    def held(self, kind):
+        """How many more descriptors of this kind are open than when the daemon became ready."""
+        return len(self.descriptors(kind)) - self._at_rest[kind]
+
+    def wait_until_holding(self, sockets):
+        wait_until(lambda: self.held("socket") == sockets, f"{sockets} session sockets")
+
+    def count(self, name):
+        """How often a fault struck or a call succeeded; the names are in tests/faults."""
+        counts = struct.iter_unpack("24sQ", self._counts.read_bytes())
+        return {key.rstrip(b"\0").decode(): value for key, value in counts}[name]
+
+    def begin_stop(self, number=signal.SIGTERM):
+        self.send_signal(number)
+        self.wait_for_state("STOPPING=1")
+
+    def stop(self):
+        self.terminate()
+        self.expect_exit(self._expected_status)
+
+    def expect_exit(self, status=0):
+        self._expected_status = status
+        assert self.exit_status() == status, self.log()
+        assert not SANITIZER_REPORT.search(self.log()), self.log()
+
+    def close(self):
+        with self._notify:
+            try:
+                self.stop()
+            finally:
+                print(self.log()[-8000:])
+
+    def _holds_unix_datagram_socket(self):
+        rows = map(str.split, self.proc("net/unix").read_text().splitlines())
+        names = {f"socket:[{row[6]}]" for row in rows if row[4] == "0002"}
+        try:
+            return any(os.readlink(entry) in names for entry in self.proc("fd").iterdir())
+        except FileNotFoundError:
+            return True
+
+
+class Launcher:
+    """Starts daemons in one io model. After the test, each must stop cleanly."""
+
+    def __init__(self, model, directory):
+        self.io = MODELS[model]
+        self.faults = []
+        self.daemons = []
+        self._directory = directory
+        self._cleanup = contextlib.ExitStack()
+
+    def close(self):
+        self._cleanup.close()
+
+    def __call__(self, *endpoints, **options):
+        """Start a daemon as `spawn` does, and wait until it is ready."""
+        daemon = self.spawn(*endpoints, **options)
+        daemon.wait_until_ready()
+        return daemon
+
+    def spawn(self, *endpoints, settings=None, arguments=None, net=None, faults=(), **options):
+        """`settings` are top-level keys, `arguments` replace the file, `net` is where to run."""
+        directory = Path(tempfile.mkdtemp(dir=self._directory))
+        if arguments is None:
+            path = directory / "arknetd.conf"
+            path.write_text(config_text({"io": self.io, "drain_timeout": "20ms",
+                                         "log": {"sessions": True}, **(settings or {}),
+                                         "endpoints": list(endpoints)}))
+            arguments = ["-c", path]
+        daemon = Daemon(arguments, directory, prefix=net.command_prefix if net else (),
+                        faults=[*self.faults, *faults], **options)
+        self._cleanup.callback(daemon.close)
+        self.daemons.append(daemon)
+        return daemon
