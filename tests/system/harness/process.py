@@ -44,6 +44,9 @@ class Process(subprocess.Popen):
         return sum(row[1].endswith(f":{port:04X}") and row[3] == BOUND_STATES[protocol]
                    for row in rows)
 
+    def wait_for_listener(self, protocol, address):
+        wait_until(lambda: self.listeners(protocol, address[1]), f"a listener at {address}")
+
     def resident_bytes(self):
         return int(self.proc("statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
