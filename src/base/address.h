@@ -25,3 +25,6 @@ int address_parse(const char *text, struct address *address, const char **why);
 
 /* Frees what the address owns. Takes a zeroed one too. */
 void address_clear(struct address *address);
+
+/* An IP address with no port: 127.0.0.1, ::1 or [::1]. Returns 0, or -EINVAL with `why`. */
+int address_parse_host(const char *text, union ip *ip, const char **why);

@@ -1,6 +1,7 @@
 /* Keeps text from users and peers harmless in logs and on terminals. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /*
@@ -9,3 +10,6 @@
  * character when `out` is full. `size` is at least 1. Returns the length, without the final NUL.
  */
 size_t text_escape(char *out, size_t size, const char *text);
+
+/* Whether text_escape would leave `text` as it is. */
+bool text_is_plain(const char *text);
