@@ -1,0 +1,29 @@
+/* What receiving and sending datagrams in batches have in common. */
+#pragma once
+
+#include "base/ip.h"
+
+#include <stddef.h>
+
+/* The runs that one lane holds between receiving and sending. */
+enum {
+    DATAGRAM_BATCH = 64
+};
+
+/* Datagrams of one peer, back to back. All but the last are `segment` bytes long. */
+struct datagram_run {
+    char *bytes;
+    size_t size;
+    size_t segment; /* 0 for one empty datagram */
+};
+
+/* Room for a segment size and a local address. */
+struct datagram_control {
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int)) +
+                                        CMSG_SPACE(sizeof(struct in6_pktinfo))];
+};
+
+static inline size_t datagram_run_count(const struct datagram_run *run)
+{
+    return run->size <= run->segment ? 1 : (run->size + run->segment - 1) / run->segment;
+}

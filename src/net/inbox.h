@@ -1,0 +1,29 @@
+/* Receives datagrams in batches, from any number of sockets, into buffers that it owns. */
+#pragma once
+
+#include "net/datagram.h"
+
+struct arrival {
+    struct datagram_run run;
+    union ip peer;
+    union ip local; /* without a port; AF_UNSPEC unless the socket reports destinations */
+    bool to_group;  /* sent to a broadcast or multicast address; `local` is where to answer from */
+    bool truncated;
+};
+
+struct inbox;
+
+/* Returns NULL when out of memory. The buffers take up memory only once they are used. */
+struct inbox *inbox_create(void);
+void inbox_destroy(struct inbox *inbox);
+
+/* Whether inbox_clear should come before the next receive. */
+bool inbox_is_full(const struct inbox *inbox);
+
+/*
+ * Returns the number of arrivals, which stay valid until inbox_clear, or a negative errno. On a
+ * connected socket that may be an ICMP error, which the call has then consumed.
+ */
+int inbox_receive(struct inbox *inbox, int fd, const struct arrival **arrivals);
+
+void inbox_clear(struct inbox *inbox);

@@ -1,0 +1,191 @@
+#include "net/socket.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    KEEPALIVE_AFTER_S = 60,
+    DATAGRAM_BUFFER_BYTES = 4 << 20, /* a ceiling, not an allocation; the kernel may lower it */
+};
+
+static int set_option(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof value);
+}
+
+static int close_with_errno(int fd)
+{
+    int error = -errno;
+
+    close(fd);
+    return error;
+}
+
+/* Accepted sockets inherit all of these from their listener. */
+static void tune_stream(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_AFTER_S);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    /* Otherwise the kernel takes an urgent byte out of the stream. */
+    set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
+}
+
+/* Where UDP_GRO is refused, datagrams simply arrive one by one. */
+static void tune_datagram(int fd)
+{
+    set_option(fd, SOL_SOCKET, SO_RCVBUF, DATAGRAM_BUFFER_BYTES);
+    set_option(fd, SOL_SOCKET, SO_SNDBUF, DATAGRAM_BUFFER_BYTES);
+    set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+}
+
+static int open_tuned(int family, int type)
+{
+    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+    if (type == SOCK_DGRAM)
+        tune_datagram(fd);
+    else if (family != AF_UNIX)
+        tune_stream(fd);
+    return fd;
+}
+
+/* Only a wildcard socket has to be told which of its addresses was asked. */
+static int ask_for_destinations(int fd, const union ip *address)
+{
+    if (!ip_is_wildcard(address))
+        return 0;
+    return address->sa.sa_family == AF_INET ? set_option(fd, IPPROTO_IP, IP_PKTINFO, 1)
+                                            : set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+}
+
+int socket_listen(const union ip *address, int type, bool reuseport)
+{
+    int fd = open_tuned(address->sa.sa_family, type);
+    if (fd < 0)
+        return fd;
+
+    /* On UDP, SO_REUSEADDR would let a second daemon bind the same port unnoticed. */
+    bool stream = type == SOCK_STREAM;
+    if ((stream ? set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
+                : ask_for_destinations(fd, address)) ||
+        (reuseport && set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+        (address->sa.sa_family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
+        bind(fd, &address->sa, ip_length(address)) || (stream && listen(fd, INT_MAX)))
+        return close_with_errno(fd);
+    return fd;
+}
+
+int socket_connect(const union ip *address, int type, const union ip *source)
+{
+    int fd = open_tuned(address->sa.sa_family, type);
+    if (fd < 0)
+        return fd;
+
+    if (source->sa.sa_family != AF_UNSPEC) {
+        /* Choosing the port at connect time lets different upstreams share it. */
+        set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+        if (bind(fd, &source->sa, ip_length(source)) < 0)
+            return close_with_errno(fd);
+    }
+    if (connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS)
+        return close_with_errno(fd);
+    return fd;
+}
+
+static int open_unix(const char *path, struct sockaddr_un *address)
+{
+    size_t size = strlen(path) + 1;
+
+    if (size > sizeof address->sun_path)
+        return -ENAMETOOLONG;
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(address->sun_path, path, size);
+    return open_tuned(AF_UNIX, SOCK_STREAM);
+}
+
+int socket_connect_unix(const char *path)
+{
+    struct sockaddr_un address;
+    int fd = open_unix(path, &address);
+
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
+        return close_with_errno(fd);
+    return fd;
+}
+
+static void remove_if_stale(const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) < 0 || !S_ISSOCK(status.st_mode))
+        return;
+    int probe = socket_connect_unix(path);
+    if (probe >= 0)
+        close(probe);
+    else if (probe == -ECONNREFUSED)
+        unlink(path);
+}
+
+int socket_listen_unix(const char *path, struct socket_file *file)
+{
+    struct sockaddr_un address;
+    struct stat status;
+
+    remove_if_stale(path);
+    int fd = open_unix(path, &address);
+    if (fd < 0)
+        return fd;
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, INT_MAX) < 0 ||
+        lstat(path, &status) < 0)
+        return close_with_errno(fd);
+    char *copy = strdup(path);
+    if (!copy)
+        return close_with_errno(fd);
+    *file = (struct socket_file){.path = copy, .device = status.st_dev, .inode = status.st_ino};
+    return fd;
+}
+
+void socket_file_remove(struct socket_file *file)
+{
+    struct stat status;
+
+    if (file->path && lstat(file->path, &status) == 0 && status.st_dev == file->device &&
+        status.st_ino == file->inode)
+        unlink(file->path);
+    free(file->path);
+    file->path = NULL;
+}
+
+void socket_prepare_reset(int fd)
+{
+    struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+int socket_take_error(int fd)
+{
+    int error = 0;
+    socklen_t size = sizeof error;
+
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) < 0 ? -errno : -error;
+}
+
+union ip socket_local_address(int fd)
+{
+    union ip address = {0};
+    socklen_t size = sizeof address;
+
+    getsockname(fd, &address.sa, &size);
+    return address;
+}

@@ -1,0 +1,37 @@
+/* Opens non-blocking sockets. Each function returns the descriptor or a negative errno. */
+#pragma once
+
+#include "base/ip.h"
+
+#include <sys/types.h>
+
+/* Which file a unix listener made, so that a successor's file at the same path is left alone. */
+struct socket_file {
+    char *path;
+    dev_t device;
+    ino_t inode;
+};
+
+/* `type` is SOCK_STREAM or SOCK_DGRAM. An IPv6 socket takes IPv6 only. */
+int socket_listen(const union ip *address, int type, bool reuseport);
+
+/* Replaces a socket file that nobody listens on; any other file is -EADDRINUSE. */
+int socket_listen_unix(const char *path, struct socket_file *file);
+
+/* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
+void socket_file_remove(struct socket_file *file);
+
+/* A stream is still connecting on return. `source` may be AF_UNSPEC. */
+int socket_connect(const union ip *address, int type, const union ip *source);
+
+/* -EAGAIN means that the backlog is full, and no event will say when it has room. */
+int socket_connect_unix(const char *path);
+
+/* Makes the coming close send a reset instead of a clean end. */
+void socket_prepare_reset(int fd);
+
+/* Takes the pending error, as a negative errno, or returns 0. */
+int socket_take_error(int fd);
+
+/* AF_UNSPEC on failure. */
+union ip socket_local_address(int fd);

@@ -1,0 +1,174 @@
+#include "net/stream.h"
+
+#include "net/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+void stream_init(struct stream *stream, int fd, bool is_unix)
+{
+    /* A unix read stops short at passed descriptors. */
+    *stream = (struct stream){
+        .watch.fd = fd,
+        .is_unix = is_unix,
+        .writable = true,
+        .read_until_empty = is_unix,
+    };
+}
+
+/*
+ * A reset behind a FIN is reported as EPIPE, and any other as ECONNRESET. But once that error is
+ * taken every write says EPIPE, and a splice that moved some bytes takes it without telling.
+ */
+static void fail(struct stream *stream, int error)
+{
+    if (stream->fault != STREAM_SOUND)
+        return;
+    bool ended_first = stream->end_seen || (error == EPIPE && !stream->short_splice);
+    stream->fault = ended_first ? STREAM_GONE : STREAM_RESET;
+    stream->readable = true;
+    stream->read_until_empty = true;
+}
+
+void stream_note(struct stream *stream, uint32_t events)
+{
+    stream->readable |= (events & ~(uint32_t)EPOLLOUT) != 0;
+    stream->writable |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
+    if (!(events & ~(uint32_t)(EPOLLIN | EPOLLOUT)))
+        return;
+
+    /* A read stops short of an end and of an urgent byte, and no new edge follows. */
+    stream->read_until_empty = true;
+    if (events & EPOLLERR) {
+        int error = socket_take_error(stream->watch.fd);
+        if (error)
+            fail(stream, -error);
+    } else if ((events & (EPOLLRDHUP | EPOLLHUP)) == EPOLLRDHUP) {
+        stream->end_seen = true;
+    }
+}
+
+static ssize_t read_ended(struct stream *stream)
+{
+    if (stream->short_splice && send(stream->watch.fd, "", 0, MSG_NOSIGNAL) < 0 && errno == EPIPE)
+        fail(stream, EPIPE);
+    if (stream->fault == STREAM_RESET)
+        return -ECONNRESET;
+    stream->end_seen = true;
+    return 0;
+}
+
+ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
+{
+    ssize_t count;
+
+    do
+        count = recv(stream->watch.fd, buffer, size, 0);
+    while (count < 0 && errno == EINTR);
+
+    if (count > 0) {
+        stream->readable = (size_t)count == size || stream->read_until_empty;
+        return count;
+    }
+    if (count == 0)
+        return read_ended(stream);
+    if (errno == EAGAIN) {
+        stream->readable = false;
+        return -EAGAIN;
+    }
+    /* Only a read that meets the end proves that no byte is left behind. */
+    if (errno != EPIPE)
+        stream->fault = STREAM_RESET;
+    fail(stream, errno);
+    return read_ended(stream);
+}
+
+ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe)
+{
+    ssize_t count =
+        splice(stream->watch.fd, NULL, pipe->write_fd, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
+
+    if (count > 0) {
+        pipe->size = (size_t)count;
+        return count;
+    }
+    /* At an urgent byte splice claims an end or an empty socket, so recv has the last word. */
+    if (count == 0 || errno == EINTR || errno == ENOMEM || errno == EINVAL)
+        return 0;
+    if (errno != EAGAIN)
+        fail(stream, errno);
+    if (stream->read_until_empty)
+        return 0;
+    stream->readable = false;
+    return -EAGAIN;
+}
+
+static size_t wrote(struct stream *stream, ssize_t count)
+{
+    if (count < 0 && errno == EINTR)
+        return 0;
+    if (count < 0 && errno == EAGAIN)
+        stream->writable = false;
+    else if (count < 0)
+        fail(stream, errno);
+    stream->short_splice = false;
+    return count < 0 ? 0 : (size_t)count;
+}
+
+size_t stream_write(struct stream *stream, const void *bytes, size_t size)
+{
+    return wrote(stream, send(stream->watch.fd, bytes, size, MSG_NOSIGNAL));
+}
+
+size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe)
+{
+    size_t count = wrote(
+        stream, splice(pipe->read_fd, NULL, stream->watch.fd, NULL, pipe->size, SPLICE_F_NONBLOCK));
+
+    pipe->size -= count;
+    if (count > 0 && pipe->size > 0 && !stream->is_unix)
+        stream->short_splice = true;
+    return count;
+}
+
+void stream_end(struct stream *stream)
+{
+    shutdown(stream->watch.fd, SHUT_WR);
+}
+
+static bool queue_has_bytes(const struct stream *stream, unsigned long queue)
+{
+    int size;
+
+    return ioctl(stream->watch.fd, queue, &size) == 0 && size > 0;
+}
+
+bool stream_has_unread(const struct stream *stream)
+{
+    return queue_has_bytes(stream, SIOCINQ);
+}
+
+bool stream_has_undelivered(const struct stream *stream)
+{
+    return !stream->is_unix && stream->fault == STREAM_SOUND && queue_has_bytes(stream, SIOCOUTQ);
+}
+
+uint64_t stream_sent_ago_ms(const struct stream *stream)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+
+    if (getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
+        return UINT64_MAX;
+    return info.tcpi_last_data_sent;
+}
+
+void stream_close(struct stream *stream, struct lane *lane, bool reset)
+{
+    if (reset && stream->watch.fd >= 0)
+        socket_prepare_reset(stream->watch.fd);
+    watch_close(lane, &stream->watch);
+}

@@ -1,0 +1,60 @@
+/*
+ * A connected TCP or unix socket under edge-triggered readiness. It remembers what the kernel says
+ * only once: that the socket is ready, and how it failed. Whichever call takes the error, later
+ * reads tell a clean end from a reset.
+ */
+#pragma once
+
+#include "net/pipe_pool.h"
+#include "runtime/watch.h"
+
+#include <sys/types.h>
+
+#define STREAM_EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
+
+enum __attribute__((packed)) stream_fault {
+    STREAM_SOUND,
+    STREAM_GONE,  /* the peer ended its stream cleanly, and takes no more */
+    STREAM_RESET, /* the peer's stream was cut */
+};
+
+struct stream {
+    struct watch watch;
+    enum stream_fault fault;
+    bool is_unix;
+    bool readable;
+    bool writable;
+    bool read_until_empty; /* a short read does not prove that nothing is left */
+    bool end_seen;         /* the peer's FIN arrived before any error */
+    bool short_splice;     /* the last write may have swallowed an error */
+};
+
+void stream_init(struct stream *stream, int fd, bool is_unix);
+
+/* Takes in what a watch for STREAM_EVENTS reported. */
+void stream_note(struct stream *stream, uint32_t events);
+
+/* Returns the bytes read, 0 at a clean end, -EAGAIN, or -ECONNRESET after a cut. */
+ssize_t stream_read(struct stream *stream, void *buffer, size_t size);
+
+/* Fills an empty pipe. Returns the bytes moved, -EAGAIN, or 0 when only stream_read can go on. */
+ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe);
+
+/* Both return the bytes taken. When that is 0, see `writable` and `fault`. */
+size_t stream_write(struct stream *stream, const void *bytes, size_t size);
+size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe);
+
+/* Ends our direction cleanly, after all that was written. */
+void stream_end(struct stream *stream);
+
+/* Whether bytes wait to be read. */
+bool stream_has_unread(const struct stream *stream);
+
+/* Whether a reset now would destroy written bytes that have not reached the peer. */
+bool stream_has_undelivered(const struct stream *stream);
+
+/* How long ago the kernel last sent data from its buffer, or UINT64_MAX if it does not say. */
+uint64_t stream_sent_ago_ms(const struct stream *stream);
+
+/* Takes a stream whose descriptor is -1. A unix socket has no reset, and closes cleanly. */
+void stream_close(struct stream *stream, struct lane *lane, bool reset);

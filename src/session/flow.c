@@ -1,0 +1,109 @@
+#include "session/flow.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* Splice costs more for each call and less for each byte; the gap avoids flapping. */
+    SPLICE_FROM_BYTES = 16 << 10,
+    COPY_BELOW_BYTES = 8 << 10,
+    /* What one wake-up may do before other sessions get their turn. */
+    BUDGET_READS = 4,
+    BUDGET_BYTES = PIPE_BYTES / 2,
+};
+
+void flow_clear(struct flow *flow, struct shard *shard)
+{
+    if (flow->pipe)
+        pipe_pool_return(&shard->pipes, flow->pipe);
+    free(flow->backlog);
+    flow->pipe = NULL;
+    flow->backlog = NULL;
+}
+
+static size_t write_held(struct flow *flow, struct stream *sink, struct shard *shard)
+{
+    struct flow_backlog *backlog = flow->backlog;
+    size_t count;
+    size_t left;
+
+    if (backlog) {
+        count =
+            stream_write(sink, backlog->bytes + backlog->written, backlog->size - backlog->written);
+        backlog->written += count;
+        left = backlog->size - backlog->written;
+    } else {
+        count = stream_write_from_pipe(sink, flow->pipe);
+        left = flow->pipe->size;
+    }
+    if (left == 0)
+        flow_clear(flow, shard);
+    return count;
+}
+
+static void keep(struct flow *flow, const char *bytes, size_t size)
+{
+    flow->backlog = malloc(sizeof *flow->backlog + size);
+    if (!flow->backlog) {
+        flow->state = FLOW_BROKEN;
+        return;
+    }
+    *flow->backlog = (struct flow_backlog){.size = size};
+    memcpy(flow->backlog->bytes, bytes, size);
+}
+
+/* Returns the bytes that the sink took. */
+static size_t copy(struct flow *flow, struct stream *source, struct stream *sink,
+                   struct shard *shard)
+{
+    ssize_t size = stream_read(source, shard->buffer, sizeof shard->buffer);
+
+    if (size <= 0) {
+        if (size != -EAGAIN)
+            flow->state = size == 0 ? FLOW_ENDED : FLOW_CUT;
+        return 0;
+    }
+    flow->splicing = size >= SPLICE_FROM_BYTES;
+    size_t written = stream_write(sink, shard->buffer, (size_t)size);
+    if (written < (size_t)size)
+        keep(flow, shard->buffer + written, (size_t)size - written);
+    return written;
+}
+
+/* Returns false when the flow has to copy instead. */
+static bool fill_pipe(struct flow *flow, struct stream *source, struct shard *shard)
+{
+    flow->pipe = pipe_pool_lend(&shard->pipes);
+    if (!flow->pipe)
+        return false;
+
+    ssize_t size = stream_read_to_pipe(source, flow->pipe);
+    if (size > 0)
+        flow->splicing = size >= COPY_BELOW_BYTES;
+    else
+        flow_clear(flow, shard);
+    return size != 0;
+}
+
+struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
+                               struct shard *shard)
+{
+    struct flow_progress progress = {0};
+    unsigned reads = 0;
+
+    while (flow_can_move(flow, source, sink)) {
+        if (sink->fault != STREAM_SOUND) {
+            flow_clear(flow, shard);
+            flow->state = FLOW_BROKEN;
+        } else if (flow_holds_bytes(flow)) {
+            progress.delivered += write_held(flow, sink, shard);
+        } else if (reads++ == BUDGET_READS || progress.delivered >= BUDGET_BYTES) {
+            progress.unfinished = true;
+            break;
+        } else if (!flow->splicing || !fill_pipe(flow, source, shard)) {
+            progress.delivered += copy(flow, source, sink, shard);
+        }
+    }
+    return progress;
+}

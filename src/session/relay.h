@@ -1,0 +1,25 @@
+/* A TCP session: two flows between two streams, or for echo one flow back into its own stream. */
+#pragma once
+
+#include "session/flow.h"
+#include "session/session.h"
+
+enum __attribute__((packed)) relay_state {
+    RELAY_OPEN,
+    RELAY_HALF_CLOSED, /* one flow has ended */
+    RELAY_FAILING,     /* one side has failed; the other gets its last bytes, and then a reset */
+};
+
+struct relay {
+    struct session session;
+    struct stream streams[2]; /* by enum side */
+    struct flow flows[2];     /* by the side that they read from */
+    enum relay_state state;
+    bool echo;
+};
+
+/* Takes over a session whose streams are connected. It may close the session before returning. */
+void relay_start(struct relay *relay);
+
+/* Frees the session in whatever state it is, resetting both sides or closing them cleanly. */
+void relay_destroy(struct relay *relay, enum close_reason reason, bool reset);

@@ -1,0 +1,86 @@
+/* What TCP and UDP sessions have in common: admission, bookkeeping and the one way to end. */
+#pragma once
+
+#include "session/endpoint.h"
+#include "session/shard.h"
+
+enum close_reason {
+    CLOSE_FINISHED,
+    CLOSE_CLIENT_RESET,
+    CLOSE_UPSTREAM_RESET,
+    CLOSE_CONNECT_FAILED,
+    CLOSE_CONNECT_TIMEOUT,
+    CLOSE_IDLE_TIMEOUT,
+    CLOSE_HALF_CLOSE_TIMEOUT,
+    CLOSE_STOPPED,
+    CLOSE_NO_RESOURCES,
+    CLOSE_LOOP,
+};
+
+enum protocol {
+    PROTOCOL_TCP,
+    PROTOCOL_UDP
+};
+
+/* Sides index the two sockets of a session, and the flows and byte counts that start at them. */
+enum side {
+    SIDE_CLIENT,
+    SIDE_UPSTREAM
+};
+
+struct session;
+
+struct session_kind {
+    enum protocol protocol;
+    /* Closes the sockets, calls session_finish and frees the session. */
+    void (*close)(struct session *session, enum close_reason reason);
+    /* Optional: the shard has begun to drain. */
+    void (*drain)(struct session *session);
+};
+
+/* Belongs to the lane of its shard. */
+struct session {
+    const struct session_kind *kind;
+    struct shard *shard;
+    struct endpoint *endpoint;
+    uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
+    uint64_t bytes[2];
+    uint64_t started_ms;
+    uint64_t id;
+    struct list link;
+    struct timer timer;
+    union ip client;
+    union ip upstream;
+};
+
+const char *protocol_name(enum protocol protocol);
+
+/*
+ * From any lane: reserves a place in the endpoint and on the shard, the descriptors, and a
+ * reference to the endpoint, or logs why not. Follow it with session_begin or session_withdraw.
+ */
+bool session_admit(struct shard *shard, struct endpoint *endpoint, enum protocol protocol);
+void session_withdraw(struct shard *shard, struct endpoint *endpoint, enum protocol protocol);
+
+/* `session` is zeroed. */
+void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
+                   struct endpoint *endpoint, const union ip *client);
+
+/* Gives back all that admission reserved. The caller then frees the session. */
+void session_finish(struct session *session, enum close_reason reason);
+
+/* Whether the upstream is the very address that the client asked for, which is then logged. */
+bool session_would_loop(const struct session *session, const union ip *asked);
+
+/* Logs, within the rate limit, why the upstream cannot be reached. */
+void session_log_unreachable(const struct session *session, int error);
+
+static inline struct lane *session_lane(const struct session *session)
+{
+    return session->shard->lane;
+}
+
+static inline void session_close(struct session *session, enum close_reason reason)
+{
+    session->kind->close(session, reason);
+}

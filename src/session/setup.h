@@ -1,0 +1,18 @@
+/* Takes an accepted connection to the point where relaying starts. */
+#pragma once
+
+#include "session/endpoint.h"
+
+struct shard;
+
+/* Accepted and admitted, and not yet a session. */
+struct connection {
+    struct endpoint *endpoint;
+    int fd;
+    uint16_t listen_port;
+    uint16_t port_offset;
+    union ip client;
+};
+
+/* On the shard's lane. Takes over the descriptor and what admission reserved. */
+void setup_start(struct shard *shard, const struct connection *connection);

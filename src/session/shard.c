@@ -1,0 +1,69 @@
+#include "session/shard.h"
+
+#include "session/setup.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    ARRIVALS_MOST = 4096
+};
+
+static void receive_connection(void *shard, void *connection)
+{
+    setup_start(shard, connection);
+}
+
+struct shard *shard_create(struct server *server, struct lane *lane)
+{
+    struct shard *shard = calloc(1, sizeof *shard);
+
+    if (!shard)
+        return NULL;
+    shard->server = server;
+    shard->lane = lane;
+    shard->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
+    list_init(&shard->sessions);
+    if (table_init(&shard->flows) < 0 ||
+        channel_create(lane, sizeof(struct connection), ARRIVALS_MOST, receive_connection, shard,
+                       &shard->arrivals) < 0) {
+        shard_destroy(shard);
+        return NULL;
+    }
+    return shard;
+}
+
+void shard_destroy(struct shard *shard)
+{
+    if (!shard)
+        return;
+    channel_destroy(shard->arrivals);
+    inbox_destroy(shard->inbox);
+    outbox_destroy(shard->outbox);
+    free(shard);
+}
+
+int shard_enable_udp(struct shard *shard)
+{
+    if (!shard->inbox)
+        shard->inbox = inbox_create();
+    if (!shard->outbox)
+        shard->outbox = outbox_create();
+    return shard->inbox && shard->outbox ? 0 : -ENOMEM;
+}
+
+struct shard *shard_least_loaded(struct shard *asking)
+{
+    struct server *server = asking->server;
+    struct shard **shards = server->shards + server->first_session_shard;
+    unsigned count = server->shard_count - server->first_session_shard;
+    unsigned start = asking->next_shard++ % count;
+    struct shard *best = shards[start];
+
+    for (unsigned i = 1; i < count; i++) {
+        struct shard *shard = shards[(start + i) % count];
+        if (shard->load < best->load)
+            best = shard;
+    }
+    return best;
+}

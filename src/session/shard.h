@@ -1,0 +1,79 @@
+/* The server, and the part of it that lives on one lane. For the files of this folder. */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "config/config.h"
+#include "net/inbox.h"
+#include "net/outbox.h"
+#include "net/pipe_pool.h"
+#include "runtime/channel.h"
+#include "session/server.h"
+#include "session/tour.h"
+
+enum {
+    SHARD_BUFFER_BYTES = 64 << 10
+};
+
+/* Only its lane uses a shard, apart from the first four fields. */
+struct shard {
+    struct server *server;
+    struct lane *lane;
+    struct channel *arrivals; /* connections accepted on another lane */
+    atomic_uint load;         /* sessions, those on their way here included */
+
+    struct list sessions;
+    bool draining;
+    unsigned next_shard; /* where the search for the least loaded begins */
+    struct pipe_pool pipes;
+
+    /* For UDP; the boxes are made along with the first UDP listener. */
+    struct table flows;
+    struct inbox *inbox;
+    struct outbox *outbox;
+    struct task flush;
+    bool flush_deferred;
+
+    char buffer[SHARD_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
+};
+
+struct server {
+    /* For any lane. */
+    unsigned shard_count;
+    unsigned first_session_shard; /* 1, unless lane 0 is the only one */
+    struct budget budget;
+    atomic_uint_fast64_t last_session_id;
+    atomic_bool log_sessions;
+    atomic_bool udp_ports[UINT16_MAX + 1]; /* the ports that we listen on */
+    atomic_bool review_posted;
+    struct task review;
+
+    /* For lane 0. Other lanes may read the listeners when the `apply` tour visits them. */
+    struct list listeners;
+    unsigned next_udp_shard;
+    struct tour apply;
+
+    /* The steps of a stop, in order. */
+    struct task *stopped;
+    uint64_t drain_started_ms;
+    bool drain_applied;
+    bool cut_wanted;
+    struct tour cut;
+    bool closing;
+    struct tour close;
+
+    struct shard *shards[];
+};
+
+/* Returns NULL when out of memory or of randomness. */
+struct shard *shard_create(struct server *server, struct lane *lane);
+void shard_destroy(struct shard *shard);
+
+/* Makes the boxes if they are missing; on lane 0, outside the `apply` tour. 0 or -ENOMEM. */
+int shard_enable_udp(struct shard *shard);
+
+/* The session shard with the fewest sessions. */
+struct shard *shard_least_loaded(struct shard *asking);
+
+/* From any lane: lane 0 should look whether listeners can be closed, or a stop can end. */
+void server_request_review(struct server *server);
