@@ -70,6 +70,10 @@ int config_load(const char *path, struct config **config, char **problems);
 int config_from_arguments(const struct config_arguments *arguments, struct config **config,
                           char **problems);
 
+/* The same as config_load, as if the file at `path` held these bytes. */
+int config_parse(const char *path, const char *text, size_t length, struct config **config,
+                 char **problems);
+
 /* The release functions take NULL. */
 void config_release(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);

@@ -1,0 +1,22 @@
+/* How large a configuration may be. docs/configuration.md lists these. */
+#pragma once
+
+enum {
+    BOUND_TEXT_MIB = 16,    /* all files together */
+    BOUND_VALUES = 1000000, /* in one file */
+    BOUND_DEPTH = 16,
+    BOUND_GROUP_KEYS = 64, /* libconfig takes quadratic time over a group */
+    BOUND_KEY_BYTES = 64,
+    BOUND_STRING_BYTES = 4096,
+    BOUND_PATTERNS = 256,
+    BOUND_FILES = 20000,
+    BOUND_PIPE_WAIT_S = 5,
+    BOUND_ENDPOINTS = 50000,
+    BOUND_SOCKETS = 300000,
+    BOUND_NAME_BYTES = 128,
+    BOUND_LANES = 256, /* libuv aborts once a descriptor is in over 500 nested epolls */
+    BOUND_THREADS = 256,
+    BOUND_SESSIONS = 100000000,
+    BOUND_DURATION_DAYS = 365,
+    BOUND_PROBLEMS = 100,
+};

@@ -1,0 +1,182 @@
+#include "config/config.h"
+
+#include "config/bounds.h"
+#include "config/cross.h"
+#include "config/io.h"
+#include "config/keys.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static const struct config defaults = {
+    .references = 1,
+    .io.model = CONFIG_MODEL_POOL,
+    .drain_ms = 10000,
+    .log_level = LOG_LEVEL_INFO,
+};
+
+static bool begin(struct reader *reader, const char *file)
+{
+    *reader = (struct reader){.file = file};
+    reader->config = problems_allocated(&reader->problems, malloc(sizeof defaults));
+    if (reader->config)
+        *reader->config = defaults;
+    return reader->config;
+}
+
+static void complete(struct reader *reader)
+{
+    struct config *config = reader->config;
+
+    if (reader->draft_count == 0) {
+        problems_add(&reader->problems, (struct place){.file = reader->file, .line = 1},
+                     "no endpoints; add some, as in "
+                     "endpoints = ( { listen = \"127.0.0.1:7007\"; echo = true; } );");
+        return;
+    }
+    io_fill_defaults(&config->io);
+    config->endpoints = calloc(reader->draft_count, sizeof(struct endpoint_config *));
+    if (!problems_allocated(&reader->problems, config->endpoints))
+        return;
+    config->endpoint_count = reader->draft_count;
+    for (size_t i = 0; i < reader->draft_count; i++)
+        config->endpoints[i] = endpoint_config_hold(reader->drafts[i].endpoint);
+}
+
+static int finish(struct reader *reader, struct config **config, char **problems)
+{
+    cross_check(reader);
+    if (reader->problems.count == 0 && !reader->problems.out_of_memory)
+        complete(reader);
+
+    for (size_t i = 0; i < reader->draft_count; i++) {
+        endpoint_config_release(reader->drafts[i].endpoint);
+        free(reader->drafts[i].file);
+        free(reader->drafts[i].listen_lines);
+    }
+    free(reader->drafts);
+    free(reader->files.ids);
+
+    if (reader->problems.out_of_memory) {
+        config_release(reader->config);
+        free(reader->problems.text);
+        return -ENOMEM;
+    }
+    if (reader->problems.count > 0) {
+        config_release(reader->config);
+        *problems = reader->problems.text;
+        return -EINVAL;
+    }
+    *config = reader->config;
+    return 0;
+}
+
+int config_load(const char *path, struct config **config, char **problems)
+{
+    struct reader reader;
+    size_t length;
+
+    if (!begin(&reader, path))
+        return -ENOMEM;
+    char *text = file_read(&reader.problems, &reader.files, path, NULL, &length);
+    if (text)
+        reader_parse(&reader, path, text, length, keys_main);
+    free(text);
+    return finish(&reader, config, problems);
+}
+
+int config_parse(const char *path, const char *text, size_t length, struct config **config,
+                 char **problems)
+{
+    struct reader reader;
+
+    if (!begin(&reader, path))
+        return -ENOMEM;
+    if (length > (size_t)BOUND_TEXT_MIB << 20) {
+        problems_add(&reader.problems, (struct place){.file = path},
+                     "the configuration is too large; keep it within %d MiB", BOUND_TEXT_MIB);
+    } else {
+        reader.files.bytes = length;
+        reader_parse(&reader, path, text, length, keys_main);
+    }
+    return finish(&reader, config, problems);
+}
+
+static bool add_string(config_setting_t *parent, const char *name, const char *value)
+{
+    config_setting_t *setting = config_setting_add(parent, name, CONFIG_TYPE_STRING);
+
+    return setting && config_setting_set_string(setting, value);
+}
+
+/* Builds the settings that a file would hold, so that both forms pass the same checks. */
+static bool add_arguments(config_setting_t *root, const struct config_arguments *arguments)
+{
+    config_setting_t *group = config_setting_add(root, "endpoints", CONFIG_TYPE_GROUP);
+
+    if (!group || !add_string(group, "listen", arguments->listen) ||
+        !add_string(group, "protocol", arguments->udp ? "udp" : "tcp"))
+        return false;
+    if (arguments->forward_count == 0) {
+        config_setting_t *echo = config_setting_add(group, "echo", CONFIG_TYPE_BOOL);
+        return echo && config_setting_set_bool(echo, true);
+    }
+
+    config_setting_t *forward = config_setting_add(group, "forward", CONFIG_TYPE_LIST);
+    for (size_t i = 0; forward && i < arguments->forward_count; i++) {
+        if (!add_string(forward, NULL, arguments->forward[i]))
+            return false;
+    }
+    return forward;
+}
+
+int config_from_arguments(const struct config_arguments *arguments, struct config **config,
+                          char **problems)
+{
+    struct reader reader;
+    config_t tree;
+
+    /* As a file name this has no slash, so relative paths start at the working directory. */
+    if (!begin(&reader, "command line"))
+        return -ENOMEM;
+    config_init(&tree);
+    if (add_arguments(config_root_setting(&tree), arguments))
+        keys_read(&reader, keys_main, config_root_setting(&tree), reader.config);
+    else
+        reader.problems.out_of_memory = true;
+    config_destroy(&tree);
+    return finish(&reader, config, problems);
+}
+
+void config_release(struct config *config)
+{
+    if (!config || atomic_fetch_sub(&config->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < config->endpoint_count; i++)
+        endpoint_config_release(config->endpoints[i]);
+    free(config->endpoints);
+    free(config);
+}
+
+struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint)
+{
+    atomic_fetch_add(&endpoint->references, 1);
+    return endpoint;
+}
+
+void endpoint_config_release(struct endpoint_config *endpoint)
+{
+    if (!endpoint || atomic_fetch_sub(&endpoint->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < endpoint->listen_count; i++)
+        address_clear(&endpoint->listen[i]);
+    address_clear(&endpoint->upstream);
+    free(endpoint->listen);
+    free(endpoint->name);
+    free(endpoint);
+}
+
+const char *config_model_name(enum config_model model)
+{
+    return keys_models[model];
+}

@@ -1,0 +1,15 @@
+/* Reads endpoints into the reader's drafts, and checks each on its own. */
+#pragma once
+
+#include "config/keys.h"
+
+key_read_fn endpoint_read_all;
+
+key_read_fn endpoint_read_name;     /* char *, owned */
+key_read_fn endpoint_read_upstream; /* struct address */
+
+/* These take the whole struct endpoint_config. */
+key_read_fn endpoint_read_listen;
+key_read_fn endpoint_read_protocol;
+key_read_fn endpoint_read_forward;
+key_read_fn endpoint_read_idle;

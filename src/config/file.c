@@ -1,0 +1,175 @@
+#include "config/file.h"
+
+#include "config/bounds.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Returns the length or a negative errno. The caller frees `text` either way. */
+static ssize_t read_all(int fd, size_t limit, char **text)
+{
+    int64_t deadline_ms = now_ms() + (int64_t)BOUND_PIPE_WAIT_S * 1000;
+    size_t length = 0;
+    size_t capacity = 0;
+
+    while (length <= limit) {
+        if (length == capacity) {
+            capacity = capacity ? 2 * capacity : 4096;
+            char *larger = realloc(*text, capacity);
+            if (!larger)
+                return -ENOMEM;
+            *text = larger;
+        }
+        ssize_t got = read(fd, *text + length, capacity - length);
+        if (got == 0)
+            return (ssize_t)length;
+        if (got > 0) {
+            length += (size_t)got;
+        } else if (errno == EAGAIN || errno == EINTR) {
+            int64_t left_ms = deadline_ms - now_ms();
+            if (left_ms <= 0)
+                return -ETIME;
+            poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)left_ms);
+        } else {
+            return -errno;
+        }
+    }
+    return -EFBIG;
+}
+
+static int add_to_set(struct file_set *set, const struct stat *status)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        if (set->ids[i].inode == status->st_ino && set->ids[i].device == status->st_dev)
+            return -EALREADY;
+    }
+    struct file_id *ids = reallocarray(set->ids, set->count + 1, sizeof *ids);
+    if (!ids)
+        return -ENOMEM;
+    set->ids = ids;
+    ids[set->count++] = (struct file_id){status->st_dev, status->st_ino};
+    return 0;
+}
+
+static ssize_t read_path(struct file_set *set, const char *path, bool pipe_allowed, char **text)
+{
+    struct stat status;
+
+    /* Merely opening a device can act on it, so look first. */
+    if (stat(path, &status) < 0)
+        return -errno;
+    bool is_pipe = S_ISFIFO(status.st_mode);
+    if (S_ISDIR(status.st_mode))
+        return -EISDIR;
+    if (!S_ISREG(status.st_mode) && !(is_pipe && pipe_allowed))
+        return -ENODEV;
+    int error = add_to_set(set, &status);
+    if (error)
+        return error;
+
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    ssize_t length = read_all(fd, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
+    close(fd);
+    return is_pipe && length == 0 ? -EPIPE : length;
+}
+
+static void report(struct problems *problems, const char *path, const struct place *included_at,
+                   int error)
+{
+    char buffer[128];
+    const char *why = buffer;
+    const char *remedy = "give the path of a configuration file";
+
+    if (error == EISDIR) {
+        why = "it is a directory";
+        if (included_at)
+            remedy = "add /*.conf to take the files in it";
+    } else if (error == ENODEV) {
+        why = "it is not a regular file";
+    } else if (error == EPIPE) {
+        why = "it is a pipe that nothing writes to";
+    } else if (error == ETIME) {
+        snprintf(buffer, sizeof buffer, "the pipe did not end within %d s", BOUND_PIPE_WAIT_S);
+    } else if (error == EFBIG) {
+        snprintf(buffer, sizeof buffer, "keep all files together within %d MiB", BOUND_TEXT_MIB);
+        why = "the configuration is too large";
+        remedy = buffer;
+    } else {
+        why = strerror_r(error, buffer, sizeof buffer);
+        if (error == EACCES)
+            remedy = "let the user that runs arknetd read it";
+    }
+
+    if (included_at)
+        problems_add(problems, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
+                     remedy);
+    else
+        problems_add(problems, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+}
+
+char *file_read(struct problems *problems, struct file_set *set, const char *path,
+                const struct place *included_at, size_t *length)
+{
+    char *text = NULL;
+    ssize_t result = read_path(set, path, !included_at, &text);
+
+    if (result >= 0) {
+        *length = (size_t)result;
+        set->bytes += *length;
+        return text;
+    }
+    free(text);
+    if (result == -ENOMEM)
+        problems->out_of_memory = true;
+    else if (result != -EALREADY)
+        report(problems, path, included_at, (int)-result);
+    return NULL;
+}
+
+char *file_directory(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    char *directory = slash ? strndup(path, (size_t)(slash - path) + 1) : strdup(".");
+
+    if (!directory)
+        return NULL;
+    char *real = realpath(directory, NULL);
+    free(directory);
+    return real;
+}
+
+char *file_join(const char *directory, const char *path)
+{
+    char *joined;
+
+    if (asprintf(&joined, "%s/%s", *path == '/' ? "" : directory, path) < 0)
+        return NULL;
+    char *out = joined;
+    for (const char *at = joined; *at;) {
+        if (at[0] == '/' && at[1] == '/')
+            at++;
+        else if (strncmp(at, "/./", 3) == 0)
+            at += 2;
+        else
+            *out++ = *at++;
+    }
+    *out = '\0';
+    return joined;
+}

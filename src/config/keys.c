@@ -1,0 +1,150 @@
+#include "config/keys.h"
+
+#include "config/bounds.h"
+#include "config/endpoint.h"
+#include "config/include.h"
+#include "config/io.h"
+#include "config/suggest.h"
+#include "config/value.h"
+
+#include <string.h>
+
+#define TOP(field) .offset = offsetof(struct config, field)
+#define IO(field) .offset = offsetof(struct io_config, field)
+#define ENDPOINT(field) .offset = offsetof(struct endpoint_config, field)
+
+const char *const keys_models[] = {"single", "shared", "pool", NULL};
+static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
+static const char *const protocols[] = {"tcp", "udp", "both", NULL};
+
+static const struct key keys_io[] = {
+    {"model", value_keyword, IO(model), .keywords = keys_models},
+    {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
+    {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
+    {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
+    {0},
+};
+
+static const struct key keys_log[] = {
+    {"level", value_keyword, TOP(log_level), .keywords = levels},
+    {"sessions", value_boolean, TOP(log_sessions)},
+    {0},
+};
+
+const struct key keys_main[] = {
+    {"endpoints", .read = endpoint_read_all},
+    {"io", io_read, TOP(io), .members = keys_io},
+    {"log", value_group, .members = keys_log},
+    {"drain_timeout", value_duration, TOP(drain_ms)},
+    {"include", .read = include_read},
+    {.name = "control"},
+    {.name = "metrics"},
+    {.name = "nameservers"},
+    {0},
+};
+
+const struct key keys_included[] = {
+    {"endpoints", .read = endpoint_read_all},
+    {0},
+};
+
+const struct key keys_endpoint[] = {
+    {"name", endpoint_read_name, ENDPOINT(name)},
+    {"listen", .read = endpoint_read_listen},
+    {"protocol", endpoint_read_protocol, .keywords = protocols},
+    {"echo", value_boolean, ENDPOINT(echo)},
+    {"forward", .read = endpoint_read_forward},
+    {"idle_timeout", .read = endpoint_read_idle},
+    {"half_close_timeout", value_duration, ENDPOINT(half_close_ms)},
+    {"connect_timeout", value_duration, ENDPOINT(connect_ms)},
+    {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
+    {"reuseport", value_boolean, ENDPOINT(reuseport)},
+    {"source", value_host, ENDPOINT(source)},
+    {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
+    {.name = "max_sessions_per_source"},
+    {.name = "session_rate_per_source"},
+    {.name = "datagram_rate_per_source"},
+    {.name = "allow"},
+    {.name = "deny"},
+    {.name = "balance"},
+    {.name = "check"},
+    {.name = "send_proxy"},
+    {.name = "accept_proxy"},
+    {.name = "tls"},
+    {.name = "upstream_tls"},
+    {.name = "routes"},
+    {0},
+};
+
+const struct key keys_upstream[] = {
+    {"address", endpoint_read_upstream, ENDPOINT(upstream)},
+    {.name = "weight"},
+    {.name = "backup"},
+    {0},
+};
+
+/* Where a key that is in the wrong group should go. */
+static const struct {
+    const struct key *keys;
+    const char *where;
+} homes[] = {
+    {keys_main, "at the top level of the main file"},
+    {keys_io, "in io = { ... };"},
+    {keys_log, "in log = { ... };"},
+    {keys_endpoint, "in an endpoint, as in endpoints = ( { ... } );"},
+};
+
+static const struct key *find(const struct key *keys, const char *name)
+{
+    for (const struct key *key = keys; key->name; key++) {
+        if (strcmp(key->name, name) == 0)
+            return key;
+    }
+    return NULL;
+}
+
+static void report_unknown(struct reader *reader, const struct key *keys,
+                           const config_setting_t *setting)
+{
+    const char *name = config_setting_name(setting);
+    struct place place = reader_place(reader, setting);
+    struct suggestion suggestion = {.word = name};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(homes); i++) {
+        if (find(homes[i].keys, name)) {
+            problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
+                         name, homes[i].where);
+            return;
+        }
+    }
+    for (const struct key *key = keys; key->name; key++) {
+        if (key->read)
+            suggest_offer(&suggestion, key->name);
+    }
+    if (suggestion.best)
+        problems_add(&reader->problems, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
+                     suggestion.best);
+    else
+        problems_add(&reader->problems, place, "unknown key \"%s\"; the keys here are %s", name,
+                     suggestion.choices);
+}
+
+bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+               void *target)
+{
+    unsigned count = (unsigned)config_setting_length(group);
+    unsigned right = 0;
+
+    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
+        const config_setting_t *setting = config_setting_get_elem(group, i);
+        const struct key *key = find(keys, config_setting_name(setting));
+
+        if (!key)
+            report_unknown(reader, keys, setting);
+        else if (!key->read)
+            reader_report(reader, setting, "not supported by this version; remove the key");
+        else
+            right += key->read(reader, key, setting, (char *)target + key->offset);
+    }
+    return right == count;
+}

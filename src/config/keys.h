@@ -1,0 +1,31 @@
+/* The table of keys: every name that a file may hold, and how its value is read. */
+#pragma once
+
+#include "config/reader.h"
+
+/* Stores the setting's value in `field` and returns true, or reports why not. */
+typedef bool key_read_fn(struct reader *reader, const struct key *key,
+                         const config_setting_t *setting, void *field);
+
+/* A table ends with a key that has no name. */
+struct key {
+    const char *name;
+    key_read_fn *read; /* its type; NULL for a key that this version does not support */
+    size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
+    unsigned min;      /* value_count */
+    unsigned max;
+    const char *const *keywords; /* value_keyword; ends with NULL */
+    const struct key *members;   /* value_group */
+};
+
+extern const struct key keys_main[];     /* struct config */
+extern const struct key keys_included[]; /* struct config */
+extern const struct key keys_endpoint[]; /* struct endpoint_config */
+extern const struct key keys_upstream[]; /* struct endpoint_config */
+
+/* By enum config_model. */
+extern const char *const keys_models[];
+
+/* Reads every member of `group` into `target`. Returns whether all were right. */
+bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+               void *target);

@@ -1,0 +1,30 @@
+/* What is wrong with a configuration, as lines of "FILE:LINE: what is wrong; what is right". */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+
+/* Starts zeroed. The owner frees `text`. */
+struct problems {
+    char *text;
+    size_t length;
+    unsigned count;
+    bool out_of_memory;
+};
+
+struct place {
+    const char *file;
+    unsigned line;        /* 0: the file as a whole */
+    const char *endpoint; /* its name, or NULL */
+};
+
+/* Escapes the line. Formats cut what the user wrote short, so that the remedy always fits. */
+void problems_add(struct problems *problems, struct place place, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* Whether nothing more will be listed, so that looking further is pointless. */
+bool problems_full(const struct problems *problems);
+
+/* Passes on the result of an allocation, noting a failure. */
+void *problems_allocated(struct problems *problems, void *memory);

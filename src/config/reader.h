@@ -1,0 +1,46 @@
+/* The state of one load, shared by the files of this folder and by nothing else. */
+#pragma once
+
+#include "config/config.h"
+#include "config/file.h"
+#include "config/problems.h"
+
+#include <libconfig.h>
+
+/* An endpoint, with the lines that the checks across endpoints report. It may be incomplete. */
+struct draft {
+    struct endpoint_config *endpoint;
+    char *file;
+    unsigned name_line;
+    unsigned forward_line;
+    unsigned *listen_lines; /* one for each of endpoint->listen */
+};
+
+struct reader {
+    struct problems problems;
+    struct config *config;
+    struct file_set files;
+    size_t include_count;
+    struct draft *drafts;
+    size_t draft_count;
+
+    /* Where the reader is now. */
+    const char *file;     /* as messages name it */
+    const char *endpoint; /* as messages name it, or NULL outside one */
+    struct draft *draft;
+};
+
+struct key;
+
+/* Reads `text`, as the contents of `file`, into the configuration by the table `keys`. */
+void reader_parse(struct reader *reader, const char *file, const char *text, size_t length,
+                  const struct key *keys);
+
+struct place reader_place(const struct reader *reader, const config_setting_t *setting);
+
+/* Adds a problem at `setting`, led by the name of its key. */
+void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* Where the relative path in `setting` starts. Returns a string to free, or NULL on a problem. */
+char *reader_directory(struct reader *reader, const config_setting_t *setting);

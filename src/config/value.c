@@ -1,0 +1,264 @@
+#include "config/value.h"
+
+#include "config/bounds.h"
+#include "config/suggest.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/un.h>
+
+#define DURATION_WANTED "a duration such as \"500ms\", \"30s\", \"5m\" or \"1h\""
+
+enum {
+    SECOND_MS = 1000,
+    MINUTE_MS = 60000,
+    HOUR_MS = 3600000,
+    DAY_MS = 86400000
+};
+
+bool value_mismatch(struct reader *reader, const config_setting_t *setting, const char *wanted)
+{
+    int type = config_setting_type(setting);
+    const char *found = "a whole number";
+
+    if (type == CONFIG_TYPE_STRING) {
+        reader_report(reader, setting, "found the string \"%.200s\"; write %s",
+                      config_setting_get_string(setting), wanted);
+        return false;
+    }
+    if (type == CONFIG_TYPE_GROUP)
+        found = "a group";
+    else if (type == CONFIG_TYPE_LIST)
+        found = config_setting_length(setting) > 0 ? "a list" : "an empty list";
+    else if (type == CONFIG_TYPE_BOOL)
+        found = config_setting_get_bool(setting) ? "true" : "false";
+    else if (type == CONFIG_TYPE_FLOAT)
+        found = "a number with a point or an exponent";
+    reader_report(reader, setting, "found %s; write %s", found, wanted);
+    return false;
+}
+
+const char *value_string(struct reader *reader, const config_setting_t *setting, const char *wanted)
+{
+    const char *text = config_setting_get_string(setting);
+
+    if (!text)
+        value_mismatch(reader, setting, wanted);
+    return text;
+}
+
+unsigned value_length(const config_setting_t *setting)
+{
+    return config_setting_is_list(setting) ? (unsigned)config_setting_length(setting) : 1;
+}
+
+const config_setting_t *value_element(const config_setting_t *setting, unsigned index)
+{
+    return config_setting_is_list(setting) ? config_setting_get_elem(setting, index) : setting;
+}
+
+bool value_boolean(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                   void *field)
+{
+    (void)key;
+    if (config_setting_type(setting) != CONFIG_TYPE_BOOL)
+        return value_mismatch(reader, setting, "true or false, without quotes");
+    *(bool *)field = config_setting_get_bool(setting);
+    return true;
+}
+
+bool value_count(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
+{
+    if (config_setting_type(setting) != CONFIG_TYPE_INT64)
+        return value_mismatch(reader, setting, "a whole number, without quotes");
+
+    long long count = config_setting_get_int64(setting);
+    if (count < key->min || count > key->max) {
+        reader_report(reader, setting, "%lld is out of range; use %u to %u, or leave the key out",
+                      count, key->min, key->max);
+        return false;
+    }
+    *(unsigned *)field = (unsigned)count;
+    return true;
+}
+
+/* 0 for an unknown unit. */
+static unsigned unit_ms(const char *text, size_t length)
+{
+    static const struct {
+        const char *name;
+        unsigned ms;
+    } units[] = {
+        {"ms", 1},          {"s", SECOND_MS}, {"sec", SECOND_MS}, {"m", MINUTE_MS},
+        {"min", MINUTE_MS}, {"h", HOUR_MS},   {"d", DAY_MS},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
+        if (strlen(units[i].name) == length && strncasecmp(text, units[i].name, length) == 0)
+            return units[i].ms;
+    }
+    return 0;
+}
+
+/* Takes "30s", "1.5 h", "1h30m" with the larger unit first, and "30" as seconds. */
+static bool parse_duration(const char *text, double *total_ms)
+{
+    unsigned previous_ms = UINT32_MAX;
+
+    *total_ms = 0;
+    text += strspn(text, " ");
+    do {
+        char *end;
+        double number = strtod(text, &end);
+        if (end == text || end != text + strspn(text, "0123456789."))
+            return false;
+
+        const char *unit = end + strspn(end, " ");
+        size_t length = 0;
+        while (isalpha((unsigned char)unit[length]))
+            length++;
+        unsigned ms = !*unit && previous_ms == UINT32_MAX ? SECOND_MS : unit_ms(unit, length);
+        if (ms == 0 || ms >= previous_ms)
+            return false;
+        *total_ms += number * ms;
+        previous_ms = ms;
+        text = unit + length + strspn(unit + length, " ");
+    } while (*text);
+    return true;
+}
+
+bool value_duration(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                    void *field)
+{
+    int type = config_setting_type(setting);
+    double ms;
+
+    (void)key;
+    if (type == CONFIG_TYPE_INT64)
+        ms = (double)config_setting_get_int64(setting) * SECOND_MS;
+    else if (type == CONFIG_TYPE_FLOAT)
+        ms = config_setting_get_float(setting) * SECOND_MS;
+    else if (type != CONFIG_TYPE_STRING || !parse_duration(config_setting_get_string(setting), &ms))
+        return value_mismatch(reader, setting, DURATION_WANTED);
+
+    if (ms != 0 && (ms < 1 || ms > (double)BOUND_DURATION_DAYS * DAY_MS)) {
+        reader_report(reader, setting, "out of range; use \"1ms\" to \"%dd\", or 0 for no time-out",
+                      BOUND_DURATION_DAYS);
+        return false;
+    }
+    *(uint64_t *)field = (uint64_t)(2 * ms + 1) / 2;
+    return true;
+}
+
+bool value_keyword(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                   void *field)
+{
+    const char *word = config_setting_get_string(setting);
+    struct suggestion suggestion = {.word = word ? word : ""};
+    char wanted[sizeof suggestion.choices + 32];
+
+    for (unsigned i = 0; word && key->keywords[i]; i++) {
+        if (strcasecmp(word, key->keywords[i]) == 0) {
+            *(unsigned *)field = i;
+            return true;
+        }
+    }
+    for (unsigned i = 0; key->keywords[i]; i++)
+        suggest_offer(&suggestion, key->keywords[i]);
+    if (word && suggestion.best) {
+        reader_report(reader, setting, "unknown value \"%.200s\"; did you mean \"%s\"?", word,
+                      suggestion.best);
+        return false;
+    }
+    snprintf(wanted, sizeof wanted, "one of %s, in quotes", suggestion.choices);
+    return value_mismatch(reader, setting, wanted);
+}
+
+bool value_host(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                void *field)
+{
+    const char *text = value_string(reader, setting, "an IP address such as \"127.0.0.1\"");
+    const char *why;
+
+    (void)key;
+    if (!text)
+        return false;
+    if (address_parse_host(text, field, &why) < 0) {
+        reader_report(reader, setting, "\"%.200s\": %s", text, why);
+        return false;
+    }
+    return true;
+}
+
+bool value_group(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
+{
+    char wanted[2 * BOUND_KEY_BYTES + 32];
+
+    if (config_setting_is_group(setting))
+        return keys_read(reader, key->members, setting, field);
+    snprintf(wanted, sizeof wanted, "a group, as in %s = { %s = ...; };", key->name,
+             key->members[0].name);
+    return value_mismatch(reader, setting, wanted);
+}
+
+static bool make_absolute(struct reader *reader, const config_setting_t *setting,
+                          struct address *address)
+{
+    const size_t bytes_max = sizeof((struct sockaddr_un *)NULL)->sun_path - 1;
+    char *directory = NULL;
+    char *text;
+
+    if (address->name[0] != '/') {
+        directory = reader_directory(reader, setting);
+        if (!directory)
+            return false;
+    }
+    char *path = file_join(directory ? directory : "/", address->name);
+    free(directory);
+    if (!path || asprintf(&text, "unix:%s", path) < 0) {
+        free(path);
+        reader->problems.out_of_memory = true;
+        return false;
+    }
+    free(address->name);
+    free(address->text);
+    address->name = path;
+    address->text = text;
+
+    if (strlen(path) > bytes_max) {
+        reader_report(reader, setting, "the socket path \"%.200s\" has %zu bytes; use at most %zu",
+                      path, strlen(path), bytes_max);
+        return false;
+    }
+    return true;
+}
+
+bool value_address(struct reader *reader, const config_setting_t *setting, struct address *address)
+{
+    const char *text = value_string(reader, setting, "an address such as \"127.0.0.1:80\"");
+    struct address parsed;
+    const char *why;
+
+    if (!text)
+        return false;
+    int error = address_parse(text, &parsed, &why);
+    if (error == -ENOMEM)
+        reader->problems.out_of_memory = true;
+    else if (error)
+        reader_report(reader, setting, "\"%.200s\": %s", text, why);
+    if (error)
+        return false;
+
+    if (parsed.kind == ADDRESS_UNIX && !make_absolute(reader, setting, &parsed)) {
+        address_clear(&parsed);
+        return false;
+    }
+    *address = parsed;
+    return true;
+}

@@ -1,0 +1,81 @@
+#include "base/text.h"
+#include "daemon/daemon.h"
+#include "daemon/options.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sysexits.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static int out_of_memory(void)
+{
+    fputs("arknetd: out of memory\n", stderr);
+    return EXIT_FAILURE;
+}
+
+static int finish_output(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    perror("arknetd: cannot write to standard output");
+    return EXIT_FAILURE;
+}
+
+static int print_verdict(const char *path, size_t endpoint_count)
+{
+    char escaped[PATH_MAX];
+
+    text_escape(escaped, sizeof escaped, path ? path : "command line");
+    printf("%s: OK, %zu endpoint%s\n", escaped, endpoint_count, endpoint_count == 1 ? "" : "s");
+    return finish_output();
+}
+
+static int act(const struct options *options)
+{
+    struct config *config;
+    char *problems;
+
+    if (options->action == OPTIONS_HELP) {
+        options_print_help();
+        return finish_output();
+    }
+    if (options->action == OPTIONS_VERSION) {
+        puts("arknetd " PACKAGE_VERSION);
+        return finish_output();
+    }
+
+    int error = options->path ? config_load(options->path, &config, &problems)
+                              : config_from_arguments(&options->arguments, &config, &problems);
+    if (error == -ENOMEM)
+        return out_of_memory();
+    if (error) {
+        fputs(problems, stderr);
+        free(problems);
+        return options->path ? EX_CONFIG : EXIT_USAGE;
+    }
+    if (options->action == OPTIONS_RUN)
+        return daemon_run(config);
+
+    int status = print_verdict(options->path, config->endpoint_count);
+    config_release(config);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    int error = options_parse(argc, argv, &options);
+    int status = EXIT_USAGE;
+
+    if (error == 0)
+        status = act(&options);
+    else if (error == -ENOMEM)
+        status = out_of_memory();
+    options_clear(&options);
+    return status;
+}
