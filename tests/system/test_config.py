@@ -1,0 +1,292 @@
+"""What `arknetd --check` makes of configuration files. Nothing here binds or sends."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+ECHO = 'endpoints = ({ listen = "127.0.0.1:7"; echo = true; });\n'
+
+
+def run_check(path, **options):
+    return subprocess.run([os.environ["ARKNETD"], "--check", "-c", path], capture_output=True,
+                          encoding="utf-8", timeout=60, **options)
+
+
+@pytest.fixture
+def check(directory):
+    def run(text):
+        (directory / "a.conf").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return run_check("a.conf", cwd=directory)
+    return run
+
+
+def endpoints(*bodies):
+    """The first endpoint is on line 2, and each has one line."""
+    return "endpoints = (\n" + "".join("{ %s },\n" % body for body in bodies) + ");\n"
+
+
+def assert_accepted(result, count):
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.fullmatch(rf".*: OK, {count} endpoints?\n", result.stdout)
+
+
+def assert_refused(result, place, words):
+    assert (result.returncode, result.stdout) == (78, "")
+    [line] = result.stderr.splitlines()
+    assert line.startswith(f"{place}: ") and words in line and "; " in line
+
+
+@pytest.mark.parametrize("text", [
+    "\ufeff" + ECHO,
+    "# a\r\n" + ECHO.replace(" ", "\r\n"),
+    "# a\r" + ECHO,
+    ECHO + "# no newline",
+    ECHO + "// no newline",
+    ECHO.replace(" ", "\u00a0"),
+    ECHO.replace(" ", "").replace(";", ","),
+    ECHO.replace(" =", ":"),
+    b"# caf\xe9\n" + ECHO.encode(),
+    '/* include = "conf.d/*.conf"; it\'s "\n@include "/" */' + ECHO,
+    'endpoints = [{ listen = ["127.0.0.1:7",]; forward = ("127.0.0.1:8",); },];',
+    'endpoints = { listen = "*:7"; protocol = "both"; forward = { address = "[::1]:8"; }; };',
+    endpoints('listen = "127.0.0.1:7"; echo = false; forward = "127.0.0.1:8";'),
+])
+def test_ways_of_writing(check, text):
+    assert_accepted(check(text), 1)
+
+
+@pytest.mark.parametrize("text, words", [
+    ("io = { lanes = 4294967297; };", "io.lanes: 4294967297 is out of range"),
+    ("io = { lanes = 0x100000001; };", "4294967297 is out of range"),
+    ("io = { lanes = 18446744073709551617; };", "too long"),
+    ("io = { lanes = 010; };", "leading zero"),
+    ("io = { lanes = 0; };", "use 1 to 256"),
+    ("io = { lanes = 2.5; };", "a whole number"),
+    ('io = { lanes = "2"; };', "without quotes"),
+    ('io = { model = "poll"; };', 'did you mean "pool"?'),
+    ('io = { model = "manual"; };', "single, shared, pool"),
+    ("io = { model = pool; };", 'double quotes: "pool"'),
+    ("io = { model = 'pool'; };", "straight double quotes"),
+    ("io = { model = \u201cpool\u201d; };", "straight double quotes"),
+    ('io = { model = "single"; threads = 2; };', "one thread"),
+    ("io = { threads = 2; };", "a thread for each lane"),
+    ('io = { model = "shared"; threads = 3; lanes = 2; };', "at most 2"),
+    ('io = "pool";', "a group"),
+    ("io.lanes = 2;", "io = { lanes = ...; };"),
+    ("io { lanes = 2; };", 'no = after "io"'),
+    ("io = { lanes = 2; );", "close the { of line 2"),
+    ("io = { lanes = 2;\n", "never closed"),
+    ("io = { lanes = ; };", "a value belongs here"),
+    ("};", "no bracket is open"),
+    ("lanes = 2;", "put it in io"),
+    ("Drain-Timeout = 2;", 'did you mean "drain_timeout"?'),
+    ("colour = 2;", "the keys here are endpoints, io"),
+    ("endpoints = ();", "already set on line 1"),
+    ('log = { level = "warn"; };', 'did you mean "warning"?'),
+    ("log = { sessions = yes; };", "write true"),
+    ("log = { sessions = 1; };", "true or false"),
+    ("drain_timeout = 30s;", 'double quotes: "30s"'),
+    ("drain_timeout = -1;", "out of range"),
+    ("drain_timeout = 3000000000;", "out of range"),
+    ("drain_timeout = 0.0001;", "out of range"),
+    ("drain_timeout = 1e999;", "out of range"),
+    ('drain_timeout = "1,5s";', "a duration"),
+    ('drain_timeout = "1m30";', "a duration"),
+    ('drain_timeout = "nan";', "a duration"),
+    ('drain_timeout = "";', "a duration"),
+    ("/* open\nlog = {};", "not closed"),
+    ("/* open\nlog = {};\n/* closed */", "not closed"),
+    ('"\nlog = {};', "not closed"),
+    ('include = ["x" "y"];', "comma"),
+    ('include = "x", "y";', "brackets"),
+    ('include = "x\\x00y";', "NUL"),
+    ('include = "x\0y";', "NUL"),
+    ('include = "c:\\all";', "unknown escape"),
+    ('@include "/"', 'include = "FILE"'),
+    ('include = "absent.conf";', "No such file"),
+    ('include = ".";', "directory"),
+    ('include = "/dev/zero";', "not a regular file"),
+    ('metrics = "127.0.0.1:9";', "not supported by this version"),
+])
+def test_wrong_settings(check, text, words):
+    assert_refused(check(ECHO + text), "a.conf:2", words)
+
+
+LISTEN = 'listen = "127.0.0.1:7"; '
+
+
+@pytest.mark.parametrize("body, words", [
+    (LISTEN + 'name = "db"; foward = "127.0.0.1:8";',
+     'endpoint "db": unknown key "foward"; did you mean "forward"?'),
+    (LISTEN, "neither echo nor forward"),
+    (LISTEN + 'echo = true; forward = "127.0.0.1:8";', "keep one"),
+    (LISTEN + 'echo = true; protocol = "upd";', 'did you mean "udp"?'),
+    (LISTEN + "echo = true; protocol = [];", "empty list"),
+    (LISTEN + 'echo = true; name = "";', "empty"),
+    (LISTEN + 'echo = true; name = "a\\nb\x1b";', '"a\\x0ab\\x1b": name: holds a control'),
+    (LISTEN + 'echo = true; name = "caf\\xe9";', "invalid UTF-8"),
+    (LISTEN + 'echo = true; name = "%s";' % ("n" * 129), "too long"),
+    (LISTEN + 'echo = true; source = "127.0.0.2";', "no use with echo"),
+    (LISTEN + "echo = true; tls = {};", "not supported by this version"),
+    (LISTEN + 'forward = "unix:/a"; source = "127.0.0.2";', "no use with a unix upstream"),
+    (LISTEN + 'forward = "[::1]:8"; source = "127.0.0.2";', "give an IPv6 one"),
+    (LISTEN + 'forward = "127.0.0.1:8"; source = "127.0.0.2:9";', "no port"),
+    (LISTEN + 'forward = ["127.0.0.1:8", "127.0.0.1:9"];', "several upstreams are not supported"),
+    (LISTEN + 'forward = "localhost:8";', "host names are not supported"),
+    (LISTEN + 'forward = { address = "127.0.0.1:8"; weight = 2; };', "not supported"),
+    (LISTEN + "forward = {};", "no address"),
+    (LISTEN + "forward = [];", "empty list"),
+    (LISTEN + 'forward = "0.0.0.0:8";', "wildcard"),
+    (LISTEN + 'forward = "*:8";', "wildcard"),
+    (LISTEN + 'forward = "127.0.0.1:0";', "1 to 65535"),
+    (LISTEN + 'forward = "127.0.0.1:8-9";', "same length"),
+    (LISTEN + 'forward = "unix:/a"; protocol = "udp";', "cannot carry udp"),
+    ("echo = true;", "listens nowhere"),
+    ("echo = true; listen = 7;", "an address such as"),
+    ('echo = true; listen = "localhost:7";', "write an IP address"),
+    ('echo = true; listen = "systemd:web";', "not supported by this version"),
+    ('echo = true; listen = "224.0.0.1:7";', "multicast"),
+    ('echo = true; listen = "unix:/a"; protocol = "udp";', "cannot carry udp"),
+    ('echo = true; listen = "unix:/a"; reuseport = true;', "remove reuseport"),
+    ('echo = true; listen = "unix:%s";' % ("s" * 100), "at most 107"),
+    ('echo = true; listen = ["*:7", "[::1]:7"];', "clashes"),
+    (LISTEN + 'forward = "127.0.0.1:7";', "own address"),
+    (LISTEN + 'forward = "[::ffff:127.0.0.1]:7";', "own address"),
+    ('listen = "0.0.0.0:7"; forward = "127.0.0.2:7";', "own address"),
+    ('listen = "*:7"; protocol = "udp"; forward = "[::1]:7";', "own address"),
+    ('listen = "127.0.0.1:7-9"; forward = "127.0.0.1:8";', "own address"),
+    ('listen = "unix:a"; forward = "unix:./a";', "own address"),
+])
+def test_wrong_endpoints(check, body, words):
+    assert_refused(check(endpoints(body)), "a.conf:2", words)
+
+
+@pytest.mark.parametrize("first, second, protocol, clash", [
+    ("127.0.0.1:7", "127.0.0.1:7", "tcp", True),
+    ("127.0.0.1:7", "0.0.0.0:7", "tcp", True),
+    ("*:7", "[::1]:7", "tcp", True),
+    ("*:1-100", "*:100-200", "tcp", True),
+    ("unix:s", "unix:link/s", "tcp", True),
+    ("127.0.0.1:7", "127.0.0.1:7", "udp", False),
+    ("127.0.0.1:7", "127.0.0.2:7", "tcp", False),
+    ("0.0.0.0:7", "[::]:7", "tcp", False),
+    ("*:1-100", "*:101-200", "tcp", False),
+    ("unix:s", "unix:t", "tcp", False),
+])
+def test_clashing_listeners(check, directory, first, second, protocol, clash):
+    (directory / "link").symlink_to(".")
+    result = check(endpoints(
+        f'name = "a"; listen = "{first}"; echo = true;',
+        f'name = "b"; listen = "{second}"; protocol = "{protocol}"; echo = true;'))
+    if clash:
+        assert_refused(result, "a.conf:3", 'of endpoint "a" at a.conf:2')
+    else:
+        assert_accepted(result, 2)
+
+
+def test_a_cycle_is_refused_and_a_chain_is_not(check):
+    chain = ['listen = "127.0.0.1:1"; forward = "127.0.0.1:12";',
+             'listen = "*:11-13"; forward = "[::1]:21-23";']
+    back = 'forward = "127.0.0.1:1";'
+    assert_refused(check(endpoints(*chain, 'listen = "[::1]:22";' + back)), "a.conf:2", "loop")
+    assert_accepted(check(endpoints(*chain, 'listen = "[::1]:23";' + back)), 3)
+    assert_accepted(check(endpoints(*chain, 'listen = "[::1]:22"; protocol = "udp";' + back)), 3)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_every_problem_is_reported_on_its_line(check, newline):
+    result = check(newline.join([
+        "/* a", "comment */ io = { lanes = 0; };",
+        'endpoints = ({ name = "a"; echo = true; listen = [',
+        '  "127.0.0.1:7",',
+        '  "127.0.0.1"', "",
+        "]; }, {",
+        '  name = "a";',
+        '  listen = "*:7";',
+        "  ecko = true; });"]))
+    lines = [int(line.split(":")[1]) for line in result.stderr.splitlines()]
+    assert sorted(lines) == [2, 5, 8, 9, 10]
+
+
+def test_the_list_of_problems_is_capped(check):
+    lines = check(endpoints(*["x = 1;"] * 500)).stderr.splitlines()
+    assert len(lines) == 101 and "more than 100 problems" in lines[-1]
+
+
+def test_includes_start_at_their_file(directory):
+    home = directory / "odd [name]*"
+    (home / "d").mkdir(parents=True)
+    (home / "a.conf").write_text('include = ["d/*.conf", "d/b.conf", "*.conf", "absent/*"];')
+    (home / "d/b.conf").write_text(endpoints('listen = "unix:s"; echo = true;'))
+    (home / "d/empty.conf").write_text("")
+    assert_accepted(run_check(home / "a.conf"), 1)
+
+    (home / "c.conf").write_text(endpoints('name = "c"; listen = "unix:d/s"; echo = true;'))
+    assert_refused(run_check(home / "a.conf"), home / "c.conf:2", f"{home}/d/b.conf:2")
+
+
+@pytest.mark.parametrize("text", ["io = {};", 'include = "a.conf";'])
+def test_included_files_hold_only_endpoints(check, directory, text):
+    (directory / "b.conf").write_text(text)
+    assert_refused(check(ECHO + 'include = "b.conf";'), directory / "b.conf:1", "the main file")
+
+
+def test_what_is_not_a_file(directory):
+    os.mkfifo(directory / "fifo")
+    for path, words in [(directory, "directory"), (directory / "fifo", "nothing writes"),
+                        (directory / "absent", "No such file"), ("/dev/zero", "regular file")]:
+        assert_refused(run_check(path), path, words)
+
+
+def test_a_pipe_with_a_writer_is_read():
+    assert_accepted(run_check("/dev/stdin", input=ECHO), 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_wide_encodings(check, encoding):
+    assert_refused(check(ECHO.encode(encoding)), "a.conf:1", "UTF-8")
+
+
+@pytest.mark.parametrize("text", ["", "# nothing", "endpoints = ();"])
+def test_no_endpoints(check, text):
+    assert_refused(check(text), "a.conf:1", "no endpoints")
+
+
+@pytest.mark.parametrize("make, place, words", [
+    (lambda: " " * (16 << 20) + ECHO, "a.conf", "16 MiB"),
+    (lambda: "a = " + "(" * 100000, "a.conf:1", "16 levels"),
+    (lambda: "".join(f"k{n} = 1;" for n in range(100000)), "a.conf:1", "at most 64"),
+    (lambda: "a = (" + "1," * 1000001 + ")", "a.conf:1", "too many values"),
+    (lambda: 'a = "%s"' % ("x" * 4097), "a.conf:1", "4096 bytes"),
+    (lambda: "include = [" + '"x*",' * 257 + "]", "a.conf:1", "at most 256"),
+    (lambda: endpoints(*[""] * 50001), "a.conf:1", "at most 50000"),
+    (lambda: endpoints('listen = ["*:1-65535", "*:1-65535", "*:1-65535"]; echo = true;'),
+     "a.conf:2", "at most 300000"),
+    (lambda: "\n" * 70000 + "colour = 1;", "a.conf:70001", "unknown key"),
+], ids=["size", "depth", "keys", "values", "string", "patterns", "endpoints", "sockets", "lines"])
+def test_limits(check, make, place, words):
+    assert_refused(check(make()), place, words)
+
+
+def test_ten_thousand_endpoints(check):
+    bodies = (f'listen = "127.0.0.1:{n}"; forward = "127.0.0.1:{n + 1}";' for n in range(1, 10001))
+    assert_accepted(check(endpoints(*bodies)), 10000)
+
+
+def test_the_shipped_file_and_its_examples(check):
+    text = (ROOT / "conf/arknetd.conf").read_text()
+    assert_accepted(check(text), 1)
+    assert_accepted(check(re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)), 5)
+
+
+def test_the_documentation_follows_the_key_table(check):
+    page = (ROOT / "docs/configuration.md").read_text()
+    keys = re.findall(r'\{(?:\.name = )?"(\w+)"(?:, (?!")|\})',
+                      (ROOT / "src/config/keys.c").read_text())
+    assert len(keys) > 30
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", page)] == []
+    assert_accepted(check(re.search(r"(?s)```\n(.*?)```", page)[1]), 2)

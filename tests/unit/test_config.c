@@ -1,0 +1,185 @@
+#include "unit.h"
+
+#include "config/config.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ECHO "endpoints = ({ listen = \"127.0.0.1:7\"; echo = true; });"
+
+static struct config *parse(const char *text)
+{
+    struct config *config = NULL;
+    char *problems = NULL;
+    int error = config_parse("/a.conf", text, strlen(text), &config, &problems);
+
+    ck_assert_msg(error == 0, "%s: %s", text, problems ? problems : "out of memory");
+    return config;
+}
+
+START_TEST(defaults_are_filled_in)
+{
+    struct config *config = parse(ECHO);
+    const struct endpoint_config *endpoint = config->endpoints[0];
+
+    ck_assert_str_eq(config_model_name(config->io.model), "pool");
+    ck_assert_uint_ge(config->io.lanes, 2);
+    ck_assert_uint_eq(config->io.threads, config->io.lanes);
+    ck_assert_uint_ge(config->io.workers, 1);
+    ck_assert_uint_eq(config->drain_ms, 10000);
+    ck_assert_int_eq(config->log_level, LOG_LEVEL_INFO);
+    ck_assert(!config->log_sessions);
+    ck_assert_str_eq(endpoint->name, "127.0.0.1:7");
+    ck_assert(endpoint->tcp && !endpoint->udp && endpoint->echo && !endpoint->reuseport);
+    ck_assert_uint_eq(endpoint->tcp_idle_ms, 3600000);
+    ck_assert_uint_eq(endpoint->udp_idle_ms, 60000);
+    ck_assert_uint_eq(endpoint->half_close_ms, 120000);
+    ck_assert_uint_eq(endpoint->connect_ms, 5000);
+    ck_assert_uint_eq(endpoint->handshake_ms, 10000);
+    ck_assert_int_eq(endpoint->source.sa.sa_family, AF_UNSPEC);
+    ck_assert_uint_eq(endpoint->max_sessions, 0);
+    config_release(config);
+}
+END_TEST
+
+START_TEST(every_key_reaches_its_field)
+{
+    struct config *config =
+        parse("io = { model = \"Shared\"; lanes = 7; threads = 3; workers = 0x10; };"
+              "drain_timeout = 1; log = { level = \"DEBUG\"; sessions = TRUE; };"
+              "endpoints = [{ name = \"a#b//c\\\"\"; listen = [\"*:10-12\", \"[::1]:20-22\",];"
+              "  protocol = (\"UDP\", \"tcp\"); forward = [{ address = \"127.0.0.1:30-32\" }];"
+              "  idle_timeout = 2; half_close_timeout = 3; connect_timeout = 4;"
+              "  handshake_timeout = 5; reuseport = true; source = \"127.0.0.2\";"
+              "  max_sessions = 6L; }];");
+    const struct endpoint_config *endpoint = config->endpoints[0];
+    struct ip_text source = ip_format(&endpoint->source);
+
+    ck_assert_int_eq(config->io.model, CONFIG_MODEL_SHARED);
+    ck_assert(config->io.lanes == 7 && config->io.threads == 3 && config->io.workers == 16);
+    ck_assert(config->drain_ms == 1000 && config->log_sessions);
+    ck_assert_int_eq(config->log_level, LOG_LEVEL_DEBUG);
+    ck_assert_str_eq(endpoint->name, "a#b//c\"");
+    ck_assert_uint_eq(endpoint->listen_count, 2);
+    ck_assert(endpoint->listen[0].kind == ADDRESS_ANY && endpoint->listen[1].port == 20);
+    ck_assert(endpoint->tcp && endpoint->udp && !endpoint->echo && endpoint->reuseport);
+    ck_assert(endpoint->upstream.port == 30 && endpoint->upstream.port_count == 3);
+    ck_assert(endpoint->tcp_idle_ms == 2000 && endpoint->udp_idle_ms == 2000);
+    ck_assert(endpoint->half_close_ms == 3000 && endpoint->connect_ms == 4000);
+    ck_assert(endpoint->handshake_ms == 5000 && endpoint->max_sessions == 6);
+    ck_assert_str_eq(source.text, "127.0.0.2:0");
+    config_release(config);
+}
+END_TEST
+
+START_TEST(durations_become_milliseconds)
+{
+    static const struct {
+        const char *value;
+        uint64_t ms;
+    } cases[] = {
+        {"0", 0},
+        {"\"0s\"", 0},
+        {"30", 30000},
+        {"0.25", 250},
+        {"1e3", 1000000},
+        {"\"30\"", 30000},
+        {"\"500ms\"", 500},
+        {"\"1.001 S\"", 1001},
+        {"\"5m\"", 300000},
+        {"\"1h30m\"", 5400000},
+        {"\"365d\"", 31536000000},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        char text[256];
+
+        snprintf(text, sizeof text, "drain_timeout = %s; " ECHO, cases[i].value);
+        struct config *config = parse(text);
+        ck_assert_uint_eq(config->drain_ms, cases[i].ms);
+        config_release(config);
+    }
+}
+END_TEST
+
+START_TEST(counts_follow_the_model)
+{
+    static const struct {
+        const char *text;
+        unsigned lanes;
+        unsigned threads;
+    } cases[] = {
+        {"io = { model = \"single\" }" ECHO, 1, 1},
+        {"io = { model = \"single\"; lanes = 4 }" ECHO, 4, 1},
+        {"io = { lanes = 4 }" ECHO, 4, 4},
+        {"io = { model = \"shared\"; threads = 3 }" ECHO, 13, 3},
+        {"io = { model = \"shared\"; threads = 200 }" ECHO, 256, 200},
+        {"io = { model = \"shared\"; lanes = 1 }" ECHO, 1, 1},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        struct config *config = parse(cases[i].text);
+
+        ck_assert_uint_eq(config->io.lanes, cases[i].lanes);
+        ck_assert_uint_eq(config->io.threads, cases[i].threads);
+        config_release(config);
+    }
+}
+END_TEST
+
+START_TEST(relative_socket_paths_start_at_the_file)
+{
+    struct config *config =
+        parse("endpoints = { listen = \"unix:./run//a\"; forward = \"unix:///run/b\"; }");
+
+    ck_assert_str_eq(config->endpoints[0]->listen[0].name, "/run/a");
+    ck_assert_str_eq(config->endpoints[0]->name, "unix:/run/a");
+    ck_assert_str_eq(config->endpoints[0]->upstream.name, "/run/b");
+    config_release(config);
+}
+END_TEST
+
+START_TEST(an_endpoint_outlives_its_configuration)
+{
+    struct config_arguments arguments = {"127.0.0.1:7", (const char *[]){"[::1]:8"}, 1, true};
+    struct config *config;
+    char *problems;
+
+    ck_assert_int_eq(config_from_arguments(&arguments, &config, &problems), 0);
+    struct endpoint_config *endpoint = endpoint_config_hold(config->endpoints[0]);
+    config_release(config);
+    ck_assert(endpoint->udp && !endpoint->tcp && !endpoint->echo);
+    ck_assert_str_eq(endpoint->upstream.text, "[::1]:8");
+    endpoint_config_release(endpoint);
+}
+END_TEST
+
+/* Each cut is in a block of its exact size, so that a sanitizer sees any read past the end. */
+START_TEST(a_file_cut_anywhere_is_refused)
+{
+    const char *text = "\xef\xbb\xbf/* a */ endpoints = ( # b\r\n { name = \"\\x41\\\\\"; "
+                       "listen = [\"*:7\"]; echo = true; max_sessions = 10 } )";
+
+    for (size_t length = 1; length < strlen(text); length++) {
+        char *cut = malloc(length);
+        struct config *config;
+        char *problems;
+
+        ck_assert_ptr_nonnull(cut);
+        memcpy(cut, text, length);
+        int error = config_parse("a.conf", cut, length, &config, &problems);
+        free(cut);
+        ck_assert_int_eq(error, -EINVAL);
+        ck_assert_msg(strncmp(problems, "a.conf:", 7) == 0, "%s", problems);
+        free(problems);
+    }
+    config_release(parse(text));
+}
+END_TEST
+
+UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
+           durations_become_milliseconds, counts_follow_the_model,
+           relative_socket_paths_start_at_the_file, an_endpoint_outlives_its_configuration,
+           a_file_cut_anywhere_is_refused);
