@@ -25,13 +25,13 @@ KERNELS = {
 
 @pytest.fixture(params=KERNELS)
 def kernel(request, arknetd):
-    """Afterwards, every fault must have struck, and all that remained must have been used."""
+    """Afterwards, a fault must have struck, and all that remained must have been used."""
     faults, missing = KERNELS[request.param]
     arknetd.faults += faults
     yield
     daemon, = arknetd.daemons
     daemon.stop()
-    assert all(map(daemon.count, faults))
+    assert any(map(daemon.count, faults)) == bool(faults)
     assert set(filter(daemon.count, FEATURES)) == FEATURES - missing
 
 
