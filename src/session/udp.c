@@ -191,7 +191,8 @@ static struct udp_session *open_session(struct listener *listener, const struct 
         .from = ip_is_wildcard(&listener->address) ? &udp->key.local : NULL,
         .failed = client_path_failed,
     };
-    check_quiet(&udp->session.timer);
+    if (endpoint->config->udp_idle_ms > 0)
+        timer_start(shard->lane, &udp->session.timer, endpoint->config->udp_idle_ms, check_quiet);
     return endpoint->config->echo || connect_upstream(udp) ? udp : NULL;
 }
 
