@@ -7,3 +7,4 @@ with socket.socket(fileno=0) as channel:
     while request := channel.recv(2):
         with socket.socket(*request) as made:
             socket.send_fds(channel, [b"socket"], [made.fileno()])
+        channel.send(b"closed")

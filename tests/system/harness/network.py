@@ -195,4 +195,7 @@ class PrivateNetwork(Network):
 
     def _make(self, family, kind):
         self._channel.send(bytes([family, kind]))
-        return socket.socket(fileno=socket.recv_fds(self._channel, 16, 1)[1][0])
+        descriptor, = socket.recv_fds(self._channel, 16, 1)[1]
+        # Until the keeper has closed its copy, closing this one would not free the port.
+        assert self._channel.recv(16) == b"closed"
+        return socket.socket(fileno=descriptor)
