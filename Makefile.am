@@ -15,10 +15,12 @@ arknetd_SOURCES =
 arknetd_CFLAGS = $(AM_CFLAGS) $(WERROR_CFLAGS)
 arknetd_LDADD = libarknet.a $(DEPS_LIBS)
 
+bin_PROGRAMS =
 check_PROGRAMS =
 check_DATA =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy .flake8 LICENSE conf/arknetd.conf dependencies.txt dev
+EXTRA_DIST = .clang-format .clang-tidy .flake8 LICENSE conf/arknetd.conf dependencies.txt dev \
+	README.md docs
 
 tests_unit_run_SOURCES =
 tests_unit_run_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
@@ -30,6 +32,9 @@ endif
 
 include src/module.am
 include src/config/module.am
+include src/ctl/module.am
+include man/module.am
+include systemd/module.am
 include tests/unit/module.am
 include tests/system/module.am
 

@@ -78,6 +78,11 @@ static void start(struct task *task)
     const struct config *config = daemon->config;
     struct problem problem;
 
+    /* A signal that was pending is handled before this task. */
+    if (daemon->stopping) {
+        daemon->exit_status = EXIT_SUCCESS;
+        return;
+    }
     if (server_start(daemon->server, config, &problem) < 0) {
         log_line(LOG_LEVEL_ERROR, "%s", problem.text);
         stop(daemon);

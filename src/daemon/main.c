@@ -3,10 +3,12 @@
 #include "daemon/options.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 enum {
     EXIT_USAGE = 2
@@ -66,9 +68,23 @@ static int act(const struct options *options)
     return status;
 }
 
+/* Otherwise a socket could become the log, and libuv aborts when it has to close one of these. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 int main(int argc, char **argv)
 {
     struct options options;
+
+    fill_standard_descriptors();
     int error = options_parse(argc, argv, &options);
     int status = EXIT_USAGE;
 

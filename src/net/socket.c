@@ -28,14 +28,15 @@ static int close_with_errno(int fd)
     return error;
 }
 
-/* Accepted sockets inherit all of these from their listener. */
-static void tune_stream(int fd)
+void socket_tune_stream(int fd, int family)
 {
+    /* Otherwise the kernel takes an urgent byte out of the stream. */
+    set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
+    if (family == AF_UNIX)
+        return;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_AFTER_S);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    /* Otherwise the kernel takes an urgent byte out of the stream. */
-    set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
 }
 
 /* Where UDP_GRO is refused, datagrams simply arrive one by one. */
@@ -54,8 +55,8 @@ static int open_tuned(int family, int type)
         return -errno;
     if (type == SOCK_DGRAM)
         tune_datagram(fd);
-    else if (family != AF_UNIX)
-        tune_stream(fd);
+    else
+        socket_tune_stream(fd, family);
     return fd;
 }
 

@@ -27,6 +27,9 @@ int socket_connect(const union ip *address, int type, const union ip *source);
 /* -EAGAIN means that the backlog is full, and no event will say when it has room. */
 int socket_connect_unix(const char *path);
 
+/* Done for every stream opened here. An accepted TCP socket inherits it; a unix one does not. */
+void socket_tune_stream(int fd, int family);
+
 /* Makes the coming close send a reset instead of a clean end. */
 void socket_prepare_reset(int fd);
 

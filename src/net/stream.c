@@ -43,7 +43,8 @@ void stream_note(struct stream *stream, uint32_t events)
     /* A read stops short of an end and of an urgent byte, and no new edge follows. */
     stream->read_until_empty = true;
     if (events & EPOLLERR) {
-        int error = socket_take_error(stream->watch.fd);
+        /* After our own FIN the error no longer says whether the peer's came first; a read does. */
+        int error = stream->end_sent ? 0 : socket_take_error(stream->watch.fd);
         if (error)
             fail(stream, -error);
     } else if ((events & (EPOLLRDHUP | EPOLLHUP)) == EPOLLRDHUP) {
@@ -136,6 +137,7 @@ size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe)
 
 void stream_end(struct stream *stream)
 {
+    stream->end_sent = true;
     shutdown(stream->watch.fd, SHUT_WR);
 }
 

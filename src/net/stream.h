@@ -26,6 +26,7 @@ struct stream {
     bool writable;
     bool read_until_empty; /* a short read does not prove that nothing is left */
     bool end_seen;         /* the peer's FIN arrived before any error */
+    bool end_sent;
     bool short_splice;     /* the last write may have swallowed an error */
 };
 

@@ -6,7 +6,7 @@
 struct endpoint {
     atomic_uint references;
     struct endpoint_config *config;
-    atomic_uint sessions;
+    atomic_uint sessions[2]; /* by enum protocol */
 };
 
 /* Returns NULL when out of memory. */

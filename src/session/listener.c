@@ -98,6 +98,8 @@ static int accept_some(struct listener *listener, unsigned most)
 
         connection.fd =
             accept4(listener->watch.fd, &connection.client.sa, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (connection.fd >= 0 && is_unix)
+            socket_tune_stream(connection.fd, AF_UNIX);
         if (connection.fd >= 0)
             hand_over(listener, &connection);
         else if (errno == EAGAIN)

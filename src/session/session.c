@@ -30,14 +30,14 @@ bool session_admit(struct shard *shard, struct endpoint *endpoint, enum protocol
 {
     const struct endpoint_config *config = endpoint->config;
     struct budget *budget = &shard->server->budget;
-    /* UDP echo needs no descriptor, yet its table must have a cap. */
-    long most = config->max_sessions ? (long)config->max_sessions : budget->capacity;
+    unsigned alike = ++endpoint->sessions[protocol];
 
-    if ((long)++endpoint->sessions > most) {
+    if (config->max_sessions && alike + endpoint->sessions[!protocol] > config->max_sessions) {
         LOG_LIMITED(LOG_LEVEL_WARNING,
-                    "endpoint \"%s\": refused a %s client: max_sessions (%ld) is reached",
-                    config->name, protocol_name(protocol), most);
-    } else if (!budget_take(budget, descriptors_needed(endpoint, protocol))) {
+                    "endpoint \"%s\": refused a %s client: max_sessions (%u) is reached",
+                    config->name, protocol_name(protocol), config->max_sessions);
+    /* UDP echo needs no descriptor, yet its table must have a cap. */
+    } else if ((!config->max_sessions && alike > budget->capacity) || !budget_take(budget, descriptors_needed(endpoint, protocol))) {
         LOG_LIMITED(LOG_LEVEL_WARNING,
                     "endpoint \"%s\": refused a %s client: out of descriptors; raise the limit "
                     "(LimitNOFILE, ulimit -n)",
@@ -47,14 +47,14 @@ bool session_admit(struct shard *shard, struct endpoint *endpoint, enum protocol
         endpoint_hold(endpoint);
         return true;
     }
-    endpoint->sessions--;
+    endpoint->sessions[protocol]--;
     return false;
 }
 
 void session_withdraw(struct shard *shard, struct endpoint *endpoint, enum protocol protocol)
 {
     budget_give(&shard->server->budget, descriptors_needed(endpoint, protocol));
-    endpoint->sessions--;
+    endpoint->sessions[protocol]--;
     endpoint_release(endpoint);
     if (--shard->load == 0 && shard->draining)
         server_request_review(shard->server);

@@ -103,3 +103,13 @@ def test_forwarding_never_admits_a_client_that_it_cannot_connect(arknetd, net):
     for client, server in sessions:
         warm_up(client, server)
     assert "Too many open files" not in daemon.log()
+
+
+def test_udp_echo_flows_cannot_lock_tcp_out(arknetd, net):
+    address = net.address()
+    daemon = arknetd(echo(address, protocol=["tcp", "udp"]), descriptor_limit=(64, 64))
+    for _ in range(100):
+        net.udp_client(address).send(b"ping")
+    daemon.wait_for_log("refused a udp client: out of descriptors")
+    client = net.connect(address)
+    carry(client, client, b"ping")

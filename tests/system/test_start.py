@@ -1,5 +1,7 @@
 """Starting: readiness, threads, and the form with no file."""
 
+import signal
+
 import pytest
 
 from harness.daemon import Launcher, echo
@@ -73,3 +75,21 @@ def test_udp_forwarding_needs_no_file(serve, net):
     client.send(b"ping")
     upstream.sendto(*upstream.recvfrom(16))
     assert client.recv(16) == b"ping"
+
+
+def test_stop_signal_that_is_pending_at_the_start_is_obeyed(arknetd, net):
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        daemon = arknetd.spawn(echo(net.address()))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    daemon.terminate()
+    daemon.expect_exit()
+
+
+def test_closed_standard_descriptors_do_no_harm(arknetd, net):
+    address = net.address()
+    net.command_prefix = "sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"
+    arknetd(echo(address), net=net)
+    client = net.connect(address)
+    carry(client, client, b"ping")

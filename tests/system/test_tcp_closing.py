@@ -151,3 +151,17 @@ def test_failed_connect_resets_the_client(arknetd, net, host):
     assert net.is_refused(address)
     assert daemon.reasons() == ["connect_failed"]
     daemon.wait_until_holding(sockets=0)
+
+
+def test_reset_behind_both_ends_leaves_the_close_clean(tcp_relay):
+    relay = tcp_relay()
+    client, server = relay.connect()
+    client.shutdown(socket.SHUT_WR)
+    expect_end(server)
+    with relay.daemon.frozen():
+        server.sendall(b"answer")
+        server.shutdown(socket.SHUT_WR)
+        reset(server)
+    expect(client, b"answer")
+    expect_end(client)
+    assert relay.daemon.reasons() == ["finished"]

@@ -105,3 +105,16 @@ def test_bytes_queued_behind_an_urgent_byte_need_no_further_wake_up(tcp_relay):
         client.sendall(b"after")
         wait_until(lambda: unacknowledged(client) == 0, "the kernel to take the bytes")
     expect(server, b"before!after")
+
+
+def test_urgent_byte_stays_in_a_unix_stream(arknetd, net):
+    address, upstream = net.address(UNIX), net.listen(net.address(UNIX))
+    arknetd(forward(address, upstream.getsockname()))
+    client, server = net.connect(address), net.accept(upstream)
+    for sender, receiver in (client, server), (server, client):
+        try:
+            sender.send(b"!", socket.MSG_OOB)
+        except OSError as error:
+            pytest.skip(f"this kernel has no urgent data on unix sockets: {error}")
+        sender.sendall(b"after")
+        expect(receiver, b"!after")
