@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ enum fault {
     FAULT_GRO_OPTION,  /* setting UDP_GRO: ENOPROTOOPT */
     FAULT_GSO_OPTION,  /* getting UDP_SEGMENT: ENOPROTOOPT */
     FAULT_GSO_MESSAGE, /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
+    FAULT_STALL,       /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
     FAULT_COUNT,
 };
 
@@ -44,7 +46,7 @@ enum event {
 static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_PIPE_SIZE] = "pipe_size",     [FAULT_MMSG] = "mmsg",
     [FAULT_GRO_OPTION] = "gro_option",   [FAULT_GSO_OPTION] = "gso_option",
-    [FAULT_GSO_MESSAGE] = "gso_message",
+    [FAULT_GSO_MESSAGE] = "gso_message", [FAULT_STALL] = "stall",
 };
 
 static const char *const event_names[EVENT_COUNT] = {
@@ -62,6 +64,7 @@ static struct counts {
     struct count events[EVENT_COUNT];
 } * counts;
 
+static const char *counts_path;
 static bool enabled[FAULT_COUNT];
 
 static struct {
@@ -132,7 +135,8 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(sendmsg);
     FIND_REAL(sendmmsg);
     enable_faults(getenv("ARKNET_FAULTS"));
-    map_counts(getenv("ARKNET_COUNTS"));
+    counts_path = getenv("ARKNET_COUNTS");
+    map_counts(counts_path);
 }
 
 static void note(enum event event, bool happened)
@@ -149,6 +153,17 @@ static bool strikes(enum fault fault, int error)
     atomic_fetch_add_explicit(&counts->faults[fault].value, 1, memory_order_relaxed);
     errno = error;
     return true;
+}
+
+static void stall_while_locked(void)
+{
+    int fd = open(counts_path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        give_up("cannot open ARKNET_COUNTS");
+    if (flock(fd, LOCK_SH | LOCK_NB) < 0 && strikes(FAULT_STALL, 0))
+        flock(fd, LOCK_SH);
+    close(fd);
 }
 
 static bool carries(const struct msghdr *message, int udp_option)
@@ -215,6 +230,8 @@ int recvmmsg(int fd, struct mmsghdr *messages, unsigned length, int flags, struc
 {
     if (strikes(FAULT_MMSG, ENOSYS))
         return -1;
+    if (enabled[FAULT_STALL])
+        stall_while_locked();
 
     int received = real.recvmmsg(fd, messages, length, flags, timeout);
 

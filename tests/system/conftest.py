@@ -59,6 +59,13 @@ def arknetd(request, directory):
         yield launcher
 
 
+@pytest.fixture
+def pool_arknetd(directory):
+    """Like `arknetd` in the default model alone, for what no model can affect."""
+    with contextlib.closing(Launcher("pool", directory)) as launcher:
+        yield launcher
+
+
 @pytest.fixture(params=["copy", "splice"])
 def data_path(request, arknetd):
     """Runs the test with and without pipes to be had, and checks that it went the way meant."""

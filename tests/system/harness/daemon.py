@@ -1,17 +1,19 @@
 """Configuring, starting and stopping the real binary."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
 import shlex
 import signal
-import socket
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
+from .control import Control
+from .manager import NotifySocket, passing
 from .network import address_text
 from .process import Process
 from .waiting import wait_until
@@ -23,6 +25,8 @@ SANITIZER_OPTIONS = {
     "TSAN_OPTIONS": "atexit_sleep_ms=0",
 }
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+CONFIG_NAME = "arknetd.conf"
+UNIX_DATAGRAM_PROTOCOL = b"UNIX\0"
 
 MODELS = {
     "single": {"model": "single"},
@@ -43,36 +47,46 @@ def config_text(settings):
     return "".join(f"{key} = {value_text(value)};\n" for key, value in settings.items())
 
 
+def write_config(path, settings, endpoints):
+    path.write_text(config_text({**settings, "endpoints": list(endpoints)}))
+
+
+def listen_text(listen):
+    return listen if str(listen).startswith("systemd:") else address_text(listen)
+
+
 def echo(listen, **keys):
-    return {"listen": address_text(listen), "echo": True, **keys}
+    return {"listen": listen_text(listen), "echo": True, **keys}
 
 
 def forward(listen, upstream, **keys):
-    return {"listen": address_text(listen), "forward": address_text(upstream), **keys}
+    return {"listen": listen_text(listen), "forward": address_text(upstream), **keys}
 
 
 class Daemon(Process):
     """One arknetd, under the library in tests/faults, with the test as its service manager.
 
     `descriptor_limit` is (soft, hard). `stderr` is a descriptor to use in place of the log file.
-    With `journal`, the daemon is told that its stderr is journald's.
+    With `journal`, the daemon is told that its stderr is journald's. `sockets` are pairs of a name
+    and a socket, passed as by socket activation. `defaults` are the file's top-level keys.
     """
 
     def __init__(self, arguments, directory, prefix=(), faults=(), descriptor_limit=None,
-                 stderr=None, journal=False, environment=None):
+                 stderr=None, journal=False, environment=None, sockets=(), defaults=None):
         self._expected_status = 0
-        self._states = []
+        self._defaults = defaults
         self._at_rest = {}
         self._log = directory / "stderr"
         self._counts = directory / "counts"
-        self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        self._notify.bind(str(directory / "notify"))
+        self._notify = NotifySocket(directory / "notify")
+        self.config_path = directory / CONFIG_NAME
+        self.control = Control(directory / "control.sock")
 
         variables = {
             "LD_PRELOAD": Path(os.environ["ARKNET_BUILD"], "tests/faults/libfaults.so").resolve(),
             "ARKNET_FAULTS": ",".join(faults),
             "ARKNET_COUNTS": self._counts,
-            "NOTIFY_SOCKET": self._notify.getsockname(),
+            "NOTIFY_SOCKET": self._notify.path,
             "RUNTIME_DIRECTORY": directory,
             **{name: f"{os.environ.get(name, '')}:{options}"
                for name, options in SANITIZER_OPTIONS.items()},
@@ -80,13 +94,28 @@ class Daemon(Process):
         }
         if descriptor_limit:
             prefix = (*prefix, "prlimit", "--nofile={}:{}".format(*descriptor_limit))
-        with self._log.open("ab") as log:
+        with self._log.open("ab") as log, passing(sockets) as (activator, descriptors):
             if journal:
                 identity = os.fstat(log.fileno())
                 variables["JOURNAL_STREAM"] = f"{identity.st_dev}:{identity.st_ino}"
             assignments = [f"{name}={value}" for name, value in variables.items()]
-            super().__init__([*prefix, "env", *assignments, os.environ["ARKNETD"], *arguments],
-                             stdin=subprocess.DEVNULL, stdout=log, stderr=stderr or log)
+            super().__init__(
+                [*prefix, *activator, "env", *assignments, os.environ["ARKNETD"], *arguments],
+                stdin=subprocess.DEVNULL, stdout=log, stderr=stderr or log, pass_fds=descriptors)
+
+    def configure(self, *endpoints, settings=None):
+        """Rewrite the file. `settings` go on top of those that the daemon was started with."""
+        write_config(self.config_path, {**self._defaults, **(settings or {})}, endpoints)
+
+    def reload(self, *endpoints, settings=None):
+        """Rewrite the file as `configure` does, and reload it."""
+        self.configure(*endpoints, settings=settings)
+        return self.control.ask("reload")
+
+    def refused_reload(self, *endpoints, settings=None):
+        """The same for a reload that must fail. Returns the reasons."""
+        self.configure(*endpoints, settings=settings)
+        return self.control.refusal("reload")
 
     def log(self):
         return self._log.read_text(errors="replace")
@@ -109,10 +138,7 @@ class Daemon(Process):
 
     def states(self):
         """Every line sent to the service manager so far."""
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                self._states += self._notify.recv(4096).decode().splitlines()
-        return self._states
+        return self._notify.lines()
 
     def wait_for_state(self, state):
         wait_until(lambda: self.poll() is not None or state in self.states(), state)
@@ -120,9 +146,11 @@ class Daemon(Process):
 
     def wait_until_ready(self):
         self.wait_for_state("READY=1")
-        # The socket that carried the message may still be open.
-        wait_until(lambda: not self._holds_unix_datagram_socket(), "the notification to end")
         self._at_rest = {kind: len(self.descriptors(kind)) for kind in ("socket", "pipe")}
+
+    def descriptors(self, kind=""):
+        """Leaves out the socket that is open for a moment to carry each notification."""
+        return [number for number in super().descriptors(kind) if self._is_lasting(number)]
 
     def held(self, kind):
         """How many more descriptors of this kind are open than when the daemon became ready."""
@@ -135,6 +163,13 @@ class Daemon(Process):
         """How often a fault struck or a call succeeded; the names are in tests/faults."""
         counts = struct.iter_unpack("24sQ", self._counts.read_bytes())
         return {key.rstrip(b"\0").decode(): value for key, value in counts}[name]
+
+    @contextlib.contextmanager
+    def stalling(self):
+        """With the fault "stall", a lane that receives a datagram is stuck until this ends."""
+        with self._counts.open() as counts:
+            fcntl.flock(counts, fcntl.LOCK_EX)
+            yield
 
     def begin_stop(self, number=signal.SIGTERM):
         self.send_signal(number)
@@ -150,19 +185,18 @@ class Daemon(Process):
         assert not SANITIZER_REPORT.search(self.log()), self.log()
 
     def close(self):
-        with self._notify:
+        with contextlib.closing(self._notify):
             try:
                 self.stop()
             finally:
                 print(self.log()[-8000:])
 
-    def _holds_unix_datagram_socket(self):
-        rows = map(str.split, self.proc("net/unix").read_text().splitlines())
-        names = {f"socket:[{row[6]}]" for row in rows if row[4] == "0002"}
+    def _is_lasting(self, descriptor):
         try:
-            return any(os.readlink(entry) in names for entry in self.proc("fd").iterdir())
-        except FileNotFoundError:
-            return True
+            protocol = os.getxattr(f"/proc/{self.pid}/fd/{descriptor}", "system.sockprotoname")
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return protocol != UNIX_DATAGRAM_PROTOCOL
 
 
 class Launcher:
@@ -187,14 +221,13 @@ class Launcher:
     def spawn(self, *endpoints, settings=None, arguments=None, net=None, faults=(), **options):
         """`settings` are top-level keys, `arguments` replace the file, `net` is where to run."""
         directory = Path(tempfile.mkdtemp(dir=self._directory))
+        defaults = {"io": self.io, "drain_timeout": "20ms", "log": {"sessions": True},
+                    **(settings or {})}
         if arguments is None:
-            path = directory / "arknetd.conf"
-            path.write_text(config_text({"io": self.io, "drain_timeout": "20ms",
-                                         "log": {"sessions": True}, **(settings or {}),
-                                         "endpoints": list(endpoints)}))
-            arguments = ["-c", path]
+            write_config(directory / CONFIG_NAME, defaults, endpoints)
+            arguments = ["-c", directory / CONFIG_NAME]
         daemon = Daemon(arguments, directory, prefix=net.command_prefix if net else (),
-                        faults=[*self.faults, *faults], **options)
+                        faults=[*self.faults, *faults], defaults=defaults, **options)
         self._cleanup.callback(daemon.close)
         self.daemons.append(daemon)
         return daemon

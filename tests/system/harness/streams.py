@@ -40,6 +40,10 @@ def expect_end(sock):
     assert sock.recv(KIB) == b"", "bytes came in place of the end of the stream"
 
 
+def receive_all(sock):
+    return b"".join(iter(lambda: sock.recv(MIB), b""))
+
+
 def receive_until_reset(sock):
     data = bytearray()
     try:
