@@ -1,0 +1,69 @@
+#include "ctl/command.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    QUICK_S = 10,
+    SLOW_S = 60,
+};
+
+long long command_parse_number(const char *word)
+{
+    errno = 0;
+    long long number = strtoll(word, NULL, 10);
+
+    return errno || word[strspn(word, "0123456789")] ? 0 : number;
+}
+
+static json_t *parse_id(const char *word)
+{
+    long long id = command_parse_number(word);
+
+    return id ? json_integer(id) : NULL;
+}
+
+static const struct parameter endpoint = {
+    .name = "ENDPOINT",
+    .key = "endpoint",
+    .parse = json_string,
+    .expected = "a name in UTF-8",
+    .choices_command = "status",
+    .show_choices = view_endpoint_names,
+};
+
+static const struct parameter session_id = {
+    .name = "ID",
+    .key = "id",
+    .parse = parse_id,
+    .expected = "a number from 'arknetctl sessions'",
+    .choices_command = "sessions",
+    .show_choices = view_session_ids,
+};
+
+const struct command command_table[] = {
+    {.name = "status",
+     .summary = "show the daemon, its lanes, endpoints and counters",
+     .timeout_s = QUICK_S,
+     .show = view_status},
+    {.name = "sessions",
+     .summary = "list the open sessions, or those of one endpoint",
+     .parameter = &endpoint,
+     .parameter_is_optional = true,
+     .timeout_s = QUICK_S,
+     .show = view_sessions},
+    {.name = "metrics", .summary = "print the metrics as Prometheus text", .timeout_s = QUICK_S},
+    {.name = "reload", .summary = "apply the configuration, all or nothing", .timeout_s = SLOW_S},
+    {.name = "kill", .summary = "end a session", .parameter = &session_id, .timeout_s = QUICK_S},
+    {0},
+};
+
+const struct command *command_find(const char *name)
+{
+    for (const struct command *command = command_table; command->name; command++) {
+        if (strcmp(command->name, name) == 0)
+            return command;
+    }
+    return NULL;
+}

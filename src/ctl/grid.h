@@ -1,0 +1,26 @@
+/* JSON objects in aligned columns. Functions return 0, or an exit status after printing why. */
+#pragma once
+
+#include "ctl/cell.h"
+
+enum grid_side {
+    GRID_LEFT,
+    GRID_RIGHT,
+};
+
+/* An array of these ends with a zeroed one. */
+struct grid_field {
+    const char *title;
+    const char *key; /* NULL gives `write` the whole object */
+    cell_writer *write;
+    enum grid_side side;
+};
+
+/* A line of titles, then a line for each object in `rows`. LC_CTYPE must be UTF-8. */
+int grid_print_table(FILE *out, const struct grid_field *fields, const json_t *rows);
+
+/* A line for each field of one object: its title, then its value. */
+int grid_print_record(FILE *out, const struct grid_field *fields, const json_t *object);
+
+/* One field of each object in `rows`, a line each, with no title. */
+int grid_print_values(FILE *out, const struct grid_field *field, const json_t *rows);

@@ -1,0 +1,189 @@
+#include "ctl/view.h"
+
+#include "ctl/grid.h"
+#include "ctl/print.h"
+
+#include <stdlib.h>
+
+int view_json(FILE *out, const json_t *reply)
+{
+    /* ASCII leaves a terminal nothing to act on, and means the same to a parser. */
+    char *text = json_dumps(reply, JSON_COMPACT | JSON_ENSURE_ASCII);
+
+    if (!text)
+        return print_out_of_memory();
+    fprintf(out, "%s\n", text);
+    free(text);
+    return 0;
+}
+
+static bool write_reloads(FILE *out, const json_t *reloads)
+{
+    json_int_t succeeded, failed;
+    int last_failed;
+
+    if (json_unpack((json_t *)reloads, "{sI sI sb}", "succeeded", &succeeded, "failed", &failed,
+                    "last_failed", &last_failed) < 0)
+        return false;
+    fprintf(out, "%lld succeeded, %lld failed%s", succeeded, failed,
+            last_failed ? "; the last one failed" : "");
+    return true;
+}
+
+static bool write_descriptors(FILE *out, const json_t *descriptors)
+{
+    json_int_t left, capacity;
+
+    if (json_unpack((json_t *)descriptors, "{sI sI}", "left", &left, "capacity", &capacity) < 0)
+        return false;
+    fprintf(out, "%lld of %lld left", left, capacity);
+    return true;
+}
+
+static bool write_endpoint_name(FILE *out, const json_t *endpoint)
+{
+    bool usable = cell_text(out, json_object_get(endpoint, "name"));
+
+    if (json_is_true(json_object_get(endpoint, "removed")))
+        fputs(" (removed)", out);
+    return usable;
+}
+
+static bool write_upstream(FILE *out, const json_t *upstream)
+{
+    return cell_text(out, json_object_get(upstream, "address"));
+}
+
+static bool write_destination(FILE *out, const json_t *endpoint)
+{
+    if (!json_is_true(json_object_get(endpoint, "echo")))
+        return cell_join(out, json_object_get(endpoint, "upstreams"), write_upstream);
+    fputs("echo", out);
+    return true;
+}
+
+static const struct grid_field daemon_fields[] = {
+    {"Version", "version", cell_text, GRID_LEFT},
+    {"PID", "pid", cell_count, GRID_LEFT},
+    {"State", "state", cell_text, GRID_LEFT},
+    {"Uptime", "uptime_ms", cell_duration, GRID_LEFT},
+    {"Configuration", "config", cell_text, GRID_LEFT},
+    {"Reloads", "reloads", write_reloads, GRID_LEFT},
+    {"Model", "model", cell_text, GRID_LEFT},
+    {"Threads", "threads", cell_count, GRID_LEFT},
+    {"Sessions", "sessions", cell_count, GRID_LEFT},
+    {"Descriptors", "descriptors", write_descriptors, GRID_LEFT},
+    {0},
+};
+
+static const struct grid_field lane_fields[] = {
+    {"LANE", "lane", cell_count, GRID_RIGHT},
+    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
+    {"BUSY", "busy_ms", cell_duration, GRID_RIGHT},
+    {0},
+};
+
+static const struct grid_field route_fields[] = {
+    {"ENDPOINT", NULL, write_endpoint_name, GRID_LEFT},
+    {"PROTOCOL", "protocols", cell_texts, GRID_LEFT},
+    {"LISTEN", "listen", cell_texts, GRID_LEFT},
+    {"UPSTREAM", NULL, write_destination, GRID_LEFT},
+    {0},
+};
+
+static const struct grid_field traffic_fields[] = {
+    {"ENDPOINT", "name", cell_text, GRID_LEFT},
+    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
+    {"TOTAL", "sessions_total", cell_count, GRID_RIGHT},
+    {"IN", "bytes_in", cell_bytes, GRID_RIGHT},
+    {"OUT", "bytes_out", cell_bytes, GRID_RIGHT},
+    {"DATAGRAMS-IN", "datagrams_in", cell_count, GRID_RIGHT},
+    {"DATAGRAMS-OUT", "datagrams_out", cell_count, GRID_RIGHT},
+    {0},
+};
+
+static const struct grid_field reason_fields[] = {
+    {"ENDPOINT", "name", cell_text, GRID_LEFT},
+    {"EVENT", "event", cell_text, GRID_LEFT},
+    {"REASON", "reason", cell_text, GRID_LEFT},
+    {"COUNT", "count", cell_count, GRID_RIGHT},
+    {0},
+};
+
+static const struct grid_field session_fields[] = {
+    {"ID", "id", cell_count, GRID_RIGHT},           {"ENDPOINT", "endpoint", cell_text, GRID_LEFT},
+    {"PROTOCOL", "protocol", cell_text, GRID_LEFT}, {"STATE", "state", cell_text, GRID_LEFT},
+    {"CLIENT", "client", cell_text, GRID_LEFT},     {"UPSTREAM", "upstream", cell_text, GRID_LEFT},
+    {"LANE", "lane", cell_count, GRID_RIGHT},       {"AGE", "age_ms", cell_duration, GRID_RIGHT},
+    {"IDLE", "idle_ms", cell_duration, GRID_RIGHT}, {"IN", "bytes_in", cell_bytes, GRID_RIGHT},
+    {"OUT", "bytes_out", cell_bytes, GRID_RIGHT},   {0},
+};
+
+static int print_section(FILE *out, const struct grid_field *fields, const json_t *rows)
+{
+    fputc('\n', out);
+    return grid_print_table(out, fields, rows);
+}
+
+/* Appends a row for each reason for which the endpoint has counted this event. */
+static int add_reasons(json_t *rows, const json_t *endpoint, const char *event)
+{
+    json_t *counts = json_object_get(endpoint, event);
+
+    for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at)) {
+        json_t *count = json_object_iter_value(at);
+
+        if (json_is_integer(count) && json_integer_value(count) == 0)
+            continue;
+        json_t *row = json_pack("{sO ss ss sO}", "name", json_object_get(endpoint, "name"), "event",
+                                event, "reason", json_object_iter_key(at), "count", count);
+        if (json_array_append_new(rows, row) < 0)
+            return print_out_of_memory();
+    }
+    return 0;
+}
+
+static int print_reasons(FILE *out, const json_t *endpoints)
+{
+    static const char *const events[] = {"closed", "refused", "dropped"};
+    json_t *rows = json_array();
+    int status = 0;
+
+    for (size_t i = 0; i < json_array_size(endpoints); i++) {
+        for (size_t event = 0; status == 0 && event < ARRAY_LENGTH(events); event++)
+            status = add_reasons(rows, json_array_get(endpoints, i), events[event]);
+    }
+    if (status == 0 && json_array_size(rows) > 0)
+        status = print_section(out, reason_fields, rows);
+    json_decref(rows);
+    return status;
+}
+
+int view_status(FILE *out, const json_t *reply)
+{
+    const json_t *endpoints = json_object_get(reply, "endpoints");
+    int status = grid_print_record(out, daemon_fields, reply);
+
+    if (status == 0)
+        status = print_section(out, lane_fields, json_object_get(reply, "lanes"));
+    if (status == 0)
+        status = print_section(out, route_fields, endpoints);
+    if (status == 0)
+        status = print_section(out, traffic_fields, endpoints);
+    return status ? status : print_reasons(out, endpoints);
+}
+
+int view_endpoint_names(FILE *out, const json_t *reply)
+{
+    return grid_print_values(out, &traffic_fields[0], json_object_get(reply, "endpoints"));
+}
+
+int view_sessions(FILE *out, const json_t *reply)
+{
+    return grid_print_table(out, session_fields, json_object_get(reply, "sessions"));
+}
+
+int view_session_ids(FILE *out, const json_t *reply)
+{
+    return grid_print_values(out, &session_fields[0], json_object_get(reply, "sessions"));
+}
