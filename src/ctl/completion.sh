@@ -11,10 +11,10 @@ _arknetctl_split() {
         character=${line:i:1}
         case $quote$character in
         \\)
-            word+=${line:++i:1}
+            word+=${line:(++i):1}
             ;;
         \"\\)
-            [[ ${line:i+1:1} != [\"\\\$\`] ]] || character=${line:++i:1}
+            [[ ${line:i+1:1} != [\"\\\$\`] ]] || character=${line:(++i):1}
             word+=$character
             ;;
         \' | \")
@@ -55,8 +55,8 @@ _arknetctl_offer() {
     \") script='s/["\$`]/\\&/g; s/!/"\\!"/g' ;;
     *) script='s/[][ !"#$&'\''()*;<>?\^`{|}~]/\\&/g' ;;
     esac
-    # Readline does not close the quote after a match that ends in that character.
-    [[ -z $quote ]] || script+="; s/$quote\$/&&/"
+    # Readline takes a quote at either end of a match for the opening or closing one.
+    [[ -z $quote ]] || script+="; s/^$quote/&&/; s/$quote\$/&&/"
     mapfile -t COMPREPLY < <(printf '%s\n' "${matches[@]}" | LC_ALL=C sed "$script")
 }
 
