@@ -20,6 +20,14 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings in src
 AS_IF([test "$enable_werror" = yes], [WERROR_CFLAGS=-Werror])
 AC_SUBST([WERROR_CFLAGS])
 
+AC_ARG_WITH([systemdsystemunitdir],
+    [AS_HELP_STRING([--with-systemdsystemunitdir=DIR],
+        [where to install arknetd.service @<:@PREFIX/lib/systemd/system@:>@])],
+    [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
+AS_CASE([$with_systemdsystemunitdir], [yes|no|''],
+    [AC_MSG_ERROR([--with-systemdsystemunitdir needs a directory])])
+AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
+
 dnl ARKNET_HARDEN(FLAG) adds FLAG to HARDEN_CFLAGS if this compiler and target take it.
 AC_DEFUN([ARKNET_HARDEN], [
     AC_MSG_CHECKING([whether $CC takes $1])
