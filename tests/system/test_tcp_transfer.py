@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from harness.daemon import echo
+from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX
 from harness.relay import warm_up
 from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, fill,
