@@ -80,3 +80,16 @@ bool text_is_plain(const char *text)
     }
     return true;
 }
+
+const char *text_quote(char *out, size_t size, const char *text)
+{
+    size_t length = 0;
+
+    for (; *text && length + 2 < size; text++) {
+        if (*text == '"' || *text == '\\')
+            out[length++] = '\\';
+        out[length++] = *text;
+    }
+    out[length] = '\0';
+    return out;
+}

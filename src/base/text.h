@@ -13,3 +13,6 @@ size_t text_escape(char *out, size_t size, const char *text);
 
 /* Whether text_escape would leave `text` as it is. */
 bool text_is_plain(const char *text);
+
+/* Makes plain text safe between double quotes, and returns `out`. */
+const char *text_quote(char *out, size_t size, const char *text);

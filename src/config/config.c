@@ -4,6 +4,7 @@
 #include "config/cross.h"
 #include "config/io.h"
 #include "config/keys.h"
+#include "config/service.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -34,6 +35,7 @@ static void complete(struct reader *reader)
                      "endpoints = ( { listen = \"127.0.0.1:7007\"; echo = true; } );");
         return;
     }
+    config->io_written = config->io;
     io_fill_defaults(&config->io);
     config->endpoints = calloc(reader->draft_count, sizeof(struct endpoint_config *));
     if (!problems_allocated(&reader->problems, config->endpoints))
@@ -45,6 +47,7 @@ static void complete(struct reader *reader)
 
 static int finish(struct reader *reader, struct config **config, char **problems)
 {
+    service_default_control(reader);
     cross_check(reader);
     if (reader->problems.count == 0 && !reader->problems.out_of_memory)
         complete(reader);
@@ -53,6 +56,10 @@ static int finish(struct reader *reader, struct config **config, char **problems
         endpoint_config_release(reader->drafts[i].endpoint);
         free(reader->drafts[i].file);
         free(reader->drafts[i].listen_lines);
+    }
+    for (size_t i = 0; i < reader->service_count; i++) {
+        free(reader->services[i].file);
+        free(reader->services[i].listen_lines);
     }
     free(reader->drafts);
     free(reader->files.ids);
@@ -155,6 +162,8 @@ void config_release(struct config *config)
     for (size_t i = 0; i < config->endpoint_count; i++)
         endpoint_config_release(config->endpoints[i]);
     free(config->endpoints);
+    endpoint_config_release(config->control);
+    endpoint_config_release(config->metrics);
     free(config);
 }
 

@@ -47,11 +47,15 @@ struct io_config {
 struct config {
     atomic_uint references;
     struct io_config io;
+    struct io_config io_written; /* 0 for each count that the file leaves to the default */
     uint64_t drain_ms;
     enum log_level log_level;
     bool log_sessions;
     struct endpoint_config **endpoints;
     size_t endpoint_count;
+    /* Each has a name and one address to listen on, or is NULL. */
+    struct endpoint_config *control;
+    struct endpoint_config *metrics;
 };
 
 /* The one endpoint of a command line. */

@@ -13,7 +13,7 @@
 struct entry {
     const struct draft *draft;
     size_t index;
-    char *path; /* of a unix socket, with links in its directory followed */
+    char *path; /* of a unix socket, with links in its directory followed; or systemd:FDNAME */
     bool clash_reported;
     bool loop_reported;
 };
@@ -43,7 +43,7 @@ static const char *label(const struct draft *draft)
 
 static struct place place_at(const struct draft *draft, unsigned line)
 {
-    return (struct place){draft->file, line, line > 0 ? label(draft) : NULL};
+    return (struct place){draft->file, line, line > 0 && !draft->is_service ? label(draft) : NULL};
 }
 
 static const struct address *address_of(const struct entry *entry)
@@ -102,10 +102,10 @@ static char *real_socket_path(struct problems *problems, const char *path)
 /* Sockets that compare equal here share a port, and clash unless their hosts differ. */
 static int compare_ports(const struct binding *a, const struct binding *b)
 {
-    if (a->path || b->path)
-        return a->path && b->path ? strcmp(a->path, b->path) : COMPARE(!a->path, !b->path);
     if (a->udp != b->udp)
         return COMPARE(a->udp, b->udp);
+    if (a->path || b->path)
+        return a->path && b->path ? strcmp(a->path, b->path) : COMPARE(!a->path, !b->path);
     if (a->ip.sa.sa_family != b->ip.sa.sa_family)
         return COMPARE(a->ip.sa.sa_family, b->ip.sa.sa_family);
     return (int)ip_port(&a->ip) - (int)ip_port(&b->ip);
@@ -155,7 +155,7 @@ static void add_ports(struct table *table, struct entry *entry, union ip ip)
         if (endpoint->tcp)
             table->bindings[table->binding_count++] = binding;
         binding.udp = true;
-        if (endpoint->udp && !entry->path)
+        if (endpoint->udp && address->kind != ADDRESS_UNIX)
             table->bindings[table->binding_count++] = binding;
     }
 }
@@ -168,6 +168,8 @@ static void add_entry(struct table *table, const struct draft *draft, size_t ind
     *entry = (struct entry){.draft = draft, .index = index};
     if (address->kind == ADDRESS_UNIX)
         entry->path = real_socket_path(table->problems, address->name);
+    if (address->kind == ADDRESS_SYSTEMD)
+        entry->path = problems_allocated(table->problems, strdup(address->text));
     if (address->kind == ADDRESS_ANY) {
         add_ports(table, entry, wildcard(AF_INET));
         add_ports(table, entry, wildcard(AF_INET6));
@@ -176,13 +178,23 @@ static void add_entry(struct table *table, const struct draft *draft, size_t ind
     }
 }
 
-/* Returns whether there is a complete table with anything in it. */
-static bool fill_table(struct table *table, const struct draft *drafts, size_t draft_count)
+/* The services come first, so that a clash is reported at the endpoint. NULL after the last. */
+static const struct draft *draft_at(const struct reader *reader, size_t index)
 {
+    if (index < reader->service_count)
+        return &reader->services[index];
+    index -= reader->service_count;
+    return index < reader->draft_count ? &reader->drafts[index] : NULL;
+}
+
+/* Returns whether there is a complete table with anything in it. */
+static bool fill_table(struct table *table, const struct reader *reader)
+{
+    const struct draft *draft;
     size_t entries = 0;
     size_t sockets = 0;
 
-    for (const struct draft *draft = drafts; draft < drafts + draft_count; draft++) {
+    for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
         const struct endpoint_config *endpoint = draft->endpoint;
         size_t protocols = (size_t)endpoint->tcp + endpoint->udp;
 
@@ -206,7 +218,7 @@ static bool fill_table(struct table *table, const struct draft *drafts, size_t d
     table->bindings = problems_allocated(table->problems, calloc(sockets, sizeof(struct binding)));
     if (!table->entries || !table->bindings)
         return false;
-    for (const struct draft *draft = drafts; draft < drafts + draft_count; draft++) {
+    for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
         for (size_t i = 0; i < draft->endpoint->listen_count; i++)
             add_entry(table, draft, i);
     }
@@ -226,11 +238,13 @@ static void report_clash(struct table *table, const struct binding *a, const str
     if (!a->path)
         snprintf(port, sizeof port, " on %s port %u", a->udp ? "udp" : "tcp", ip_port(&a->ip));
     problems_add(table->problems, place_at(later->draft, later->draft->listen_lines[later->index]),
-                 "listen: \"%.200s\" clashes%s with \"%.200s\" of endpoint \"%.200s\" at "
-                 "%.512s:%u; give each its own %s",
-                 address_of(later)->text, port, address_of(earlier)->text, label(earlier->draft),
-                 earlier->draft->file, earlier->draft->listen_lines[earlier->index],
-                 a->path ? "path" : "address or port");
+                 "%s: \"%.200s\" clashes%s with \"%.200s\" of %s \"%.200s\" at %.512s:%u; give "
+                 "each its own %s",
+                 later->draft->is_service ? label(later->draft) : "listen", address_of(later)->text,
+                 port, address_of(earlier)->text, earlier->draft->is_service ? "key" : "endpoint",
+                 label(earlier->draft), earlier->draft->file,
+                 earlier->draft->listen_lines[earlier->index],
+                 a->path ? "socket" : "address or port");
 }
 
 static void check_clashes(struct table *table)
@@ -329,7 +343,7 @@ void cross_check(struct reader *reader)
     if (reader->draft_count == 0 || problems_full(&reader->problems))
         return;
     check_names(reader);
-    if (fill_table(&table, reader->drafts, reader->draft_count)) {
+    if (fill_table(&table, reader)) {
         check_clashes(&table);
         check_loops(&table);
     }

@@ -49,13 +49,11 @@ bool endpoint_read_name(struct reader *reader, const struct key *key,
     return *copy;
 }
 
-static const char *refuse_listener(const struct address *address)
+const char *endpoint_refuse_listener(const struct address *address)
 {
     if (address->kind == ADDRESS_NAME)
         return "names are never resolved for listening; write an IP address, as in 127.0.0.1:80 or "
                "[::1]:80, or *:80 for every address";
-    if (address->kind == ADDRESS_SYSTEMD)
-        return "sockets from systemd are not supported by this version; give an address to bind";
     return address->kind == ADDRESS_IP && ip_is_group(&address->ip) ? NOT_UNICAST : NULL;
 }
 
@@ -103,7 +101,7 @@ bool endpoint_read_listen(struct reader *reader, const struct key *key,
         const config_setting_t *element = value_element(setting, i);
         size_t slot = endpoint->listen_count;
 
-        if (read_address(reader, element, refuse_listener, &endpoint->listen[slot])) {
+        if (read_address(reader, element, endpoint_refuse_listener, &endpoint->listen[slot])) {
             draft->listen_lines[slot] = config_setting_source_line(element);
             endpoint->listen_count++;
         }
@@ -209,7 +207,7 @@ static void check_listeners(struct reader *reader)
                          "listen: \"%s\" is a stream socket and cannot carry udp; use an IP "
                          "address, or only tcp",
                          address->text);
-        if (address->kind == ADDRESS_UNIX && endpoint->reuseport)
+        if (address->port == 0 && endpoint->reuseport)
             problems_add(&reader->problems, place,
                          "listen: \"%s\" cannot be shared by reuseport; remove reuseport, or give "
                          "the socket an endpoint of its own",

@@ -13,3 +13,6 @@ key_read_fn endpoint_read_listen;
 key_read_fn endpoint_read_protocol;
 key_read_fn endpoint_read_forward;
 key_read_fn endpoint_read_idle;
+
+/* Why nothing can listen on the address, or NULL. */
+const char *endpoint_refuse_listener(const struct address *address);

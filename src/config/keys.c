@@ -4,6 +4,7 @@
 #include "config/endpoint.h"
 #include "config/include.h"
 #include "config/io.h"
+#include "config/service.h"
 #include "config/suggest.h"
 #include "config/value.h"
 
@@ -37,8 +38,8 @@ const struct key keys_main[] = {
     {"log", value_group, .members = keys_log},
     {"drain_timeout", value_duration, TOP(drain_ms)},
     {"include", .read = include_read},
-    {.name = "control"},
-    {.name = "metrics"},
+    {"control", service_read_control, TOP(control)},
+    {"metrics", service_read_metrics, TOP(metrics)},
     {.name = "nameservers"},
     {0},
 };

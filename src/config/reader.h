@@ -10,6 +10,7 @@
 /* An endpoint, with the lines that the checks across endpoints report. It may be incomplete. */
 struct draft {
     struct endpoint_config *endpoint;
+    bool is_service;
     char *file;
     unsigned name_line;
     unsigned forward_line;
@@ -23,6 +24,9 @@ struct reader {
     size_t include_count;
     struct draft *drafts;
     size_t draft_count;
+    struct draft services[2]; /* control and metrics, whose endpoints `config` owns */
+    size_t service_count;
+    bool control_given;
 
     /* Where the reader is now. */
     const char *file;     /* as messages name it */

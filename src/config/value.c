@@ -239,14 +239,12 @@ static bool make_absolute(struct reader *reader, const config_setting_t *setting
     return true;
 }
 
-bool value_address(struct reader *reader, const config_setting_t *setting, struct address *address)
+bool value_parse_address(struct reader *reader, const config_setting_t *setting, const char *text,
+                         struct address *address)
 {
-    const char *text = value_string(reader, setting, "an address such as \"127.0.0.1:80\"");
     struct address parsed;
     const char *why;
 
-    if (!text)
-        return false;
     int error = address_parse(text, &parsed, &why);
     if (error == -ENOMEM)
         reader->problems.out_of_memory = true;
@@ -261,4 +259,11 @@ bool value_address(struct reader *reader, const config_setting_t *setting, struc
     }
     *address = parsed;
     return true;
+}
+
+bool value_address(struct reader *reader, const config_setting_t *setting, struct address *address)
+{
+    const char *text = value_string(reader, setting, "an address such as \"127.0.0.1:80\"");
+
+    return text && value_parse_address(reader, setting, text, address);
 }

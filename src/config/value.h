@@ -20,6 +20,10 @@ const char *value_string(struct reader *reader, const config_setting_t *setting,
 /* Any kind of address. A unix path becomes absolute. */
 bool value_address(struct reader *reader, const config_setting_t *setting, struct address *address);
 
+/* The same, for `text` in place of the setting's value. */
+bool value_parse_address(struct reader *reader, const config_setting_t *setting, const char *text,
+                         struct address *address);
+
 /* A single value counts as a list of one. */
 unsigned value_length(const config_setting_t *setting);
 const config_setting_t *value_element(const config_setting_t *setting, unsigned index);

@@ -1,9 +1,8 @@
 #include "daemon/daemon.h"
 
+#include "daemon/activation.h"
+#include "daemon/state.h"
 #include "net/budget.h"
-#include "runtime/io_pool.h"
-#include "runtime/timer.h"
-#include "session/server.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,36 +10,42 @@
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
-
-/* Between the start of the threads and their join, it belongs to lane 0. */
-struct daemon {
-    struct config *config;
-    struct io_pool *pool;
-    struct lane *lane;
-    struct server *server;
-    uv_signal_t signals[ARRAY_LENGTH(stop_signals)];
-    size_t signal_count;
-    struct task start;
-    struct task stopped;
-    struct timer drain_deadline;
-    bool stopping;
-    int exit_status;
+enum {
+    JOBS_MOST = 64
 };
+
+int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
+                 struct problem *problem)
+{
+    if (config->metrics && !http_start(&daemon->http, &daemon->vitals)) {
+        *problem = (struct problem){"metrics: cannot start the thread that serves them"};
+        return -EAGAIN;
+    }
+    int error = server_apply(daemon->vitals.server, config, applied, problem);
+    if (error)
+        return error;
+    if (config != daemon->config)
+        config_release(daemon->config);
+    daemon->config = config;
+    log_set_level(config->log_level);
+    return 0;
+}
 
 static void on_stopped(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, stopped);
 
     timer_cancel(daemon->lane, &daemon->drain_deadline);
+    pulse_stop(&daemon->pulse);
+    control_close(&daemon->control);
     io_pool_release(daemon->pool);
 }
 
 static void cut_sessions(struct daemon *daemon, const char *cause)
 {
     log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause,
-             server_session_count(daemon->server));
-    server_cut(daemon->server);
+             server_session_count(daemon->vitals.server));
+    server_cut(daemon->vitals.server);
 }
 
 static void on_drain_deadline(struct timer *timer)
@@ -50,49 +55,76 @@ static void on_drain_deadline(struct timer *timer)
 
 static void stop(struct daemon *daemon)
 {
-    daemon->stopping = true;
+    daemon->vitals.draining = true;
     daemon->stopped.run = on_stopped;
     if (daemon->config->drain_ms > 0)
         timer_start(daemon->lane, &daemon->drain_deadline, daemon->config->drain_ms,
                     on_drain_deadline);
-    server_drain(daemon->server, &daemon->stopped);
+    pulse_now(&daemon->pulse);
+    server_drain(daemon->vitals.server, &daemon->stopped);
 }
 
 static void on_stop_signal(uv_signal_t *handle, int number)
 {
     struct daemon *daemon = handle->data;
 
-    if (daemon->stopping) {
+    if (daemon->vitals.draining) {
         cut_sessions(daemon, "told again to stop");
         return;
     }
     sd_notify(0, "STOPPING=1");
     log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
-             server_session_count(daemon->server));
+             server_session_count(daemon->vitals.server));
     stop(daemon);
+}
+
+static void on_reload_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    reload_request(handle->data, NULL);
+}
+
+static const struct {
+    int number;
+    uv_signal_cb handle;
+} signals[DAEMON_SIGNAL_COUNT] = {
+    {SIGTERM, on_stop_signal},
+    {SIGINT, on_stop_signal},
+    {SIGHUP, on_reload_signal},
+};
+
+static void on_ready(struct task *task)
+{
+    struct daemon *daemon = CONTAINER_OF(task, struct daemon, ready);
+    const struct config *config = daemon->config;
+
+    if (!daemon->vitals.draining) {
+        log_line(LOG_LEVEL_INFO,
+                 "version %s is ready: endpoints %zu, model %s, lanes %u, threads %u",
+                 PACKAGE_VERSION, config->endpoint_count, config_model_name(config->io.model),
+                 config->io.lanes, config->io.threads);
+        sd_notify(0, "READY=1");
+        pulse_start(&daemon->pulse, &daemon->vitals);
+    }
+    reload_resume(daemon);
 }
 
 static void start(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, start);
-    const struct config *config = daemon->config;
     struct problem problem;
 
-    /* A signal that was pending is handled before this task. */
-    if (daemon->stopping) {
-        daemon->exit_status = EXIT_SUCCESS;
-        return;
-    }
-    if (server_start(daemon->server, config, &problem) < 0) {
-        log_line(LOG_LEVEL_ERROR, "%s", problem.text);
-        stop(daemon);
-        return;
-    }
     daemon->exit_status = EXIT_SUCCESS;
-    log_line(LOG_LEVEL_INFO, "version %s is ready: endpoints %zu, model %s, lanes %u, threads %u",
-             PACKAGE_VERSION, config->endpoint_count, config_model_name(config->io.model),
-             config->io.lanes, config->io.threads);
-    sd_notify(0, "READY=1");
+    /* A signal that was pending is handled before this task. */
+    if (daemon->vitals.draining)
+        return;
+    activation_inherit(daemon->vitals.server);
+    daemon->ready.run = on_ready;
+    if (daemon_apply(daemon, daemon->config, &daemon->ready, &problem) < 0) {
+        log_line(LOG_LEVEL_ERROR, "%s", problem.text);
+        daemon->exit_status = EXIT_FAILURE;
+        stop(daemon);
+    }
 }
 
 static int create_server(struct daemon *daemon)
@@ -104,7 +136,13 @@ static int create_server(struct daemon *daemon)
         return -ENOMEM;
     for (unsigned i = 0; i < count; i++)
         lanes[i] = io_pool_lane(daemon->pool, i);
-    int error = server_create(lanes, count, &daemon->server);
+    struct server_setup setup = {
+        .lanes = lanes,
+        .lane_count = count,
+        .control = &daemon->control.service,
+        .metrics = &daemon->http.service,
+    };
+    int error = server_create(&setup, &daemon->vitals.server);
     free(lanes);
     return error;
 }
@@ -122,14 +160,16 @@ static int build(struct daemon *daemon)
     if (error)
         return error;
     daemon->lane = io_pool_lane(daemon->pool, 0);
-    for (size_t i = 0; i < ARRAY_LENGTH(stop_signals) && !error; i++) {
+    for (size_t i = 0; i < ARRAY_LENGTH(signals) && !error; i++) {
         uv_signal_t *handle = &daemon->signals[i];
         if ((error = uv_signal_init(lane_loop(daemon->lane), handle)))
             break;
         daemon->signal_count++;
         handle->data = daemon;
-        error = uv_signal_start(handle, on_stop_signal, stop_signals[i]);
+        error = uv_signal_start(handle, signals[i].handle, signals[i].number);
     }
+    if (!error)
+        error = executor_create(io->workers, JOBS_MOST, &daemon->executor);
     return error ? error : create_server(daemon);
 }
 
@@ -139,8 +179,8 @@ static void mask_signals(int how)
     sigset_t set;
 
     sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_LENGTH(stop_signals); i++)
-        sigaddset(&set, stop_signals[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(signals); i++)
+        sigaddset(&set, signals[i].number);
     pthread_sigmask(how, &set, NULL);
 }
 
@@ -164,15 +204,26 @@ static void destroy(struct daemon *daemon)
 {
     for (size_t i = 0; i < daemon->signal_count; i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
-    server_destroy(daemon->server);
+    executor_destroy(daemon->executor);
+    http_stop(&daemon->http);
+    server_destroy(daemon->vitals.server);
     io_pool_destroy(daemon->pool);
     config_release(daemon->config);
 }
 
-int daemon_run(struct config *config)
+int daemon_run(struct config *config, const char *path)
 {
-    struct daemon daemon = {.config = config, .exit_status = EXIT_FAILURE};
+    struct daemon daemon = {
+        .vitals = {.path = path,
+                   .io = config->io,
+                   .started = time(NULL),
+                   .started_ms = uv_hrtime() / 1000000},
+        .config = config,
+        .exit_status = EXIT_FAILURE,
+    };
 
+    control_init(&daemon.control, &daemon);
+    reload_init(&daemon.reload);
     mask_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
     budget_raise_limit();

@@ -5,6 +5,6 @@
 
 /*
  * Serves until told to stop, and returns the exit status. Takes over the reference to `config`.
- * Call it once, from the only thread.
+ * `path` is where that came from, or NULL. Call it once, from the only thread.
  */
-int daemon_run(struct config *config);
+int daemon_run(struct config *config, const char *path);

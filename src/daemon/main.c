@@ -61,7 +61,7 @@ static int act(const struct options *options)
         return options->path ? EX_CONFIG : EXIT_USAGE;
     }
     if (options->action == OPTIONS_RUN)
-        return daemon_run(config);
+        return daemon_run(config, options->path);
 
     int status = print_verdict(options->path, config->endpoint_count);
     config_release(config);

@@ -48,8 +48,9 @@ void options_print_help(void)
           "ADDR is 127.0.0.1:80, [::1]:80, a range such as 127.0.0.1:27000-27015, or\n"
           "unix:/path. --listen also takes '*:80' for every address of both families.\n"
           "\n"
-          "SIGTERM and SIGINT stop arknetd in order. It exits with 0 after that, 1 when it\n"
-          "cannot run, 2 for a wrong command line and 78 for a bad configuration file.\n",
+          "SIGHUP reloads the file. SIGTERM and SIGINT stop arknetd in order. It exits with\n"
+          "0 after that, 1 when it cannot run, 2 for a wrong command line and 78 for a bad\n"
+          "configuration file. See arknetd(8), arknetd.conf(5) and arknetctl(8).\n",
           stdout);
 }
 

@@ -17,9 +17,10 @@ struct datagram_run {
     size_t segment; /* 0 for one empty datagram */
 };
 
-/* Room for a segment size and a local address. */
+/* Room for a segment size, a count of overflows, and a local address in both families. */
 struct datagram_control {
-    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int)) +
+    _Alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(int)) +
+                                        CMSG_SPACE(sizeof(struct in_pktinfo)) +
                                         CMSG_SPACE(sizeof(struct in6_pktinfo))];
 };
 

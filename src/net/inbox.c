@@ -67,6 +67,10 @@ static void read_destination_v4(struct arrival *arrival, const void *data)
     struct in_pktinfo info;
 
     memcpy(&info, data, sizeof info);
+    /* For a datagram that was queued before the socket was ours. */
+    if (info.ipi_spec_dst.s_addr == INADDR_ANY)
+        info.ipi_spec_dst = info.ipi_addr;
+    arrival->local = (union ip){0}; /* a dual-stack socket has just reported the mapped form */
     arrival->local.v4.sin_family = AF_INET;
     arrival->local.v4.sin_addr = info.ipi_spec_dst;
     arrival->to_group = info.ipi_addr.s_addr != info.ipi_spec_dst.s_addr;
@@ -92,11 +96,14 @@ static void describe(struct arrival *arrival, struct mmsghdr *received)
     arrival->run.size = received->msg_len;
     arrival->run.segment = received->msg_len;
     arrival->truncated = header->msg_flags & MSG_TRUNC;
+    ip_unmap(&arrival->peer);
     for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
         if (item->cmsg_level == IPPROTO_UDP && item->cmsg_type == UDP_GRO) {
             int segment;
             memcpy(&segment, CMSG_DATA(item), sizeof segment);
             arrival->run.segment = (size_t)segment;
+        } else if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SO_RXQ_OVFL) {
+            memcpy(&arrival->overflows, CMSG_DATA(item), sizeof arrival->overflows);
         } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
             read_destination_v4(arrival, CMSG_DATA(item));
         } else if (item->cmsg_level == IPPROTO_IPV6 && item->cmsg_type == IPV6_PKTINFO) {

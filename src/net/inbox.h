@@ -9,6 +9,7 @@ struct arrival {
     union ip local; /* without a port; AF_UNSPEC unless the socket reports destinations */
     bool to_group;  /* sent to a broadcast or multicast address; `local` is where to answer from */
     bool truncated;
+    uint32_t overflows; /* how often the socket's buffer has been full, ever */
 };
 
 struct inbox;

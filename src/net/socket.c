@@ -1,6 +1,7 @@
 #include "net/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
@@ -12,6 +13,7 @@
 
 enum {
     KEEPALIVE_AFTER_S = 60,
+    PRIVATE_FILE_MODE = 0660,
     DATAGRAM_BUFFER_BYTES = 4 << 20, /* a ceiling, not an allocation; the kernel may lower it */
 };
 
@@ -44,6 +46,7 @@ static void tune_datagram(int fd)
 {
     set_option(fd, SOL_SOCKET, SO_RCVBUF, DATAGRAM_BUFFER_BYTES);
     set_option(fd, SOL_SOCKET, SO_SNDBUF, DATAGRAM_BUFFER_BYTES);
+    set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
     set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 }
 
@@ -84,6 +87,44 @@ int socket_listen(const union ip *address, int type, bool reuseport)
         bind(fd, &address->sa, ip_length(address)) || (stream && listen(fd, INT_MAX)))
         return close_with_errno(fd);
     return fd;
+}
+
+static int get_option(int fd, int level, int name)
+{
+    int value;
+    socklen_t size = sizeof value;
+
+    return getsockopt(fd, level, name, &value, &size) < 0 ? -errno : value;
+}
+
+int socket_adopt_listener(int fd, union ip *address)
+{
+    int type = get_option(fd, SOL_SOCKET, SO_TYPE);
+    union ip bound = socket_local_address(fd);
+    int family = bound.sa.sa_family;
+    bool is_ip = family == AF_INET || family == AF_INET6;
+
+    if (type == SOCK_DGRAM && is_ip) {
+        tune_datagram(fd);
+        ask_for_destinations(fd, &bound);
+        /* It may be dual-stack, and only this tells an IPv4 broadcast from the rest. */
+        if (ip_is_wildcard(&bound))
+            set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+    } else if (type == SOCK_STREAM && (is_ip || family == AF_UNIX) &&
+               get_option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) {
+        socket_tune_stream(fd, family);
+    } else {
+        return -ESOCKTNOSUPPORT;
+    }
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return -errno;
+    *address = bound;
+    return type;
+}
+
+void socket_share_port(int fd, bool shared)
+{
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
 int socket_connect(const union ip *address, int type, const union ip *source)
@@ -137,7 +178,7 @@ static void remove_if_stale(const char *path)
         unlink(path);
 }
 
-int socket_listen_unix(const char *path, struct socket_file *file)
+int socket_listen_unix(const char *path, bool is_private, struct socket_file *file)
 {
     struct sockaddr_un address;
     struct stat status;
@@ -146,7 +187,8 @@ int socket_listen_unix(const char *path, struct socket_file *file)
     int fd = open_unix(path, &address);
     if (fd < 0)
         return fd;
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, INT_MAX) < 0 ||
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        (is_private && chmod(path, PRIVATE_FILE_MODE) < 0) || listen(fd, INT_MAX) < 0 ||
         lstat(path, &status) < 0)
         return close_with_errno(fd);
     char *copy = strdup(path);
@@ -188,5 +230,6 @@ union ip socket_local_address(int fd)
     socklen_t size = sizeof address;
 
     getsockname(fd, &address.sa, &size);
-    return address;
+    ip_unmap(&address);
+    return address.sa.sa_family == AF_UNIX ? (union ip){.sa.sa_family = AF_UNIX} : address;
 }

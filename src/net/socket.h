@@ -15,8 +15,17 @@ struct socket_file {
 /* `type` is SOCK_STREAM or SOCK_DGRAM. An IPv6 socket takes IPv6 only. */
 int socket_listen(const union ip *address, int type, bool reuseport);
 
-/* Replaces a socket file that nobody listens on; any other file is -EADDRINUSE. */
-int socket_listen_unix(const char *path, struct socket_file *file);
+/*
+ * Replaces a socket file that nobody listens on; any other file is -EADDRINUSE. A private file is
+ * for our user and group only, whatever the umask.
+ */
+int socket_listen_unix(const char *path, bool is_private, struct socket_file *file);
+
+/* Sets up another process's listening socket like ours. Returns its type, or a negative errno. */
+int socket_adopt_listener(int fd, union ip *address);
+
+/* Sets or clears SO_REUSEPORT on a socket that is bound already. */
+void socket_share_port(int fd, bool shared);
 
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
 void socket_file_remove(struct socket_file *file);

@@ -1,6 +1,7 @@
 /* What the files of the runtime share, and nothing outside it may use. */
 #pragma once
 
+#include "base/counter.h"
 #include "runtime/lane.h"
 
 #include <stdatomic.h>
@@ -25,6 +26,7 @@ struct lane {
     struct task *tasks; /* taken from the inbox, oldest first */
     struct task *deferred;
     uint64_t now_ms;
+    counter busy_ns;
     bool holds_work;
 
     int epoll_fd; /* readable whenever the lane has something to do */

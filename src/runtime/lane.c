@@ -91,6 +91,11 @@ uint64_t lane_now_ms(const struct lane *lane)
     return lane->now_ms;
 }
 
+uint64_t lane_busy_ns(const struct lane *lane)
+{
+    return lane->busy_ns;
+}
+
 uv_loop_t *lane_loop(struct lane *lane)
 {
     return &lane->loop;
@@ -193,7 +198,8 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
     current = lane;
 
     int count = epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, wait ? -1 : 0);
-    lane->now_ms = uv_hrtime() / 1000000;
+    uint64_t began_ns = uv_hrtime();
+    lane->now_ms = began_ns / 1000000;
     for (int i = 0; i < count; i++) {
         uint64_t key = events[i].data.u64;
         if (key == LANE_KEY_LOOP)
@@ -207,6 +213,7 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
     unsigned tasks_run = run_tasks(&lane->tasks, max_tasks);
     run_tasks(&lane->deferred, UINT_MAX);
     end_turn(lane, tasks_run);
+    counter_add(&lane->busy_ns, uv_hrtime() - began_ns);
 
     current = NULL;
     atomic_store_explicit(&lane->running, false, memory_order_release);

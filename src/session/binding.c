@@ -1,23 +1,17 @@
 #include "session/binding.h"
 
-#include "session/listener.h"
-
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
-/* One address, port and protocol of an endpoint. */
-struct place {
-    struct endpoint *endpoint;
-    const struct address *listen;
-    enum protocol protocol;
-    uint16_t port_offset;
-    union ip address;
-};
-
-static struct shard *home_shard(struct server *server, enum protocol protocol)
+static unsigned session_shard_count(const struct server *server)
 {
-    unsigned choices = server->shard_count - server->first_session_shard;
+    return server->shard_count - server->first_session_shard;
+}
+
+static struct shard *choose_home(struct server *server, enum protocol protocol)
+{
+    unsigned choices = session_shard_count(server);
 
     /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
     if (protocol == PROTOCOL_TCP)
@@ -25,120 +19,124 @@ static struct shard *home_shard(struct server *server, enum protocol protocol)
     return server->shards[server->first_session_shard + server->next_udp_shard++ % choices];
 }
 
-static int bind_on(struct shard *shard, const struct place *place)
+static struct binding *create(struct server *server, const struct site *site, unsigned sockets)
 {
-    struct listener *listener;
-    int error = listener_open(shard, place->protocol, &place->address, place->listen->name,
-                              place->endpoint->config->reuseport, &listener);
+    struct binding *binding = calloc(1, sizeof *binding + sockets * sizeof(struct listener));
 
-    if (error)
-        return error;
-    listener_want(listener, place->endpoint, place->port_offset);
-    if (place->protocol == PROTOCOL_UDP)
-        shard->server->udp_ports[ip_port(&place->address)] = true;
+    if (binding) {
+        binding->site = *site;
+        list_insert(&server->bindings, &binding->link);
+    }
+    return binding;
+}
+
+/* Leaves the descriptor to the caller on failure. */
+static int add_listener(struct binding *binding, struct shard *shard, int fd)
+{
+    struct server *server = shard->server;
+
+    if (binding->site.protocol == PROTOCOL_UDP) {
+        if (shard_enable_udp(shard) < 0)
+            return -ENOMEM;
+        server->udp_ports[ip_port(&binding->site.address)]++;
+    }
+    binding->listeners[binding->listener_count++] =
+        (struct listener){.binding = binding, .shard = shard, .watch.fd = fd};
+    server->listener_count++;
+    budget_give(&server->budget, -1);
     return 0;
 }
 
-static const char *remedy(int error)
+static int bind_listener(struct binding *binding, struct shard *shard, bool beside)
 {
-    switch (-error) {
-    case EADDRINUSE:
-        return "; stop the program that has it, or choose another address";
-    case EADDRNOTAVAIL:
-        return "; use an address of this machine, or *";
-    case EACCES:
-        return "; a low port needs CAP_NET_BIND_SERVICE, and a socket file a writable directory";
-    case EMFILE:
-        return "; raise the descriptor limit (LimitNOFILE, ulimit -n)";
-    default:
-        return "";
-    }
-}
+    struct site *site = &binding->site;
+    int type = site->protocol == PROTOCOL_TCP ? SOCK_STREAM : SOCK_DGRAM;
+    int fd = site->path ? socket_listen_unix(site->path, site->is_private, &binding->file)
+                        : socket_listen(&site->address, type, site->reuseport || beside);
+    if (fd < 0)
+        return fd;
 
-static int bind_place(struct server *server, const struct place *place, struct problem *problem)
-{
-    int error = 0;
-
-    if (!place->endpoint->config->reuseport)
-        error = bind_on(home_shard(server, place->protocol), place);
-    else
-        for (unsigned i = server->first_session_shard; i < server->shard_count && !error; i++)
-            error = bind_on(server->shards[i], place);
-
-    /* "*" means whichever families this kernel has. */
-    if (error == -EAFNOSUPPORT && place->listen->kind == ADDRESS_ANY)
-        return 0;
+    site->path = binding->file.path;
+    int error = add_listener(binding, shard, fd);
     if (error)
-        snprintf(problem->text, sizeof problem->text,
-                 "endpoint \"%s\": cannot listen on %s (%s): %s%s", place->endpoint->config->name,
-                 place->listen->kind == ADDRESS_UNIX ? place->listen->text
-                                                     : ip_format(&place->address).text,
-                 protocol_name(place->protocol), strerror(-error), remedy(error));
+        close(fd);
     return error;
 }
 
-static int bind_ports(struct server *server, struct place place, struct problem *problem)
+int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
+                 struct binding **binding)
 {
+    unsigned count = site->reuseport ? session_shard_count(server) : 1;
+    struct binding *opened = create(server, site, count);
     int error = 0;
 
-    for (; place.port_offset < place.listen->port_count && !error; place.port_offset++) {
-        ip_set_port(&place.address, (uint16_t)(place.listen->port + place.port_offset));
-        error = bind_place(server, &place, problem);
+    if (!opened)
+        return -ENOMEM;
+    if (!home && !site->reuseport)
+        home = choose_home(server, site->protocol);
+    for (unsigned i = 0; i < count && !error; i++)
+        error = bind_listener(
+            opened, site->reuseport ? server->shards[server->first_session_shard + i] : home,
+            beside);
+    if (error) {
+        binding_close(opened);
+        return error;
     }
-    return error;
+    if (beside)
+        binding_share(opened, false);
+    *binding = opened;
+    return 0;
 }
 
-static int bind_families(struct server *server, struct place place, struct problem *problem)
+int binding_inherit(struct server *server, int fd, const char *name)
 {
-    if (place.listen->kind == ADDRESS_UNIX) {
-        place.address.sa.sa_family = AF_UNIX;
-        return bind_place(server, &place, problem);
-    }
-    if (place.listen->kind == ADDRESS_IP) {
-        place.address = place.listen->ip;
-        return bind_ports(server, place, problem);
-    }
-    place.address.sa.sa_family = AF_INET;
-    int error = bind_ports(server, place, problem);
-    place.address.sa.sa_family = AF_INET6;
-    return error ? error : bind_ports(server, place, problem);
-}
+    struct site site = {0};
+    int type = socket_adopt_listener(fd, &site.address);
+    if (type < 0)
+        return type;
 
-static int bind_endpoint(struct server *server, struct endpoint_config *config,
-                         struct problem *problem)
-{
-    struct endpoint *endpoint = endpoint_create(config);
-    int error = 0;
-
-    if (!endpoint) {
-        *problem = (struct problem){"out of memory"};
+    site.protocol = type == SOCK_STREAM ? PROTOCOL_TCP : PROTOCOL_UDP;
+    struct binding *binding = create(server, &site, 1);
+    if (!binding)
+        return -ENOMEM;
+    binding->inherited_as = strdup(name);
+    if (!binding->inherited_as ||
+        add_listener(binding, choose_home(server, site.protocol), fd) < 0) {
+        binding_close(binding);
         return -ENOMEM;
     }
-    for (size_t i = 0; i < config->listen_count && !error; i++) {
-        struct place place = {.endpoint = endpoint, .listen = &config->listen[i]};
-        if (config->tcp)
-            error = bind_families(server, place, problem);
-        place.protocol = PROTOCOL_UDP;
-        if (config->udp && !error)
-            error = bind_families(server, place, problem);
-    }
-    endpoint_release(endpoint);
-    return error;
+    binding->listeners[0].backlog_untuned = true;
+    return 0;
 }
 
-int binding_open(struct server *server, const struct config *config, struct problem *problem)
+void binding_share(const struct binding *binding, bool shared)
 {
-    int error = 0;
+    if (!binding->site.reuseport && !binding->inherited_as)
+        socket_share_port(binding->listeners[0].watch.fd, shared);
+}
 
-    for (size_t i = 0; i < config->endpoint_count && !error; i++)
-        error = bind_endpoint(server, config->endpoints[i], problem);
-    if (!error && server->budget.left < 2) {
-        snprintf(problem->text, sizeof problem->text, "no descriptors are left for sessions%s",
-                 remedy(-EMFILE));
-        error = -EMFILE;
+bool binding_is_retired(const struct binding *binding)
+{
+    for (unsigned i = 0; i < binding->listener_count; i++)
+        if (!binding->listeners[i].retired)
+            return false;
+    return true;
+}
+
+void binding_close(struct binding *binding)
+{
+    socket_file_remove(&binding->file);
+    for (unsigned i = 0; i < binding->listener_count; i++) {
+        struct server *server = binding->listeners[i].shard->server;
+
+        close(binding->listeners[i].watch.fd);
+        budget_give(&server->budget, 1);
+        server->listener_count--;
+        if (binding->site.protocol == PROTOCOL_UDP)
+            server->udp_ports[ip_port(&binding->site.address)]--;
     }
-    if (error)
-        LIST_EACH (link, &server->listeners)
-            listener_close(CONTAINER_OF(link, struct listener, link));
-    return error;
+    list_remove(&binding->link);
+    endpoint_release(binding->wanted.endpoint);
+    free(binding->inherited_as);
+    free(binding);
 }

@@ -1,10 +1,49 @@
-/* Turns the `listen` addresses of a configuration into listeners, and spreads them over lanes. */
+/*
+ * One address and protocol that we listen on: a socket, or with reuseport one for each session
+ * lane. Lane 0 opens and closes it, outside the `apply` tour, and says what it wants of it.
+ */
 #pragma once
 
-#include "session/shard.h"
+#include "net/socket.h"
+#include "session/listener.h"
+
+/* What tells one binding from another, and what cannot change while it is open. */
+struct site {
+    enum protocol protocol;
+    union ip address; /* AF_UNIX for a file */
+    const char *path; /* of the file, unless the socket was inherited */
+    bool reuseport;
+    bool is_private; /* only our user and group may open the file */
+};
+
+struct binding {
+    struct list link;
+    struct site site;
+    struct socket_file file;
+    char *inherited_as; /* the name under which the service manager passed it, or NULL */
+
+    bool fresh;                 /* opened for the plan that is being made */
+    struct destination planned; /* holds no reference */
+    struct destination wanted;
+
+    unsigned listener_count;
+    struct listener listeners[];
+};
 
 /*
- * On lane 0, outside the `apply` tour. Binds everything or nothing: returns 0, or a negative errno
- * with a sentence in `problem`.
+ * Binds on `home`, or on a shard of its own choice if that is NULL. With `beside`, it may overlap
+ * bindings that binding_share has opened up. Returns 0 or a negative errno.
  */
-int binding_open(struct server *server, const struct config *config, struct problem *problem);
+int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
+                 struct binding **binding);
+
+/* Takes over a bound socket, or returns a negative errno and leaves it. */
+int binding_inherit(struct server *server, int fd, const char *name);
+
+void binding_share(const struct binding *binding, bool shared);
+
+/* A group closes as one: the kernel would send its UDP clients elsewhere if a member left. */
+bool binding_is_retired(const struct binding *binding);
+
+/* When it is retired, or was never applied. */
+void binding_close(struct binding *binding);

@@ -2,12 +2,21 @@
 
 #include <stdlib.h>
 
-struct endpoint *endpoint_create(struct endpoint_config *config)
+struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
+                                 unsigned lane_count)
 {
     struct endpoint *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint)
+        return NULL;
 
-    if (endpoint)
-        *endpoint = (struct endpoint){.references = 1, .config = endpoint_config_hold(config)};
+    struct account *account =
+        previous ? account_hold(previous->account) : account_create(lane_count);
+    if (!account) {
+        free(endpoint);
+        return NULL;
+    }
+    *endpoint = (struct endpoint){
+        .references = 1, .config = endpoint_config_hold(config), .account = account};
     return endpoint;
 }
 
@@ -23,6 +32,7 @@ void endpoint_release(struct endpoint *endpoint)
     if (!endpoint || --endpoint->references > 0)
         return;
     endpoint_config_release(endpoint->config);
+    account_release(endpoint->account);
     free(endpoint);
 }
 

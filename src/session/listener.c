@@ -1,5 +1,6 @@
 #include "session/listener.h"
 
+#include "session/binding.h"
 #include "session/setup.h"
 #include "session/udp.h"
 
@@ -15,53 +16,16 @@ enum {
 
 static void watch_socket(struct timer *timer);
 
-int listener_open(struct shard *shard, enum protocol protocol, const union ip *address,
-                  const char *path, bool reuseport, struct listener **listener)
-{
-    if (protocol == PROTOCOL_UDP && shard_enable_udp(shard) < 0)
-        return -ENOMEM;
-    struct listener *opened = calloc(1, sizeof *opened);
-    if (!opened)
-        return -ENOMEM;
-
-    int fd = address->sa.sa_family == AF_UNIX
-                 ? socket_listen_unix(path, &opened->file)
-                 : socket_listen(address, protocol == PROTOCOL_TCP ? SOCK_STREAM : SOCK_DGRAM,
-                                 reuseport);
-    if (fd < 0) {
-        free(opened);
-        return fd;
-    }
-    opened->shard = shard;
-    opened->protocol = protocol;
-    opened->address = *address;
-    opened->watch.fd = fd;
-    list_insert(&shard->server->listeners, &opened->link);
-    budget_give(&shard->server->budget, -1);
-    *listener = opened;
-    return 0;
-}
-
-void listener_close(struct listener *listener)
-{
-    socket_file_remove(&listener->file);
-    close(listener->watch.fd);
-    budget_give(&listener->shard->server->budget, 1);
-    list_remove(&listener->link);
-    endpoint_release(listener->wanted.endpoint);
-    free(listener);
-}
-
-static void set_destination(struct destination *destination, struct destination value)
+void destination_set(struct destination *destination, struct destination value)
 {
     endpoint_hold(value.endpoint);
     endpoint_release(destination->endpoint);
     *destination = value;
 }
 
-void listener_want(struct listener *listener, struct endpoint *endpoint, uint16_t port_offset)
+static bool leads_anywhere(const struct destination *destination)
 {
-    set_destination(&listener->wanted, (struct destination){endpoint, port_offset});
+    return destination->endpoint || destination->service;
 }
 
 /* A listener on a session lane keeps its sessions; only lane 0 hands them out. */
@@ -70,7 +34,7 @@ static void hand_over(struct listener *listener, const struct connection *connec
     struct shard *here = listener->shard;
     struct shard *shard = here == here->server->shards[0] ? shard_least_loaded(here) : here;
 
-    if (!session_admit(shard, connection->endpoint, PROTOCOL_TCP)) {
+    if (!session_admit(here, shard, connection->endpoint, PROTOCOL_TCP)) {
         socket_prepare_reset(connection->fd);
         close(connection->fd);
     } else if (shard == here) {
@@ -83,31 +47,48 @@ static void hand_over(struct listener *listener, const struct connection *connec
     }
 }
 
+static void take_client(struct listener *listener, int fd, const union ip *client)
+{
+    const union ip *address = &listener->binding->site.address;
+    const struct destination *serving = &listener->serving;
+    bool is_unix = address->sa.sa_family == AF_UNIX;
+    struct connection connection = {
+        .endpoint = serving->endpoint,
+        .fd = fd,
+        .listen_port = is_unix ? 0 : ip_port(address),
+        .port_offset = serving->port_offset,
+        .client = *client,
+    };
+
+    if (is_unix || listener->backlog_untuned)
+        socket_tune_stream(fd, address->sa.sa_family);
+    ip_unmap(&connection.client);
+    if (serving->service)
+        serving->service->accept(serving->service, fd, &connection.client);
+    else
+        hand_over(listener, &connection);
+}
+
 /* Returns 0, also when the backlog is empty, or the error that makes accepting pointless now. */
 static int accept_some(struct listener *listener, unsigned most)
 {
-    bool is_unix = listener->address.sa.sa_family == AF_UNIX;
+    bool is_unix = listener->binding->site.address.sa.sa_family == AF_UNIX;
 
     for (unsigned i = 0; i < most; i++) {
-        struct connection connection = {
-            .endpoint = listener->serving.endpoint,
-            .listen_port = is_unix ? 0 : ip_port(&listener->address),
-            .port_offset = listener->serving.port_offset,
-        };
-        socklen_t size = is_unix ? sizeof(sa_family_t) : sizeof connection.client;
+        union ip client = {0};
+        socklen_t size = is_unix ? sizeof(sa_family_t) : sizeof client;
+        int fd = accept4(listener->watch.fd, &client.sa, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-        connection.fd =
-            accept4(listener->watch.fd, &connection.client.sa, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (connection.fd >= 0 && is_unix)
-            socket_tune_stream(connection.fd, AF_UNIX);
-        if (connection.fd >= 0)
-            hand_over(listener, &connection);
-        else if (errno == EAGAIN)
+        if (fd >= 0) {
+            take_client(listener, fd, &client);
+        } else if (errno == EAGAIN) {
+            listener->backlog_untuned = false;
             break;
-        /* Any other error belongs to the one connection. EINVAL: the socket was shut down. */
-        else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
-                 errno == EINVAL || errno == EPERM || errno == EACCES)
+        } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
+                   errno == EINVAL || errno == EPERM || errno == EACCES) {
+            /* Any other error belongs to the one connection. EINVAL: the socket was shut down. */
             return -errno;
+        }
     }
     return 0;
 }
@@ -115,9 +96,10 @@ static int accept_some(struct listener *listener, unsigned most)
 /* Clients wait in the backlog meanwhile. */
 static void pause_listener(struct listener *listener, int error)
 {
+    const struct site *site = &listener->binding->site;
+
     LOG_LIMITED(LOG_LEVEL_WARNING, "cannot take clients on %s for now: %s",
-                listener->file.path ? listener->file.path : ip_format(&listener->address).text,
-                strerror(-error));
+                site->path ? site->path : ip_format(&site->address).text, strerror(-error));
     watch_stop(listener->shard->lane, &listener->watch);
     timer_start(listener->shard->lane, &listener->pause, PAUSE_MS, watch_socket);
 }
@@ -127,7 +109,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
 
     (void)events;
-    if (listener->protocol == PROTOCOL_UDP) {
+    if (listener->binding->site.protocol == PROTOCOL_UDP) {
         udp_serve(listener);
         return;
     }
@@ -149,7 +131,7 @@ static void retire_if_unused(struct listener *listener)
 {
     struct shard *shard = listener->shard;
 
-    if (listener->serving.endpoint || listener->udp_sessions > 0)
+    if (leads_anywhere(&listener->serving) || listener->udp_sessions > 0)
         return;
     watch_stop(shard->lane, &listener->watch);
     timer_cancel(shard->lane, &listener->pause);
@@ -159,12 +141,17 @@ static void retire_if_unused(struct listener *listener)
 
 void listener_apply(struct listener *listener)
 {
-    bool wanted = listener->wanted.endpoint != NULL;
+    const struct binding *binding = listener->binding;
+    bool wanted = leads_anywhere(&binding->wanted);
 
-    /* Clients in the backlog are connected already, and closing the socket would reset them. */
-    if (!wanted && listener->serving.endpoint && listener->protocol == PROTOCOL_TCP)
+    /*
+     * Clients in the backlog are connected already, and closing the socket would reset them. An
+     * inherited socket outlives us, and keeps them for the next start.
+     */
+    if (!wanted && listener->serving.endpoint && binding->site.protocol == PROTOCOL_TCP &&
+        !binding->inherited_as)
         accept_some(listener, ACCEPTS_AT_RETIREMENT);
-    set_destination(&listener->serving, listener->wanted);
+    destination_set(&listener->serving, binding->wanted);
     listener->retired = false;
     if (wanted && !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)
         watch_socket(&listener->pause);

@@ -1,49 +1,36 @@
-/*
- * One bound socket. Lane 0 opens and closes it; in between, the lane of its shard serves it.
- * Lane 0 says what it wants in `wanted`, and the shard adopts that when the `apply` tour visits.
- */
+/* One socket of a binding, served by the lane of its shard. */
 #pragma once
 
-#include "net/socket.h"
 #include "runtime/watch.h"
 #include "session/session.h"
 
-/* Where a listener's new sessions go. */
+struct binding;
+
+/* Where new clients go: to an endpoint, to a service, or nowhere. */
 struct destination {
-    struct endpoint *endpoint; /* counted; NULL for nowhere */
-    uint16_t port_offset;      /* the listener's place in its port range */
+    struct endpoint *endpoint;
+    struct service *service;
+    uint16_t port_offset; /* the place in the endpoint's port range */
 };
 
 struct listener {
-    /* Constant once bound. */
+    struct binding *binding;
     struct shard *shard;
-    enum protocol protocol;
-    union ip address; /* AF_UNIX for a file */
-    struct socket_file file;
-
-    /* Written by lane 0 outside the `apply` tour. */
-    struct list link;
-    struct destination wanted;
 
     /* For the shard's lane. */
     struct watch watch;
     struct timer pause;
     struct destination serving;
-    size_t udp_sessions; /* they answer through this socket, and so keep it open */
-    atomic_bool retired; /* not wanted, and the shard is done with it */
+    bool backlog_untuned; /* it may hold connections from before the socket was ours */
+    uint32_t overflows;   /* the kernel's count, as last seen */
+    size_t udp_sessions;  /* they answer through this socket, and so keep it open */
+    atomic_bool retired;  /* not wanted, and the shard is done with it */
 };
 
-/* On lane 0. `path` is for AF_UNIX. Returns 0 or a negative errno. */
-int listener_open(struct shard *shard, enum protocol protocol, const union ip *address,
-                  const char *path, bool reuseport, struct listener **listener);
+/* Takes a reference to the new endpoint, and gives back the old one's. */
+void destination_set(struct destination *destination, struct destination value);
 
-/* On lane 0, when the listener is retired or was never applied. */
-void listener_close(struct listener *listener);
-
-/* On lane 0. Takes a reference to the endpoint, which may be NULL. */
-void listener_want(struct listener *listener, struct endpoint *endpoint, uint16_t port_offset);
-
-/* On the shard's lane, during the `apply` tour. */
+/* On the shard's lane, during the `apply` tour: adopts what the binding wants. */
 void listener_apply(struct listener *listener);
 
 /* On the shard's lane: a UDP session no longer needs the socket. */

@@ -58,7 +58,7 @@ static void cut(struct session *session, enum close_reason reason)
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
     relay_destroy(relay, reason,
-                  is_in_mid_stream(relay) ||
+                  reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
                       (reason == CLOSE_STOPPED && flowed_during_drain(session)));
 }
 
@@ -163,10 +163,9 @@ static bool pump(struct relay *relay, unsigned side)
     struct flow_progress progress = flow_pump(flow, source, sink, session->shard);
 
     if (progress.delivered > 0) {
-        session->active_ms = lane_now_ms(session_lane(session));
-        session->bytes[side] += progress.delivered;
+        session_count(session, side, progress.delivered);
         if (relay->echo)
-            session->bytes[SIDE_UPSTREAM] += progress.delivered;
+            session_count(session, SIDE_UPSTREAM, progress.delivered);
     }
     if (progress.unfinished)
         return watch_rearm(session_lane(session), &source->watch, STREAM_EVENTS) == 0;
@@ -209,9 +208,18 @@ static void on_upstream(struct watch *watch, uint32_t events)
     advance(relay);
 }
 
+static const char *state_name(const struct session *session)
+{
+    static const char *const names[] = {
+        [RELAY_OPEN] = "open", [RELAY_HALF_CLOSED] = "half_closed", [RELAY_FAILING] = "failing"};
+
+    return names[CONTAINER_OF(session, struct relay, session)->state];
+}
+
 void relay_start(struct relay *relay)
 {
-    static const struct session_kind kind = {.protocol = PROTOCOL_TCP, .close = cut};
+    static const struct session_kind kind = {
+        .protocol = PROTOCOL_TCP, .close = cut, .state = state_name};
     struct lane *lane = session_lane(&relay->session);
 
     relay->session.kind = &kind;

@@ -1,7 +1,7 @@
 #include "session/server.h"
 
 #include "session/binding.h"
-#include "session/listener.h"
+#include "session/plan.h"
 
 #include <errno.h>
 
@@ -18,14 +18,23 @@ unsigned server_session_count(const struct server *server)
     return count;
 }
 
+struct roster *server_roster(struct server *server)
+{
+    pthread_mutex_lock(&server->roster_lock);
+    struct roster *roster = roster_hold(server->roster);
+    pthread_mutex_unlock(&server->roster_lock);
+    return roster;
+}
+
 static bool apply_on_shard(struct tour *tour, struct shard *shard)
 {
-    LIST_EACH (link, &tour->server->listeners) {
-        struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        if (listener->shard == shard)
-            listener_apply(listener);
+    LIST_EACH (link, &tour->server->bindings) {
+        struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        for (unsigned i = 0; i < binding->listener_count; i++)
+            if (binding->listeners[i].shard == shard)
+                listener_apply(&binding->listeners[i]);
     }
-    if (tour->server->drain_applied && !shard->draining) {
+    if (tour->server->stage != SERVER_SERVING && !shard->draining) {
         shard->draining = true;
         LIST_EACH (link, &shard->sessions) {
             struct session *session = CONTAINER_OF(link, struct session, link);
@@ -57,27 +66,46 @@ static void closed(struct tour *tour)
     lane_post(tour->server->shards[0]->lane, tour->server->stopped);
 }
 
+/* An inherited socket could not be had again, so it stays for a later reload to use. */
+static void close_retired(struct server *server)
+{
+    LIST_EACH (link, &server->bindings) {
+        struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        if (binding_is_retired(binding) && (!binding->inherited_as || server->stopped))
+            binding_close(binding);
+    }
+}
+
+static void withdraw(struct server *server, enum server_stage stage)
+{
+    server->stage = stage;
+    LIST_EACH (link, &server->bindings) {
+        struct destination *wanted = &CONTAINER_OF(link, struct binding, link)->wanted;
+        if (wanted->endpoint || stage == SERVER_DRAINED)
+            destination_set(wanted, (struct destination){0});
+    }
+    tour_start(&server->apply, server);
+}
+
 /* Takes the next step, whatever it is that has changed. */
 static void review(struct server *server)
 {
-    if (server->apply.under_way || server->cut.under_way || server->closing)
+    if (server->apply.under_way || server->cut.under_way || server->stage == SERVER_CLOSING)
         return;
-    LIST_EACH (link, &server->listeners) {
-        struct listener *listener = CONTAINER_OF(link, struct listener, link);
-        if (listener->retired)
-            listener_close(listener);
-    }
+    close_retired(server);
+    if (server->applied)
+        lane_post(server->shards[0]->lane, server->applied);
+    server->applied = NULL;
     if (!server->stopped)
         return;
 
-    if (!server->drain_applied) {
-        server->drain_applied = true;
-        LIST_EACH (link, &server->listeners)
-            listener_want(CONTAINER_OF(link, struct listener, link), NULL, 0);
-        tour_start(&server->apply, server);
-    } else if (list_is_empty(&server->listeners) && server_session_count(server) == 0) {
-        server->closing = true;
+    if (server->stage == SERVER_SERVING) {
+        withdraw(server, SERVER_DRAINING);
+    } else if (server->stage == SERVER_DRAINED) {
+        server->stage = SERVER_CLOSING;
         tour_start(&server->close, server);
+    } else if (server_session_count(server) == 0) {
+        withdraw(server, SERVER_DRAINED);
     } else if (server->cut_wanted) {
         server->cut_wanted = false;
         tour_start(&server->cut, server);
@@ -103,8 +131,9 @@ void server_request_review(struct server *server)
         lane_post(server->shards[0]->lane, &server->review);
 }
 
-int server_create(struct lane *const *lanes, unsigned lane_count, struct server **server)
+int server_create(const struct server_setup *setup, struct server **server)
 {
+    unsigned lane_count = setup->lane_count;
     struct server *created = calloc(1, sizeof *created + lane_count * sizeof(struct shard *));
     if (!created)
         return -ENOMEM;
@@ -114,10 +143,13 @@ int server_create(struct lane *const *lanes, unsigned lane_count, struct server 
     created->apply = (struct tour){.visit = apply_on_shard, .finish = review_after_tour};
     created->cut = (struct tour){.visit = cut_on_shard, .finish = review_after_tour};
     created->close = (struct tour){.visit = close_on_shard, .finish = closed};
-    list_init(&created->listeners);
+    created->control = setup->control;
+    created->metrics = setup->metrics;
+    pthread_mutex_init(&created->roster_lock, NULL);
+    list_init(&created->bindings);
     budget_init(&created->budget);
     for (unsigned i = 0; i < lane_count; i++) {
-        created->shards[created->shard_count++] = shard_create(created, lanes[i]);
+        created->shards[created->shard_count++] = shard_create(created, setup->lanes[i], i);
         if (!created->shards[i]) {
             server_destroy(created);
             return -ENOMEM;
@@ -133,16 +165,37 @@ void server_destroy(struct server *server)
         return;
     for (unsigned i = 0; i < server->shard_count; i++)
         shard_destroy(server->shards[i]);
+    roster_release(server->roster);
+    pthread_mutex_destroy(&server->roster_lock);
     free(server);
 }
 
-int server_start(struct server *server, const struct config *config, struct problem *problem)
+int server_inherit(struct server *server, int fd, const char *name)
 {
-    int error = binding_open(server, config, problem);
+    return binding_inherit(server, fd, name);
+}
 
-    if (error)
+int server_apply(struct server *server, const struct config *config, struct task *applied,
+                 struct problem *problem)
+{
+    struct roster *previous = server->roster;
+    struct roster *roster = roster_create(config, previous, server->shard_count);
+    if (!roster) {
+        *problem = (struct problem){"out of memory"};
+        return -ENOMEM;
+    }
+    int error = plan_bindings(server, config, roster, problem);
+    if (error) {
+        roster_release(roster);
         return error;
+    }
+    pthread_mutex_lock(&server->roster_lock);
+    server->roster = roster;
+    pthread_mutex_unlock(&server->roster_lock);
+    roster_release(previous);
+
     server->log_sessions = config->log_sessions;
+    server->applied = applied;
     tour_start(&server->apply, server);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "config/config.h"
 #include "runtime/lane.h"
 
+struct roster;
 struct server;
 
 /* A sentence for the operator. */
@@ -14,16 +15,44 @@ struct problem {
     char text[1024];
 };
 
-/* From any thread. The first lane is "lane 0" below. Returns 0 or -ENOMEM. */
-int server_create(struct lane *const *lanes, unsigned lane_count, struct server **server);
+/* Takes the clients of the `control` or `metrics` address, until the very end of a stop. */
+struct service {
+    /* Takes over the socket. For control it runs on lane 0, and for metrics on any lane. */
+    void (*accept)(struct service *service, int fd, const union ip *client);
+};
 
-/* From any thread, once `stopped` has begun to run, or if it was never started. Takes NULL. */
+/* The services are needed only for a configuration that has their addresses. */
+struct server_setup {
+    struct lane *const *lanes; /* the first is "lane 0" below */
+    unsigned lane_count;
+    struct service *control;
+    struct service *metrics;
+};
+
+/* From any thread. Returns 0 or -ENOMEM. */
+int server_create(const struct server_setup *setup, struct server **server);
+
+/* From any thread, once `stopped` has begun to run, or if it was never used. Takes NULL. */
 void server_destroy(struct server *server);
+
+/* From any thread. */
+unsigned server_session_count(const struct server *server);
+
+/* From any thread, once a configuration was applied: a reference for the caller to release. */
+struct roster *server_roster(struct server *server);
 
 /* The rest is for lane 0. */
 
-/* Binds every listener, or none: returns 0, or a negative errno with the cause in `problem`. */
-int server_start(struct server *server, const struct config *config, struct problem *problem);
+/* Before the first configuration: takes over a bound socket, or returns a negative errno. */
+int server_inherit(struct server *server, int fd, const char *name);
+
+/*
+ * Serves `config` from now on, or changes nothing and returns a negative errno with the cause in
+ * `problem`. Open sessions keep their settings. When every lane has the change and the sockets
+ * that it frees are closed, `applied` runs; until then, and during a drain, do not call it again.
+ */
+int server_apply(struct server *server, const struct config *config, struct task *applied,
+                 struct problem *problem);
 
 /*
  * Closes the listeners and lets sessions finish. After the last one, when nothing of the server
@@ -33,6 +62,3 @@ void server_drain(struct server *server, struct task *stopped);
 
 /* During a drain: ends the sessions that are left. */
 void server_cut(struct server *server);
-
-/* From any thread. */
-unsigned server_session_count(const struct server *server);

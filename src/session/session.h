@@ -4,36 +4,14 @@
 #include "session/endpoint.h"
 #include "session/shard.h"
 
-enum close_reason {
-    CLOSE_FINISHED,
-    CLOSE_CLIENT_RESET,
-    CLOSE_UPSTREAM_RESET,
-    CLOSE_CONNECT_FAILED,
-    CLOSE_CONNECT_TIMEOUT,
-    CLOSE_IDLE_TIMEOUT,
-    CLOSE_HALF_CLOSE_TIMEOUT,
-    CLOSE_STOPPED,
-    CLOSE_NO_RESOURCES,
-    CLOSE_LOOP,
-};
-
-enum protocol {
-    PROTOCOL_TCP,
-    PROTOCOL_UDP
-};
-
-/* Sides index the two sockets of a session, and the flows and byte counts that start at them. */
-enum side {
-    SIDE_CLIENT,
-    SIDE_UPSTREAM
-};
-
 struct session;
 
 struct session_kind {
     enum protocol protocol;
     /* Closes the sockets, calls session_finish and frees the session. */
     void (*close)(struct session *session, enum close_reason reason);
+    /* A word for the operator. */
+    const char *(*state)(const struct session *session);
     /* Optional: the shard has begun to drain. */
     void (*drain)(struct session *session);
 };
@@ -43,6 +21,7 @@ struct session {
     const struct session_kind *kind;
     struct shard *shard;
     struct endpoint *endpoint;
+    struct tally *tally;
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
     uint64_t started_ms;
@@ -53,13 +32,17 @@ struct session {
     union ip upstream;
 };
 
-const char *protocol_name(enum protocol protocol);
-
 /*
- * From any lane: reserves a place in the endpoint and on the shard, the descriptors, and a
- * reference to the endpoint, or logs why not. Follow it with session_begin or session_withdraw.
+ * On the lane of `here`: reserves a place in the endpoint and on `shard`, the descriptors, and a
+ * reference to the endpoint, or refuses. Follow it with session_begin or session_withdraw.
  */
-bool session_admit(struct shard *shard, struct endpoint *endpoint, enum protocol protocol);
+bool session_admit(struct shard *here, struct shard *shard, struct endpoint *endpoint,
+                   enum protocol protocol);
+
+/* Counts and logs a client that gets no session. */
+void session_refuse(struct shard *here, struct endpoint *endpoint, enum protocol protocol,
+                    enum refusal refusal);
+
 void session_withdraw(struct shard *shard, struct endpoint *endpoint, enum protocol protocol);
 
 /* `session` is zeroed. */
@@ -78,6 +61,14 @@ void session_log_unreachable(const struct session *session, int error);
 static inline struct lane *session_lane(const struct session *session)
 {
     return session->shard->lane;
+}
+
+/* Notes bytes that came from `side` and were passed on. */
+static inline void session_count(struct session *session, enum side side, size_t bytes)
+{
+    session->active_ms = lane_now_ms(session_lane(session));
+    session->bytes[side] += bytes;
+    counter_add(&session->tally->bytes[side], bytes);
 }
 
 static inline void session_close(struct session *session, enum close_reason reason)

@@ -16,6 +16,12 @@ static void abandon(struct session *session, enum close_reason reason)
     relay_destroy(CONTAINER_OF(session, struct relay, session), reason, true);
 }
 
+static const char *state_name(const struct session *session)
+{
+    (void)session;
+    return "connecting";
+}
+
 static void give_up(struct session *session, int error)
 {
     session_log_unreachable(session, error);
@@ -36,6 +42,7 @@ static void on_connected(struct watch *watch, uint32_t events)
         give_up(&relay->session, socket_take_error(watch->fd));
         return;
     }
+    tally_connect(relay->session.tally, (uv_hrtime() - relay->connect_began_ns) / 1000);
     stream_note(&relay->streams[SIDE_UPSTREAM], events);
     relay_start(relay);
 }
@@ -78,12 +85,12 @@ static bool would_loop(const struct session *session, const struct connection *c
 
 void setup_start(struct shard *shard, const struct connection *connection)
 {
-    static const struct session_kind kind = {.protocol = PROTOCOL_TCP, .close = abandon};
+    static const struct session_kind kind = {
+        .protocol = PROTOCOL_TCP, .close = abandon, .state = state_name};
     struct relay *relay = calloc(1, sizeof *relay);
 
     if (!relay) {
-        LOG_LIMITED(LOG_LEVEL_ERROR, "endpoint \"%s\": refused a tcp client: out of memory",
-                    connection->endpoint->config->name);
+        session_refuse(shard, connection->endpoint, PROTOCOL_TCP, REFUSAL_MEMORY);
         socket_prepare_reset(connection->fd);
         close(connection->fd);
         session_withdraw(shard, connection->endpoint, PROTOCOL_TCP);
@@ -101,6 +108,7 @@ void setup_start(struct shard *shard, const struct connection *connection)
         return;
     }
     session->upstream = endpoint_upstream(session->endpoint, connection->port_offset);
+    relay->connect_began_ns = uv_hrtime();
     if (would_loop(session, connection))
         abandon(session, CLOSE_LOOP);
     else

@@ -14,7 +14,7 @@ static void receive_connection(void *shard, void *connection)
     setup_start(shard, connection);
 }
 
-struct shard *shard_create(struct server *server, struct lane *lane)
+struct shard *shard_create(struct server *server, struct lane *lane, unsigned index)
 {
     struct shard *shard = calloc(1, sizeof *shard);
 
@@ -22,8 +22,10 @@ struct shard *shard_create(struct server *server, struct lane *lane)
         return NULL;
     shard->server = server;
     shard->lane = lane;
+    shard->index = index;
     shard->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
     list_init(&shard->sessions);
+    list_init(&shard->walks);
     if (table_init(&shard->flows) < 0 ||
         channel_create(lane, sizeof(struct connection), ARRIVALS_MOST, receive_connection, shard,
                        &shard->arrivals) < 0) {

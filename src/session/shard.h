@@ -1,4 +1,4 @@
-/* The server, and the part of it that lives on one lane. For the files of this folder. */
+/* The server, and the part of it that lives on one lane. For this folder and for reports. */
 #pragma once
 
 #include "base/list.h"
@@ -15,14 +15,16 @@ enum {
     SHARD_BUFFER_BYTES = 64 << 10
 };
 
-/* Only its lane uses a shard, apart from the first four fields. */
+/* Only its lane uses a shard, apart from the first five fields. */
 struct shard {
     struct server *server;
     struct lane *lane;
+    unsigned index;
     struct channel *arrivals; /* connections accepted on another lane */
     atomic_uint load;         /* sessions, those on their way here included */
 
-    struct list sessions;
+    struct list sessions; /* oldest first */
+    struct list walks;
     bool draining;
     unsigned next_shard; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
@@ -37,6 +39,13 @@ struct shard {
     char buffer[SHARD_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
 };
 
+enum server_stage {
+    SERVER_SERVING,
+    SERVER_DRAINING, /* the endpoints take no more clients */
+    SERVER_DRAINED,  /* nor do the services */
+    SERVER_CLOSING,
+};
+
 struct server {
     /* For any lane. */
     unsigned shard_count;
@@ -44,29 +53,33 @@ struct server {
     struct budget budget;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
-    atomic_bool udp_ports[UINT16_MAX + 1]; /* the ports that we listen on */
+    atomic_uint udp_ports[UINT16_MAX + 1]; /* how many of our sockets listen on each */
+    pthread_mutex_t roster_lock;
+    struct roster *roster;
     atomic_bool review_posted;
     struct task review;
 
-    /* For lane 0. Other lanes may read the listeners when the `apply` tour visits them. */
-    struct list listeners;
+    /* For lane 0. Other lanes may read the bindings and the stage when a tour visits them. */
+    struct service *control;
+    struct service *metrics;
+    struct list bindings;
+    unsigned listener_count;
     unsigned next_udp_shard;
     struct tour apply;
+    struct task *applied;
 
-    /* The steps of a stop, in order. */
+    enum server_stage stage;
     struct task *stopped;
     uint64_t drain_started_ms;
-    bool drain_applied;
     bool cut_wanted;
     struct tour cut;
-    bool closing;
     struct tour close;
 
     struct shard *shards[];
 };
 
 /* Returns NULL when out of memory or of randomness. */
-struct shard *shard_create(struct server *server, struct lane *lane);
+struct shard *shard_create(struct server *server, struct lane *lane, unsigned index);
 void shard_destroy(struct shard *shard);
 
 /* Makes the boxes if they are missing; on lane 0, outside the `apply` tour. 0 or -ENOMEM. */

@@ -1,5 +1,7 @@
 #include "session/udp.h"
 
+#include "session/binding.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
@@ -23,6 +25,7 @@ struct udp_session {
     struct path to_client;
     struct path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
+    uint32_t overflows;
 };
 
 static void flush(struct shard *shard)
@@ -52,8 +55,9 @@ static int receive(struct shard *shard, int fd, const struct arrival **arrivals)
     return inbox_receive(shard->inbox, fd, arrivals);
 }
 
-static void log_dropped(const struct session *session, int error)
+static void drop(const struct session *session, enum drop_reason reason, size_t count, int error)
 {
+    counter_add(&session->tally->dropped[reason], count);
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": dropped a datagram of %s: %s",
                 session->endpoint->config->name, ip_format(&session->client).text,
                 strerror(-error));
@@ -61,8 +65,8 @@ static void log_dropped(const struct session *session, int error)
 
 static void client_path_failed(struct path *path, int error, size_t dropped)
 {
-    (void)dropped;
-    log_dropped(&CONTAINER_OF(path, struct udp_session, to_client)->session, error);
+    drop(&CONTAINER_OF(path, struct udp_session, to_client)->session, DROP_SEND_FAILED, dropped,
+         error);
 }
 
 static void upstream_path_failed(struct path *path, int error, size_t dropped)
@@ -70,9 +74,26 @@ static void upstream_path_failed(struct path *path, int error, size_t dropped)
     struct session *session = &CONTAINER_OF(path, struct udp_session, to_upstream)->session;
 
     if (dropped > 0)
-        log_dropped(session, error);
+        drop(session, DROP_SEND_FAILED, dropped, error);
     else
         session_log_unreachable(session, error);
+}
+
+static void count_run(struct session *session, enum side from, const struct datagram_run *run)
+{
+    session_count(session, from, run->size);
+    counter_add(&session->tally->datagrams[from], datagram_run_count(run));
+}
+
+/* The kernel's count only grows, and wraps. */
+static uint32_t new_overflows(uint32_t *seen, const struct arrival *arrival)
+{
+    uint32_t more = arrival->overflows - *seen;
+
+    if (more > INT32_MAX)
+        return 0;
+    *seen = arrival->overflows;
+    return more;
 }
 
 static void pass_on(struct udp_session *udp, enum side from, const struct arrival *arrival)
@@ -81,13 +102,12 @@ static void pass_on(struct udp_session *udp, enum side from, const struct arriva
     bool echo = udp->upstream.fd < 0;
 
     if (arrival->truncated) {
-        log_dropped(session, -EMSGSIZE);
+        drop(session, DROP_TRUNCATED, 1, -EMSGSIZE);
         return;
     }
-    session->active_ms = lane_now_ms(session_lane(session));
-    session->bytes[from] += arrival->run.size;
+    count_run(session, from, &arrival->run);
     if (echo)
-        session->bytes[SIDE_UPSTREAM] += arrival->run.size;
+        count_run(session, SIDE_UPSTREAM, &arrival->run);
     outbox_add(session->shard->outbox,
                from == SIDE_CLIENT && !echo ? &udp->to_upstream : &udp->to_client, &arrival->run);
 }
@@ -103,6 +123,9 @@ static void on_upstream(struct watch *watch, uint32_t events)
         session_log_unreachable(&udp->session, count);
     for (int i = 0; i < count; i++)
         pass_on(udp, SIDE_UPSTREAM, &arrivals[i]);
+    if (count > 0 && arrivals[count - 1].overflows != udp->overflows)
+        counter_add(&udp->session.tally->dropped[DROP_OVERFLOW],
+                    new_overflows(&udp->overflows, &arrivals[count - 1]));
 }
 
 static void close_session(struct session *session, enum close_reason reason)
@@ -140,6 +163,12 @@ static void drain(struct session *session)
     check_quiet(&session->timer);
 }
 
+static const char *state_name(const struct session *session)
+{
+    (void)session;
+    return "open";
+}
+
 /* Returns false after closing the session. */
 static bool connect_upstream(struct udp_session *udp)
 {
@@ -165,18 +194,17 @@ static bool connect_upstream(struct udp_session *udp)
 
 static struct udp_session *open_session(struct listener *listener, const struct flow_key *key)
 {
-    static const struct session_kind kind = {PROTOCOL_UDP, close_session, drain};
+    static const struct session_kind kind = {PROTOCOL_UDP, close_session, state_name, drain};
     struct shard *shard = listener->shard;
     struct endpoint *endpoint = listener->serving.endpoint;
 
-    if (!endpoint || !session_admit(shard, endpoint, PROTOCOL_UDP))
+    if (!endpoint || !session_admit(shard, shard, endpoint, PROTOCOL_UDP))
         return NULL;
     struct udp_session *udp = calloc(1, sizeof *udp);
     if (udp)
         udp->key = *key;
     if (!udp || table_add(&shard->flows, &udp->entry, &udp->key, sizeof udp->key) < 0) {
-        LOG_LIMITED(LOG_LEVEL_ERROR, "endpoint \"%s\": refused a udp client: out of memory",
-                    endpoint->config->name);
+        session_refuse(shard, endpoint, PROTOCOL_UDP, REFUSAL_MEMORY);
         session_withdraw(shard, endpoint, PROTOCOL_UDP);
         free(udp);
         return NULL;
@@ -188,7 +216,7 @@ static struct udp_session *open_session(struct listener *listener, const struct 
     udp->to_client = (struct path){
         .fd = listener->watch.fd,
         .to = &udp->key.client,
-        .from = ip_is_wildcard(&listener->address) ? &udp->key.local : NULL,
+        .from = ip_is_wildcard(&listener->binding->site.address) ? &udp->key.local : NULL,
         .failed = client_path_failed,
     };
     if (endpoint->config->udp_idle_ms > 0)
@@ -202,25 +230,40 @@ static bool echo_must_ignore(const struct listener *listener, const struct arriv
     uint16_t port = ip_port(&arrival->peer);
 
     return port < FIRST_UNPRIVILEGED_PORT || listener->shard->server->udp_ports[port] ||
-           ip_is_group(&arrival->peer) || ip_is_group(&listener->address);
+           ip_is_group(&arrival->peer) || ip_is_group(&listener->binding->site.address);
+}
+
+/* For what belongs to no session. */
+static void count_drops(struct listener *listener, enum drop_reason reason, size_t count)
+{
+    const struct endpoint *endpoint = listener->serving.endpoint;
+
+    if (endpoint)
+        counter_add(&account_tally(endpoint->account, listener->shard->index, PROTOCOL_UDP)
+                         ->dropped[reason],
+                    count);
 }
 
 static struct udp_session *session_for(struct listener *listener, const struct arrival *arrival)
 {
-    struct flow_key key = {.client = arrival->peer, .local = listener->address};
+    struct flow_key key = {.client = arrival->peer, .local = listener->binding->site.address};
 
     if (arrival->local.sa.sa_family != AF_UNSPEC) {
         key.local = arrival->local;
-        ip_set_port(&key.local, ip_port(&listener->address));
+        ip_set_port(&key.local, ip_port(&listener->binding->site.address));
     }
     struct table_entry *entry = table_find(&listener->shard->flows, &key, sizeof key);
     struct udp_session *udp = entry ? CONTAINER_OF(entry, struct udp_session, entry) : NULL;
     const struct endpoint *endpoint = udp ? udp->session.endpoint : listener->serving.endpoint;
 
     if (endpoint && endpoint->config->echo &&
-        (arrival->to_group || (!udp && echo_must_ignore(listener, arrival))))
+        (arrival->to_group || (!udp && echo_must_ignore(listener, arrival)))) {
+        count_drops(listener, DROP_IGNORED, datagram_run_count(&arrival->run));
         return NULL;
-    return udp ? udp : open_session(listener, &key);
+    }
+    if (!udp && !(udp = open_session(listener, &key)))
+        count_drops(listener, DROP_REFUSED, datagram_run_count(&arrival->run));
+    return udp;
 }
 
 void udp_serve(struct listener *listener)
@@ -233,4 +276,7 @@ void udp_serve(struct listener *listener)
         if (udp)
             pass_on(udp, SIDE_CLIENT, &arrivals[i]);
     }
+    if (count > 0 && arrivals[count - 1].overflows != listener->overflows)
+        count_drops(listener, DROP_OVERFLOW,
+                    new_overflows(&listener->overflows, &arrivals[count - 1]));
 }

@@ -221,3 +221,16 @@ def test_stop_under_load_corrupts_nothing(arknetd, data_path, net, rng, drain):
     if drain == "5m":
         assert {session["reason"] for session in daemon.sessions(target)
                 if session["protocol"] == "tcp"} == {"finished"}
+
+
+def test_reuseport_flows_keep_their_sockets_during_a_drain(udp_relay):
+    relay = udp_relay(reuseport=True, settings=LONG_DRAIN)
+    clients = [relay.client() for _ in range(20)]
+    sessions = [relay.round_trip(client) for client in clients]
+    sockets = relay.daemon.listeners("udp", relay.address[1])
+    relay.daemon.begin_stop()
+    while relay.daemon.held("socket") > 1:
+        assert relay.round_trip(clients[0]) == sessions[0]
+    for _ in ticks(0.2):
+        assert relay.round_trip(clients[0]) == sessions[0]
+    assert relay.daemon.listeners("udp", relay.address[1]) == sockets

@@ -24,6 +24,7 @@ static struct config *config;
 static struct server *server;
 static struct problem problem;
 static int start_result;
+static struct probe applied;
 static struct probe stopped;
 
 /* A loopback address made from the process id, so that tests can run side by side. */
@@ -51,7 +52,9 @@ static void create_server(int type)
     ck_assert_msg(error == 0, "%s", problems);
     for (unsigned i = 0; i < LANES; i++)
         lanes[i] = context_lane(context, i);
-    ck_assert_int_eq(server_create(lanes, LANES, &server), 0);
+    struct server_setup setup = {.lanes = lanes, .lane_count = LANES};
+    ck_assert_int_eq(server_create(&setup, &server), 0);
+    probe_init(&applied);
     probe_init(&stopped);
 }
 
@@ -65,7 +68,7 @@ static void destroy_server(void)
 static void start(struct lane *lane)
 {
     (void)lane;
-    start_result = server_start(server, config, &problem);
+    start_result = server_apply(server, config, &applied.task, &problem);
 }
 
 static void drain(struct lane *lane)

@@ -1,0 +1,87 @@
+#include "daemon/http.h"
+
+#include "daemon/metrics.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    CLIENTS_MOST = 32,
+    SILENCE_S = 10
+};
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+#define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
+
+/* Takes over `body`, where NULL drops the connection. */
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *type,
+                               char *body)
+{
+    struct MHD_Response *response =
+        body ? MHD_create_response_from_buffer_with_free_callback(strlen(body), body, free) : NULL;
+
+    if (!response) {
+        free(body);
+        return MHD_NO;
+    }
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result say(struct MHD_Connection *connection, unsigned status, const char *text)
+{
+    return respond(connection, status, PLAIN_TEXT, strdup(text));
+}
+
+/* Answering at the first call makes the library close the connection afterwards. */
+static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_size, void **state)
+{
+    const struct vitals *vitals = ((struct http *)owner)->vitals;
+    bool health = strcmp(path, "/healthz") == 0;
+
+    (void)version;
+    (void)upload;
+    (void)upload_size;
+    (void)state;
+    if (!health && strcmp(path, "/metrics") != 0)
+        return say(connection, MHD_HTTP_NOT_FOUND, "not found; there are /metrics and /healthz\n");
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
+        return say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET or HEAD\n");
+    if (!health)
+        return respond(connection, MHD_HTTP_OK, PROMETHEUS_TEXT, metrics_render(vitals));
+    return vitals->draining ? say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "draining\n")
+                            : say(connection, MHD_HTTP_OK, "ok\n");
+}
+
+/* The library closes the socket when it has no room for it. */
+static void accept_client(struct service *service, int fd, const union ip *client)
+{
+    MHD_add_connection(CONTAINER_OF(service, struct http, service)->server, fd, &client->sa,
+                       ip_length(client));
+}
+
+bool http_start(struct http *http, const struct vitals *vitals)
+{
+    if (http->server)
+        return true;
+    http->service.accept = accept_client;
+    http->vitals = vitals;
+    http->server = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
+        on_request, http, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CLIENTS_MOST,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
+    return http->server;
+}
+
+void http_stop(struct http *http)
+{
+    if (http->server)
+        MHD_stop_daemon(http->server);
+}

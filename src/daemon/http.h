@@ -1,0 +1,19 @@
+/* /metrics and /healthz. Lanes accept the clients, and a thread of its own answers them. */
+#pragma once
+
+#include "daemon/vitals.h"
+
+struct MHD_Daemon;
+
+/* Starts zeroed. */
+struct http {
+    struct service service;
+    const struct vitals *vitals;
+    struct MHD_Daemon *server;
+};
+
+/* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */
+bool http_start(struct http *http, const struct vitals *vitals);
+
+/* After the lanes have finished, and before the server goes. */
+void http_stop(struct http *http);

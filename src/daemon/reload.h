@@ -1,0 +1,25 @@
+/* Reads the file again on the executor, and applies all of it or nothing. For lane 0. */
+#pragma once
+
+#include "daemon/control.h"
+#include "runtime/executor.h"
+
+struct reload {
+    bool busy;
+    bool wanted;         /* asked for while busy, when the file may have been read already */
+    struct list waiting; /* the callers of the next reload */
+    struct list served;  /* and of this one */
+    struct job job;
+    struct task applied;
+
+    /* From the executor. */
+    struct config *config;
+    char *problems;
+};
+
+/* Reloads that are asked for wait for reload_resume. */
+void reload_init(struct reload *reload);
+void reload_resume(struct daemon *daemon);
+
+/* `caller` gets the result, unless it is NULL. */
+void reload_request(struct daemon *daemon, struct caller *caller);

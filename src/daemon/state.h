@@ -1,0 +1,39 @@
+/* The running daemon, for the files of this folder. While threads run, it belongs to lane 0. */
+#pragma once
+
+#include "daemon/control.h"
+#include "daemon/http.h"
+#include "daemon/pulse.h"
+#include "daemon/reload.h"
+#include "daemon/vitals.h"
+#include "runtime/executor.h"
+#include "runtime/io_pool.h"
+
+enum {
+    DAEMON_SIGNAL_COUNT = 3
+};
+
+struct daemon {
+    struct vitals vitals;
+    struct config *config;
+    struct io_pool *pool;
+    struct lane *lane;
+    struct executor *executor;
+
+    struct control control;
+    struct http http;
+    struct pulse pulse;
+    struct reload reload;
+
+    uv_signal_t signals[DAEMON_SIGNAL_COUNT];
+    size_t signal_count;
+    struct task start;
+    struct task ready;
+    struct task stopped;
+    struct timer drain_deadline;
+    int exit_status;
+};
+
+/* Makes `config` the one in force, as server_apply does. On success it takes over the reference. */
+int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
+                 struct problem *problem);

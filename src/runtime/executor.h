@@ -1,0 +1,27 @@
+/* Threads for work that would hold up a lane. They start on first use, and the queue is bounded. */
+#pragma once
+
+#include "runtime/lane.h"
+
+struct executor;
+
+/* Lives inside its owner, who sets the two functions and then leaves it alone until `done`. */
+struct job {
+    void (*work)(struct job *job); /* on a thread of the executor */
+    void (*done)(struct job *job); /* afterwards, on the lane that asked */
+    struct lane *lane;
+    struct job *next;
+    struct task result;
+};
+
+/* `capacity` counts the jobs that wait for a thread. Returns 0 or -ENOMEM. */
+int executor_create(unsigned threads, unsigned capacity, struct executor **executor);
+
+/* Joins the threads. Call it after the lanes have finished, and before they go. Takes NULL. */
+void executor_destroy(struct executor *executor);
+
+/*
+ * From any lane. Jobs begin in order, and each counts as work of its lane until `done` has run.
+ * Returns 0, or -EAGAIN when the queue is full or not one thread can be started.
+ */
+int executor_submit(struct executor *executor, struct lane *lane, struct job *job);

@@ -1,0 +1,97 @@
+/* What is counted for an endpoint. An account goes with a name, and so outlives reloads. */
+#pragma once
+
+#include "base/counter.h"
+
+#include <stdbool.h>
+
+enum protocol {
+    PROTOCOL_TCP,
+    PROTOCOL_UDP,
+    PROTOCOL_COUNT
+};
+
+/* Sides index the two sockets of a session, and the flows and counts that start at them. */
+enum side {
+    SIDE_CLIENT,
+    SIDE_UPSTREAM
+};
+
+enum close_reason {
+    CLOSE_FINISHED,
+    CLOSE_CLIENT_RESET,
+    CLOSE_UPSTREAM_RESET,
+    CLOSE_CONNECT_FAILED,
+    CLOSE_CONNECT_TIMEOUT,
+    CLOSE_IDLE_TIMEOUT,
+    CLOSE_HALF_CLOSE_TIMEOUT,
+    CLOSE_STOPPED,
+    CLOSE_KILLED,
+    CLOSE_NO_RESOURCES,
+    CLOSE_LOOP,
+    CLOSE_REASON_COUNT
+};
+
+enum refusal {
+    REFUSAL_MAX_SESSIONS,
+    REFUSAL_DESCRIPTORS,
+    REFUSAL_MEMORY,
+    REFUSAL_COUNT
+};
+
+enum drop_reason {
+    DROP_REFUSED,
+    DROP_IGNORED,
+    DROP_TRUNCATED,
+    DROP_SEND_FAILED,
+    DROP_OVERFLOW,
+    DROP_REASON_COUNT
+};
+
+enum {
+    CONNECT_BOUND_COUNT = 10
+};
+
+extern const char *const protocol_names[PROTOCOL_COUNT];
+extern const char *const close_reason_names[CLOSE_REASON_COUNT];
+extern const char *const refusal_names[REFUSAL_COUNT];
+extern const char *const drop_reason_names[DROP_REASON_COUNT];
+extern const uint64_t connect_bounds_us[CONNECT_BOUND_COUNT];
+
+/* One protocol of an account on one lane, or a sum of those. It holds nothing but counters. */
+struct tally {
+    counter bytes[2];
+    counter datagrams[2];
+    counter opened;
+    counter closed[CLOSE_REASON_COUNT];
+    counter refused[REFUSAL_COUNT];
+    counter dropped[DROP_REASON_COUNT];
+    counter connects[CONNECT_BOUND_COUNT + 1]; /* by the first bound that they kept, or none */
+    counter connect_us;
+};
+
+/* Counted, and for any thread. */
+struct account {
+    atomic_uint references;
+    atomic_uint sessions[PROTOCOL_COUNT];
+    unsigned lane_count;
+    _Atomic(struct tally *) tallies[][PROTOCOL_COUNT]; /* by lane; made on first use */
+};
+
+/* Returns NULL when out of memory. */
+struct account *account_create(unsigned lane_count);
+struct account *account_hold(struct account *account);
+void account_release(struct account *account);
+
+/* On that lane. Out of memory, it returns a tally that nobody reads. */
+struct tally *account_tally(struct account *account, unsigned lane, enum protocol protocol);
+
+/* Adds the protocol's tallies to `sum`, and returns whether there were any. */
+bool account_sum(const struct account *account, enum protocol protocol, struct tally *sum);
+
+static inline unsigned account_sessions(const struct account *account)
+{
+    return account->sessions[PROTOCOL_TCP] + account->sessions[PROTOCOL_UDP];
+}
+
+void tally_connect(struct tally *tally, uint64_t duration_us);
