@@ -1,4 +1,4 @@
-/* How large a configuration may be. docs/configuration.md lists these. */
+/* How large a configuration may be. arknetd.conf(5) lists these. */
 #pragma once
 
 enum {

@@ -281,12 +281,3 @@ def test_the_shipped_file_and_its_examples(check):
     text = (ROOT / "conf/arknetd.conf").read_text()
     assert_accepted(check(text), 1)
     assert_accepted(check(re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)), 5)
-
-
-def test_the_documentation_follows_the_key_table(check):
-    page = (ROOT / "docs/configuration.md").read_text()
-    keys = re.findall(r'\{(?:\.name = )?"(\w+)"(?:, (?!")|\})',
-                      (ROOT / "src/config/keys.c").read_text())
-    assert len(keys) > 30
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", page)] == []
-    assert_accepted(check(re.search(r"(?s)```\n(.*?)```", page)[1]), 2)
