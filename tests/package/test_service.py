@@ -82,6 +82,7 @@ def test_the_example_socket_unit_starts_it_for_a_client(service, container, kind
         with service.connect(kind=kind) as client:
             client.send(message)
             expect(client, message)
+        service.wait_for("ActiveState", "active")
         service.systemctl("reload")
         service.systemctl("stop")
         assert service.show("Result") == "success"
