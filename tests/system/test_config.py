@@ -54,6 +54,10 @@ def assert_refused(result, place, words):
     'endpoints = [{ listen = ["127.0.0.1:7",]; forward = ("127.0.0.1:8",); },];',
     'endpoints = { listen = "*:7"; protocol = "both"; forward = { address = "[::1]:8"; }; };',
     endpoints('listen = "127.0.0.1:7"; echo = false; forward = "127.0.0.1:8";'),
+    endpoints('listen = "systemd:web"; protocol = ["tcp", "udp"]; echo = true;'),
+    ECHO + 'control = "control.sock"; metrics = "*:9";',
+    ECHO + 'control = false; metrics = "unix:metrics.sock";',
+    ECHO + 'metrics = "systemd:metrics";',
 ])
 def test_ways_of_writing(check, text):
     assert_accepted(check(text), 1)
@@ -110,7 +114,17 @@ def test_ways_of_writing(check, text):
     ('include = "absent.conf";', "No such file"),
     ('include = ".";', "directory"),
     ('include = "/dev/zero";', "not a regular file"),
-    ('metrics = "127.0.0.1:9";', "not supported by this version"),
+    ('nameservers = "127.0.0.1";', "not supported by this version"),
+    ("control = true;", "path"),
+    ("control = 7;", "path"),
+    ('control = "";', "empty"),
+    ('control = "/%s";' % ("s" * 107), "at most 107"),
+    ("metrics = 9;", "an address"),
+    ('metrics = ["127.0.0.1:8", "127.0.0.1:9"];', "an address"),
+    ('metrics = "127.0.0.1";', "port"),
+    ('metrics = "127.0.0.1:8-9";', "range"),
+    ('metrics = "localhost:9";', "IP address"),
+    ('metrics = "unix:/%s";' % ("s" * 107), "at most 107"),
 ])
 def test_wrong_settings(check, text, words):
     assert_refused(check(ECHO + text), "a.conf:2", words)
@@ -148,7 +162,10 @@ LISTEN = 'listen = "127.0.0.1:7"; '
     ("echo = true;", "listens nowhere"),
     ("echo = true; listen = 7;", "an address such as"),
     ('echo = true; listen = "localhost:7";', "write an IP address"),
-    ('echo = true; listen = "systemd:web";', "not supported by this version"),
+    ('echo = true; listen = "systemd:";', "name"),
+    ('echo = true; listen = "systemd:web"; reuseport = true;', "reuseport"),
+    ('echo = true; listen = ["systemd:web", "systemd:web"];', "clashes"),
+    (LISTEN + 'forward = "systemd:web";', "systemd"),
     ('echo = true; listen = "224.0.0.1:7";', "multicast"),
     ('echo = true; listen = "unix:/a"; protocol = "udp";', "cannot carry udp"),
     ('echo = true; listen = "unix:/a"; reuseport = true;', "remove reuseport"),
@@ -176,6 +193,9 @@ def test_wrong_endpoints(check, body, words):
     ("0.0.0.0:7", "[::]:7", "tcp", False),
     ("*:1-100", "*:101-200", "tcp", False),
     ("unix:s", "unix:t", "tcp", False),
+    ("systemd:web", "systemd:web", "tcp", True),
+    ("systemd:web", "systemd:web", "udp", False),
+    ("systemd:web", "systemd:mail", "tcp", False),
 ])
 def test_clashing_listeners(check, directory, first, second, protocol, clash):
     (directory / "link").symlink_to(".")
@@ -186,6 +206,24 @@ def test_clashing_listeners(check, directory, first, second, protocol, clash):
         assert_refused(result, "a.conf:3", 'of endpoint "a" at a.conf:2')
     else:
         assert_accepted(result, 2)
+
+
+@pytest.mark.parametrize("metrics, listen, protocol, clash", [
+    ("127.0.0.1:7", "127.0.0.1:7", "tcp", True),
+    ("*:7", "[::1]:7", "tcp", True),
+    ("127.0.0.1:7", "0.0.0.0:1-100", "tcp", True),
+    ("unix:s", "unix:./s", "tcp", True),
+    ("systemd:web", "systemd:web", "tcp", True),
+    ("127.0.0.1:7", "127.0.0.1:7", "udp", False),
+    ("127.0.0.1:7", "127.0.0.2:7", "tcp", False),
+])
+def test_metrics_address_clashing_with_a_listener(check, metrics, listen, protocol, clash):
+    result = check(f'metrics = "{metrics}"; endpoints = ('
+                   f'{{ listen = "{listen}"; protocol = "{protocol}"; echo = true; }});')
+    if clash:
+        assert_refused(result, "a.conf:1", "metrics")
+    else:
+        assert_accepted(result, 1)
 
 
 def test_a_cycle_is_refused_and_a_chain_is_not(check):

@@ -8,24 +8,8 @@ import pytest
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UNIX, address_text
 from harness.relay import warm_up
-from harness.streams import carry, converse
-
-BOTH = ["tcp", "udp"]
-
-
-def port_range(first, count):
-    return IPV4, f"{first}-{first + count - 1}"
-
-
-def assert_echoes(net, address):
-    for client in net.connect(address), net.udp_client(address):
-        carry(client, client, b"ping")
-
-
-def assert_forwards(net, address, listener, datagrams):
-    converse(net.connect(address), net.accept(listener))
-    net.udp_client(address).send(b"ping")
-    assert datagrams.recv(16) == b"ping"
+from harness.streams import carry
+from harness.traffic import BOTH, assert_echoes, assert_forwards, port_range
 
 
 def test_endpoint_serves_every_address_in_its_list(arknetd, net):

@@ -42,13 +42,14 @@ def config_text(settings):
             return f"{{ {config_text(value)}}}"
         if isinstance(value, list):
             return f"( {', '.join(map(value_text, value))} )"
-        return json.dumps(address_text(value) if isinstance(value, tuple) else value)
+        return json.dumps(address_text(value) if isinstance(value, tuple) else value,
+                          ensure_ascii=False)
 
     return "".join(f"{key} = {value_text(value)};\n" for key, value in settings.items())
 
 
 def write_config(path, settings, endpoints):
-    path.write_text(config_text({**settings, "endpoints": list(endpoints)}))
+    path.write_text(config_text({**settings, "endpoints": list(endpoints)}), encoding="utf-8")
 
 
 def listen_text(listen):
@@ -151,6 +152,14 @@ class Daemon(Process):
     def descriptors(self, kind=""):
         """Leaves out the socket that is open for a moment to carry each notification."""
         return [number for number in super().descriptors(kind) if self._is_lasting(number)]
+
+    def socket_identities(self):
+        """These change when a socket is replaced by another, even at the same descriptor."""
+        found = set()
+        for number in self.descriptors("socket"):
+            with contextlib.suppress(FileNotFoundError):
+                found.add(os.readlink(self.proc(f"fd/{number}")))
+        return found
 
     def held(self, kind):
         """How many more descriptors of this kind are open than when the daemon became ready."""

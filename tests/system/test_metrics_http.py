@@ -1,0 +1,144 @@
+"""The HTTP server on the `metrics` address."""
+
+import contextlib
+import os
+
+import pytest
+
+from harness.daemon import echo
+from harness.metrics import Metrics, fetch
+from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX, address_text
+from harness.streams import MIB, is_readable, receive_all, reset
+from harness.traffic import BOTH, assert_closed, assert_echoes, ping
+from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+
+MOST_CONNECTIONS = 32
+SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n"
+
+
+def health(net, address):
+    response = fetch(net.connect(address), "/healthz")
+    return response.status, response.text
+
+
+def assert_healthy(net, address):
+    assert health(net, address) == (200, "ok\n")
+
+
+@pytest.mark.parametrize("host", [IPV4, IPV6, UNIX])
+def test_scrape_shows_the_counters(arknetd, net, host):
+    address, http = net.address(), net.address(host)
+    daemon = arknetd(echo(address, name="a"), settings={"metrics": address_text(http)})
+    for count in 1, 2:
+        ping(net.connect(address))
+        response = fetch(net.connect(http), "/metrics")
+        assert response.status == 200
+        assert response.getheader("Content-Type").startswith("text/plain; version=0.0.4")
+        assert Metrics(response.text).by("endpoint", "sessions") == {"a": count}
+    daemon.stop()
+    assert host != UNIX or not os.path.exists(http)
+
+
+def test_paths_and_methods(pool_arknetd, net):
+    http = net.address()
+    pool_arknetd(echo(net.address()), settings={"metrics": http})
+    for method, path, status in [
+        ("GET", "/metrics?name=x", 200), ("HEAD", "/metrics", 200), ("HEAD", "/healthz", 200),
+        ("GET", "/", 404), ("GET", "/metrics/more", 404), ("GET", "/<script>", 404),
+        ("POST", "/metrics", 405), ("DELETE", "/healthz", 405),
+    ]:
+        response = fetch(net.connect(http), path, method)
+        assert response.status == status, (method, path)
+        assert "<script>" not in response.text
+        assert status != 405 or "GET" in response.getheader("Allow")
+
+
+def test_one_connection_carries_several_requests(arknetd, net):
+    http = net.address()
+    arknetd(echo(net.address()), settings={"metrics": http})
+    sock = net.connect(http)
+    sock.sendall(SCRAPE * 2 + b"HEAD /metrics HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n")
+    replies = receive_all(sock)
+    assert replies.count(b"HTTP/1.1 200 ") == 3
+    assert replies.count(b"# TYPE arknetd_build_info ") == 2
+
+
+def test_health_fails_during_a_drain(arknetd, net):
+    address, http = net.address(), net.address()
+    daemon = arknetd(echo(address), settings={"metrics": http, "drain_timeout": "5m"})
+    assert_healthy(net, http)
+    with ping(net.connect(address)):
+        daemon.begin_stop()
+        assert health(net, http) == (503, "draining\n")
+        assert Metrics(fetch(net.connect(http), "/metrics").text)("draining") == 1
+    daemon.expect_exit()
+
+
+def test_slow_and_silly_clients_hold_nothing_up(arknetd, net):
+    address, http = net.address(), net.address()
+    daemon = arknetd(echo(address, protocol=BOTH), settings={"metrics": http})
+    net.connect(http)
+    net.connect(http).sendall(SCRAPE[:20])
+    net.connect(http, receive_buffer=SMALL_BUFFER).sendall(SCRAPE * 200)
+    for request in b"\x16\x03\x01\xff\0\r\n\r\n", b"GET /" + b"a" * MIB:
+        with net.connect(http) as sock, contextlib.suppress(ConnectionError):
+            sock.sendall(request)
+            assert b" 200 " not in receive_all(sock)
+    for _ in range(20):
+        leaver = net.connect(http)
+        leaver.sendall(SCRAPE)
+        reset(leaver)
+    assert_echoes(net, address)
+    assert_healthy(net, http)
+    daemon.wait_until_holding(sockets=4)
+    daemon.stop()
+
+
+def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
+    address, http = net.address(), net.address()
+    daemon = pool_arknetd(echo(address), settings={"metrics": http})
+    since_connect = Stopwatch()
+    silent = [net.connect(http) for _ in range(MOST_CONNECTIONS + 8)]
+    daemon.wait_until_holding(sockets=MOST_CONNECTIONS)
+    ping(net.connect(address))
+    assert daemon.held("socket") == MOST_CONNECTIONS + 1
+    cpu_before = daemon.cpu_seconds()
+    assert is_readable(silent[0], PATIENCE_S) and since_connect.reached(9)
+    assert daemon.cpu_seconds() - cpu_before < 2
+    wait_until(lambda: daemon.held("socket") < MOST_CONNECTIONS, "room for a client")
+    assert_healthy(net, http)
+
+
+def test_taken_address_fails_the_start(pool_arknetd, net):
+    taken = net.listen().getsockname()
+    daemon = pool_arknetd.spawn(echo(net.address()), settings={"metrics": taken})
+    daemon.expect_exit(1)
+    for part in "metrics", address_text(taken), "in use":
+        assert part in daemon.log()
+    assert "READY=1" not in daemon.states()
+    assert not os.path.exists(daemon.control.path)
+
+
+def test_reload_adds_moves_and_removes_the_address(arknetd, net):
+    endpoint, first, second = echo(net.address()), net.address(), net.address(UNIX)
+    daemon = arknetd(endpoint)
+    daemon.reload(endpoint, settings={"metrics": first})
+    assert_healthy(net, first)
+    net.connect(first, receive_buffer=SMALL_BUFFER).sendall(SCRAPE * 50)
+    daemon.reload(endpoint, settings={"metrics": address_text(second)})
+    assert_healthy(net, second)
+    assert_closed(daemon, net, first)
+    daemon.reload(endpoint)
+    assert not os.path.exists(second)
+
+
+def test_reload_moves_the_address_between_loopback_and_wildcard(arknetd, private_net):
+    endpoint = echo((IPV4, 7007))
+    daemon = arknetd(endpoint, settings={"metrics": "127.0.0.1:9100"}, net=private_net)
+    daemon.reload(endpoint, settings={"metrics": "*:9100"})
+    for host in IPV4, "127.0.0.2", IPV6:
+        assert_healthy(private_net, (host, 9100))
+    daemon.reload(endpoint)
+    assert_healthy(private_net, (IPV4, 9100))
+    with pytest.raises(ConnectionRefusedError):
+        private_net.connect(("127.0.0.2", 9100))
