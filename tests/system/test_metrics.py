@@ -6,12 +6,11 @@ import subprocess
 import time
 
 from harness.daemon import echo, forward
-from harness.network import IPV4, IPV6
+from harness.network import IPV4, IPV6, UDP_SEGMENT
 from harness.streams import KIB, MIB, carry, converse, is_readable, reset
 from harness.traffic import BOTH, assert_echoes, ping
 from harness.waiting import PATIENCE_S, Stopwatch, wait_until
 
-UDP_SEGMENT = 103
 HOSTILE_NAMES = ['quote"d', "back\\slash\\", "\\n", 'a",protocol="x"} 1 #', "%s%n", "café ☃",
                  '"' * 128, "<script>"]
 

@@ -6,10 +6,9 @@ import struct
 import pytest
 
 from harness.daemon import echo
-from harness.network import IPV4, IPV6
+from harness.network import IPV4, IPV6, UDP_SEGMENT
 from harness.relay import UdpRelay
 
-UDP_SEGMENT = 103
 FEATURES = {"recvmmsg", "sendmmsg", "gro", "gso"}
 
 # The faults of each kind of kernel, and what they take away.

@@ -16,6 +16,7 @@ IPV4 = "127.0.0.1"
 IPV6 = "::1"
 UNIX = "unix"
 SMALL_BUFFER = 4096
+UDP_SEGMENT = 103
 
 
 def address_text(address):
