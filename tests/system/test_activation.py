@@ -79,11 +79,17 @@ def test_datagram_queued_on_a_wildcard_is_answered_from_the_address_asked(arknet
 
 
 def test_plain_address_uses_the_socket_passed_for_it(arknetd, net):
-    address, path = net.address(), net.address(UNIX)
-    arknetd(echo(address, protocol=BOTH), echo(path),
-            sockets=both(net, "any", address) + named("other", net.listen(path)))
+    address = net.address()
+    arknetd(echo(address, protocol=BOTH), sockets=both(net, "any", address))
     assert_echoes(net, address)
+
+
+def test_plain_unix_path_uses_the_socket_passed_for_it(pool_arknetd, net):
+    path = net.address(UNIX)
+    daemon = pool_arknetd(echo(path), sockets=named("any", net.listen(path)))
     ping(net.connect(path))
+    daemon.stop()
+    assert os.path.exists(path)
 
 
 def test_metrics_can_be_served_on_one(pool_arknetd, net):

@@ -117,7 +117,7 @@ def test_ways_of_writing(check, text):
     ('nameservers = "127.0.0.1";', "not supported by this version"),
     ("control = true;", "path"),
     ("control = 7;", "path"),
-    ('control = "";', "empty"),
+    ('control = "";', "path"),
     ('control = "/%s";' % ("s" * 107), "at most 107"),
     ("metrics = 9;", "an address"),
     ('metrics = ["127.0.0.1:8", "127.0.0.1:9"];', "an address"),

@@ -206,9 +206,13 @@ def test_every_datagram_of_an_overflow_is_accounted_for(arknetd, net):
         for _ in range(sent):
             client.send(bytes(60 * KIB))
 
+    # The kernel tells of an overflow along with the next datagram that it queues.
+    wait_until(lambda: daemon.queued_udp_bytes(address[1]) == 0, "the daemon to catch up")
+    ping(net.udp_client(address))
+
     def accounted():
         counted = daemon.control.endpoints()["a"]
-        return counted["datagrams_in"] + counted["dropped"]["overflow"] == sent
+        return counted["datagrams_in"] + counted["dropped"]["overflow"] == sent + 1
 
     wait_until(accounted, "arrivals and overflows to add up")
     overflow = daemon.control.metrics()("datagrams_dropped_total", reason="overflow")

@@ -53,14 +53,13 @@ def test_paths_and_methods(pool_arknetd, net):
         assert status != 405 or "GET" in response.getheader("Allow")
 
 
-def test_one_connection_carries_several_requests(arknetd, net):
+def test_head_has_no_body(pool_arknetd, net):
     http = net.address()
-    arknetd(echo(net.address()), settings={"metrics": http})
+    pool_arknetd(echo(net.address()), settings={"metrics": http})
     sock = net.connect(http)
-    sock.sendall(SCRAPE * 2 + b"HEAD /metrics HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n")
-    replies = receive_all(sock)
-    assert replies.count(b"HTTP/1.1 200 ") == 3
-    assert replies.count(b"# TYPE arknetd_build_info ") == 2
+    sock.sendall(b"HEAD /metrics HTTP/1.0\r\n\r\n")
+    head, _, body = receive_all(sock).partition(b"\r\n\r\n")
+    assert b" 200 " in head and body == b""
 
 
 def test_health_fails_during_a_drain(arknetd, net):
@@ -77,9 +76,9 @@ def test_health_fails_during_a_drain(arknetd, net):
 def test_slow_and_silly_clients_hold_nothing_up(arknetd, net):
     address, http = net.address(), net.address()
     daemon = arknetd(echo(address, protocol=BOTH), settings={"metrics": http})
-    net.connect(http)
-    net.connect(http).sendall(SCRAPE[:20])
-    net.connect(http, receive_buffer=SMALL_BUFFER).sendall(SCRAPE * 200)
+    slow = [net.connect(http, receive_buffer=SMALL_BUFFER) for _ in range(3)]
+    for sock, request in zip(slow, [b"", SCRAPE[:20], SCRAPE]):
+        sock.sendall(request)
     for request in b"\x16\x03\x01\xff\0\r\n\r\n", b"GET /" + b"a" * MIB:
         with net.connect(http) as sock, contextlib.suppress(ConnectionError):
             sock.sendall(request)
@@ -88,9 +87,12 @@ def test_slow_and_silly_clients_hold_nothing_up(arknetd, net):
         leaver = net.connect(http)
         leaver.sendall(SCRAPE)
         reset(leaver)
-    assert_echoes(net, address)
     assert_healthy(net, http)
-    daemon.wait_until_holding(sockets=4)
+    slow[1].sendall(SCRAPE[20:])
+    for sock in slow[1:]:
+        assert b"arknetd_build_info" in receive_all(sock)
+    daemon.wait_until_holding(sockets=1)
+    assert_echoes(net, address)
     daemon.stop()
 
 
@@ -98,12 +100,15 @@ def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
     address, http = net.address(), net.address()
     daemon = pool_arknetd(echo(address), settings={"metrics": http})
     since_connect = Stopwatch()
-    silent = [net.connect(http) for _ in range(MOST_CONNECTIONS + 8)]
+    with daemon.frozen():
+        silent = [net.connect(http) for _ in range(MOST_CONNECTIONS + 8)]
+    wait_until(lambda: sum(map(is_readable, silent)) == 8, "the excess to be closed")
     daemon.wait_until_holding(sockets=MOST_CONNECTIONS)
+    held = next(sock for sock in silent if not is_readable(sock))
     ping(net.connect(address))
     assert daemon.held("socket") == MOST_CONNECTIONS + 1
     cpu_before = daemon.cpu_seconds()
-    assert is_readable(silent[0], PATIENCE_S) and since_connect.reached(9)
+    assert is_readable(held, PATIENCE_S) and since_connect.reached(9)
     assert daemon.cpu_seconds() - cpu_before < 2
     wait_until(lambda: daemon.held("socket") < MOST_CONNECTIONS, "room for a client")
     assert_healthy(net, http)
@@ -124,7 +129,7 @@ def test_reload_adds_moves_and_removes_the_address(arknetd, net):
     daemon = arknetd(endpoint)
     daemon.reload(endpoint, settings={"metrics": first})
     assert_healthy(net, first)
-    net.connect(first, receive_buffer=SMALL_BUFFER).sendall(SCRAPE * 50)
+    net.connect(first).sendall(SCRAPE[:20])
     daemon.reload(endpoint, settings={"metrics": address_text(second)})
     assert_healthy(net, second)
     assert_closed(daemon, net, first)

@@ -37,7 +37,7 @@ def test_unchanged_addresses_keep_their_sockets(arknetd, net, reuseport):
     assert footprint(daemon) == before
     assert_echoes(net, address)
     ping(net.connect(path))
-    assert daemon.control.metrics().by("endpoint", "sessions") == {"a": 1, "b": 1, "c": 1}
+    assert sorted(each["endpoint"] for each in daemon.control.sessions()) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("reuseport", [False, True])
@@ -133,17 +133,19 @@ def test_more_listeners_than_descriptors_is_refused(arknetd, net):
 
 def test_changes_and_their_undoing_leak_no_descriptor(arknetd, net):
     kept = echo(net.address(), protocol=BOTH)
-    daemon = arknetd(kept)
-    daemon.reload(kept)
-    before, count = footprint(daemon), len(daemon.descriptors())
+    daemon = arknetd(kept, settings={"metrics": net.address()})
+
+    def counts():
+        return daemon.control.status()["descriptors"], len(daemon.descriptors())
+
+    before = counts()
     for _ in range(10):
         address = net.address()
         daemon.reload(kept, echo(address, protocol=BOTH, reuseport=True, idle_timeout="20ms"),
                       echo(net.address(UNIX)), settings={"metrics": net.address()})
         ping(net.udp_client(address))
         daemon.reload(kept)
-    wait_for_footprint(daemon, before)
-    assert len(daemon.descriptors()) == count
+    wait_until(lambda: counts() == before, "the descriptors to return")
     assert len(daemon.control.endpoints()) == 1
 
 

@@ -40,9 +40,10 @@ class Process(subprocess.Popen):
 
     def listeners(self, protocol, port):
         """How many IPv4 sockets listen on the port, in the process's network namespace."""
-        rows = map(str.split, self.proc(f"net/{protocol}").read_text().splitlines())
-        return sum(row[1].endswith(f":{port:04X}") and row[3] == BOUND_STATES[protocol]
-                   for row in rows)
+        return len(self._listener_rows(protocol, port))
+
+    def queued_udp_bytes(self, port):
+        return sum(int(row[4].split(":")[1], 16) for row in self._listener_rows("udp", port))
 
     def wait_for_listener(self, protocol, address):
         wait_until(lambda: self.listeners(protocol, address[1]), f"a listener at {address}")
@@ -76,6 +77,11 @@ class Process(subprocess.Popen):
         finally:
             self.kill()
             self.wait()
+
+    def _listener_rows(self, protocol, port):
+        rows = map(str.split, self.proc(f"net/{protocol}").read_text().splitlines())
+        return [row for row in rows
+                if row[1].endswith(f":{port:04X}") and row[3] == BOUND_STATES[protocol]]
 
     @staticmethod
     def _stat(path):
