@@ -79,9 +79,9 @@ def test_numbered_datagrams_show_no_gap_and_one_source(arknetd, net, reuseport):
     assert len(reloads.result()) == 10 and len(sources) == 1
 
 
-def test_checks_beside_a_reuseport_endpoint_take_no_connection(arknetd, net):
+def test_checks_beside_a_reuseport_endpoint_take_no_connection(pool_arknetd, net):
     address = net.address()
-    daemon = arknetd(echo(address, reuseport=True), settings={"log": {}})
+    daemon = pool_arknetd(echo(address, reuseport=True), settings={"log": {}})
     with Churn(net, address, threads=1) as churn:
         churn.advance()
         for _ in range(20 if SANITIZER else 200):
@@ -200,17 +200,19 @@ def test_listener_moves_between_loopback_and_wildcard(arknetd, private_net, host
     first, *later = (forward((host, PORT), upstream, name="a", protocol=BOTH, reuseport=reuseport)
                      for host in hosts)
     daemon = arknetd(first, net=net)
-    session, flow = (net.connect(address), net.accept(listener)), net.udp_client(address)
-    flow.send(b"before")
-    source = datagrams.recvfrom(16)[1]
+    session, sources = (net.connect(address), net.accept(listener)), {}
+    for flow in [net.udp_client(address) for _ in range(12)]:
+        flow.send(b"before")
+        sources[flow] = datagrams.recvfrom(16)[1]
 
     for host, endpoint in zip(hosts[1:], later):
         daemon.reload(endpoint)
         converse(*session)
-        flow.send(b"after")
-        assert datagrams.recvfrom(16) == (b"after", source)
-        datagrams.sendto(b"back", source)
-        assert flow.recv(16) == b"back"
+        for flow, source in sources.items():
+            flow.send(b"after")
+            assert datagrams.recvfrom(16) == (b"after", source)
+            datagrams.sendto(b"back", source)
+            assert flow.recv(16) == b"back"
 
         for served in (IPV4, OTHER_IPV4, IPV6) if host == "*" else (IPV4,):
             assert_forwards(net, (served, PORT), listener, datagrams)
@@ -219,6 +221,21 @@ def test_listener_moves_between_loopback_and_wildcard(arknetd, private_net, host
                 net.connect((OTHER_IPV4, PORT))
             net.udp_client((OTHER_IPV4, PORT)).send(b"unserved")
             assert not is_readable(datagrams, timeout_s=0.05)
+
+
+def test_datagram_sent_while_an_address_was_unserved_stays_lost(arknetd, net):
+    address = net.address()
+    kept, endpoint = echo(net.address()), echo(address, protocol="udp", reuseport=True)
+    daemon = arknetd(kept, endpoint)
+    flow = ping(net.udp_client(address))
+    daemon.reload(kept)
+    strays = [net.udp_client(address) for _ in range(12)]
+    for stray in strays:
+        stray.send(b"unserved")
+    wait_until(lambda: daemon.queued_udp_bytes(address[1]) == 0, "the datagrams to be dropped")
+    daemon.reload(kept, endpoint)
+    for client in flow, *strays:
+        ping(client)
 
 
 @pytest.mark.parametrize("old, new", [(IPV4, "*"), ("*", IPV4)])
