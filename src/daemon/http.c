@@ -5,6 +5,7 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     CLIENTS_MOST = 32,
@@ -60,11 +61,25 @@ static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection
                             : say(connection, MHD_HTTP_OK, "ok\n");
 }
 
-/* The library closes the socket when it has no room for it. */
+static void on_connection(void *owner, struct MHD_Connection *connection, void **state,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    (void)connection;
+    (void)state;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED)
+        ((struct http *)owner)->clients--;
+}
+
+/* We keep the cap ourselves: version 0.9.75 deadlocks when a burst runs into its own. */
 static void accept_client(struct service *service, int fd, const union ip *client)
 {
-    MHD_add_connection(CONTAINER_OF(service, struct http, service)->server, fd, &client->sa,
-                       ip_length(client));
+    struct http *http = CONTAINER_OF(service, struct http, service);
+
+    if (++http->clients > CLIENTS_MOST)
+        close(fd);
+    else if (MHD_add_connection(http->server, fd, &client->sa, ip_length(client)) == MHD_YES)
+        return;
+    http->clients--;
 }
 
 bool http_start(struct http *http, const struct vitals *vitals)
@@ -73,10 +88,11 @@ bool http_start(struct http *http, const struct vitals *vitals)
         return true;
     http->service.accept = accept_client;
     http->vitals = vitals;
-    http->server = MHD_start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
-        on_request, http, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CLIENTS_MOST,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
+    http->server =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0,
+                         NULL, NULL, on_request, http, MHD_OPTION_CONNECTION_LIMIT,
+                         2U * CLIENTS_MOST, MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
+                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
     return http->server;
 }
 

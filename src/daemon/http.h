@@ -10,6 +10,7 @@ struct http {
     struct service service;
     const struct vitals *vitals;
     struct MHD_Daemon *server;
+    atomic_uint clients;
 };
 
 /* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */

@@ -14,6 +14,7 @@
 enum {
     KEEPALIVE_AFTER_S = 60,
     PRIVATE_FILE_MODE = 0660,
+    DISCARDS_MOST = 16384,           /* more than a buffer holds; a flood cannot keep us at it */
     DATAGRAM_BUFFER_BYTES = 4 << 20, /* a ceiling, not an allocation; the kernel may lower it */
 };
 
@@ -198,6 +199,16 @@ int socket_listen_unix(const char *path, bool is_private, struct socket_file *fi
     return fd;
 }
 
+int socket_file_borrow(int fd, struct socket_file *file)
+{
+    struct sockaddr_un address = {0};
+    socklen_t size = sizeof address;
+
+    getsockname(fd, (struct sockaddr *)&address, &size);
+    *file = (struct socket_file){.path = strndup(address.sun_path, sizeof address.sun_path)};
+    return file->path ? 0 : -ENOMEM;
+}
+
 void socket_file_remove(struct socket_file *file)
 {
     struct stat status;
@@ -207,6 +218,12 @@ void socket_file_remove(struct socket_file *file)
         unlink(file->path);
     free(file->path);
     file->path = NULL;
+}
+
+void socket_discard_datagrams(int fd)
+{
+    for (int i = 0; i < DISCARDS_MOST && recv(fd, NULL, 0, 0) >= 0; i++)
+        continue;
 }
 
 void socket_prepare_reset(int fd)

@@ -27,6 +27,9 @@ int socket_adopt_listener(int fd, union ip *address);
 /* Sets or clears SO_REUSEPORT on a socket that is bound already. */
 void socket_share_port(int fd, bool shared);
 
+/* Names the file of a socket that another process bound, and will not remove it. 0 or -ENOMEM. */
+int socket_file_borrow(int fd, struct socket_file *file);
+
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
 void socket_file_remove(struct socket_file *file);
 
@@ -38,6 +41,8 @@ int socket_connect_unix(const char *path);
 
 /* Done for every stream opened here. An accepted TCP socket inherits it; a unix one does not. */
 void socket_tune_stream(int fd, int family);
+
+void socket_discard_datagrams(int fd);
 
 /* Makes the coming close send a reset instead of a clean end. */
 void socket_prepare_reset(int fd);

@@ -101,10 +101,12 @@ int binding_inherit(struct server *server, int fd, const char *name)
         return -ENOMEM;
     binding->inherited_as = strdup(name);
     if (!binding->inherited_as ||
+        (site.address.sa.sa_family == AF_UNIX && socket_file_borrow(fd, &binding->file) < 0) ||
         add_listener(binding, choose_home(server, site.protocol), fd) < 0) {
         binding_close(binding);
         return -ENOMEM;
     }
+    binding->site.path = binding->file.path;
     binding->listeners[0].backlog_untuned = true;
     return 0;
 }

@@ -11,7 +11,7 @@
 struct site {
     enum protocol protocol;
     union ip address; /* AF_UNIX for a file */
-    const char *path; /* of the file, unless the socket was inherited */
+    const char *path; /* of the file */
     bool reuseport;
     bool is_private; /* only our user and group may open the file */
 };

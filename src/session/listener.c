@@ -151,6 +151,10 @@ void listener_apply(struct listener *listener)
     if (!wanted && listener->serving.endpoint && binding->site.protocol == PROTOCOL_TCP &&
         !binding->inherited_as)
         accept_some(listener, ACCEPTS_AT_RETIREMENT);
+    /* It went unread while the rest of its group served their last sessions. */
+    if (wanted && listener->retired && binding->site.protocol == PROTOCOL_UDP &&
+        binding->site.reuseport)
+        socket_discard_datagrams(listener->watch.fd);
     destination_set(&listener->serving, binding->wanted);
     listener->retired = false;
     if (wanted && !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)

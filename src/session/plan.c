@@ -28,7 +28,7 @@ static int compare_ports(const struct site *a, const struct site *b)
     if (a->address.sa.sa_family != b->address.sa.sa_family)
         return a->address.sa.sa_family - b->address.sa.sa_family;
     if (a->address.sa.sa_family == AF_UNIX)
-        return strcmp(a->path ? a->path : "", b->path ? b->path : "");
+        return strcmp(a->path, b->path);
     return ip_port(&a->address) - ip_port(&b->address);
 }
 
@@ -119,6 +119,17 @@ static bool overlap(const struct site *a, const struct site *b)
     return ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address);
 }
 
+/* The kernel picks a member of a wildcard's group by another hash than for a single address. */
+static bool would_scatter_flows(const struct plan *plan, const struct site *site)
+{
+    EACH_ON_PORT (each, plan, site)
+        if (site->protocol == PROTOCOL_UDP && ip_covers(&(*each)->site.address, &site->address) &&
+            ((*each)->site.reuseport || site->reuseport) &&
+            plan->server->shard_count - plan->server->first_session_shard > 1)
+            return true;
+    return false;
+}
+
 /* The kernel lets a wildcard and one of its addresses be bound together only if both agree. */
 static int open_beside_known(struct plan *plan, const struct claim *claim)
 {
@@ -126,6 +137,10 @@ static int open_beside_known(struct plan *plan, const struct claim *claim)
     struct binding *binding;
     bool beside = false;
 
+    if (would_scatter_flows(plan, &claim->site))
+        return refuse(plan, claim, -EINVAL,
+                      "with reuseport, open flows would change lanes in a move from the wildcard; "
+                      "keep it, or restart");
     EACH_ON_PORT (each, plan, &claim->site) {
         if (!overlap(&(*each)->site, &claim->site))
             continue;
