@@ -123,6 +123,11 @@ int socket_adopt_listener(int fd, union ip *address)
     return type;
 }
 
+bool socket_is_dual_stack(int fd)
+{
+    return get_option(fd, IPPROTO_IPV6, IPV6_V6ONLY) == 0;
+}
+
 void socket_share_port(int fd, bool shared)
 {
     set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
@@ -209,12 +214,17 @@ int socket_file_borrow(int fd, struct socket_file *file)
     return file->path ? 0 : -ENOMEM;
 }
 
-void socket_file_remove(struct socket_file *file)
+bool socket_file_is_in_place(const struct socket_file *file)
 {
     struct stat status;
 
-    if (file->path && lstat(file->path, &status) == 0 && status.st_dev == file->device &&
-        status.st_ino == file->inode)
+    return file->path && lstat(file->path, &status) == 0 && status.st_dev == file->device &&
+           status.st_ino == file->inode;
+}
+
+void socket_file_remove(struct socket_file *file)
+{
+    if (socket_file_is_in_place(file))
         unlink(file->path);
     free(file->path);
     file->path = NULL;

@@ -24,11 +24,15 @@ int socket_listen_unix(const char *path, bool is_private, struct socket_file *fi
 /* Sets up another process's listening socket like ours. Returns its type, or a negative errno. */
 int socket_adopt_listener(int fd, union ip *address);
 
+bool socket_is_dual_stack(int fd);
+
 /* Sets or clears SO_REUSEPORT on a socket that is bound already. */
 void socket_share_port(int fd, bool shared);
 
 /* Names the file of a socket that another process bound, and will not remove it. 0 or -ENOMEM. */
 int socket_file_borrow(int fd, struct socket_file *file);
+
+bool socket_file_is_in_place(const struct socket_file *file);
 
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
 void socket_file_remove(struct socket_file *file);

@@ -6,11 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
+enum {
+    /* Of the reserve, so that the control socket can move while sessions hold all the rest. */
+    OVERDRAFT = 2
+};
+
 struct plan {
     struct server *server;
     struct problem *problem;
     struct binding **known; /* those from before, sorted by port */
     size_t known_count;
+    bool narrowing; /* the second pass */
 };
 
 /* One address, port and protocol that the configuration asks for. */
@@ -119,13 +125,38 @@ static bool overlap(const struct site *a, const struct site *b)
     return ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address);
 }
 
-/* The kernel picks a member of a wildcard's group by another hash than for a single address. */
-static bool would_scatter_flows(const struct plan *plan, const struct site *site)
+/* The open wildcard that takes the site's traffic now, if the site is not open itself. */
+static const struct binding *wildcard_over(const struct plan *plan, const struct site *site)
 {
-    EACH_ON_PORT (each, plan, site)
-        if (site->protocol == PROTOCOL_UDP && ip_covers(&(*each)->site.address, &site->address) &&
-            ((*each)->site.reuseport || site->reuseport) &&
-            plan->server->shard_count - plan->server->first_session_shard > 1)
+    const struct binding *wildcard = NULL;
+
+    EACH_ON_PORT (each, plan, site) {
+        if (site->path || ip_equal(&(*each)->site.address, &site->address))
+            return NULL;
+        if (ip_covers(&(*each)->site.address, &site->address))
+            wildcard = *each;
+    }
+    return wildcard;
+}
+
+/* The kernel picks a member of a wildcard's group by another hash than for a single address. */
+static bool would_scatter_flows(const struct plan *plan, const struct site *site,
+                                const struct binding *wildcard)
+{
+    return site->protocol == PROTOCOL_UDP && (wildcard->site.reuseport || site->reuseport) &&
+           plan->server->shard_count - plan->server->first_session_shard > 1;
+}
+
+/* Whether the IPv6 half of a "*" is a socket from systemd that takes IPv4 as well. */
+static bool is_served_by_dual_stack(const struct plan *plan, const struct claim *claim)
+{
+    struct site twin = {.protocol = claim->site.protocol, .address.v6.sin6_family = AF_INET6};
+
+    if (claim->listen->kind != ADDRESS_ANY || claim->site.address.sa.sa_family != AF_INET)
+        return false;
+    ip_set_port(&twin.address, ip_port(&claim->site.address));
+    EACH_ON_PORT (each, plan, &twin)
+        if (socket_is_dual_stack((*each)->listeners[0].watch.fd))
             return true;
     return false;
 }
@@ -137,10 +168,6 @@ static int open_beside_known(struct plan *plan, const struct claim *claim)
     struct binding *binding;
     bool beside = false;
 
-    if (would_scatter_flows(plan, &claim->site))
-        return refuse(plan, claim, -EINVAL,
-                      "with reuseport, open flows would change lanes in a move from the wildcard; "
-                      "keep it, or restart");
     EACH_ON_PORT (each, plan, &claim->site) {
         if (!overlap(&(*each)->site, &claim->site))
             continue;
@@ -169,10 +196,18 @@ static int open_beside_known(struct plan *plan, const struct claim *claim)
 static int claim_site(struct plan *plan, const struct claim *claim)
 {
     const struct site *site = &claim->site;
-    bool is_open = false;
+    const struct binding *wildcard = wildcard_over(plan, site);
+    bool is_open = is_served_by_dual_stack(plan, claim);
 
+    if (wildcard && would_scatter_flows(plan, site, wildcard))
+        return refuse(plan, claim, -EINVAL,
+                      "with reuseport, open flows would change lanes in a move from the wildcard; "
+                      "keep it, or restart");
+    if (plan->narrowing != (wildcard != NULL))
+        return 0;
     EACH_ON_PORT (each, plan, site) {
-        if (!site->path && !ip_covers(&site->address, &(*each)->site.address))
+        if (site->path ? !(*each)->inherited_as && !socket_file_is_in_place(&(*each)->file)
+                       : !ip_covers(&site->address, &(*each)->site.address))
             continue;
         int error = keep(plan, claim, *each);
         if (error)
@@ -219,7 +254,7 @@ static int claim_address(struct plan *plan, struct claim claim)
 
     switch (claim.listen->kind) {
     case ADDRESS_SYSTEMD:
-        return claim_inherited(plan, &claim);
+        return plan->narrowing ? 0 : claim_inherited(plan, &claim);
     case ADDRESS_UNIX:
         address->sa.sa_family = AF_UNIX;
         claim.site.path = claim.listen->name;
@@ -259,6 +294,7 @@ static int claim_all(struct plan *plan, const struct endpoint_config *owner,
 static int make(struct plan *plan, const struct config *config, const struct roster *roster)
 {
     struct server *server = plan->server;
+    unsigned listeners_before = server->listener_count;
     int error =
         claim_all(plan, config->control, (struct destination){.service = server->control}, true);
 
@@ -270,7 +306,9 @@ static int make(struct plan *plan, const struct config *config, const struct ros
     if (!error)
         error = claim_all(plan, config->metrics, (struct destination){.service = server->metrics},
                           false);
-    if (!error && server->budget.capacity - server->listener_count < 2) {
+    if (!error && server->listener_count > listeners_before &&
+        (server->budget.capacity - server->listener_count < 2 ||
+         server->budget.left < -OVERDRAFT)) {
         snprintf(plan->problem->text, sizeof plan->problem->text,
                  "no descriptors are left for sessions%s", remedy(-EMFILE));
         error = -EMFILE;
@@ -300,6 +338,10 @@ int plan_bindings(struct server *server, const struct config *config, const stru
     if (error)
         *problem = (struct problem){"out of memory"};
     else
+        error = make(&plan, config, roster);
+    /* A socket under an open wildcard takes clients at once, which a failure later would lose. */
+    plan.narrowing = true;
+    if (!error && plan.known_count > 0)
         error = make(&plan, config, roster);
     free(plan.known);
 
