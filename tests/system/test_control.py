@@ -97,6 +97,7 @@ def test_status_describes_the_daemon(arknetd, net):
                      echo(address, name="probe", protocol="udp"))
     left = daemon.control.status()["descriptors"]["left"]
     converse(net.connect(address), net.accept(upstream))
+    daemon.control.settle()
 
     status = daemon.control.status()
     assert re.fullmatch(r"\d+\.\d+\.\d+", status["version"])

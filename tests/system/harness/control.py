@@ -57,6 +57,7 @@ class Control:
 
     def endpoints(self):
         """The endpoints in the status, by name."""
+        self.settle()
         listed = self.status()["endpoints"]
         by_name = {endpoint["name"]: endpoint for endpoint in listed}
         assert len(by_name) == len(listed), "an endpoint is listed twice"
@@ -66,7 +67,12 @@ class Control:
         return json.loads(self.ask("sessions", **fields))["sessions"]
 
     def metrics(self):
+        self.settle()
         return Metrics(self.ask("metrics"))
+
+    def settle(self):
+        """A lane counts bytes just after it sends them. A listing waits for every lane."""
+        self.ask("sessions")
 
     def wait_for_sessions(self, count):
         wait_until(lambda: self.status()["sessions"] == count, f"{count} open sessions")
