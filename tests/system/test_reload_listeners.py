@@ -192,8 +192,9 @@ def test_switching_reuseport_on_a_bound_address_is_refused(arknetd, net, reusepo
     assert daemon.listeners("tcp", other[1]) == (1 if reuseport else arknetd.io.get("lanes", 2) - 1)
 
 
-@pytest.mark.parametrize("reuseport", [False, True])
-@pytest.mark.parametrize("hosts", [(IPV4, "*", IPV4), ("*", IPV4, "*")], ids=["narrow", "wide"])
+@pytest.mark.parametrize("hosts, reuseport", [
+    ((IPV4, "*", IPV4), False), ((IPV4, "*", IPV4), True), (("*", IPV4, "*"), False),
+], ids=["narrow", "narrow-reuseport", "wide"])
 def test_listener_moves_between_loopback_and_wildcard(arknetd, private_net, hosts, reuseport):
     net, address, upstream = private_net, (IPV4, PORT), (IPV4, PORT + 1)
     listener, datagrams = net.listen(upstream), net.udp(upstream)
@@ -223,6 +224,19 @@ def test_listener_moves_between_loopback_and_wildcard(arknetd, private_net, host
             assert not is_readable(datagrams, timeout_s=0.05)
 
 
+def test_udp_reuseport_leaves_the_wildcard_only_if_no_flow_can_change_lanes(arknetd, private_net):
+    wide, narrow = (echo((host, PORT), protocol="udp", reuseport=True) for host in ("*", IPV4))
+    daemon = arknetd(wide, net=private_net)
+    flows = [ping(private_net.udp_client((IPV4, PORT))) for _ in range(12)]
+    if arknetd.io["model"] == "single":
+        daemon.reload(narrow)
+    else:
+        assert "reuseport" in daemon.refused_reload(narrow)
+    for flow in flows:
+        ping(flow)
+    assert len(daemon.control.sessions()) == len(flows)
+
+
 def test_datagram_sent_while_an_address_was_unserved_stays_lost(arknetd, net):
     address = net.address()
     kept, endpoint = echo(net.address()), echo(address, protocol="udp", reuseport=True)
@@ -232,7 +246,7 @@ def test_datagram_sent_while_an_address_was_unserved_stays_lost(arknetd, net):
     strays = [net.udp_client(address) for _ in range(12)]
     for stray in strays:
         stray.send(b"unserved")
-    wait_until(lambda: daemon.queued_udp_bytes(address[1]) == 0, "the datagrams to be dropped")
+    ping(flow)
     daemon.reload(kept, endpoint)
     for client in flow, *strays:
         ping(client)
