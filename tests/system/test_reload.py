@@ -12,7 +12,7 @@ import pytest
 from harness.control import read_reply
 from harness.daemon import echo, forward
 from harness.network import UNIX, address_text
-from harness.streams import converse, expect_end, is_readable
+from harness.streams import converse, expect_end, is_readable, unacknowledged
 from harness.traffic import BOTH, assert_closed, assert_echoes, assert_forwards, ping
 from harness.waiting import wait_until
 
@@ -260,6 +260,19 @@ def test_reloads_asked_for_during_another_run_after_it(arknetd, net):
         with asking:
             assert read_reply(asking)[0] == "ok"
         assert list(daemon.control.endpoints()) == ["third"]
+
+
+def test_client_beyond_sixteen_waiting_reloads_is_told_to_try_again(arknetd, net):
+    daemon = arknetd(echo(net.address()))
+    with held_reload(daemon) as first:
+        waiting = [first, *(daemon.control.send("reload") for _ in range(15))]
+        wait_until(lambda: not any(map(unacknowledged, waiting)), "the requests to be read")
+        with daemon.control.connect() as excess:
+            verdict, body = read_reply(excess)
+        assert verdict == "error" and "try again" in body
+    for asking in waiting:
+        with asking:
+            assert read_reply(asking)[0] == "ok"
 
 
 def test_sighup_during_a_reload_is_not_lost(arknetd, net):
