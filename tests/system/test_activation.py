@@ -52,7 +52,8 @@ def test_names_and_protocols_go_to_their_own_endpoints(arknetd, net):
         "stream": 1, "systemd:a": 1, "systemd:ab": 2}
 
 
-def test_dual_stack_sockets_serve_both_families(arknetd, private_net):
+@pytest.mark.parametrize("listen", ["systemd:web", ("*", 7007)])
+def test_dual_stack_sockets_serve_both_families(arknetd, private_net, listen):
     net = private_net
     stream, datagrams = (net.socket(socket.AF_INET6, kind)
                          for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM))
@@ -60,7 +61,7 @@ def test_dual_stack_sockets_serve_both_families(arknetd, private_net):
         sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         sock.bind(("::", 7007))
     stream.listen()
-    daemon = arknetd(echo("systemd:web", protocol=BOTH), net=net,
+    daemon = arknetd(echo(listen, protocol=BOTH), net=net,
                      sockets=named("web", stream, datagrams))
     for host in IPV4, "127.0.0.2", IPV6:
         assert_echoes(net, (host, 7007))
