@@ -11,7 +11,7 @@ def test_failing_move_from_the_wildcard_loses_no_client(arknetd, private_net):
     net = private_net
     taken = net.listen((IPV4, 7008)).getsockname()
     daemon = arknetd(echo(("0.0.0.0", 7007)), net=net, settings={"log": {}})
-    with Churn(net, (IPV4, 7007)) as churn:
+    with Churn(net, (IPV4, 7007), threads=1) as churn:
         for _ in range(10):
             reasons = daemon.refused_reload(echo((IPV4, 7007)), echo(port_range(8000, 300)),
                                             echo(taken))
