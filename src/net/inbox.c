@@ -11,6 +11,8 @@ enum {
     BUFFER_BYTES = 65536 + 5 * 64,
     RECEIVE_MOST = DATAGRAM_BATCH / 2,
     RECEIVE_LEAST = DATAGRAM_BATCH / 8,
+    /* A batch that finds one datagram has paid for a second, failed receive. */
+    SINGLES_AFTER_ONE = 7,
 };
 
 struct inbox {
@@ -114,7 +116,7 @@ static void describe(struct arrival *arrival, struct mmsghdr *received)
 
 static int receive(struct inbox *inbox, int fd, struct mmsghdr *headers, unsigned room)
 {
-    if (!inbox->one_by_one) {
+    if (room > 1 && !inbox->one_by_one) {
         int count = recvmmsg(fd, headers, room, 0, NULL);
         if (count >= 0 || errno != ENOSYS)
             return count < 0 ? -errno : count;
@@ -127,12 +129,17 @@ static int receive(struct inbox *inbox, int fd, struct mmsghdr *headers, unsigne
     return 1;
 }
 
-int inbox_receive(struct inbox *inbox, int fd, const struct arrival **arrivals)
+int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
+                  const struct arrival **arrivals)
 {
     unsigned first = inbox->used;
-    int count =
-        receive(inbox, fd, &inbox->headers[first], MIN(DATAGRAM_BATCH - first, RECEIVE_MOST));
+    unsigned room = habit->singles > 0 ? 1 : MIN(DATAGRAM_BATCH - first, RECEIVE_MOST);
+    int count = receive(inbox, fd, &inbox->headers[first], room);
 
+    if (habit->singles > 0)
+        habit->singles--;
+    else if (count == 1)
+        habit->singles = SINGLES_AFTER_ONE;
     for (int i = 0; i < count; i++, inbox->used++)
         describe(&inbox->arrivals[inbox->used], &inbox->headers[inbox->used]);
     *arrivals = &inbox->arrivals[first];

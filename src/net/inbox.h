@@ -14,6 +14,11 @@ struct arrival {
 
 struct inbox;
 
+/* What the inbox remembers of one socket, whose readiness is level-triggered. Starts zeroed. */
+struct inbox_habit {
+    uint8_t singles; /* receives to go before a batch is tried again */
+};
+
 /* Returns NULL when out of memory. The buffers take up memory only once they are used. */
 struct inbox *inbox_create(void);
 void inbox_destroy(struct inbox *inbox);
@@ -25,6 +30,7 @@ bool inbox_is_full(const struct inbox *inbox);
  * Returns the number of arrivals, which stay valid until inbox_clear, or a negative errno. On a
  * connected socket that may be an ICMP error, which the call has then consumed.
  */
-int inbox_receive(struct inbox *inbox, int fd, const struct arrival **arrivals);
+int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
+                  const struct arrival **arrivals);
 
 void inbox_clear(struct inbox *inbox);

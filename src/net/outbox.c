@@ -99,19 +99,29 @@ static void address(struct msghdr *header, struct datagram_control *control,
     }
 }
 
+/* sendto spares the kernel from copying and checking a header. */
+static ssize_t send_one(int fd, const struct msghdr *header)
+{
+    if (header->msg_controllen > 0)
+        return sendmsg(fd, header, 0);
+    return sendto(fd, header->msg_iov->iov_base, header->msg_iov->iov_len, 0, header->msg_name,
+                  header->msg_namelen);
+}
+
 /* Returns how many messages went, at least one, or the first one's error. */
 static int send_some(struct outbox *outbox, int fd, struct mmsghdr *headers, unsigned count)
 {
     for (;;) {
         int sent;
-        if (outbox->one_by_one)
-            sent = sendmsg(fd, &headers->msg_hdr, 0) < 0 ? -1 : 1;
+        bool alone = count == 1 || outbox->one_by_one;
+        if (alone)
+            sent = send_one(fd, &headers->msg_hdr) < 0 ? -1 : 1;
         else
             sent = sendmmsg(fd, headers, count, 0);
 
         if (sent > 0)
             return sent;
-        if (errno == ENOSYS && !outbox->one_by_one)
+        if (errno == ENOSYS && !alone)
             outbox->one_by_one = true;
         else if (errno != EINTR)
             return -errno;

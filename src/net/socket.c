@@ -31,15 +31,25 @@ static int close_with_errno(int fd)
     return error;
 }
 
-void socket_tune_stream(int fd, int family)
+static void tune_for_relaying(int fd, int family)
 {
     /* Otherwise the kernel takes an urgent byte out of the stream. */
     set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
-    if (family == AF_UNIX)
-        return;
-    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (family != AF_UNIX)
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+void socket_keep_alive(int fd)
+{
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_AFTER_S);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void socket_tune_stream(int fd, int family)
+{
+    tune_for_relaying(fd, family);
+    if (family != AF_UNIX)
+        socket_keep_alive(fd);
 }
 
 /* Where UDP_GRO is refused, datagrams simply arrive one by one. */
@@ -60,7 +70,7 @@ static int open_tuned(int family, int type)
     if (type == SOCK_DGRAM)
         tune_datagram(fd);
     else
-        socket_tune_stream(fd, family);
+        tune_for_relaying(fd, family);
     return fd;
 }
 
@@ -79,8 +89,10 @@ int socket_listen(const union ip *address, int type, bool reuseport)
     if (fd < 0)
         return fd;
 
-    /* On UDP, SO_REUSEADDR would let a second daemon bind the same port unnoticed. */
     bool stream = type == SOCK_STREAM;
+    if (stream)
+        socket_keep_alive(fd);
+    /* On UDP, SO_REUSEADDR would let a second daemon bind the same port unnoticed. */
     if ((stream ? set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
                 : ask_for_destinations(fd, address)) ||
         (reuseport && set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
@@ -133,7 +145,7 @@ void socket_share_port(int fd, bool shared)
     set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
-int socket_connect(const union ip *address, int type, const union ip *source)
+int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first)
 {
     int fd = open_tuned(address->sa.sa_family, type);
     if (fd < 0)
@@ -145,6 +157,8 @@ int socket_connect(const union ip *address, int type, const union ip *source)
         if (bind(fd, &source->sa, ip_length(source)) < 0)
             return close_with_errno(fd);
     }
+    if (speaks_first)
+        set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
     if (connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS)
         return close_with_errno(fd);
     return fd;

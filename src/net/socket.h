@@ -37,14 +37,20 @@ bool socket_file_is_in_place(const struct socket_file *file);
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
 void socket_file_remove(struct socket_file *file);
 
-/* A stream is still connecting on return. `source` may be AF_UNSPEC. */
-int socket_connect(const union ip *address, int type, const union ip *source);
+/*
+ * A stream is still connecting on return. `source` may be AF_UNSPEC. With `speaks_first` the last
+ * packet of the handshake waits to go with the first bytes, which must then be written at once.
+ */
+int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first);
 
 /* -EAGAIN means that the backlog is full, and no event will say when it has room. */
 int socket_connect_unix(const char *path);
 
-/* Done for every stream opened here. An accepted TCP socket inherits it; a unix one does not. */
+/* Done for listeners. An accepted TCP socket inherits it; a unix one does not. */
 void socket_tune_stream(int fd, int family);
+
+/* The part of that which socket_connect leaves out, since most connections end too soon for it. */
+void socket_keep_alive(int fd);
 
 void socket_discard_datagrams(int fd);
 

@@ -87,10 +87,9 @@ ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
     return read_ended(stream);
 }
 
-ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe)
+ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe, size_t size)
 {
-    ssize_t count =
-        splice(stream->watch.fd, NULL, pipe->write_fd, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
+    ssize_t count = splice(stream->watch.fd, NULL, pipe->write_fd, NULL, size, SPLICE_F_NONBLOCK);
 
     if (count > 0) {
         pipe->size = (size_t)count;

@@ -27,7 +27,7 @@ struct stream {
     bool read_until_empty; /* a short read does not prove that nothing is left */
     bool end_seen;         /* the peer's FIN arrived before any error */
     bool end_sent;
-    bool short_splice;     /* the last write may have swallowed an error */
+    bool short_splice; /* the last write may have swallowed an error */
 };
 
 void stream_init(struct stream *stream, int fd, bool is_unix);
@@ -39,7 +39,7 @@ void stream_note(struct stream *stream, uint32_t events);
 ssize_t stream_read(struct stream *stream, void *buffer, size_t size);
 
 /* Fills an empty pipe. Returns the bytes moved, -EAGAIN, or 0 when only stream_read can go on. */
-ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe);
+ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe, size_t size);
 
 /* Both return the bytes taken. When that is 0, see `writable` and `fault`. */
 size_t stream_write(struct stream *stream, const void *bytes, size_t size);

@@ -3,6 +3,7 @@
 
 #include "base/counter.h"
 #include "runtime/lane.h"
+#include "runtime/waiter.h"
 
 #include <stdatomic.h>
 
@@ -30,6 +31,7 @@ struct lane {
     bool holds_work;
 
     int epoll_fd; /* readable whenever the lane has something to do */
+    struct waiter waiter;
     struct watch_slot *slots;
     uint32_t slot_capacity;
     uint32_t free_slot;

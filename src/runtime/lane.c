@@ -96,6 +96,11 @@ uint64_t lane_busy_ns(const struct lane *lane)
     return lane->busy_ns;
 }
 
+void lane_wait_plainly(struct lane *lane)
+{
+    lane->waiter.plain = true;
+}
+
 uv_loop_t *lane_loop(struct lane *lane)
 {
     return &lane->loop;
@@ -197,7 +202,8 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
     (void)was_running;
     current = lane;
 
-    int count = epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, wait ? -1 : 0);
+    int count = wait ? waiter_wait(&lane->waiter, lane->epoll_fd, events, EVENTS_PER_TURN)
+                     : epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, 0);
     uint64_t began_ns = uv_hrtime();
     lane->now_ms = began_ns / 1000000;
     for (int i = 0; i < count; i++) {

@@ -34,6 +34,9 @@ uint64_t lane_now_ms(const struct lane *lane);
 /* From any thread: the time that its turns have taken, without the waiting. */
 uint64_t lane_busy_ns(const struct lane *lane);
 
+/* Before it runs: the lane sleeps whenever it has nothing to do, however soon more may come. */
+void lane_wait_plainly(struct lane *lane);
+
 /*
  * For libuv handles, used on the lane or while no thread runs it. A handle is not work: hold a
  * guard for as long as it matters. Use struct timer for time; a uv_timer_t does not wake a lane.

@@ -10,7 +10,9 @@ enum {
     COPY_BELOW_BYTES = 8 << 10,
     /* What one wake-up may do before other sessions get their turn. */
     BUDGET_READS = 4,
-    BUDGET_BYTES = PIPE_BYTES / 2,
+    /* For this long after a small message, large flows take small steps so as not to delay more. */
+    COURTESY_MS = 20,
+    COURTESY_STEP_BYTES = 64 << 10,
 };
 
 void flow_clear(struct flow *flow, struct shard *shard)
@@ -65,10 +67,18 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
         return 0;
     }
     flow->splicing = size >= SPLICE_FROM_BYTES;
+    if (!flow->splicing)
+        shard->small_message_ms = lane_now_ms(shard->lane);
     size_t written = stream_write(sink, shard->buffer, (size_t)size);
     if (written < (size_t)size)
         keep(flow, shard->buffer + written, (size_t)size - written);
     return written;
+}
+
+static size_t step_bytes(const struct shard *shard)
+{
+    return lane_now_ms(shard->lane) - shard->small_message_ms < COURTESY_MS ? COURTESY_STEP_BYTES
+                                                                            : PIPE_BYTES;
 }
 
 /* Returns false when the flow has to copy instead. */
@@ -78,7 +88,7 @@ static bool fill_pipe(struct flow *flow, struct stream *source, struct shard *sh
     if (!flow->pipe)
         return false;
 
-    ssize_t size = stream_read_to_pipe(source, flow->pipe);
+    ssize_t size = stream_read_to_pipe(source, flow->pipe, step_bytes(shard));
     if (size > 0)
         flow->splicing = size >= COPY_BELOW_BYTES;
     else
@@ -98,7 +108,7 @@ struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct 
             flow->state = FLOW_BROKEN;
         } else if (flow_holds_bytes(flow)) {
             progress.delivered += write_held(flow, sink, shard);
-        } else if (reads++ == BUDGET_READS || progress.delivered >= BUDGET_BYTES) {
+        } else if (reads++ == BUDGET_READS || progress.delivered >= step_bytes(shard) / 2) {
             progress.unfinished = true;
             break;
         } else if (!flow->splicing || !fill_pipe(flow, source, shard)) {

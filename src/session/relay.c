@@ -1,5 +1,7 @@
 #include "session/relay.h"
 
+#include "net/socket.h"
+
 #include <sys/param.h>
 
 enum {
@@ -9,6 +11,7 @@ enum {
     FAILING_LOOK_MS = 10,
     /* A stream that moved this lately is in full flow, even if no byte happens to be with us. */
     FLOWING_MS = 250,
+    YOUNG_MS = 1000,
 };
 
 static void on_timer(struct timer *timer);
@@ -102,6 +105,8 @@ static void arm_timer(struct relay *relay, uint64_t quiet_ms)
 
     if (relay->state == RELAY_FAILING)
         delay_ms = MIN(delay_ms, FAILING_LOOK_MS + quiet_ms / 4);
+    if (relay->young)
+        delay_ms = MIN(delay_ms, YOUNG_MS);
     if (delay_ms == UINT64_MAX)
         timer_cancel(session_lane(session), &session->timer);
     else
@@ -113,6 +118,10 @@ static void on_timer(struct timer *timer)
     struct relay *relay = CONTAINER_OF(timer, struct relay, session.timer);
     uint64_t quiet_ms = lane_now_ms(session_lane(&relay->session)) - relay->session.active_ms;
     uint64_t limit_ms = patience_ms(relay);
+
+    if (relay->young)
+        socket_keep_alive(relay->streams[SIDE_UPSTREAM].watch.fd);
+    relay->young = false;
 
     /* A slow reader can be emptying the kernel's buffer for a long time without waking us. */
     for (unsigned side = 0; side < side_count(relay) && quiet_ms >= limit_ms; side++) {
@@ -223,6 +232,7 @@ void relay_start(struct relay *relay)
     struct lane *lane = session_lane(&relay->session);
 
     relay->session.kind = &kind;
+    relay->young = !relay->echo && !relay->streams[SIDE_UPSTREAM].is_unix;
     relay->session.active_ms = lane_now_ms(lane);
     for (unsigned side = 0; side < side_count(relay); side++) {
         struct watch *watch = &relay->streams[side].watch;

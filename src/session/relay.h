@@ -17,6 +17,7 @@ struct relay {
     uint64_t connect_began_ns;
     enum relay_state state;
     bool echo;
+    bool young; /* its upstream socket has no keep-alive yet */
 };
 
 /* Takes over a session whose streams are connected. It may close the session before returning. */

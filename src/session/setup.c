@@ -55,9 +55,11 @@ static void connect_upstream(struct timer *timer)
     struct stream *stream = &relay->streams[SIDE_UPSTREAM];
     struct lane *lane = session_lane(session);
     bool is_unix = config->upstream.kind == ADDRESS_UNIX;
+    struct stream *client = &relay->streams[SIDE_CLIENT];
 
     int result = is_unix ? socket_connect_unix(config->upstream.name)
-                         : socket_connect(&session->upstream, SOCK_STREAM, &config->source);
+                         : socket_connect(&session->upstream, SOCK_STREAM, &config->source,
+                                          stream_has_unread(client));
     if (is_unix && result == -EAGAIN) {
         if (config->connect_ms > 0 && lane_now_ms(lane) - session->started_ms >= config->connect_ms)
             give_up(session, -ETIMEDOUT);

@@ -28,6 +28,7 @@ struct shard {
     bool draining;
     unsigned next_shard; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
+    uint64_t small_message_ms; /* when it last relayed one */
 
     /* For UDP; the boxes are made along with the first UDP listener. */
     struct table flows;

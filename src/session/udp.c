@@ -26,6 +26,7 @@ struct udp_session {
     struct path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
     uint32_t overflows;
+    struct inbox_habit habit;
 };
 
 static void flush(struct shard *shard)
@@ -43,16 +44,18 @@ static void flush_at_end_of_turn(struct task *task)
 }
 
 /* What all sockets of a turn receive is sent together, which makes for fewer calls. */
-static int receive(struct shard *shard, int fd, const struct arrival **arrivals)
+static int receive(struct shard *shard, int fd, struct inbox_habit *habit,
+                   const struct arrival **arrivals)
 {
     if (inbox_is_full(shard->inbox))
         flush(shard);
     if (!shard->flush_deferred) {
+        shard->small_message_ms = lane_now_ms(shard->lane);
         shard->flush_deferred = true;
         shard->flush.run = flush_at_end_of_turn;
         lane_defer(shard->lane, &shard->flush);
     }
-    return inbox_receive(shard->inbox, fd, arrivals);
+    return inbox_receive(shard->inbox, fd, habit, arrivals);
 }
 
 static void drop(const struct session *session, enum drop_reason reason, size_t count, int error)
@@ -116,7 +119,7 @@ static void on_upstream(struct watch *watch, uint32_t events)
 {
     struct udp_session *udp = CONTAINER_OF(watch, struct udp_session, upstream);
     const struct arrival *arrivals;
-    int count = receive(udp->session.shard, watch->fd, &arrivals);
+    int count = receive(udp->session.shard, watch->fd, &udp->habit, &arrivals);
 
     (void)events;
     if (count < 0 && count != -EAGAIN && count != -EINTR)
@@ -179,7 +182,8 @@ static bool connect_upstream(struct udp_session *udp)
         close_session(session, CLOSE_LOOP);
         return false;
     }
-    int result = socket_connect(&session->upstream, SOCK_DGRAM, &session->endpoint->config->source);
+    int result =
+        socket_connect(&session->upstream, SOCK_DGRAM, &session->endpoint->config->source, false);
     if (result >= 0) {
         udp->upstream.fd = result;
         udp->to_upstream = (struct path){.fd = result, .failed = upstream_path_failed};
@@ -269,7 +273,7 @@ static struct udp_session *session_for(struct listener *listener, const struct a
 void udp_serve(struct listener *listener)
 {
     const struct arrival *arrivals;
-    int count = receive(listener->shard, listener->watch.fd, &arrivals);
+    int count = receive(listener->shard, listener->watch.fd, &(struct inbox_habit){0}, &arrivals);
 
     for (int i = 0; i < count; i++) {
         struct udp_session *udp = session_for(listener, &arrivals[i]);

@@ -16,7 +16,7 @@ def test_both_legs_have_nodelay_and_keep_alive(tcp_relay):
     for descriptor in legs:
         with relay.daemon.borrow_socket(descriptor) as leg:
             assert leg.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-            assert leg.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            wait_until(lambda: leg.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE), "keep-alive")
 
 
 def test_idle_sessions_hold_their_sockets_and_no_pipe(tcp_relay):
