@@ -33,10 +33,12 @@ endif
 include src/module.am
 include src/config/module.am
 include src/ctl/module.am
+include src/bench/module.am
 include man/module.am
 include systemd/module.am
 include tests/unit/module.am
 include tests/system/module.am
+include tests/bench/module.am
 
 .PHONY: test-programs print-flags
 test-programs: all $(check_PROGRAMS) $(check_DATA)

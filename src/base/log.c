@@ -35,6 +35,7 @@ static const struct {
 };
 
 static atomic_int threshold = LOG_LEVEL_INFO;
+static const char *program = "arknetd";
 static bool to_journal;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -63,7 +64,7 @@ static bool stderr_is_journal(void)
 static size_t compose(char line[LINE_BYTES], enum log_level level, const char *text)
 {
     size_t size = (size_t)(to_journal ? sprintf(line, "<%d>", levels[level].priority)
-                                      : sprintf(line, "arknetd: %s", levels[level].label));
+                                      : sprintf(line, "%s: %s", program, levels[level].label));
 
     size += text_escape(line + size, LINE_BYTES - size, text);
     line[size] = '\n';
@@ -178,6 +179,11 @@ void log_stop(void)
     } while (writes != writes_before);
     pthread_cancel(writer);
     pthread_join(writer, NULL);
+}
+
+void log_set_program(const char *name)
+{
+    program = name;
 }
 
 void log_set_level(enum log_level level)

@@ -28,6 +28,9 @@ int log_start(void);
 /* Writes what is queued, giving up on a stderr that takes nothing for a second. */
 void log_stop(void);
 
+/* For a program other than arknetd, before its first line. */
+void log_set_program(const char *name);
+
 void log_set_level(enum log_level level);
 
 /* Control characters in the result are escaped, so arguments may hold anything. */

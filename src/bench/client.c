@@ -1,0 +1,65 @@
+/* When a client may send, and what becomes of its messages. */
+#include "bench/run.h"
+
+#include "net/socket.h"
+
+#include <string.h>
+
+bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready)
+{
+    const struct address *address = client->target->address;
+    bool is_unix = address->kind == ADDRESS_UNIX;
+    union ip ip = address->ip;
+
+    if (!is_unix)
+        ip_set_port(&ip, (uint16_t)(address->port + client->index % address->port_count));
+    int result = is_unix ? socket_connect_unix(address->name)
+                         : socket_connect(&ip, type, &(union ip){0}, false);
+    if (result >= 0) {
+        stream_init(&client->stream, result, is_unix);
+        result = watch_start(client->target->run->lane, &client->stream.watch, events, ready);
+    }
+    if (result < 0)
+        client_failed(client, strerror(-result));
+    return result == 0;
+}
+
+static void land(struct client *client, struct flight *flight)
+{
+    flight->due_ns = 0;
+    client->in_flight--;
+    client->target->run->in_flight--;
+}
+
+void client_completed(struct client *client, struct flight *flight, uint64_t now_ns)
+{
+    struct run *run = client->target->run;
+
+    if (run->phase != PHASE_WARMING)
+        histogram_add(&client->target->latency, now_ns - flight->due_ns);
+    run->last_reply_ns = now_ns;
+    land(client, flight);
+}
+
+void client_lost(struct client *client, struct flight *flight)
+{
+    client->target->lost += client->target->run->phase != PHASE_WARMING;
+    land(client, flight);
+}
+
+void client_note_error(struct client *client, const char *cause)
+{
+    if (client->target->errors++ == 0)
+        client->target->first_error = cause;
+}
+
+void client_failed(struct client *client, const char *cause)
+{
+    struct run *run = client->target->run;
+
+    client_note_error(client, cause);
+    watch_close(run->lane, &client->stream.watch);
+    run->in_flight -= client->in_flight;
+    client->in_flight = 0;
+    client->dead = true;
+}

@@ -1,0 +1,112 @@
+/* Messages over UDP. Each names its place among the flights, and the rest is of the pattern. */
+#include "bench/run.h"
+
+#include "base/macros.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+struct header {
+    uint32_t place;
+    uint32_t serial;
+};
+
+static const char *body_of(const struct client *client, uint32_t serial)
+{
+    return pattern_at(&client->target->run->pattern, client->position + serial * 31ULL);
+}
+
+static void check(struct client *client, const char *bytes, size_t size, uint64_t now_ns)
+{
+    const struct options *options = client->target->run->options;
+    struct header header = {0};
+
+    memcpy(&header, bytes, MIN(size, sizeof header));
+    if (size != options->size || header.place >= options->depth ||
+        memcmp(bytes + sizeof header, body_of(client, header.serial), size - sizeof header) != 0 ||
+        (int32_t)(header.serial - (uint32_t)client->issued) > 0) {
+        client_note_error(client, "a datagram came back altered");
+        return;
+    }
+    /* Otherwise it is a copy, or comes after it was counted as lost. */
+    struct flight *flight = &client->flights[header.place];
+    if (flight->due_ns != 0 && flight->serial == header.serial)
+        client_completed(client, flight, now_ns);
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct client *client = CONTAINER_OF(watch, struct client, stream.watch);
+    struct inbox *inbox = client->target->run->inbox;
+    const struct arrival *arrivals;
+    int count = inbox_receive(inbox, watch->fd, &client->habit, &arrivals);
+    uint64_t now_ns = uv_hrtime();
+
+    (void)events;
+    for (int i = 0; i < count; i++) {
+        const struct datagram_run *run = &arrivals[i].run;
+        for (size_t k = 0, offset = 0; k < datagram_run_count(run); k++, offset += run->segment)
+            check(client, run->bytes + offset, MIN(run->segment, run->size - offset), now_ns);
+    }
+    inbox_clear(inbox);
+    if (count < 0 && count != -EAGAIN && count != -EINTR)
+        client_failed(client, strerror(-count));
+    client_refill(client, now_ns);
+}
+
+/* What was not sent is counted as lost when its time is up. */
+static void send_failed(struct path *path, int error, size_t dropped)
+{
+    (void)dropped;
+    if (error != -EAGAIN && error != -ENOBUFS)
+        client_note_error(CONTAINER_OF(path, struct client, path), strerror(-error));
+}
+
+/* `written` counts the bytes that wait in the buffer. */
+static void flush(struct client *client)
+{
+    struct run *run = client->target->run;
+
+    if (client->written == 0)
+        return;
+    outbox_add(run->outbox, &client->path,
+               &(struct datagram_run){run->buffer, client->written, run->options->size});
+    outbox_flush(run->outbox);
+    client->written = 0;
+}
+
+static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
+{
+    struct run *run = client->target->run;
+    size_t size = run->options->size;
+    struct header header = {.serial = (uint32_t)++client->issued};
+
+    if (client->stream.watch.fd < 0) {
+        if (!client_connect(client, SOCK_DGRAM, EPOLLIN, on_ready))
+            return;
+        client->path = (struct path){
+            .fd = client->stream.watch.fd,
+            .refused_segment = !run->options->segment,
+            .failed = send_failed,
+        };
+    }
+    while (client->flights[header.place].due_ns != 0)
+        header.place++;
+    client->flights[header.place] = (struct flight){due_ns, now_ns, header.serial};
+
+    if (client->written + size > PATTERN_SPAN)
+        flush(client);
+    char *bytes = mempcpy(run->buffer + client->written, &header, sizeof header);
+    memcpy(bytes, body_of(client, header.serial), size - sizeof header);
+    client->written += size;
+}
+
+static void expire(struct client *client, uint64_t before_ns)
+{
+    for (uint64_t i = 0; i < client->target->run->options->depth; i++)
+        if (client->flights[i].due_ns != 0 && client->flights[i].sent_ns < before_ns)
+            client_lost(client, &client->flights[i]);
+}
+
+const struct carrier datagram_carrier = {issue, flush, expire};

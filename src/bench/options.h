@@ -1,0 +1,41 @@
+/* The command line of arknet-bench. */
+#pragma once
+
+#include "base/address.h"
+
+enum {
+    TARGETS_MOST = 16
+};
+
+enum mode {
+    MODE_TCP,
+    MODE_UDP,
+    MODE_BULK,
+    MODE_CONNECT,
+    MODE_IDLE,
+    MODE_COUNT
+};
+
+struct options {
+    enum mode mode;
+    struct address targets[TARGETS_MOST]; /* ADDRESS_IP or ADDRESS_UNIX */
+    unsigned target_count;
+    uint64_t connections;
+    uint64_t size;
+    uint64_t depth;
+    uint64_t count;       /* for each target; UINT64_MAX for no limit */
+    uint64_t duration_ns; /* the same */
+    uint64_t rate;        /* messages a second; 0 for as fast as they return */
+    uint64_t slice_ns;
+    uint64_t timeout_ns;
+    const char *echo; /* where to be the upstream, or NULL */
+    bool segment;
+    bool json;
+};
+
+extern const char *const mode_names[MODE_COUNT];
+
+/* Returns -1 to go on, or else the exit status, having said all that there is to say. */
+int options_parse(int argc, char **argv, struct options *options);
+
+void options_clear(struct options *options);

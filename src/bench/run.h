@@ -1,0 +1,120 @@
+/*
+ * One run, on one lane: every client makes a first round trip, and then the targets take turns.
+ * A turn ends when its time is up and all that it sent has returned or been given up.
+ */
+#pragma once
+
+#include "bench/histogram.h"
+#include "bench/options.h"
+#include "bench/pattern.h"
+#include "net/inbox.h"
+#include "net/outbox.h"
+#include "net/stream.h"
+
+/* A message on its way. */
+struct flight {
+    uint64_t due_ns;  /* from when its latency counts; 0 for a free place */
+    uint64_t sent_ns; /* from when its time-out counts */
+    uint32_t serial;
+};
+
+struct client {
+    struct target *target;
+    uint64_t index;
+    uint64_t position; /* in the pattern, of its first byte */
+    bool dead;
+    uint64_t turn_issued;
+    uint64_t in_flight;
+    struct flight *flights; /* as many as the depth */
+    struct stream stream;   /* a UDP flow uses only the watch */
+    struct path path;
+    struct inbox_habit habit;
+    uint64_t issued;  /* messages */
+    uint64_t written; /* bytes */
+    uint64_t read;
+};
+
+/* How messages travel. */
+struct carrier {
+    /* Queues one message, for which there is room. It may fail the client. */
+    void (*issue)(struct client *client, uint64_t due_ns, uint64_t now_ns);
+    void (*flush)(struct client *client);
+    void (*expire)(struct client *client, uint64_t before_ns);
+};
+
+extern const struct carrier stream_carrier;
+extern const struct carrier datagram_carrier;
+
+struct target {
+    struct run *run;
+    const struct address *address;
+    struct client *clients;
+    uint64_t issued;
+    uint64_t scheduled_ns; /* the length of its turns so far, as planned */
+
+    uint64_t elapsed_ns;
+    uint64_t errors;
+    uint64_t lost;
+    const char *first_error;
+    struct histogram latency;
+};
+
+enum phase {
+    PHASE_WARMING,
+    PHASE_HOLDING,
+    PHASE_CHECKING, /* idle connections make their second round trip */
+    PHASE_MEASURING,
+};
+
+/* The owner sets the first four fields, and zeroes the rest. */
+struct run {
+    const struct options *options;
+    struct lane *lane;
+    struct task *finished;
+    struct pattern pattern;
+
+    const struct carrier *carrier;
+    struct target *targets;
+    struct inbox *inbox;
+    struct outbox *outbox;
+    char *buffer; /* of PATTERN_SPAN bytes */
+    struct timer sweep;
+    struct timer hold;
+    struct watch pace;
+    uint64_t began_ns;
+    bool interrupted;
+
+    /* The present turn. */
+    enum phase phase;
+    struct target *current;
+    uint64_t in_flight;
+    uint64_t next; /* the next client to start, or at a fixed rate the next message */
+    bool more_due;
+    uint64_t turn_began_ns;
+    uint64_t turn_ends_ns;
+    uint64_t last_reply_ns;
+    struct task turn_over;
+    bool turn_is_over;
+};
+
+/* Returns 0 or a negative errno. Call run_close in either case. */
+int run_open(struct run *run);
+void run_close(struct run *run);
+
+/* On the lane. `finished` is posted when every socket is closed. */
+void run_start(struct run *run);
+
+/* On the lane: sends no more, and finishes once what was sent has settled. */
+void run_interrupt(struct run *run);
+
+/* For carriers. After any of these, call client_refill. */
+void client_completed(struct client *client, struct flight *flight, uint64_t now_ns);
+void client_lost(struct client *client, struct flight *flight);
+void client_note_error(struct client *client, const char *cause);
+void client_failed(struct client *client, const char *cause);
+
+/* Sends whatever the client may send now, and sees whether the turn is over. */
+void client_refill(struct client *client, uint64_t now_ns);
+
+/* Opens the client's socket and watches it. Returns false after failing the client. */
+bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready);

@@ -1,0 +1,105 @@
+/* Messages over TCP and unix sockets: one stream of the pattern, cut into equal lengths. */
+#include "bench/run.h"
+
+#include "base/macros.h"
+#include "net/socket.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/sendfile.h>
+
+enum {
+    SENDFILE_FROM_BYTES = 64 << 10,
+    READ_BYTES = 256 << 10, /* small enough to be compared while still in the cache */
+};
+
+static struct flight *oldest(struct client *client)
+{
+    return &client->flights[(client->issued - client->in_flight) %
+                            client->target->run->options->depth];
+}
+
+static void flush(struct client *client)
+{
+    const struct run *run = client->target->run;
+    uint64_t total = client->issued * run->options->size;
+    int fd = client->stream.watch.fd;
+
+    while (client->written < total && client->stream.writable) {
+        size_t size = MIN(total - client->written, PATTERN_SPAN);
+        const char *bytes = pattern_at(&run->pattern, client->position + client->written);
+        off_t offset = bytes - run->pattern.bytes;
+        ssize_t sent = size >= SENDFILE_FROM_BYTES ? sendfile(fd, run->pattern.fd, &offset, size)
+                                                   : send(fd, bytes, size, MSG_NOSIGNAL);
+        if (sent >= 0) {
+            client->written += (size_t)sent;
+        } else if (errno == EAGAIN) {
+            client->stream.writable = false;
+        } else if (errno != EINTR) {
+            client_failed(client, strerror(errno));
+            return;
+        }
+    }
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *receive(struct client *client)
+{
+    struct run *run = client->target->run;
+    uint64_t size = run->options->size;
+    ssize_t count = stream_read(&client->stream, run->buffer, READ_BYTES);
+
+    if (count <= 0)
+        return count == -EAGAIN ? NULL
+               : count == 0     ? "the server closed the connection"
+                                : strerror((int)-count);
+    if (client->read + (size_t)count > client->written)
+        return "more came back than was sent";
+    if (memcmp(run->buffer, pattern_at(&run->pattern, client->position + client->read),
+               (size_t)count) != 0)
+        return "the bytes that came back are not those that were sent";
+
+    uint64_t now_ns = uv_hrtime();
+    client->read += (size_t)count;
+    while (client->issued - client->in_flight < client->read / size)
+        client_completed(client, oldest(client), now_ns);
+    oldest(client)->sent_ns = now_ns; /* a stream times out only when it stands still */
+    return NULL;
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct client *client = CONTAINER_OF(watch, struct client, stream.watch);
+    struct run *run = client->target->run;
+    int error = events & EPOLLERR ? socket_take_error(watch->fd) : 0;
+    const char *wrong = error ? strerror(-error) : NULL;
+
+    stream_note(&client->stream, events);
+    while (!wrong && client->stream.readable) {
+        wrong = receive(client);
+        if (!wrong && run->options->mode == MODE_CONNECT && client->in_flight == 0) {
+            watch_close(run->lane, watch);
+            break;
+        }
+    }
+    if (wrong)
+        client_failed(client, wrong);
+    client_refill(client, uv_hrtime());
+}
+
+static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
+{
+    client->flights[client->issued++ % client->target->run->options->depth] =
+        (struct flight){.due_ns = due_ns, .sent_ns = now_ns};
+    if (client->stream.watch.fd < 0)
+        client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready);
+}
+
+static void expire(struct client *client, uint64_t before_ns)
+{
+    if (oldest(client)->sent_ns < before_ns)
+        client_failed(client, "no reply came within --timeout");
+}
+
+const struct carrier stream_carrier = {issue, flush, expire};

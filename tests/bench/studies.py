@@ -1,0 +1,138 @@
+"""Everything besides the headline rows. Each study returns a piece of Markdown."""
+
+import signal
+import subprocess
+import time
+
+from load import Ratio, beside, cpu, measure, median, p99, race, running
+from page import table
+from subjects import LOAD_CPUS, SERVER_CPUS, Arknetd, Asio, Haproxy, Nginx
+
+SMALL = "tcp -c 100 -s 64"
+BULK_START_S = 0.1
+
+
+def bytes_per_session(subject, count, options=""):
+    measure(f"{SMALL} -n 1000 {options}", [subject])
+    before = subject.resident_bytes()
+    with beside(f"idle -c {count} {options}", subject):
+        return (subject.resident_bytes() - before) / count
+
+
+def memory(effort):
+    count = int(8000 * effort.scale)
+    with running(Arknetd(), Haproxy(), Nginx()) as subjects:
+        sizes = [bytes_per_session(subject, count) for subject in subjects]
+    return table([f"{count:,} idle forwarded sessions", "Resident bytes each", "arknetd's / these"],
+                 [[subject.label, f"{size:,.0f}", f"{sizes[0] / max(size, 1):.2f}"]
+                  for subject, size in zip(subjects, sizes)])
+
+
+def under_bulk(subjects, bulk, arguments, effort, **options):
+    """By label, the rounds of a load beside bulk streams, each with the bulk's result in it."""
+    rounds = {subject.label: [] for subject in subjects}
+    for _ in range(effort.rounds):
+        for subject in subjects:
+            with beside(bulk, subject, **options) as heavy:
+                time.sleep(BULK_START_S)
+                light, = measure(f"{arguments} -t {effort.seconds}", [subject])
+            rounds[subject.label].append({**light, "bulk": heavy})
+    return rounds
+
+
+def bulk_rate(result):
+    return result["bulk"]["rate"]
+
+
+def models(effort):
+    cpus = SERVER_CPUS | LOAD_CPUS
+    names = ["single", "shared", "pool"]
+    ours = [Arknetd(name, echo=True, io=f'model = "{name}";', cpus=cpus) for name in names]
+    twins = [Asio(f"Asio {name}", name, cpus=cpus) for name in names]
+    for twin in twins:
+        twin.side_address = twin.address
+    subjects = [subject for pair in zip(ours, twins) for subject in pair]
+    with running(*subjects):
+        even = race(SMALL, subjects, effort)
+        uneven = under_bulk(subjects, "bulk -c 3", SMALL, effort)
+    return table(
+        ["Model", "100 x 64 B / `single`", "100 x 64 B / Asio's twin",
+         "Beside 3 bulk streams / the twin", "Those streams / the twin"],
+        [[f"`{name}`", f"{Ratio.of(even[name], even['single']).median:.2f}",
+          Ratio.of(even[name], even[f"Asio {name}"]),
+          Ratio.of(uneven[name], uneven[f"Asio {name}"]),
+          Ratio.of(uneven[name], uneven[f"Asio {name}"], bulk_rate)] for name in names])
+
+
+def fairness(effort):
+    with running(Arknetd(), Haproxy(), Haproxy("splice")) as subjects:
+        rounds = under_bulk(subjects, "bulk -c 1", "tcp -c 10 -s 64 -r 2000", effort, yielding=True)
+    ours = rounds["arknetd"]
+    return table(["Forwarder", "Small-message p99, µs", "arknetd's p99 / this", "Bulk, MiB/s"],
+                 [[label, f"{median(results, p99):,.0f}", Ratio.of(ours, results, p99),
+                   f"{median(results, bulk_rate):,.0f}"] for label, results in rounds.items()])
+
+
+def count_calls(subject, arguments, count):
+    tracer = subprocess.Popen(["strace", "-f", "-c", "-U", "calls", "-p", str(subject.process.pid)],
+                              stderr=subprocess.PIPE, text=True)
+    try:
+        tracer.stderr.readline()  # which says that it has attached
+        measure(f"{arguments} -n {count}", [subject])
+    finally:
+        tracer.send_signal(signal.SIGINT)
+    total = next(line for line in tracer.communicate()[1].splitlines() if line.endswith("total"))
+    return int(total.split()[0]) / count
+
+
+def calls(effort):
+    works = {
+        "Round trip, one connection": ("tcp -c 1", 2000),
+        "Round trip, 100 connections": (SMALL, 20000),
+        "Connection with one round trip": ("connect -c 32", 2000),
+        "UDP round trip, 100 flows": ("udp -c 100", 20000),
+    }
+    with running(Arknetd(), Nginx(), Haproxy()) as subjects:
+        return table(["System calls for a", *(subject.label for subject in subjects)], [
+            [title, *("" if arguments.startswith("udp") and isinstance(subject, Haproxy) else
+                      f"{count_calls(subject, arguments, int(count * effort.scale)):.1f}"
+                      for subject in subjects)] for title, (arguments, count) in works.items()])
+
+
+def scaling(effort):
+    sessions, endpoints = int(9000 * effort.scale), int(1000 * effort.scale)
+    subjects = [Arknetd(), Arknetd("crowded"), Arknetd("wide", endpoints=endpoints)]
+    with running(*subjects), beside(f"idle -c {sessions - 100}", subjects[1]):
+        rounds = race(SMALL, subjects, effort)
+    rows = [[f"arknetd, 100 busy sessions among {sessions:,}",
+             Ratio.of(rounds["crowded"], rounds["arknetd"], cpu)],
+            [f"arknetd, 100 busy sessions and {endpoints:,} endpoints",
+             Ratio.of(rounds["wide"], rounds["arknetd"], cpu)]]
+    for subject in Arknetd(), Haproxy():
+        with subject:
+            few, many = (busy_cost(subject, count, effort) for count in (100, sessions))
+        rows.append([f"{subject.label}, {sessions:,} sessions, all busy", f"{many / few:.2f}"])
+    return table(["Case", "CPU a message / with 100 sessions and one endpoint"], rows)
+
+
+def busy_cost(subject, sessions, effort):
+    """The difference of a long run and a short one leaves out the cost of connecting."""
+    short, long = (measure(f"tcp -c {sessions} -t {effort.seconds * factor}", [subject])[0]
+                   for factor in (0.2, 4))
+    return ((cpu(long) * long["completed"] - cpu(short) * short["completed"])
+            / (long["completed"] - short["completed"]))
+
+
+def idle(effort):
+    seconds, count = 6 * effort.seconds, int(1000 * effort.scale)
+    rows = []
+    for subject in Arknetd(), Haproxy(), Nginx():
+        with subject, beside(f"idle -c {count}", subject):
+            time.sleep(seconds / 3)
+            before = subject.cpu_ns()
+            time.sleep(seconds)
+            rows.append([subject.label, f"{(subject.cpu_ns() - before) / 1000 / seconds:,.1f}"])
+    return table([f"Holding {count:,} idle sessions", "CPU, µs a second"], rows)
+
+
+STUDIES = {study.__name__: study for study in (memory, models, fairness, calls, scaling, idle)}

@@ -1,0 +1,168 @@
+"""The servers under test. Each has a main port, and a side port for a second load."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+BUILD = Path(os.environ["ARKNET_BUILD"])
+CPUS = sorted(os.sched_getaffinity(0))
+SERVER_CPUS = {CPUS[0]}
+LOAD_CPUS = {CPUS[-1]}
+
+# arknet-bench echoes on these itself.
+UPSTREAM = "127.0.0.1:1100"
+SIDE_UPSTREAM = "127.0.0.1:1101"
+SESSIONS_MOST = 9500
+
+_ports = itertools.cycle(range(2000, 30000, 1100))
+
+
+def pinned(cpus):
+    return lambda: os.sched_setaffinity(0, cpus)
+
+
+class Subject:
+    def __init__(self, label, cpus=SERVER_CPUS):
+        self.label = label
+        self.port = next(_ports)
+        self.address = f"127.0.0.1:{self.port}"
+        self.side_address = f"127.0.0.1:{self.port - 1}"
+        self._cpus = cpus
+
+    def command(self, file):
+        """The command line. `file(text)` stores a configuration and returns its path."""
+        raise NotImplementedError
+
+    def __enter__(self):
+        self._directory = tempfile.TemporaryDirectory(prefix="arknet-bench-")
+        self._log = Path(self._directory.name, "log")
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                self.command(self._store), stdout=log, stderr=log, cwd=self._directory.name,
+                preexec_fn=pinned(self._cpus), start_new_session=True)
+        deadline = time.monotonic() + 20
+        while f":{self.port:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                said = self._log.read_text()
+                self.__exit__()
+                raise RuntimeError(f"{self.label} did not start:\n{said}")
+            time.sleep(0.01)
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self._directory.cleanup()
+
+    def cpu_ns(self):
+        proc = Path(f"/proc/{self.process.pid}")
+        children_ticks = sum(map(int, (proc / "stat").read_text().split()[15:17]))
+        return children_ticks * 10**9 // os.sysconf("SC_CLK_TCK") + sum(
+            int(path.read_text().split()[0]) for path in proc.glob("task/*/schedstat"))
+
+    def resident_bytes(self):
+        rollup = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+        return int(rollup.split("Rss:")[1].split()[0]) * 1024
+
+    def _store(self, text):
+        path = Path(self._directory.name, "configuration")
+        path.write_text(text)
+        return path
+
+
+class Arknetd(Subject):
+    """Every setting is the default, unless `io` is given."""
+
+    def __init__(self, label="arknetd", echo=False, io="", endpoints=1, **options):
+        super().__init__(label, **options)
+        self._echo, self._io, self._endpoints = echo, io, endpoints
+        if endpoints > 1:
+            self.address += f"-{self.port + endpoints - 1}"
+
+    def command(self, file):
+        pairs = [(self.port + n, UPSTREAM) for n in reversed(range(self._endpoints))]
+        endpoints = ",\n".join(
+            f'{{ listen = "127.0.0.1:{port}"; protocol = ["tcp", "udp"]; '
+            + ("echo = true; }" if self._echo else f'forward = "{upstream}"; }}')
+            for port, upstream in [(self.port - 1, SIDE_UPSTREAM), *pairs])
+        return [BUILD / "arknetd", "-c", file(f"io = {{ {self._io} }};\nendpoints = ({endpoints});")]
+
+
+class Haproxy(Subject):
+    TUNINGS = {
+        "": ("", ""),
+        "tuned": ("tune.maxaccept -1", "option tcp-smart-accept\n option tcp-smart-connect"),
+        "splice": ("tune.pipesize 1048576\n maxpipes 64",
+                   "option splice-request\n option splice-response"),
+    }
+
+    def __init__(self, tuning=""):
+        super().__init__(f"HAProxy, {tuning}" if tuning else "HAProxy")
+        self._tuning = self.TUNINGS[tuning]
+
+    def command(self, file):
+        return ["/usr/sbin/haproxy", "-db", "-f", file(f"""
+            global
+                maxconn {SESSIONS_MOST}
+                {self._tuning[0]}
+            defaults
+                mode tcp
+                timeout connect 5s
+                timeout client 1h
+                timeout server 1h
+                {self._tuning[1]}
+            listen side
+                bind {self.side_address}
+                server upstream {SIDE_UPSTREAM}
+            listen main
+                bind {self.address}
+                server upstream {UPSTREAM}\n""")]
+
+
+class Nginx(Subject):
+    def __init__(self, tuned=False):
+        super().__init__("nginx, tuned" if tuned else "nginx")
+        self._tuned = tuned
+
+    def command(self, file):
+        accept, buffer, socket = ("multi_accept on;", "proxy_buffer_size 256k;",
+                                  "rcvbuf=4m sndbuf=4m") if self._tuned else ("", "", "")
+        return ["/usr/sbin/nginx", "-e", "stderr", "-c", file(f"""
+            load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+            daemon off;
+            master_process off;
+            pid {self._directory.name}/pid;
+            error_log stderr;
+            events {{ worker_connections {2 * SESSIONS_MOST}; {accept} }}
+            stream {{
+                server {{ listen {self.side_address}; proxy_pass {SIDE_UPSTREAM}; {buffer} }}
+                server {{ listen {self.address} udp {socket}; proxy_pass {UPSTREAM}; {buffer} }}
+                server {{ listen {self.address}; proxy_pass {UPSTREAM}; {buffer} }}
+            }}""")]
+
+
+class Socat(Subject):
+    def __init__(self, tuned=False):
+        super().__init__("socat, tuned" if tuned else "socat")
+        self._tuned = tuned
+
+    def command(self, file):
+        buffer, option = (["-b", "262144"], ",nodelay") if self._tuned else ([], "")
+        return ["socat", *buffer,
+                f"TCP4-LISTEN:{self.port},bind=127.0.0.1,fork,reuseaddr,backlog=1024{option}",
+                f"TCP4:{UPSTREAM}{option}"]
+
+
+class Asio(Subject):
+    def __init__(self, label="Asio", model="single", **options):
+        super().__init__(label, **options)
+        self._model = model
+
+    def command(self, file):
+        return [BUILD / "tests/bench/asio_echo", str(self.port), self._model, str(len(self._cpus))]
