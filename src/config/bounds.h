@@ -13,6 +13,8 @@ enum {
     BOUND_PIPE_WAIT_S = 5,
     BOUND_ENDPOINTS = 50000,
     BOUND_SOCKETS = 300000,
+    BOUND_UPSTREAMS = 256, /* in one `forward` */
+    BOUND_CHECK_BYTES = 1024,
     BOUND_NAME_BYTES = 128,
     BOUND_LANES = 256, /* libuv aborts once a descriptor is in over 500 nested epolls */
     BOUND_THREADS = 256,

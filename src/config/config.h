@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/cidr.h"
 #include "base/log.h"
 
 #include <stdatomic.h>
@@ -16,6 +17,40 @@ enum config_model {
     CONFIG_MODEL_POOL,
 };
 
+enum config_balance {
+    CONFIG_BALANCE_ROUND_ROBIN,
+    CONFIG_BALANCE_LEAST_SESSIONS,
+    CONFIG_BALANCE_SOURCE_HASH,
+};
+
+struct upstream_config {
+    struct address address; /* ADDRESS_IP, ADDRESS_NAME or ADDRESS_UNIX */
+    unsigned weight;
+    bool backup;
+    unsigned line;
+};
+
+/* Upstreams to choose from: at least one, and no address twice. */
+struct route_config {
+    struct upstream_config *upstreams;
+    size_t upstream_count;
+};
+
+struct config_bytes {
+    char *bytes; /* NULL when the key is left out */
+    size_t size;
+};
+
+/* It goes over UDP if the endpoint serves UDP, and then has both `send` and `expect`. */
+struct check_config {
+    uint64_t interval_ms; /* 0: there is no check */
+    uint64_t timeout_ms;
+    unsigned rise;
+    unsigned fall;
+    struct config_bytes send;
+    struct config_bytes expect;
+};
+
 /* Defaults are filled in. A time-out of 0 is off. */
 struct endpoint_config {
     atomic_uint references;
@@ -25,7 +60,10 @@ struct endpoint_config {
     bool tcp;
     bool udp;
     bool echo;
-    struct address upstream; /* unless echo: ADDRESS_IP or ADDRESS_UNIX */
+    struct route_config *routes; /* none for echo; `forward` is the last */
+    size_t route_count;
+    enum config_balance balance;
+    struct check_config check;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
     uint64_t half_close_ms;
@@ -34,6 +72,15 @@ struct endpoint_config {
     bool reuseport;
     union ip source;       /* port 0; AF_UNSPEC leaves the choice to the kernel */
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
+
+    /* 0 or NULL for none. */
+    uint32_t max_sessions_per_source;
+    uint32_t session_rate_per_source;
+    uint32_t datagram_rate_per_source;
+    struct cidr_set *allow;
+    struct cidr_set *deny;
+    struct cidr_set *accept_proxy;
+    unsigned send_proxy; /* the version */
 };
 
 /* Defaults are filled in, and the counts agree with the model. */
@@ -51,6 +98,8 @@ struct config {
     uint64_t drain_ms;
     enum log_level log_level;
     bool log_sessions;
+    union ip *nameservers; /* with ports; none for the system's */
+    size_t nameserver_count;
     struct endpoint_config **endpoints;
     size_t endpoint_count;
     /* Each has a name and one address to listen on, or is NULL. */

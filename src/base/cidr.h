@@ -1,0 +1,24 @@
+/* A set of address blocks, whose size hardly matters to a look-up. Immutable once it is sealed. */
+#pragma once
+
+#include "base/ip.h"
+
+struct cidr_set;
+
+/* Returns NULL when out of memory. */
+struct cidr_set *cidr_set_create(void);
+
+/* Takes NULL. */
+void cidr_set_destroy(struct cidr_set *set);
+
+/*
+ * Adds an address, a block such as 10.0.0.0/8, or "unix" for the clients of unix sockets. Returns
+ * 0, -ENOMEM, or -EINVAL with a static "what is wrong; what would be right" in `why`.
+ */
+int cidr_set_add(struct cidr_set *set, const char *text, const char **why);
+
+/* Once, after the last addition. Returns 0 or -ENOMEM. */
+int cidr_set_seal(struct cidr_set *set);
+
+/* `ip` is unmapped already. */
+bool cidr_set_contains(const struct cidr_set *set, const union ip *ip);
