@@ -1,0 +1,328 @@
+/*
+ * Each family's blocks are merged into sorted ranges. A node of the index divides the span of a run
+ * of ranges into about as many equal slots, and a slot that is still crowded gets a node of its
+ * own. So a look-up takes one step for each scale at which the blocks cluster, whatever their
+ * number.
+ */
+#include "base/cidr.h"
+
+#include <arpa/inet.h>
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    IPV4_BITS = 32,
+    IPV6_BITS = 128,
+    SLOT_RANGES_MOST = 4
+};
+
+/* An address as a number. */
+struct key {
+    uint64_t high;
+    uint64_t low;
+};
+
+struct range {
+    struct key first;
+    struct key last;
+};
+
+struct slot {
+    uint32_t range; /* the first that starts in this slot or after it */
+    uint32_t node;  /* 0 unless the slot is crowded */
+};
+
+struct node {
+    struct key lowest; /* the starts of its first and last range */
+    struct key highest;
+    uint32_t begin;
+    uint32_t end;
+    unsigned shift;
+    struct slot *slots;
+};
+
+struct family {
+    struct range *ranges;
+    uint32_t range_count;
+    struct node *nodes; /* the root first; none without ranges */
+    uint32_t node_count;
+};
+
+struct cidr_set {
+    struct family v4;
+    struct family v6;
+    bool has_unix;
+};
+
+static bool is_below(struct key a, struct key b)
+{
+    return a.high != b.high ? a.high < b.high : a.low < b.low;
+}
+
+static struct key subtract(struct key a, struct key b)
+{
+    return (struct key){a.high - b.high - (a.low < b.low), a.low - b.low};
+}
+
+static unsigned bit_length(struct key key)
+{
+    if (key.high)
+        return 128 - (unsigned)__builtin_clzll(key.high);
+    return key.low ? 64 - (unsigned)__builtin_clzll(key.low) : 0;
+}
+
+static uint64_t ones(unsigned count)
+{
+    return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+}
+
+static struct key key_of(const union ip *ip)
+{
+    uint64_t words[2];
+
+    if (ip->sa.sa_family == AF_INET)
+        return (struct key){0, ntohl(ip->v4.sin_addr.s_addr)};
+    memcpy(words, &ip->v6.sin6_addr, sizeof words);
+    return (struct key){be64toh(words[0]), be64toh(words[1])};
+}
+
+/* Makes room for one more in an array whose capacity is a power of two. NULL when out of memory. */
+static void *grow(void *array, uint32_t count, size_t size)
+{
+    if (count & (count - 1))
+        return array;
+    return reallocarray(array, count ? 2 * (size_t)count : 1, size);
+}
+
+struct cidr_set *cidr_set_create(void)
+{
+    return calloc(1, sizeof(struct cidr_set));
+}
+
+static void clear_family(struct family *family)
+{
+    for (uint32_t i = 0; i < family->node_count; i++)
+        free(family->nodes[i].slots);
+    free(family->nodes);
+    free(family->ranges);
+}
+
+void cidr_set_destroy(struct cidr_set *set)
+{
+    if (!set)
+        return;
+    clear_family(&set->v4);
+    clear_family(&set->v6);
+    free(set);
+}
+
+/* Each parser here returns NULL, or what is wrong. */
+
+static const char *parse_host(const char *text, size_t length, union ip *ip)
+{
+    char host[INET6_ADDRSTRLEN] = "";
+    bool bracketed = length >= 2 && text[0] == '[' && text[length - 1] == ']';
+    size_t inner = bracketed ? length - 2 : length;
+    const char *colon = memchr(text, ':', length);
+
+    if (inner < sizeof host)
+        memcpy(host, text + bracketed, inner);
+    ip->sa.sa_family = colon || bracketed ? AF_INET6 : AF_INET;
+    if (ip->sa.sa_family == AF_INET6 ? inet_pton(AF_INET6, host, &ip->v6.sin6_addr) == 1
+                                     : inet_pton(AF_INET, host, &ip->v4.sin_addr) == 1)
+        return NULL;
+
+    if (strncasecmp(text, "unix:", strlen("unix:")) == 0)
+        return "clients of unix sockets have no path; write just unix";
+    if (strchr(text, '%'))
+        return "a block holds on every interface; remove the % and what follows it";
+    if (colon && (strstr(text, "]:") || !strchr(colon + 1, ':')))
+        return "a block takes no port; write it as in 127.0.0.1, 10.0.0.0/8 or ::1";
+    if (colon)
+        return "not an IPv6 address; write it as in ::1 or fd00::/8";
+    if (length > 0 && strspn(text, "0123456789.") == length)
+        return "not an IPv4 address; write four numbers from 0 to 255 with no leading zeros, as in "
+               "10.0.0.0/8";
+    return "not an IP address or a block; write it as in 127.0.0.1, 10.0.0.0/8, fd00::/8 or unix, "
+           "and 0.0.0.0/0 and ::/0 for every address";
+}
+
+static const char *parse_block(const char *text, union ip *ip, struct range *range)
+{
+    const char *slash = strchrnul(text, '/');
+
+    if (strpbrk(text, ", \t"))
+        return "a block cannot hold a comma or a space; give each on its own, as in "
+               "[\"127.0.0.1\", \"10.0.0.0/8\"]";
+    const char *why = parse_host(text, (size_t)(slash - text), ip);
+    if (why)
+        return why;
+
+    unsigned bits = ip->sa.sa_family == AF_INET ? IPV4_BITS : IPV6_BITS;
+    unsigned long prefix = *slash ? strtoul(slash + 1, NULL, 10) : bits;
+    if (*slash && (!slash[1] || slash[1 + strspn(slash + 1, "0123456789")] || prefix > bits))
+        return bits == IPV4_BITS ? "not a prefix length; put 0 to 32 after the /, as in 10.0.0.0/8"
+                                 : "not a prefix length; put 0 to 128 after the /, as in fd00::/8";
+
+    unsigned host_bits = bits - (unsigned)prefix;
+    ip_unmap(ip);
+    if (ip->sa.sa_family == AF_INET && host_bits > IPV4_BITS)
+        return "the prefix of a mapped address is 96 to 128; write the IPv4 block, as in "
+               "10.0.0.0/8";
+
+    struct key mask = {host_bits > 64 ? ones(host_bits - 64) : 0, ones(host_bits)};
+    struct key first = key_of(ip);
+    if ((first.high & mask.high) || (first.low & mask.low))
+        return "bits are set after the prefix, so this may mean a host or its network; remove the "
+               "prefix, or write the block's first address, as in 10.1.2.0/24";
+    *range = (struct range){first, {first.high | mask.high, first.low | mask.low}};
+    return NULL;
+}
+
+int cidr_set_add(struct cidr_set *set, const char *text, const char **why)
+{
+    union ip ip = {0};
+    struct range range;
+
+    if (strcasecmp(text, "unix") == 0) {
+        set->has_unix = true;
+        return 0;
+    }
+    *why = parse_block(text, &ip, &range);
+    if (*why)
+        return -EINVAL;
+
+    struct family *family = ip.sa.sa_family == AF_INET ? &set->v4 : &set->v6;
+    struct range *ranges = grow(family->ranges, family->range_count, sizeof *ranges);
+    if (!ranges)
+        return -ENOMEM;
+    family->ranges = ranges;
+    ranges[family->range_count++] = range;
+    return 0;
+}
+
+static int compare_ranges(const void *left, const void *right)
+{
+    const struct range *a = left;
+    const struct range *b = right;
+
+    return is_below(b->first, a->first) - is_below(a->first, b->first);
+}
+
+static void merge_ranges(struct family *family)
+{
+    struct range *kept = family->ranges;
+
+    qsort(family->ranges, family->range_count, sizeof *kept, compare_ranges);
+    for (uint32_t i = 1; i < family->range_count; i++) {
+        const struct range *range = &family->ranges[i];
+
+        if (is_below(kept->last, range->first))
+            *++kept = *range;
+        else if (is_below(kept->last, range->last))
+            kept->last = range->last;
+    }
+    family->range_count = (uint32_t)(kept - family->ranges) + 1;
+}
+
+/* `key` is within the node's span. */
+static size_t slot_of(const struct node *node, struct key key)
+{
+    struct key offset = subtract(key, node->lowest);
+
+    if (node->shift >= 64)
+        return (size_t)(offset.high >> (node->shift - 64));
+    return (size_t)(offset.high << 1 << (63 - node->shift) | offset.low >> node->shift);
+}
+
+static int add_node(struct family *family, uint32_t begin, uint32_t end)
+{
+    struct node *nodes = grow(family->nodes, family->node_count, sizeof *nodes);
+    struct node node = {.lowest = family->ranges[begin].first,
+                        .highest = family->ranges[end - 1].first,
+                        .begin = begin,
+                        .end = end};
+
+    if (!nodes)
+        return -ENOMEM;
+    family->nodes = nodes;
+
+    unsigned span_bits = bit_length(subtract(node.highest, node.lowest));
+    unsigned slot_bits = bit_length((struct key){0, end - begin});
+    node.shift = span_bits > slot_bits ? span_bits - slot_bits : 0;
+    node.slots = calloc(slot_of(&node, node.highest) + 1, sizeof *node.slots);
+    if (!node.slots)
+        return -ENOMEM;
+    nodes[family->node_count++] = node;
+    return 0;
+}
+
+/* Takes a copy, because adding a node can move the others. */
+static int fill_slots(struct family *family, struct node node)
+{
+    for (uint32_t slot = 0, end = node.begin; end < node.end; slot++) {
+        uint32_t begin = end;
+
+        while (end < node.end && slot_of(&node, family->ranges[end].first) == slot)
+            end++;
+        node.slots[slot].range = begin;
+        if (end - begin > SLOT_RANGES_MOST) {
+            node.slots[slot].node = family->node_count;
+            if (add_node(family, begin, end) < 0)
+                return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+static int seal_family(struct family *family)
+{
+    if (family->range_count == 0)
+        return 0;
+    merge_ranges(family);
+
+    int error = add_node(family, 0, family->range_count);
+    for (uint32_t i = 0; !error && i < family->node_count; i++)
+        error = fill_slots(family, family->nodes[i]);
+    return error;
+}
+
+int cidr_set_seal(struct cidr_set *set)
+{
+    int error = seal_family(&set->v4);
+
+    return error ? error : seal_family(&set->v6);
+}
+
+/* How many ranges start at `key` or below it. */
+static uint32_t count_started(const struct family *family, struct key key)
+{
+    for (const struct node *node = family->nodes;;) {
+        if (is_below(key, node->lowest))
+            return node->begin;
+        if (!is_below(key, node->highest))
+            return node->end;
+
+        struct slot slot = node->slots[slot_of(node, key)];
+        if (slot.node == 0) {
+            while (!is_below(key, family->ranges[slot.range].first))
+                slot.range++;
+            return slot.range;
+        }
+        node = &family->nodes[slot.node];
+    }
+}
+
+bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
+{
+    if (ip->sa.sa_family != AF_INET && ip->sa.sa_family != AF_INET6)
+        return ip->sa.sa_family == AF_UNIX && set->has_unix;
+
+    const struct family *family = ip->sa.sa_family == AF_INET ? &set->v4 : &set->v6;
+    struct key key = key_of(ip);
+    uint32_t count = family->nodes ? count_started(family, key) : 0;
+    return count > 0 && !is_below(family->ranges[count - 1].last, key);
+}
