@@ -14,11 +14,15 @@ enum {
     BOUND_ENDPOINTS = 50000,
     BOUND_SOCKETS = 300000,
     BOUND_UPSTREAMS = 256, /* in one `forward` */
+    BOUND_WEIGHT = 1000,
     BOUND_CHECK_BYTES = 1024,
+    BOUND_CHECK_STREAK = 1000, /* rise and fall */
+    BOUND_NAMESERVERS = 8,
     BOUND_NAME_BYTES = 128,
     BOUND_LANES = 256, /* libuv aborts once a descriptor is in over 500 nested epolls */
     BOUND_THREADS = 256,
     BOUND_SESSIONS = 100000000,
+    BOUND_RATE = 10000000, /* a second */
     BOUND_DURATION_DAYS = 365,
     BOUND_PROBLEMS = 100,
 };

@@ -4,6 +4,7 @@
 #include "config/cross.h"
 #include "config/io.h"
 #include "config/keys.h"
+#include "config/route.h"
 #include "config/service.h"
 
 #include <errno.h>
@@ -162,6 +163,7 @@ void config_release(struct config *config)
     for (size_t i = 0; i < config->endpoint_count; i++)
         endpoint_config_release(config->endpoints[i]);
     free(config->endpoints);
+    free(config->nameservers);
     endpoint_config_release(config->control);
     endpoint_config_release(config->metrics);
     free(config);
@@ -179,7 +181,14 @@ void endpoint_config_release(struct endpoint_config *endpoint)
         return;
     for (size_t i = 0; i < endpoint->listen_count; i++)
         address_clear(&endpoint->listen[i]);
-    address_clear(&endpoint->upstream);
+    for (size_t i = 0; i < endpoint->route_count; i++)
+        route_clear(&endpoint->routes[i]);
+    cidr_set_destroy(endpoint->allow);
+    cidr_set_destroy(endpoint->deny);
+    cidr_set_destroy(endpoint->accept_proxy);
+    free(endpoint->check.send.bytes);
+    free(endpoint->check.expect.bytes);
+    free(endpoint->routes);
     free(endpoint->listen);
     free(endpoint->name);
     free(endpoint);

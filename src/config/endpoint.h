@@ -5,8 +5,8 @@
 
 key_read_fn endpoint_read_all;
 
-key_read_fn endpoint_read_name;     /* char *, owned */
-key_read_fn endpoint_read_upstream; /* struct address */
+key_read_fn endpoint_read_name;       /* char *, owned */
+key_read_fn endpoint_read_send_proxy; /* unsigned */
 
 /* These take the whole struct endpoint_config. */
 key_read_fn endpoint_read_listen;

@@ -1,9 +1,13 @@
 #include "config/keys.h"
 
+#include "config/blocks.h"
 #include "config/bounds.h"
 #include "config/endpoint.h"
+#include "config/health.h"
 #include "config/include.h"
 #include "config/io.h"
+#include "config/nameservers.h"
+#include "config/route.h"
 #include "config/service.h"
 #include "config/suggest.h"
 #include "config/value.h"
@@ -13,10 +17,14 @@
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
 #define ENDPOINT(field) .offset = offsetof(struct endpoint_config, field)
+#define UPSTREAM(field) .offset = offsetof(struct upstream_config, field)
+#define CHECK(field) .offset = offsetof(struct check_config, field)
 
 const char *const keys_models[] = {"single", "shared", "pool", NULL};
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
+static const char *const balances[] = {"round-robin", "least-sessions", "source-hash", NULL};
+static const char *const proxy_versions[] = {"v1", "v2", NULL};
 
 static const struct key keys_io[] = {
     {"model", value_keyword, IO(model), .keywords = keys_models},
@@ -32,6 +40,18 @@ static const struct key keys_log[] = {
     {0},
 };
 
+static const struct key keys_check[] = {
+    {"interval", value_duration, CHECK(interval_ms), .min = 1},
+    {"timeout", value_duration, CHECK(timeout_ms), .min = 1},
+    {"rise", value_count, CHECK(rise), .min = 1, .max = BOUND_CHECK_STREAK},
+    {"fall", value_count, CHECK(fall), .min = 1, .max = BOUND_CHECK_STREAK},
+    {"send", health_read_text, CHECK(send)},
+    {"send_hex", health_read_hex, CHECK(send)},
+    {"expect", health_read_text, CHECK(expect)},
+    {"expect_hex", health_read_hex, CHECK(expect)},
+    {0},
+};
+
 const struct key keys_main[] = {
     {"endpoints", .read = endpoint_read_all},
     {"io", io_read, TOP(io), .members = keys_io},
@@ -40,7 +60,7 @@ const struct key keys_main[] = {
     {"include", .read = include_read},
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},
-    {.name = "nameservers"},
+    {"nameservers", .read = nameservers_read},
     {0},
 };
 
@@ -62,15 +82,18 @@ const struct key keys_endpoint[] = {
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
     {"source", value_host, ENDPOINT(source)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
-    {.name = "max_sessions_per_source"},
-    {.name = "session_rate_per_source"},
-    {.name = "datagram_rate_per_source"},
-    {.name = "allow"},
-    {.name = "deny"},
-    {.name = "balance"},
-    {.name = "check"},
-    {.name = "send_proxy"},
-    {.name = "accept_proxy"},
+    {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
+     .max = BOUND_SESSIONS},
+    {"session_rate_per_source", value_count, ENDPOINT(session_rate_per_source), .min = 1,
+     .max = BOUND_RATE},
+    {"datagram_rate_per_source", value_count, ENDPOINT(datagram_rate_per_source), .min = 1,
+     .max = BOUND_RATE},
+    {"allow", blocks_read, ENDPOINT(allow), .min = 1},
+    {"deny", blocks_read, ENDPOINT(deny)},
+    {"balance", value_keyword, ENDPOINT(balance), .keywords = balances},
+    {"check", health_read, ENDPOINT(check), .members = keys_check},
+    {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
+    {"accept_proxy", blocks_read, ENDPOINT(accept_proxy), .min = 1},
     {.name = "tls"},
     {.name = "upstream_tls"},
     {.name = "routes"},
@@ -78,9 +101,9 @@ const struct key keys_endpoint[] = {
 };
 
 const struct key keys_upstream[] = {
-    {"address", endpoint_read_upstream, ENDPOINT(upstream)},
-    {.name = "weight"},
-    {.name = "backup"},
+    {"address", .read = route_read_address},
+    {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
+    {"backup", value_boolean, UPSTREAM(backup)},
     {0},
 };
 
@@ -93,6 +116,8 @@ static const struct {
     {keys_io, "in io = { ... };"},
     {keys_log, "in log = { ... };"},
     {keys_endpoint, "in an endpoint, as in endpoints = ( { ... } );"},
+    {keys_upstream, "in an upstream, as in forward = ( { address = ...; weight = ...; } );"},
+    {keys_check, "in check = { ... };"},
 };
 
 static const struct key *find(const struct key *keys, const char *name)
@@ -111,7 +136,9 @@ static void report_unknown(struct reader *reader, const struct key *keys,
     struct place place = reader_place(reader, setting);
     struct suggestion suggestion = {.word = name};
 
-    for (size_t i = 0; i < ARRAY_LENGTH(homes); i++) {
+    /* These two more often stand for a key of the group that they are in, such as idle_timeout. */
+    bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0;
+    for (size_t i = 0; i < ARRAY_LENGTH(homes) && !vague; i++) {
         if (find(homes[i].keys, name)) {
             problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
                          name, homes[i].where);

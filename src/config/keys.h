@@ -12,7 +12,7 @@ struct key {
     const char *name;
     key_read_fn *read; /* its type; NULL for a key that this version does not support */
     size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
-    unsigned min;      /* value_count */
+    unsigned min;      /* value_count, value_duration and blocks_read */
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
     const struct key *members;   /* value_group */
@@ -21,7 +21,7 @@ struct key {
 extern const struct key keys_main[];     /* struct config */
 extern const struct key keys_included[]; /* struct config */
 extern const struct key keys_endpoint[]; /* struct endpoint_config */
-extern const struct key keys_upstream[]; /* struct endpoint_config */
+extern const struct key keys_upstream[]; /* struct upstream_config */
 
 /* By enum config_model. */
 extern const char *const keys_models[];

@@ -67,3 +67,14 @@ char *reader_directory(struct reader *reader, const config_setting_t *setting)
                       strerror_r(errno, buffer, sizeof buffer));
     return directory;
 }
+
+const char *draft_label(const struct draft *draft)
+{
+    return draft->endpoint->name ? draft->endpoint->name : draft->endpoint->listen[0].text;
+}
+
+struct place draft_place(const struct draft *draft, unsigned line)
+{
+    return (struct place){draft->file, line,
+                          line > 0 && !draft->is_service ? draft_label(draft) : NULL};
+}

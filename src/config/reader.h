@@ -13,8 +13,8 @@ struct draft {
     bool is_service;
     char *file;
     unsigned name_line;
-    unsigned forward_line;
     unsigned *listen_lines; /* one for each of endpoint->listen */
+    bool loop_reported;
 };
 
 struct reader {
@@ -48,3 +48,7 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
 
 /* Where the relative path in `setting` starts. Returns a string to free, or NULL on a problem. */
 char *reader_directory(struct reader *reader, const config_setting_t *setting);
+
+/* What messages call a draft that has a name or a listener, and a line of it. */
+const char *draft_label(const struct draft *draft);
+struct place draft_place(const struct draft *draft, unsigned line);

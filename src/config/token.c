@@ -87,7 +87,8 @@ static void scan_escape(struct tokenizer *tokenizer)
         tokenizer->at++;
     else if (is_at(tokenizer, "x00"))
         problems_add(tokenizer->problems, tokenizer->place,
-                     "a string cannot hold a NUL; remove the \\x00");
+                     "a string cannot hold a NUL; remove the \\x00, or in a check use send_hex or "
+                     "expect_hex");
     else if (*at != 'x' || tokenizer->end - at < 3 || !isxdigit((unsigned char)at[1]) ||
              !isxdigit((unsigned char)at[2]))
         problems_add(tokenizer->problems, tokenizer->place,

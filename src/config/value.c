@@ -138,7 +138,6 @@ bool value_duration(struct reader *reader, const struct key *key, const config_s
     int type = config_setting_type(setting);
     double ms;
 
-    (void)key;
     if (type == CONFIG_TYPE_INT64)
         ms = (double)config_setting_get_int64(setting) * SECOND_MS;
     else if (type == CONFIG_TYPE_FLOAT)
@@ -146,9 +145,9 @@ bool value_duration(struct reader *reader, const struct key *key, const config_s
     else if (type != CONFIG_TYPE_STRING || !parse_duration(config_setting_get_string(setting), &ms))
         return value_mismatch(reader, setting, DURATION_WANTED);
 
-    if (ms != 0 && (ms < 1 || ms > (double)BOUND_DURATION_DAYS * DAY_MS)) {
-        reader_report(reader, setting, "out of range; use \"1ms\" to \"%dd\", or 0 for no time-out",
-                      BOUND_DURATION_DAYS);
+    if ((ms != 0 || key->min > 0) && (ms < 1 || ms > (double)BOUND_DURATION_DAYS * DAY_MS)) {
+        reader_report(reader, setting, "out of range; use \"1ms\" to \"%dd\"%s",
+                      BOUND_DURATION_DAYS, key->min > 0 ? "" : ", or 0 for no time-out");
         return false;
     }
     *(uint64_t *)field = (uint64_t)(2 * ms + 1) / 2;
@@ -266,4 +265,18 @@ bool value_address(struct reader *reader, const config_setting_t *setting, struc
     const char *text = value_string(reader, setting, "an address such as \"127.0.0.1:80\"");
 
     return text && value_parse_address(reader, setting, text, address);
+}
+
+bool value_address_unless(struct reader *reader, const config_setting_t *setting,
+                          const char *(*refuse)(const struct address *), struct address *address)
+{
+    if (!value_address(reader, setting, address))
+        return false;
+
+    const char *why = refuse(address);
+    if (why) {
+        reader_report(reader, setting, "\"%.200s\": %s", address->text, why);
+        address_clear(address);
+    }
+    return !why;
 }

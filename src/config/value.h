@@ -3,9 +3,11 @@
 
 #include "config/keys.h"
 
+#define VALUE_NOT_UNICAST "a multicast or broadcast address; give the address of one host"
+
 key_read_fn value_boolean;  /* bool */
 key_read_fn value_count;    /* unsigned, from key->min to key->max */
-key_read_fn value_duration; /* uint64_t, in milliseconds */
+key_read_fn value_duration; /* uint64_t, in milliseconds; never 0 if key->min is 1 */
 key_read_fn value_keyword;  /* an enum: the index in key->keywords */
 key_read_fn value_host;     /* union ip, with no port */
 key_read_fn value_group;    /* the struct of key->members */
@@ -20,7 +22,11 @@ const char *value_string(struct reader *reader, const config_setting_t *setting,
 /* Any kind of address. A unix path becomes absolute. */
 bool value_address(struct reader *reader, const config_setting_t *setting, struct address *address);
 
-/* The same, for `text` in place of the setting's value. */
+/* The same, unless `refuse` gives a reason against the address. */
+bool value_address_unless(struct reader *reader, const config_setting_t *setting,
+                          const char *(*refuse)(const struct address *), struct address *address);
+
+/* The same as value_address, for `text` in place of the setting's value. */
 bool value_parse_address(struct reader *reader, const config_setting_t *setting, const char *text,
                          struct address *address);
 

@@ -1,0 +1,14 @@
+/* Reads a `forward`: the upstreams that a session chooses from. */
+#pragma once
+
+#include "config/keys.h"
+
+/* struct route_config, zeroed. After a problem it holds the upstreams that were right. */
+key_read_fn route_read;
+
+key_read_fn route_read_address; /* takes the whole struct upstream_config */
+
+/* Why nothing can be sent to the address, or NULL. */
+const char *route_refuse_upstream(const struct address *address);
+
+void route_clear(struct route_config *route);
