@@ -33,6 +33,16 @@ static const struct parameter endpoint = {
     .show_choices = view_endpoint_names,
 };
 
+static const struct parameter upstream = {
+    .name = "UPSTREAM",
+    .key = "upstream",
+    .parse = json_string,
+    .expected = "an address from 'arknetctl status'",
+    .choices_command = "status",
+    .narrow = view_find_endpoint,
+    .show_choices = view_upstream_addresses,
+};
+
 static const struct parameter session_id = {
     .name = "ID",
     .key = "id",
@@ -44,18 +54,26 @@ static const struct parameter session_id = {
 
 const struct command command_table[] = {
     {.name = "status",
-     .summary = "show the daemon, its lanes, endpoints and counters",
+     .summary = "show the daemon, its endpoints and upstreams",
      .timeout_s = QUICK_S,
      .show = view_status},
     {.name = "sessions",
      .summary = "list the open sessions, or those of one endpoint",
-     .parameter = &endpoint,
-     .parameter_is_optional = true,
+     .parameters = {&endpoint},
+     .parameters_are_optional = true,
      .timeout_s = QUICK_S,
      .show = view_sessions},
     {.name = "metrics", .summary = "print the metrics as Prometheus text", .timeout_s = QUICK_S},
     {.name = "reload", .summary = "apply the configuration, all or nothing", .timeout_s = SLOW_S},
-    {.name = "kill", .summary = "end a session", .parameter = &session_id, .timeout_s = QUICK_S},
+    {.name = "kill", .summary = "end a session", .parameters = {&session_id}, .timeout_s = QUICK_S},
+    {.name = "disable",
+     .summary = "give an upstream no new sessions",
+     .parameters = {&endpoint, &upstream},
+     .timeout_s = QUICK_S},
+    {.name = "enable",
+     .summary = "put a disabled upstream back in use",
+     .parameters = {&endpoint, &upstream},
+     .timeout_s = QUICK_S},
     {0},
 };
 

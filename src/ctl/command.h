@@ -5,20 +5,26 @@
 
 #include <stdbool.h>
 
+enum {
+    COMMAND_MOST_PARAMETERS = 2,
+};
+
 struct parameter {
     const char *name;
     const char *key;                    /* in the request */
     json_t *(*parse)(const char *word); /* NULL for a word that is not `expected` */
     const char *expected;
     const char *choices_command; /* whose reply holds the present values */
+    /* Optional: the part of that reply that the argument before this one names, or NULL. */
+    const json_t *(*narrow)(const json_t *reply, const char *previous);
     view *show_choices;
 };
 
 struct command {
     const char *name;
     const char *summary;
-    const struct parameter *parameter; /* or NULL */
-    bool parameter_is_optional;
+    const struct parameter *parameters[COMMAND_MOST_PARAMETERS + 1]; /* ends with NULL */
+    bool parameters_are_optional;
     unsigned timeout_s;
     view *show; /* NULL if the reply is text, not JSON */
 };

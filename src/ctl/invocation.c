@@ -14,7 +14,7 @@ enum {
 };
 
 enum {
-    HELP_COLUMN = 25,
+    HELP_COLUMN = 29,
     LONGEST_TIMEOUT_S = 24 * 60 * 60,
 };
 
@@ -30,7 +30,7 @@ static const struct option long_options[] = {
 
 void invocation_print_help(void)
 {
-    fputs("Usage: arknetctl [OPTION...] COMMAND [ARGUMENT]\n"
+    fputs("Usage: arknetctl [OPTION...] COMMAND [ARGUMENT...]\n"
           "\n"
           "Inspect and control a running arknetd.\n"
           "\n"
@@ -39,9 +39,9 @@ void invocation_print_help(void)
     for (const struct command *command = command_table; command->name; command++) {
         int width = printf("  %s", command->name);
 
-        if (command->parameter)
-            width +=
-                printf(command->parameter_is_optional ? " [%s]" : " %s", command->parameter->name);
+        for (size_t i = 0; command->parameters[i]; i++)
+            width += printf(command->parameters_are_optional ? " [%s]" : " %s",
+                            command->parameters[i]->name);
         printf("%*s%s\n", HELP_COLUMN - width, "", command->summary);
     }
     fputs("\n"
@@ -60,16 +60,18 @@ void invocation_print_help(void)
 
 static int take_word(struct invocation *invocation, const char *word)
 {
+    static const char *const amounts[COMMAND_MOST_PARAMETERS + 1] = {"none", "only one",
+                                                                     "only two"};
     const struct command *command = invocation->command;
 
     if (!command) {
         invocation->command = command_find(word);
         return invocation->command ? 0 : print_misuse("unknown command \"%.200s\"", word);
     }
-    if (!command->parameter || invocation->argument)
+    if (!command->parameters[invocation->argument_count])
         return print_misuse("unexpected argument \"%.200s\"; %s takes %s", word, command->name,
-                            command->parameter ? "only one" : "none");
-    invocation->argument = word;
+                            amounts[invocation->argument_count]);
+    invocation->arguments[invocation->argument_count++] = word;
     return 0;
 }
 
@@ -94,9 +96,10 @@ static int check_form(const struct invocation *invocation)
         return print_misuse("the command is missing; give one, such as status");
     if (invocation->json && !command->show)
         return print_misuse("%s has no JSON form; leave out --json", command->name);
-    if (command->parameter && !command->parameter_is_optional && !invocation->argument)
-        return print_misuse("%s needs %s, %s", command->name, command->parameter->name,
-                            command->parameter->expected);
+
+    const struct parameter *missing = command->parameters[invocation->argument_count];
+    if (missing && !command->parameters_are_optional)
+        return print_misuse("%s needs %s, %s", command->name, missing->name, missing->expected);
     return 0;
 }
 

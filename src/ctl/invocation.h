@@ -17,7 +17,8 @@ struct invocation {
     unsigned timeout_s; /* 0 leaves it to the command */
     bool json;
     const struct command *command; /* never NULL for INVOCATION_RUN */
-    const char *argument;          /* or NULL */
+    const char *arguments[COMMAND_MOST_PARAMETERS];
+    size_t argument_count;
 };
 
 /* Returns 0, or an exit status after printing what is wrong. */

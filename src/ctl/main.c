@@ -17,36 +17,56 @@ static int add_argument(json_t *request, const struct parameter *parameter, cons
     return json_object_set_new(request, parameter->key, value) < 0 ? print_out_of_memory() : 0;
 }
 
-static int show_reply(char *body, view *show)
-{
-    json_error_t error;
-
-    if (!show) {
-        print_lines(stdout, body);
-        return 0;
-    }
-    json_t *reply = json_loads(body, 0, &error);
-    int status = reply ? show(stdout, reply) : print_malformed(error.text);
-    json_decref(reply);
-    return status;
-}
-
-static int run(const struct invocation *invocation, const struct command *command,
-               const char *argument, view *show)
+/* Sends the command with the first `argument_count` of the invocation's arguments. */
+static int ask(const struct invocation *invocation, const struct command *command,
+               size_t argument_count, char **body)
 {
     unsigned timeout_s = invocation->timeout_s ? invocation->timeout_s : command->timeout_s;
     json_t *request = json_pack("{ss}", "command", command->name);
-    char *body = NULL;
     int status = request ? 0 : print_out_of_memory();
 
-    if (status == 0 && argument)
-        status = add_argument(request, command->parameter, argument);
+    for (size_t i = 0; status == 0 && i < argument_count; i++)
+        status = add_argument(request, command->parameters[i], invocation->arguments[i]);
     if (status == 0)
-        status = client_ask(invocation->socket_path, timeout_s, request, &body);
-    if (status == 0)
-        status = show_reply(body, show);
-    free(body);
+        status = client_ask(invocation->socket_path, timeout_s, request, body);
     json_decref(request);
+    return status;
+}
+
+static int ask_for_json(const struct invocation *invocation, const struct command *command,
+                        size_t argument_count, json_t **reply)
+{
+    char *body = NULL;
+    json_error_t error;
+    int status = ask(invocation, command, argument_count, &body);
+    if (status)
+        return status;
+
+    *reply = json_loads(body, 0, &error);
+    free(body);
+    return *reply ? 0 : print_malformed(error.text);
+}
+
+static int run_for_text(const struct invocation *invocation)
+{
+    char *body = NULL;
+    int status = ask(invocation, invocation->command, invocation->argument_count, &body);
+
+    if (status == 0)
+        print_lines(stdout, body);
+    free(body);
+    return status;
+}
+
+static int run_for_json(const struct invocation *invocation)
+{
+    view *show = invocation->json ? view_json : invocation->command->show;
+    json_t *reply = NULL;
+    int status = ask_for_json(invocation, invocation->command, invocation->argument_count, &reply);
+
+    if (status == 0)
+        status = show(stdout, reply);
+    json_decref(reply);
     return status;
 }
 
@@ -59,10 +79,22 @@ static int list_choices(const struct invocation *invocation)
         return 0;
     }
 
-    const struct parameter *parameter = invocation->command->parameter;
-    if (!parameter || invocation->argument)
+    size_t given = invocation->argument_count;
+    const struct parameter *parameter = invocation->command->parameters[given];
+    if (!parameter)
         return 0;
-    return run(invocation, command_find(parameter->choices_command), NULL, parameter->show_choices);
+
+    json_t *reply = NULL;
+    int status = ask_for_json(invocation, command_find(parameter->choices_command), 0, &reply);
+    if (status)
+        return status;
+
+    const json_t *part =
+        parameter->narrow ? parameter->narrow(reply, invocation->arguments[given - 1]) : reply;
+    if (part)
+        status = parameter->show_choices(stdout, part);
+    json_decref(reply);
+    return status;
 }
 
 static int act(const struct invocation *invocation)
@@ -77,8 +109,7 @@ static int act(const struct invocation *invocation)
     case INVOCATION_LIST:
         return list_choices(invocation);
     default:
-        return run(invocation, invocation->command, invocation->argument,
-                   invocation->json ? view_json : invocation->command->show);
+        return invocation->command->show ? run_for_json(invocation) : run_for_text(invocation);
     }
 }
 

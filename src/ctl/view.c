@@ -4,6 +4,7 @@
 #include "ctl/print.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 int view_json(FILE *out, const json_t *reply)
 {
@@ -49,17 +50,38 @@ static bool write_endpoint_name(FILE *out, const json_t *endpoint)
     return usable;
 }
 
-static bool write_upstream(FILE *out, const json_t *upstream)
-{
-    return cell_text(out, json_object_get(upstream, "address"));
-}
-
-static bool write_destination(FILE *out, const json_t *endpoint)
+static bool write_mode(FILE *out, const json_t *endpoint)
 {
     if (!json_is_true(json_object_get(endpoint, "echo")))
-        return cell_join(out, json_object_get(endpoint, "upstreams"), write_upstream);
+        return cell_text(out, json_object_get(endpoint, "balance"));
     fputs("echo", out);
     return true;
+}
+
+static bool write_role(FILE *out, const json_t *backup)
+{
+    fputs(json_is_true(backup) ? "backup" : "primary", out);
+    return json_is_boolean(backup);
+}
+
+static bool write_address(FILE *out, const json_t *address)
+{
+    bool usable = cell_text(out, json_object_get(address, "address"));
+
+    if (json_is_false(json_object_get(address, "up")))
+        fputs(" (down)", out);
+    return usable;
+}
+
+static bool write_resolved(FILE *out, const json_t *upstream)
+{
+    const json_t *addresses = json_object_get(upstream, "addresses");
+    const json_t *first = json_object_get(json_array_get(addresses, 0), "address");
+
+    /* What is not a name has itself as its only address. */
+    if (json_equal(first, json_object_get(upstream, "address")))
+        return cell_text(out, json_null());
+    return cell_join(out, addresses, write_address);
 }
 
 static const struct grid_field daemon_fields[] = {
@@ -87,7 +109,20 @@ static const struct grid_field route_fields[] = {
     {"ENDPOINT", NULL, write_endpoint_name, GRID_LEFT},
     {"PROTOCOL", "protocols", cell_texts, GRID_LEFT},
     {"LISTEN", "listen", cell_texts, GRID_LEFT},
-    {"UPSTREAM", NULL, write_destination, GRID_LEFT},
+    {"MODE", NULL, write_mode, GRID_LEFT},
+    {0},
+};
+
+static const struct grid_field upstream_fields[] = {
+    {"ENDPOINT", "endpoint", cell_text, GRID_LEFT},
+    {"UPSTREAM", "address", cell_text, GRID_LEFT},
+    {"STATE", "state", cell_text, GRID_LEFT},
+    {"ROLE", "backup", write_role, GRID_LEFT},
+    {"WEIGHT", "weight", cell_count, GRID_RIGHT},
+    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
+    {"TOTAL", "sessions_total", cell_count, GRID_RIGHT},
+    {"FAILURES", "failures", cell_count, GRID_RIGHT},
+    {"RESOLVED", NULL, write_resolved, GRID_LEFT},
     {0},
 };
 
@@ -125,8 +160,24 @@ static int print_section(FILE *out, const struct grid_field *fields, const json_
     return grid_print_table(out, fields, rows);
 }
 
+static int add_upstreams(json_t *rows, const json_t *endpoint)
+{
+    const json_t *upstreams = json_object_get(endpoint, "upstreams");
+
+    for (size_t i = 0; i < json_array_size(upstreams); i++) {
+        json_t *upstream = json_array_get(upstreams, i);
+        if (!json_is_object(upstream))
+            return print_malformed("an upstream is not an object");
+
+        json_t *row = json_pack("{sO}", "endpoint", json_object_get(endpoint, "name"));
+        if (json_array_append_new(rows, row) < 0 || json_object_update_missing(row, upstream) < 0)
+            return print_out_of_memory();
+    }
+    return 0;
+}
+
 /* Appends a row for each reason for which the endpoint has counted this event. */
-static int add_reasons(json_t *rows, const json_t *endpoint, const char *event)
+static int add_event(json_t *rows, const json_t *endpoint, const char *event)
 {
     json_t *counts = json_object_get(endpoint, event);
 
@@ -143,18 +194,27 @@ static int add_reasons(json_t *rows, const json_t *endpoint, const char *event)
     return 0;
 }
 
-static int print_reasons(FILE *out, const json_t *endpoints)
+static int add_reasons(json_t *rows, const json_t *endpoint)
 {
     static const char *const events[] = {"closed", "refused", "dropped"};
+    int status = 0;
+
+    for (size_t i = 0; status == 0 && i < ARRAY_LENGTH(events); i++)
+        status = add_event(rows, endpoint, events[i]);
+    return status;
+}
+
+/* A section of the rows that `add` makes of each endpoint, unless there are none. */
+static int print_details(FILE *out, const struct grid_field *fields, const json_t *endpoints,
+                         int (*add)(json_t *rows, const json_t *endpoint))
+{
     json_t *rows = json_array();
     int status = 0;
 
-    for (size_t i = 0; i < json_array_size(endpoints); i++) {
-        for (size_t event = 0; status == 0 && event < ARRAY_LENGTH(events); event++)
-            status = add_reasons(rows, json_array_get(endpoints, i), events[event]);
-    }
+    for (size_t i = 0; status == 0 && i < json_array_size(endpoints); i++)
+        status = add(rows, json_array_get(endpoints, i));
     if (status == 0 && json_array_size(rows) > 0)
-        status = print_section(out, reason_fields, rows);
+        status = print_section(out, fields, rows);
     json_decref(rows);
     return status;
 }
@@ -169,13 +229,34 @@ int view_status(FILE *out, const json_t *reply)
     if (status == 0)
         status = print_section(out, route_fields, endpoints);
     if (status == 0)
+        status = print_details(out, upstream_fields, endpoints, add_upstreams);
+    if (status == 0)
         status = print_section(out, traffic_fields, endpoints);
-    return status ? status : print_reasons(out, endpoints);
+    return status ? status : print_details(out, reason_fields, endpoints, add_reasons);
 }
 
 int view_endpoint_names(FILE *out, const json_t *reply)
 {
     return grid_print_values(out, &traffic_fields[0], json_object_get(reply, "endpoints"));
+}
+
+const json_t *view_find_endpoint(const json_t *reply, const char *name)
+{
+    const json_t *endpoints = json_object_get(reply, "endpoints");
+
+    for (size_t i = 0; i < json_array_size(endpoints); i++) {
+        const json_t *endpoint = json_array_get(endpoints, i);
+        const char *found = json_string_value(json_object_get(endpoint, "name"));
+
+        if (found && strcmp(found, name) == 0)
+            return endpoint;
+    }
+    return NULL;
+}
+
+int view_upstream_addresses(FILE *out, const json_t *reply)
+{
+    return grid_print_values(out, &upstream_fields[1], json_object_get(reply, "upstreams"));
 }
 
 int view_sessions(FILE *out, const json_t *reply)

@@ -17,8 +17,16 @@ from harness.waiting import PATIENCE_S, Stopwatch, ticks
 
 BUILD = Path(os.environ["ARKNET_BUILD"]).resolve()
 
+UPSTREAM = {"address": "127.0.0.1:5432", "weight": 1, "backup": False, "state": "up",
+            "sessions": 3, "sessions_total": 9, "failures": 0,
+            "addresses": [{"address": "127.0.0.1:5432", "up": True}]}
+UPSTREAMS = [UPSTREAM,
+             {**UPSTREAM, "address": "db.test:5432", "weight": 1000, "failures": 12,
+              "addresses": [{"address": "[::1]:5432", "up": False}, *UPSTREAM["addresses"]]},
+             {**UPSTREAM, "address": "new.test:5432", "backup": True, "state": "unresolved",
+              "addresses": []}]
 ENDPOINT = {"name": "db", "removed": False, "listen": ["127.0.0.1:6432", "[::1]:6432"],
-            "protocols": ["tcp"], "echo": False, "upstreams": [{"address": "127.0.0.1:5432"}],
+            "protocols": ["tcp"], "echo": False, "balance": "source-hash", "upstreams": UPSTREAMS,
             "sessions": 3, "sessions_total": 10, "bytes_in": 1536, "bytes_out": 5 << 30,
             "datagrams_in": 0, "datagrams_out": 0, "closed": {"finished": 7, "killed": 0},
             "refused": {"max_sessions": 12}, "dropped": {"overflow": 0}}
@@ -28,7 +36,8 @@ STATUS = {"version": "9.9", "pid": 123, "state": "running", "uptime_ms": 3720000
           "lanes": [{"lane": 0, "sessions": 6, "busy_ms": 12}],
           "endpoints": [ENDPOINT, {**ENDPOINT, "name": "old", "removed": True, "listen": [],
                                    "protocols": ["tcp", "udp"], "echo": True, "upstreams": [],
-                                   "closed": {}, "refused": {}, "dropped": {"overflow": 4}}]}
+                                   "balance": None, "closed": {}, "refused": {},
+                                   "dropped": {"overflow": 4}}]}
 SESSION = {"id": 1, "endpoint": "db", "protocol": "tcp", "state": "open", "client": "unix",
            "upstream": None, "lane": 1, "age_ms": 5, "idle_ms": 2, "bytes_in": 1, "bytes_out": 2}
 
@@ -109,6 +118,10 @@ def test_help_and_version(absent):
     ("sessions " + "x" * 4096, "too long"),
     ("reload --json", "reload has no JSON form"),
     ("kill", "kill needs ID"),
+    ("disable", "disable needs ENDPOINT"),
+    ("enable db", "enable needs UPSTREAM"),
+    ("disable db a b", "disable takes only two"),
+    ("enable db \udcff", '"\\xff" is not an UPSTREAM'),
     *((f"kill -- {word}", "is not an ID") for word in ("0", "-1", "+1", "1x", 1 << 63)),
     *((f"status --timeout {word}", "1 to 86400 seconds") for word in ("0", "1.5", "86401")),
 ], ids=lambda value: ascii(value[:30]))
@@ -121,6 +134,8 @@ def test_wrong_command_line(absent, line, words):
 @pytest.mark.parametrize("line, fields", [
     ("metrics", {}),
     ("reload", {}),
+    ("disable db [::1]:80", {"endpoint": "db", "upstream": "[::1]:80"}),
+    ("enable db unix:/é", {"endpoint": "db", "upstream": "unix:/é"}),
     (f"kill {(1 << 63) - 1}", {"id": (1 << 63) - 1}),
 ])
 def test_text_replies_are_printed(script, line, fields):
@@ -157,9 +172,15 @@ Descriptors    78 of 90 left
 LANE  SESSIONS  BUSY
    0         6  12ms
 
-ENDPOINT       PROTOCOL  LISTEN                     UPSTREAM
-db             tcp       127.0.0.1:6432,[::1]:6432  127.0.0.1:5432
+ENDPOINT       PROTOCOL  LISTEN                     MODE
+db             tcp       127.0.0.1:6432,[::1]:6432  source-hash
 old (removed)  tcp,udp   -                          echo
+
+ENDPOINT  UPSTREAM        STATE       ROLE     WEIGHT  SESSIONS  TOTAL  FAILURES  RESOLVED
+db        127.0.0.1:5432  up          primary       1         3      9         0  -
+db        db.test:5432    up          primary    1000         3      9        12  \
+[::1]:5432 (down),127.0.0.1:5432
+db        new.test:5432   unresolved  backup        1         3      9         0  -
 
 ENDPOINT  SESSIONS  TOTAL       IN      OUT  DATAGRAMS-IN  DATAGRAMS-OUT
 db               3     10  1.5 KiB  5.0 GiB             0              0
@@ -231,6 +252,12 @@ def test_status_with_a_part_missing(script, key):
     assert_fails(script.run(framed({**STATUS, key: None}), "status"), "malformed")
 
 
+@pytest.mark.parametrize("upstream", [7, *({**UPSTREAM, key: 1.5} for key in UPSTREAM)])
+def test_status_with_a_bad_upstream(script, upstream):
+    status = {**STATUS, "endpoints": [{**ENDPOINT, "upstreams": [upstream]}]}
+    assert_fails(script.run(framed(status), "status"), "malformed")
+
+
 def test_missing_stale_and_mistaken_sockets(script, absent):
     assert_fails(run(absent, "status"), f"{absent} does not exist; start arknetd")
     Path(absent).touch()
@@ -297,7 +324,7 @@ def test_completion_offers_what_the_help_names(absent):
 
 
 def test_completion_is_quiet_with_nothing_to_offer(absent):
-    for line in "kill ", "sessions ", "status ", "--timeout ", "--help ", "bogus ":
+    for line in "kill ", "sessions ", "enable db ", "status ", "--timeout ", "--help ", "bogus ":
         assert complete(absent, line + INSERT_ALL) == line.split()
 
 
@@ -312,6 +339,22 @@ def test_completion_of_ids_runs_no_command(script):
     assert complete(script.path, "kill 12 \t", "reload \t") == ["kill", "12", "reload"]
     assert script.requests == [{"command": "sessions"}]
     assert not select.select([script.listener], [], [], 0)[0]
+
+
+def test_completion_of_an_endpoint_and_then_its_upstreams(script):
+    other = {"name": "my app", "upstreams": [{"address": "[::1]:80"}, {"address": "unix:/a b"}]}
+    cases = {"disable d\t1\t": ["db", "127.0.0.1:5432"],
+             "enable m\t\\[::\t": ["my app", "[::1]:80"],
+             "enable 'my app' unix:\t": ["my app", "unix:/a b"],
+             "disable db " + INSERT_ALL: ["db", *(each["address"] for each in UPSTREAMS)],
+             "disable unheard-of \t": ["unheard-of"]}
+    for typed, words in cases.items():
+        asks = typed.count("\t") + typed.count(INSERT_ALL)
+        answering = background(script.answer, framed({"endpoints": [ENDPOINT, other]}), asks)
+        assert complete(script.path, typed)[1:] == words
+        answering.result()
+    assert complete(script.path, "disable db a \t") == ["disable", "db", "a"]
+    assert all(request == {"command": "status"} for request in script.requests)
 
 
 def test_completion_of_odd_names(script):
@@ -348,3 +391,18 @@ def test_against_the_daemon(arknetd, net):
 
     daemon.stop()
     assert_fails(run(path, "status"), "start arknetd")
+
+
+def test_disable_and_enable_against_the_daemon(pool_arknetd, net):
+    address, primary, backup = net.address(), net.listen(), net.listen()
+    first, second = (address_text(each.getsockname()) for each in (primary, backup))
+    upstreams = [first, {"address": second, "backup": True}]
+    path = pool_arknetd({"name": "db", "listen": address, "forward": upstreams}).control.path
+
+    for command, state, chosen in ("disable", "disabled", backup), ("enable", "up", primary):
+        assert first in output(run(path, command, "db", first))
+        assert re.search(rf"(?m)^db +{first} +{state} +primary .* -$", output(run(path, "status")))
+        carry(net.connect(address), net.accept(chosen), b"x")
+    assert output(run(path, "--list", "enable", "db")).split() == [first, second]
+    assert_fails(run(path, "disable", "unheard-of", first), "unheard-of")
+    assert_fails(run(path, "disable", "db", "127.0.0.1:1"), "127.0.0.1:1")
