@@ -48,7 +48,7 @@ def test_output_that_cannot_be_written_is_a_failure():
     ("--listen 7 --echo", 'command line: listen: "7": the host is missing'),
     ("--listen unix:s --echo --udp", "cannot carry udp"),
     ("--listen 127.0.0.1:7 --forward 127.0.0.1:7", "own address"),
-    ("--listen 127.0.0.1:7 --forward 127.0.0.1:8 --forward 127.0.0.1:9", "several upstreams"),
+    ("--listen 127.0.0.1:7 --forward 127.0.0.1:8 --forward 127.0.0.1:8", "repeats"),
 ])
 def test_a_wrong_command_line_exits_2(line, words):
     result = run("-t", *line.split())
@@ -56,7 +56,8 @@ def test_a_wrong_command_line_exits_2(line, words):
     assert words in result.stderr
 
 
-@pytest.mark.parametrize("action", ["--echo", "--echo --udp", "--forward=[::1]:8"])
+@pytest.mark.parametrize("action", ["--echo", "--echo --udp", "--forward=[::1]:8",
+                                    "--forward db.test:8 --forward 127.0.0.1:9"])
 def test_check_binds_nothing(action):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = run("--check", "--listen", "%s:%d" % taken.getsockname(), *action.split())

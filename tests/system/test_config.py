@@ -1,6 +1,7 @@
 """What `arknetd --check` makes of configuration files. Nothing here binds or sends."""
 
 import os
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -58,6 +59,10 @@ def assert_refused(result, place, words):
     ECHO + 'control = "control.sock"; metrics = "*:9";',
     ECHO + 'control = false; metrics = "unix:metrics.sock";',
     ECHO + 'metrics = "systemd:metrics";',
+    endpoints('listen = "*:7"; forward = ["unix:a", "db:7", "db:8"]; source = "::1";'),
+    endpoints('listen = "*:7-8"; forward = ["db:7-8", "db:9"]; deny = []; allow = "UNIX";'),
+    endpoints('listen = "*:7"; protocol = "udp"; forward = "db:7"; send_proxy = "v2";'
+              'check = { send_hex = "%s"; expect = ""; };' % ("00 " * 1024)),
 ])
 def test_ways_of_writing(check, text):
     assert_accepted(check(text), 1)
@@ -114,7 +119,11 @@ def test_ways_of_writing(check, text):
     ('include = "absent.conf";', "No such file"),
     ('include = ".";', "directory"),
     ('include = "/dev/zero";', "not a regular file"),
-    ('nameservers = "127.0.0.1";', "not supported by this version"),
+    ("nameservers = [];", "empty list"),
+    ('nameservers = "dns.test:53";', "an IP address"),
+    ('nameservers = "127.0.0.1:53-54";', "an IP address"),
+    ('nameservers = "0.0.0.0";', "one host"),
+    ("nameservers = [%s];" % ('"::1",' * 9), "at most 8"),
     ("control = true;", "path"),
     ("control = 7;", "path"),
     ('control = "";', "path"),
@@ -131,6 +140,7 @@ def test_wrong_settings(check, text, words):
 
 
 LISTEN = 'listen = "127.0.0.1:7"; '
+FORWARD = LISTEN + 'forward = "127.0.0.1:8"; '
 
 
 @pytest.mark.parametrize("body, words", [
@@ -149,9 +159,44 @@ LISTEN = 'listen = "127.0.0.1:7"; '
     (LISTEN + 'forward = "unix:/a"; source = "127.0.0.2";', "no use with a unix upstream"),
     (LISTEN + 'forward = "[::1]:8"; source = "127.0.0.2";', "give an IPv6 one"),
     (LISTEN + 'forward = "127.0.0.1:8"; source = "127.0.0.2:9";', "no port"),
-    (LISTEN + 'forward = ["127.0.0.1:8", "127.0.0.1:9"];', "several upstreams are not supported"),
-    (LISTEN + 'forward = "localhost:8";', "host names are not supported"),
-    (LISTEN + 'forward = { address = "127.0.0.1:8"; weight = 2; };', "not supported"),
+    (LISTEN + 'forward = ["127.0.0.1:8", "[::1]:8"]; source = "::1";', "give an IPv4 one"),
+    (LISTEN + 'forward = ["127.0.0.1:8", "[::ffff:127.0.0.1]:8"];', "repeats"),
+    (LISTEN + 'forward = ["db:8", { address = "DB:8"; backup = true; }];', "repeats"),
+    (LISTEN + 'forward = ["unix:a", "unix:./a"];', "repeats"),
+    (LISTEN + 'forward = { address = "db:8"; backup = true; };', "every upstream is a backup"),
+    (LISTEN + 'forward = { address = "db:8"; weight = 0; };', "use 1 to 1000"),
+    (LISTEN + 'forward = { address = "db:8"; wieght = 2; };', 'did you mean "weight"?'),
+    (LISTEN + "forward = [%s];" % ('"db:8",' * 257), "at most 256"),
+    (LISTEN + 'forward = ["db:8", "db:8-9"];', "same length"),
+    (LISTEN + 'forward = ["db:8", "127.0.0.1:8", "127.0.0.1:7"];', '"127.0.0.1:7" is the'),
+    (FORWARD + "weight = 2;", "put it in an upstream"),
+    (FORWARD + "rise = 2;", "put it in check"),
+    (FORWARD + "timeout = 2;", "idle_timeout"),
+    (FORWARD + 'balance = "roundrobin";', 'did you mean "round-robin"?'),
+    (FORWARD + "send_proxy = true;", "v1, v2"),
+    (FORWARD + 'send_proxy = "v1"; protocol = "both";', 'write "v2"'),
+    (FORWARD + "check = true;", "a group"),
+    (FORWARD + "check = { interval = 0; };", "check.interval: out of range"),
+    (FORWARD + "check = { timeout = 0; };", "check.timeout: out of range"),
+    (FORWARD + "check = { fall = 0; };", "use 1 to 1000"),
+    (FORWARD + 'check = { send = "a"; send_hex = "61"; };', "send and send_hex"),
+    (FORWARD + 'check = { expect_hex = ""; expect = ""; };', "expect and expect_hex"),
+    (FORWARD + 'check = { send = "\\x00"; };', "send_hex"),
+    (FORWARD + 'check = { send_hex = "abc"; };', "pairs of hexadecimal digits"),
+    (FORWARD + 'check = { send_hex = "a b"; };', "pairs of hexadecimal digits"),
+    (FORWARD + 'check = { send = "%s"; };' % ("a" * 1025), "at most 1024"),
+    (FORWARD + 'check = { expect_hex = "%s"; };' % ("aa" * 1025), "at most 1024"),
+    (FORWARD + 'protocol = "udp"; check = { send = "a"; };', "add expect"),
+    (FORWARD + 'protocol = "both"; check = { expect = "a"; };', "add send"),
+    (FORWARD + "datagram_rate_per_source = 5;", "no use without udp"),
+    (FORWARD + "session_rate_per_source = 0;", "leave the key out"),
+    (FORWARD + "allow = [];", "refuse every client"),
+    (FORWARD + "accept_proxy = [];", "refuse every client"),
+    (FORWARD + "accept_proxy = true;", "an address or a block"),
+    (FORWARD + 'deny = ["::1", "10.1.2.3/8"];', 'deny: "10.1.2.3/8": bits are set'),
+    (LISTEN + 'echo = true; balance = "source-hash";', "no use with echo"),
+    (LISTEN + 'echo = true; protocol = "udp"; check = {};', "no use with echo"),
+    (LISTEN + 'echo = true; send_proxy = "v2";', "no use with echo"),
     (LISTEN + "forward = {};", "no address"),
     (LISTEN + "forward = [];", "empty list"),
     (LISTEN + 'forward = "0.0.0.0:8";', "wildcard"),
@@ -235,6 +280,36 @@ def test_a_cycle_is_refused_and_a_chain_is_not(check):
     assert_accepted(check(endpoints(*chain, 'listen = "[::1]:22"; protocol = "udp";' + back)), 3)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_loops_among_random_upstreams(check, seed):
+    """Each endpoint has two ports. Ports that lead nowhere are struck out, and loops remain."""
+    draw = random.Random(seed)
+    bodies, leads_to = [], {}
+    for n in range(6):
+        others = draw.sample([m for m in range(12) if m != n], draw.randint(1, 3))
+        ranges = [(10 * m + draw.randint(0, 2), draw.randint(0, 1)) for m in others]
+        forward = ", ".join(f'"[::1]:{100 + port}-{100 + port + more}"' for port, more in ranges)
+        bodies.append(f'listen = "*:{10 * n + 101}-{10 * n + 102}"; forward = [{forward}];')
+        for offset in (0, 1):
+            leads_to[10 * n + 1 + offset] = {port + offset * more for port, more in ranges}
+    for _ in range(len(leads_to)):
+        leads_to = {port: ends for port, ends in leads_to.items() if ends & leads_to.keys()}
+
+    result = check(endpoints(*bodies))
+    if leads_to:
+        assert result.returncode == 78
+        assert all("would loop" in line for line in result.stderr.splitlines())
+    else:
+        assert_accepted(result, 6)
+
+
+def test_a_loop_is_reported_at_the_upstream_that_closes_it(check):
+    result = check('endpoints = ({ listen = "[::1]:1"; forward = (\n"[::1]:3",\n'
+                   '{ address = "[::1]:2"; backup = true; },\n"[::1]:4"); },\n'
+                   '{ listen = "[::1]:2"; forward = ["[::1]:3", "[::1]:1"]; });')
+    assert_refused(result, "a.conf:3", "at a.conf:5, which leads back here")
+
+
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_every_problem_is_reported_on_its_line(check, newline):
     result = check(newline.join([
@@ -313,6 +388,12 @@ def test_limits(check, make, place, words):
 def test_ten_thousand_endpoints(check):
     bodies = (f'listen = "127.0.0.1:{n}"; forward = "127.0.0.1:{n + 1}";' for n in range(1, 10001))
     assert_accepted(check(endpoints(*bodies)), 10000)
+
+
+def test_a_hundred_thousand_blocks(check):
+    blocks = "".join(f'"10.{n >> 16}.{n >> 8 & 255}.{n & 255}", "fd00:{n >> 8:x}:{n & 255:x}::/48",'
+                     for n in range(0, 100000, 2))
+    assert_accepted(check(endpoints(FORWARD + f"deny = [{blocks}];")), 1)
 
 
 def test_the_shipped_file_and_its_examples(check):

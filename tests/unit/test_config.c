@@ -40,6 +40,10 @@ START_TEST(defaults_are_filled_in)
     ck_assert_uint_eq(endpoint->handshake_ms, 10000);
     ck_assert_int_eq(endpoint->source.sa.sa_family, AF_UNSPEC);
     ck_assert_uint_eq(endpoint->max_sessions, 0);
+    ck_assert(endpoint->route_count == 0 && endpoint->check.interval_ms == 0);
+    ck_assert_int_eq(endpoint->balance, CONFIG_BALANCE_ROUND_ROBIN);
+    ck_assert(!endpoint->allow && !endpoint->deny && !endpoint->accept_proxy);
+    ck_assert(endpoint->send_proxy == 0 && config->nameserver_count == 0);
     config_release(config);
 }
 END_TEST
@@ -55,6 +59,7 @@ START_TEST(every_key_reaches_its_field)
               "  handshake_timeout = 5; reuseport = true; source = \"127.0.0.2\";"
               "  max_sessions = 6L; }];");
     const struct endpoint_config *endpoint = config->endpoints[0];
+    const struct address *upstream = &endpoint->routes[0].upstreams[0].address;
     struct ip_text source = ip_format(&endpoint->source);
 
     ck_assert_int_eq(config->io.model, CONFIG_MODEL_SHARED);
@@ -65,11 +70,77 @@ START_TEST(every_key_reaches_its_field)
     ck_assert_uint_eq(endpoint->listen_count, 2);
     ck_assert(endpoint->listen[0].kind == ADDRESS_ANY && endpoint->listen[1].port == 20);
     ck_assert(endpoint->tcp && endpoint->udp && !endpoint->echo && endpoint->reuseport);
-    ck_assert(endpoint->upstream.port == 30 && endpoint->upstream.port_count == 3);
+    ck_assert(upstream->port == 30 && upstream->port_count == 3);
     ck_assert(endpoint->tcp_idle_ms == 2000 && endpoint->udp_idle_ms == 2000);
     ck_assert(endpoint->half_close_ms == 3000 && endpoint->connect_ms == 4000);
     ck_assert(endpoint->handshake_ms == 5000 && endpoint->max_sessions == 6);
     ck_assert_str_eq(source.text, "127.0.0.2:0");
+    config_release(config);
+}
+END_TEST
+
+START_TEST(upstream_keys_reach_their_fields)
+{
+    struct config *config =
+        parse("nameservers = [\"127.0.0.1\", \"::1\", \"[::1]:5353\"];"
+              "endpoints = { listen = \"*:7\"; balance = \"Source-Hash\"; send_proxy = \"V1\";"
+              "  forward = (\"db.test:1\", { address = \"unix:b\"; weight = 7; backup = true; });"
+              "  check = { interval = 4; timeout = 1; rise = 5; fall = 6;"
+              "            send_hex = \"00fF 0x0a:41\"; expect = \"+OK\\r\\n\"; }; };");
+    const struct endpoint_config *endpoint = config->endpoints[0];
+    const struct upstream_config *upstreams = endpoint->routes[0].upstreams;
+    const struct check_config *check = &endpoint->check;
+
+    ck_assert_uint_eq(config->nameserver_count, 3);
+    ck_assert(ip_port(&config->nameservers[0]) == 53 && ip_port(&config->nameservers[1]) == 53);
+    ck_assert(ip_port(&config->nameservers[2]) == 5353 && ip_is_loopback(&config->nameservers[2]));
+    ck_assert(endpoint->balance == CONFIG_BALANCE_SOURCE_HASH && endpoint->send_proxy == 1);
+    ck_assert(endpoint->route_count == 1 && endpoint->routes[0].upstream_count == 2);
+    ck_assert_str_eq(upstreams[0].address.name, "db.test");
+    ck_assert(upstreams[0].weight == 1 && !upstreams[0].backup);
+    ck_assert_str_eq(upstreams[1].address.name, "/b");
+    ck_assert(upstreams[1].weight == 7 && upstreams[1].backup);
+    ck_assert(check->interval_ms == 4000 && check->timeout_ms == 1000);
+    ck_assert(check->rise == 5 && check->fall == 6);
+    ck_assert(check->send.size == 4 && check->expect.size == 5);
+    ck_assert_mem_eq(check->send.bytes, "\0\xff\nA", 4);
+    ck_assert_mem_eq(check->expect.bytes, "+OK\r\n", 5);
+    config_release(config);
+}
+END_TEST
+
+START_TEST(a_check_has_defaults)
+{
+    struct config *config = parse(
+        "endpoints = ({ listen = \"*:7\"; forward = \"a:1\"; check = {}; },"
+        "  { listen = \"*:8\"; forward = \"a:1\"; check = { interval = 9; expect = \"\" } })");
+    const struct check_config *empty = &config->endpoints[0]->check;
+    const struct check_config *slow = &config->endpoints[1]->check;
+
+    ck_assert(empty->interval_ms == 2000 && empty->timeout_ms == 2000);
+    ck_assert(empty->rise == 2 && empty->fall == 3 && !empty->send.bytes && !empty->expect.bytes);
+    ck_assert(slow->timeout_ms == 9000 && slow->expect.bytes && slow->expect.size == 0);
+    config_release(config);
+}
+END_TEST
+
+START_TEST(admission_keys_reach_their_fields)
+{
+    struct config *config =
+        parse("endpoints = { listen = \"*:7\"; protocol = \"udp\"; echo = true;"
+              "  allow = [\"::1\", \"unix\"]; deny = []; accept_proxy = \"::/0\";"
+              "  max_sessions_per_source = 1; session_rate_per_source = 2;"
+              "  datagram_rate_per_source = 3; };");
+    const struct endpoint_config *endpoint = config->endpoints[0];
+    const union ip local = {.sa.sa_family = AF_UNIX};
+    const union ip ipv6 = {.sa.sa_family = AF_INET6};
+
+    ck_assert(cidr_set_contains(endpoint->allow, &local) && !endpoint->deny);
+    ck_assert(!cidr_set_contains(endpoint->allow, &ipv6));
+    ck_assert(cidr_set_contains(endpoint->accept_proxy, &ipv6));
+    ck_assert_uint_eq(endpoint->max_sessions_per_source, 1);
+    ck_assert_uint_eq(endpoint->session_rate_per_source, 2);
+    ck_assert_uint_eq(endpoint->datagram_rate_per_source, 3);
     config_release(config);
 }
 END_TEST
@@ -136,7 +207,7 @@ START_TEST(relative_socket_paths_start_at_the_file)
 
     ck_assert_str_eq(config->endpoints[0]->listen[0].name, "/run/a");
     ck_assert_str_eq(config->endpoints[0]->name, "unix:/run/a");
-    ck_assert_str_eq(config->endpoints[0]->upstream.name, "/run/b");
+    ck_assert_str_eq(config->endpoints[0]->routes[0].upstreams[0].address.name, "/run/b");
     config_release(config);
 }
 END_TEST
@@ -151,7 +222,7 @@ START_TEST(an_endpoint_outlives_its_configuration)
     struct endpoint_config *endpoint = endpoint_config_hold(config->endpoints[0]);
     config_release(config);
     ck_assert(endpoint->udp && !endpoint->tcp && !endpoint->echo);
-    ck_assert_str_eq(endpoint->upstream.text, "[::1]:8");
+    ck_assert_str_eq(endpoint->routes[0].upstreams[0].address.text, "[::1]:8");
     endpoint_config_release(endpoint);
 }
 END_TEST
@@ -180,6 +251,7 @@ START_TEST(a_file_cut_anywhere_is_refused)
 END_TEST
 
 UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
-           durations_become_milliseconds, counts_follow_the_model,
-           relative_socket_paths_start_at_the_file, an_endpoint_outlives_its_configuration,
-           a_file_cut_anywhere_is_refused);
+           upstream_keys_reach_their_fields, a_check_has_defaults,
+           admission_keys_reach_their_fields, durations_become_milliseconds,
+           counts_follow_the_model, relative_socket_paths_start_at_the_file,
+           an_endpoint_outlives_its_configuration, a_file_cut_anywhere_is_refused);
