@@ -1,8 +1,9 @@
-/* When a client may send, and what becomes of its messages. */
+/* A client's socket, and what becomes of its messages. */
 #include "bench/run.h"
 
 #include "net/socket.h"
 
+#include <errno.h>
 #include <string.h>
 
 bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready)
@@ -19,7 +20,9 @@ bool client_connect(struct client *client, int type, uint32_t events, watch_read
         stream_init(&client->stream, result, is_unix);
         result = watch_start(client->target->run->lane, &client->stream.watch, events, ready);
     }
-    if (result < 0)
+    if (is_unix && result == -EAGAIN)
+        run_retry(client->target->run);
+    else if (result < 0)
         client_failed(client, strerror(-result));
     return result == 0;
 }
@@ -62,4 +65,5 @@ void client_failed(struct client *client, const char *cause)
     run->in_flight -= client->in_flight;
     client->in_flight = 0;
     client->dead = true;
+    client->target->alive--;
 }

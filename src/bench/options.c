@@ -97,22 +97,35 @@ static const struct unit times[] = {
 
 static bool read_number(const char *name, const struct unit *units, uint64_t most, uint64_t *value)
 {
+    double least = units == times ? 1e6 : 1;
     char *end;
     double number = strtod(optarg, &end);
     bool numeric = end > optarg && end == optarg + strspn(optarg, "0123456789.");
 
     for (const struct unit *unit = units; numeric && unit->suffix; unit++) {
         double scaled = number * (double)unit->factor;
-        if (strcasecmp(end, unit->suffix) == 0 && scaled >= 1 && scaled <= (double)most &&
+        if (strcasecmp(end, unit->suffix) == 0 && scaled >= least && scaled <= (double)most &&
             (units == times || scaled == (double)(uint64_t)scaled)) {
             *value = (uint64_t)scaled;
             return true;
         }
     }
     if (units == times)
-        return REFUSE("--%s \"%.100s\": give a time such as 500ms, 30s or 5m, up to 24h", name,
-                      optarg);
+        return REFUSE("--%s \"%.100s\": give a time such as 500ms, 30s or 5m, from 1ms to 24h",
+                      name, optarg);
     return REFUSE("--%s \"%.100s\": give a whole number from 1 to %" PRIu64, name, optarg, most);
+}
+
+static bool read_echo(struct options *options)
+{
+    const char *why = strerror(ENOMEM);
+    struct address address;
+
+    if (address_parse(optarg, &address, &why) < 0)
+        return REFUSE("--echo \"%.100s\": %s", optarg, why);
+    address_clear(&address);
+    options->echo = optarg;
+    return true;
 }
 
 static bool read_option(int option, const char *word, struct options *options)
@@ -140,8 +153,7 @@ static bool read_option(int option, const char *word, struct options *options)
         options->segment = true;
         return true;
     case OPTION_ECHO:
-        options->echo = optarg;
-        return true;
+        return read_echo(options);
     case OPTION_JSON:
         options->json = true;
         return true;
@@ -230,7 +242,7 @@ int options_parse(int argc, char **argv, struct options *options)
         int option = getopt_long(argc, argv, "-:c:s:d:n:t:r:hV", long_options, NULL);
 
         if (option == -1)
-            return complete(options) ? -1 : EXIT_USAGE;
+            break;
         if (option == 'h' || option == 'V') {
             fputs(option == 'h' ? help : "arknet-bench " PACKAGE_VERSION "\n", stdout);
             return EXIT_SUCCESS;
@@ -238,6 +250,10 @@ int options_parse(int argc, char **argv, struct options *options)
         if (!(option == 1 ? read_word(optarg, options) : read_option(option, word, options)))
             return EXIT_USAGE;
     }
+    while (optind < argc)
+        if (!read_word(argv[optind++], options))
+            return EXIT_USAGE;
+    return complete(options) ? -1 : EXIT_USAGE;
 }
 
 void options_clear(struct options *options)

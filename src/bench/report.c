@@ -43,8 +43,7 @@ bool report_holding(const struct run *run)
     uint64_t held = 0;
 
     for (unsigned t = 0; t < run->options->target_count; t++)
-        for (uint64_t i = 0; i < run->options->connections; i++)
-            held += !run->targets[t].clients[i].dead;
+        held += run->targets[t].alive;
     report_clear_progress();
     log_line(LOG_LEVEL_INFO, "holding %" PRIu64 " connections", held);
     return held > 0;

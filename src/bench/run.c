@@ -18,8 +18,7 @@ enum {
 
 static uint64_t due_at(const struct run *run, uint64_t message)
 {
-    return run->turn_began_ns +
-           (uint64_t)((double)message * SECOND_NS / (double)run->options->rate);
+    return run->origin_ns + (uint64_t)((double)message * SECOND_NS / (double)run->options->rate);
 }
 
 /* When the client's next message is due, or 0 if it has none to send yet. */
@@ -31,12 +30,12 @@ static uint64_t next_due(const struct client *client, uint64_t now_ns)
     if (run->interrupted || run->turn_is_over || client->target != run->current)
         return 0;
     if (run->phase != PHASE_MEASURING)
-        return client->turn_issued == 0 && client->index < run->next ? now_ns : 0;
+        return client->phase_issued == 0 && client->index < run->next ? now_ns : 0;
     if (options->rate == 0)
         return now_ns < run->turn_ends_ns && client->target->issued < options->count ? now_ns : 0;
 
-    uint64_t message = client->turn_issued * options->connections + client->index;
-    return message < run->next ? due_at(run, message) : 0;
+    uint64_t message = client->phase_issued * options->connections + client->index;
+    return message < client->target->issued ? due_at(run, message) : 0;
 }
 
 static void send_due(struct client *client, uint64_t now_ns)
@@ -48,7 +47,7 @@ static void send_due(struct client *client, uint64_t now_ns)
         return;
     while (!client->dead && client->in_flight < run->options->depth &&
            (due_ns = next_due(client, now_ns))) {
-        client->turn_issued++;
+        client->phase_issued++;
         client->target->issued += run->phase == PHASE_MEASURING && run->options->rate == 0;
         /* A server that is slower than the rate would otherwise draw the run out without end. */
         if (now_ns - due_ns > run->options->timeout_ns) {
@@ -65,7 +64,10 @@ static void send_due(struct client *client, uint64_t now_ns)
 
 static void carry_on(struct run *run, uint64_t now_ns)
 {
-    while (run->phase != PHASE_MEASURING && run->in_flight < STARTING_AT_ONCE &&
+    /* A silent server would cost a time-out for each group of clients. */
+    bool is_silent = now_ns > run->last_reply_ns + run->options->timeout_ns;
+
+    while (run->phase != PHASE_MEASURING && (run->in_flight < STARTING_AT_ONCE || is_silent) &&
            run->next < run->options->connections)
         send_due(&run->current->clients[run->next++], now_ns);
     if (run->in_flight == 0 && !run->more_due && !run->turn_is_over) {
@@ -89,9 +91,9 @@ static void on_pace(struct watch *watch, uint32_t events)
 
     (void)events;
     while (run->more_due) {
-        uint64_t due_ns = due_at(run, run->next);
-        if (run->interrupted || due_ns >= run->turn_ends_ns ||
-            target->issued == run->options->count) {
+        uint64_t due_ns = MIN(due_at(run, target->issued), run->turn_ends_ns);
+        if (run->interrupted || target->alive == 0 || target->issued == run->options->count ||
+            (due_ns == run->turn_ends_ns && due_ns <= now_ns)) {
             run->more_due = false;
         } else if (due_ns > now_ns) {
             struct itimerspec when = {
@@ -99,8 +101,7 @@ static void on_pace(struct watch *watch, uint32_t events)
             timerfd_settime(watch->fd, TFD_TIMER_ABSTIME, &when, NULL);
             break;
         } else {
-            struct client *client = &target->clients[run->next++ % run->options->connections];
-            target->issued++;
+            struct client *client = &target->clients[target->issued++ % run->options->connections];
             target->lost += client->dead;
             send_due(client, now_ns);
         }
@@ -118,12 +119,13 @@ static void begin_turn(struct run *run, enum phase phase, struct target *target)
     run->next = 0;
     run->turn_is_over = false;
     run->turn_began_ns = run->last_reply_ns = now_ns;
-    for (uint64_t i = 0; i < options->connections; i++)
-        target->clients[i].turn_issued = 0;
+    for (uint64_t i = 0; i < options->connections && target->scheduled_ns == 0; i++)
+        target->clients[i].phase_issued = 0;
 
     if (phase == PHASE_MEASURING) {
         uint64_t length_ns = MIN(options->slice_ns, options->duration_ns - target->scheduled_ns);
         length_ns = MIN(length_ns, UINT64_MAX - now_ns);
+        run->origin_ns = now_ns - target->scheduled_ns;
         target->scheduled_ns += length_ns;
         run->turn_ends_ns = now_ns + length_ns;
         run->more_due = options->rate > 0;
@@ -136,6 +138,7 @@ static void begin_turn(struct run *run, enum phase phase, struct target *target)
 static void finish(struct run *run)
 {
     timer_cancel(run->lane, &run->sweep);
+    timer_cancel(run->lane, &run->retry);
     watch_close(run->lane, &run->pace);
     for (unsigned t = 0; t < run->options->target_count; t++)
         for (uint64_t i = 0; i < run->options->connections; i++)
@@ -146,12 +149,8 @@ static void finish(struct run *run)
 
 static bool has_work(const struct run *run, const struct target *target)
 {
-    if (target->scheduled_ns >= run->options->duration_ns || target->issued >= run->options->count)
-        return false;
-    for (uint64_t i = 0; i < run->options->connections; i++)
-        if (!target->clients[i].dead)
-            return true;
-    return false;
+    return target->alive > 0 && target->scheduled_ns < run->options->duration_ns &&
+           target->issued < run->options->count;
 }
 
 static void measure_next(struct run *run)
@@ -176,21 +175,35 @@ static void end_hold(struct timer *timer)
     begin_turn(run, PHASE_CHECKING, run->targets);
 }
 
+/* A server's silence counts for as long as there was more to send to it. */
+static uint64_t measured_until_ns(const struct run *run)
+{
+    uint64_t issued = run->current->issued;
+    uint64_t asked_until_ns = issued < run->options->count ? uv_hrtime()
+                              : run->options->rate > 0     ? due_at(run, issued)
+                                                           : 0;
+
+    return MAX(run->last_reply_ns, MIN(asked_until_ns, run->turn_ends_ns));
+}
+
 static void end_turn(struct task *task)
 {
     struct run *run = CONTAINER_OF(task, struct run, turn_over);
-    bool was_last = run->current == &run->targets[run->options->target_count - 1];
-    uint64_t ended_ns = run->last_reply_ns;
+    struct target *target = run->current;
+    bool was_last = target == &run->targets[run->options->target_count - 1];
 
-    if (run->phase == PHASE_MEASURING && run->options->rate > 0)
-        ended_ns = MAX(ended_ns, MIN(due_at(run, run->next), run->turn_ends_ns));
-    if (run->phase != PHASE_WARMING)
-        run->current->elapsed_ns += ended_ns - run->turn_began_ns;
+    if (run->phase == PHASE_MEASURING) {
+        target->elapsed_ns += measured_until_ns(run) - run->turn_began_ns;
+        /* Takes in what failed clients held, and what was due but still waiting to be sent. */
+        target->lost = target->issued - target->latency.count;
+    } else if (run->phase == PHASE_CHECKING) {
+        target->elapsed_ns = run->last_reply_ns - run->turn_began_ns;
+    }
 
     if (run->interrupted || (run->phase == PHASE_CHECKING && was_last)) {
         finish(run);
     } else if (run->phase != PHASE_MEASURING && !was_last) {
-        begin_turn(run, run->phase, run->current + 1);
+        begin_turn(run, run->phase, target + 1);
     } else if (run->options->mode == MODE_IDLE) {
         run->phase = PHASE_HOLDING;
         timer_start(run->lane, &run->hold,
@@ -200,9 +213,8 @@ static void end_turn(struct task *task)
     }
 }
 
-static void sweep(struct timer *timer)
+static void visit_waiting(struct run *run)
 {
-    struct run *run = CONTAINER_OF(timer, struct run, sweep);
     uint64_t now_ns = uv_hrtime();
 
     for (uint64_t i = 0; i < run->options->connections && run->in_flight > 0; i++) {
@@ -212,8 +224,26 @@ static void sweep(struct timer *timer)
             client_refill(client, now_ns);
         }
     }
-    report_progress(run, now_ns);
+}
+
+static void sweep(struct timer *timer)
+{
+    struct run *run = CONTAINER_OF(timer, struct run, sweep);
+
+    visit_waiting(run);
+    report_progress(run, uv_hrtime());
     timer_start(run->lane, timer, SWEEP_MS, sweep);
+}
+
+static void retry(struct timer *timer)
+{
+    visit_waiting(CONTAINER_OF(timer, struct run, retry));
+}
+
+void run_retry(struct run *run)
+{
+    if (run->retry.due_ms == 0)
+        timer_start(run->lane, &run->retry, 0, retry);
 }
 
 void run_start(struct run *run)
@@ -249,6 +279,7 @@ static int open_target(struct run *run, unsigned index)
     target->run = run;
     target->address = &options->targets[index];
     target->clients = clients;
+    target->alive = options->connections;
     for (uint64_t i = 0; i < options->connections; i++)
         clients[i] = (struct client){
             .target = target,

@@ -23,7 +23,7 @@ struct client {
     uint64_t index;
     uint64_t position; /* in the pattern, of its first byte */
     bool dead;
-    uint64_t turn_issued;
+    uint64_t phase_issued;
     uint64_t in_flight;
     struct flight *flights; /* as many as the depth */
     struct stream stream;   /* a UDP flow uses only the watch */
@@ -49,7 +49,8 @@ struct target {
     struct run *run;
     const struct address *address;
     struct client *clients;
-    uint64_t issued;
+    uint64_t alive;
+    uint64_t issued;       /* while measuring; at a fixed rate, all that have fallen due */
     uint64_t scheduled_ns; /* the length of its turns so far, as planned */
 
     uint64_t elapsed_ns;
@@ -79,6 +80,7 @@ struct run {
     struct outbox *outbox;
     char *buffer; /* of PATTERN_SPAN bytes */
     struct timer sweep;
+    struct timer retry;
     struct timer hold;
     struct watch pace;
     uint64_t began_ns;
@@ -88,8 +90,9 @@ struct run {
     enum phase phase;
     struct target *current;
     uint64_t in_flight;
-    uint64_t next; /* the next client to start, or at a fixed rate the next message */
+    uint64_t next; /* the next client to start, while warming or checking */
     bool more_due;
+    uint64_t origin_ns; /* when the target's schedule would have begun, had it had no breaks */
     uint64_t turn_began_ns;
     uint64_t turn_ends_ns;
     uint64_t last_reply_ns;
@@ -107,6 +110,9 @@ void run_start(struct run *run);
 /* On the lane: sends no more, and finishes once what was sent has settled. */
 void run_interrupt(struct run *run);
 
+/* Soon refills every client that has a message in flight. */
+void run_retry(struct run *run);
+
 /* For carriers. After any of these, call client_refill. */
 void client_completed(struct client *client, struct flight *flight, uint64_t now_ns);
 void client_lost(struct client *client, struct flight *flight);
@@ -116,5 +122,5 @@ void client_failed(struct client *client, const char *cause);
 /* Sends whatever the client may send now, and sees whether the turn is over. */
 void client_refill(struct client *client, uint64_t now_ns);
 
-/* Opens the client's socket and watches it. Returns false after failing the client. */
+/* Opens the client's socket and watches it. If not, the client has failed or will be refilled. */
 bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready);

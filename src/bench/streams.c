@@ -20,12 +20,17 @@ static struct flight *oldest(struct client *client)
                             client->target->run->options->depth];
 }
 
+static void on_ready(struct watch *watch, uint32_t events);
+
 static void flush(struct client *client)
 {
     const struct run *run = client->target->run;
     uint64_t total = client->issued * run->options->size;
-    int fd = client->stream.watch.fd;
 
+    if (client->stream.watch.fd < 0 &&
+        (client->in_flight == 0 || !client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready)))
+        return;
+    int fd = client->stream.watch.fd;
     while (client->written < total && client->stream.writable) {
         size_t size = MIN(total - client->written, PATTERN_SPAN);
         const char *bytes = pattern_at(&run->pattern, client->position + client->written);
@@ -92,8 +97,6 @@ static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
 {
     client->flights[client->issued++ % client->target->run->options->depth] =
         (struct flight){.due_ns = due_ns, .sent_ns = now_ns};
-    if (client->stream.watch.fd < 0)
-        client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready);
 }
 
 static void expire(struct client *client, uint64_t before_ns)
