@@ -6,7 +6,9 @@ import os
 import signal
 import statistics
 import subprocess
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from subjects import BUILD, LOAD_CPUS, SIDE_UPSTREAM, UPSTREAM, pinned
 
@@ -20,6 +22,9 @@ class Effort:
 
 FULL = Effort(rounds=5, seconds=0.4, scale=1)
 SMOKE = Effort(rounds=1, seconds=0.025, scale=0.02)
+
+# More than the first, unmeasured message of every bulk stream.
+BULK_UNDER_WAY_BYTES = 16 << 20
 
 
 @contextlib.contextmanager
@@ -59,10 +64,15 @@ def race(arguments, subjects, effort):
     """The results of each round, by label. The order turns, so that nobody is always first."""
     rounds = {subject.label: [] for subject in subjects}
     for number in range(effort.rounds):
-        order = subjects[number:] + subjects[:number]
+        first = number % len(subjects)
+        order = subjects[first:] + subjects[:first]
         for subject, result in zip(order, measure(f"{arguments} -t {effort.seconds}", order)):
             rounds[subject.label].append(result)
     return rounds
+
+
+def sent_bytes(process):
+    return int(Path(f"/proc/{process.pid}/io").read_text().split("wchar:")[1].split()[0])
 
 
 @contextlib.contextmanager
@@ -73,6 +83,9 @@ def beside(arguments, subject, **options):
     try:
         if arguments.startswith("idle"):
             process.stderr.readline()  # which says that they are held
+        else:
+            while process.poll() is None and sent_bytes(process) < BULK_UNDER_WAY_BYTES:
+                time.sleep(0.005)
         yield result
     finally:
         process.send_signal(signal.SIGINT)

@@ -37,8 +37,8 @@ def machine():
 
 def publish(outcomes, sections):
     summary = page.table(
-        ["Work", "arknetd's rate", "where 1 is the fastest peer"],
-        [[each.title, f"{each.ratios[each.best].median:.2f}", each.best] for each in outcomes])
+        ["Work", "Fastest peer", "arknetd's rate / its rate"],
+        [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"] for each in outcomes])
     sections = {**sections, "machine": machine(), "summary": summary}
     for name in "docs/performance.md", "README.md":
         page.fill(ROOT / name, sections)

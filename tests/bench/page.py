@@ -20,20 +20,21 @@ def fill(path, sections):
 
 def chart(outcomes):
     """A bar for each race, from the fastest peer's rate to arknetd's, on a logarithmic scale."""
-    left, per_doubling, step = 330, 130, 34
+    left, step = 290, 34
+    highest = max(2, *(outcome.ratios[outcome.best].high for outcome in outcomes))
     height = 60 + step * len(outcomes)
 
     def x(ratio):
-        return left + per_doubling * math.log2(ratio)
+        return left + 400 * math.log(ratio, highest)
 
     def text(at, y, words, anchor="start"):
         return f'<text x="{at:.0f}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
 
     parts = [f'<rect width="860" height="{height}" fill="white"/>',
              text(left, 20, "arknetd's rate, where the fastest peer's is 1")]
-    for ratio in 1, 1.5, 2, 4, 8:
+    for ratio in (2 ** power for power in range(int(math.log2(highest)) + 1)):
         parts += [f'<path d="M{x(ratio):.0f} 30V{height - 26}" stroke="#bbb"/>',
-                  text(x(ratio), height - 10, f"{ratio:g}", "middle")]
+                  text(x(ratio), height - 10, str(ratio), "middle")]
     for number, outcome in enumerate(outcomes):
         ratio, y = outcome.ratios[outcome.best], 50 + step * number
         begin, end = sorted([x(1), x(ratio.median)])

@@ -128,7 +128,7 @@ def idle(effort):
     rows = []
     for subject in Arknetd(), Haproxy(), Nginx():
         with subject, beside(f"idle -c {count}", subject):
-            time.sleep(seconds / 3)
+            time.sleep(seconds)  # past the setting of keep-alive, at an age of one second
             before = subject.cpu_ns()
             time.sleep(seconds)
             rows.append([subject.label, f"{(subject.cpu_ns() - before) / 1000 / seconds:,.1f}"])
