@@ -24,10 +24,12 @@ def test_lintian_has_no_error_or_warning(deb):
 
 @pytest.mark.parametrize("path", [
     "etc/arknetd/arknetd.conf",
+    "usr/bin/arknet-bench",
     "usr/sbin/arknetd",
     "usr/sbin/arknetctl",
     "usr/share/bash-completion/completions/arknetctl",
     "usr/share/doc/arknetd/README.md",
+    "usr/share/man/man1/arknet-bench.1.gz",
     "usr/share/man/man5/arknetd.conf.5.gz",
     "usr/share/man/man8/arknetctl.8.gz",
     "usr/share/man/man8/arknetd.8.gz",

@@ -19,13 +19,18 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.metrics import fetch
+from harness.network import address_text
 from harness.streams import carry
 from harness.waiting import PATIENCE_S
 
 ROOT = Path(__file__).resolve().parents[2]
-MANUALS = {path.stem: path for path in sorted(ROOT.glob("man/*.[58]"))}
+MANUALS = {path.stem: path for path in sorted(ROOT.glob("man/*.[158]"))}
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OPTION_SOURCES = {"arknetd": "src/daemon/options.c", "arknetctl": "src/ctl/invocation.c"}
+OPTION_SOURCES = {
+    "arknetd": "src/daemon/options.c",
+    "arknetctl": "src/ctl/invocation.c",
+    "arknet-bench": "src/bench/options.c",
+}
 
 KEY_SECTIONS = {
     "TOP-LEVEL KEYS": "keys_main",
@@ -336,6 +341,22 @@ def field_paths(value, path=""):
 def test_json_fields(daemon, command, title):
     emitted = field_paths(json.loads(ask(daemon, command, "--json")))
     assert names("arknetctl", title) == sorted(emitted)
+
+
+def test_modes_defaults_and_json_fields_of_the_bench(pool_arknetd, net):
+    address = net.address()
+    pool_arknetd(echo(address, protocol="both"))
+    modes = re.search(r"mode_names\[\] = \{(.*)\}", source(OPTION_SOURCES["arknet-bench"]))[1]
+    assert names("arknet-bench", "MODES") == sorted(re.findall(r'"(\w+)"', modes))
+
+    rows = [tag.split(" Ta ") for tag, _ in items("arknet-bench", "Defaults")[1:]]
+    assert sorted(row[0] for row in rows) == names("arknet-bench", "MODES")
+    for mode, *defaults, _ in rows:
+        length = "-t1ms" if mode == "idle" else "-n100"
+        result = run(program("arknet-bench"), mode, address_text(address), length, "--json")
+        emitted = json.loads(result.stdout)
+        assert names("arknet-bench", "JSON") == sorted(field_paths(emitted))
+        assert [emitted[key] for key in ("connections", "size", "depth")] == numbers(str(defaults))
 
 
 def test_reasons(daemon):
