@@ -3,10 +3,15 @@
 //   asio_echo PORT single           one thread
 //   asio_echo PORT shared THREADS   one context, run by several threads
 //   asio_echo PORT pool WORKERS     an acceptor, and a context for each worker
+
+// Asio 1.22 does not see that Clang 14, which lints this, has standard coroutines.
+#define ASIO_HAS_CO_AWAIT 1
+#define ASIO_HAS_STD_COROUTINE 1
+
 #include <utility> // Asio 1.22 uses std::exchange without it
 
-#include <asio.hpp>
 #include <array>
+#include <asio.hpp>
 #include <deque>
 #include <iostream>
 #include <string>

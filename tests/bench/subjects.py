@@ -91,7 +91,8 @@ class Arknetd(Subject):
             f'{{ listen = "127.0.0.1:{port}"; protocol = ["tcp", "udp"]; '
             + ("echo = true; }" if self._echo else f'forward = "{upstream}"; }}')
             for port, upstream in [(self.port - 1, SIDE_UPSTREAM), *pairs])
-        return [BUILD / "arknetd", "-c", file(f"io = {{ {self._io} }};\nendpoints = ({endpoints});")]
+        text = f"io = {{ {self._io} }};\nendpoints = ({endpoints});"
+        return [BUILD / "arknetd", "-c", file(text)]
 
 
 class Haproxy(Subject):
