@@ -52,6 +52,12 @@ BOUND_PLACES = {
     "FILES": "include",
     "ENDPOINTS": "endpoints",
     "SOCKETS": "listen",
+    "UPSTREAMS": "forward",
+    "WEIGHT": "weight",
+    "CHECK_BYTES": "check.send",
+    "CHECK_STREAK": "check.rise",
+    "NAMESERVERS": "nameservers",
+    "RATE": "session_rate_per_source",
     "NAME_BYTES": "name",
     "LANES": "io.lanes",
     "THREADS": "io.threads",
@@ -247,7 +253,9 @@ def test_default_durations():
     code = "".join(map(source, ROOT.glob("src/config/*.c")))
     defaults = {field: int(ms) for field, ms in re.findall(r"\.(\w+_ms) = (\d+),", code)}
     for name, row, entry in keys_with("value_duration"):
-        assert milliseconds(entry.default) == [defaults[re.search(r"\w+_ms", row)[0]]], name
+        field = re.search(r"\w+_ms", row)[0]
+        # A default that is another key's value is no number, in the code or in the manual.
+        assert milliseconds(entry.default) == ([defaults[field]] if field in defaults else []), name
     [(_, _, idle)] = keys_with("endpoint_read_idle")
     assert milliseconds(idle.default) == [defaults["tcp_idle_ms"], defaults["udp_idle_ms"]]
 
