@@ -198,3 +198,8 @@ const char *config_model_name(enum config_model model)
 {
     return keys_models[model];
 }
+
+const char *config_balance_name(enum config_balance balance)
+{
+    return keys_balances[balance];
+}

@@ -133,3 +133,4 @@ struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 
 const char *config_model_name(enum config_model model);
+const char *config_balance_name(enum config_balance balance);

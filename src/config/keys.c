@@ -23,7 +23,7 @@
 const char *const keys_models[] = {"single", "shared", "pool", NULL};
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
-static const char *const balances[] = {"round-robin", "least-sessions", "source-hash", NULL};
+const char *const keys_balances[] = {"round-robin", "least-sessions", "source-hash", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
 
 static const struct key keys_io[] = {
@@ -90,7 +90,7 @@ const struct key keys_endpoint[] = {
      .max = BOUND_RATE},
     {"allow", blocks_read, ENDPOINT(allow), .min = 1},
     {"deny", blocks_read, ENDPOINT(deny)},
-    {"balance", value_keyword, ENDPOINT(balance), .keywords = balances},
+    {"balance", value_keyword, ENDPOINT(balance), .keywords = keys_balances},
     {"check", health_read, ENDPOINT(check), .members = keys_check},
     {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
     {"accept_proxy", blocks_read, ENDPOINT(accept_proxy), .min = 1},

@@ -23,8 +23,9 @@ extern const struct key keys_included[]; /* struct config */
 extern const struct key keys_endpoint[]; /* struct endpoint_config */
 extern const struct key keys_upstream[]; /* struct upstream_config */
 
-/* By enum config_model. */
+/* By enum config_model and enum config_balance. */
 extern const char *const keys_models[];
+extern const char *const keys_balances[];
 
 /* Reads every member of `group` into `target`. Returns whether all were right. */
 bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,

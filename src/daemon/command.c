@@ -4,6 +4,8 @@
 #include "daemon/sessions.h"
 #include "daemon/state.h"
 #include "daemon/status.h"
+#include "session/roster.h"
+#include "session/shard.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -39,6 +41,16 @@ void command_render(struct rendering *rendering)
         caller_say(rendering->caller, false, "no worker is free; try again");
         discard(rendering);
     }
+}
+
+struct endpoint *command_find_endpoint(struct caller *caller, const char *name)
+{
+    struct endpoint *endpoint = roster_find(caller->control->daemon->vitals.server->roster, name);
+
+    if (!endpoint)
+        caller_say(caller, false, "there is no endpoint \"%.200s\"; arknetctl status lists them",
+                   name);
+    return endpoint;
 }
 
 static void report(struct caller *caller, char *(*render_report)(struct rendering *))
@@ -101,12 +113,47 @@ static void run_kill(struct caller *caller, const json_t *request)
         sessions_kill(caller, (uint64_t)id);
 }
 
+static void set_disabled(struct caller *caller, const json_t *request, bool disabled)
+{
+    const char *name = json_string_value(json_object_get(request, "endpoint"));
+    const char *address = json_string_value(json_object_get(request, "upstream"));
+    if (!name || !address) {
+        caller_say(caller, false, "the request must name an \"endpoint\" and an \"upstream\"");
+        return;
+    }
+    const struct endpoint *endpoint = command_find_endpoint(caller, name);
+    if (!endpoint)
+        return;
+
+    struct upstream *upstream = balancer_find(endpoint->balancer, address);
+    if (!upstream) {
+        caller_say(caller, false,
+                   "endpoint \"%s\" has no upstream \"%.200s\"; arknetctl status lists them", name,
+                   address);
+        return;
+    }
+    upstream_set_disabled(upstream, disabled);
+    caller_say(caller, true, "endpoint \"%s\": upstream %s is %s; sessions open: %u", name, address,
+               disabled ? "disabled" : "enabled", upstream->sessions);
+}
+
+static void run_disable(struct caller *caller, const json_t *request)
+{
+    set_disabled(caller, request, true);
+}
+
+static void run_enable(struct caller *caller, const json_t *request)
+{
+    set_disabled(caller, request, false);
+}
+
 static const struct command {
     const char *name;
     void (*run)(struct caller *caller, const json_t *request);
 } commands[] = {
     {"status", run_status},     {"metrics", run_metrics}, {"reload", run_reload},
-    {"sessions", run_sessions}, {"kill", run_kill},
+    {"sessions", run_sessions}, {"kill", run_kill},       {"disable", run_disable},
+    {"enable", run_enable},
 };
 
 static const struct command *find(const char *name)

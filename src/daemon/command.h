@@ -7,6 +7,9 @@
 /* On lane 0. The caller gets its reply now or later. */
 void command_run(struct caller *caller, const char *request, size_t size);
 
+/* On lane 0. Returns NULL after replying that there is none. */
+struct endpoint *command_find_endpoint(struct caller *caller, const char *name);
+
 /* A reply that is too large to put together on a lane. It starts an allocation of its own. */
 struct rendering {
     struct job job;

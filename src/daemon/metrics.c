@@ -128,6 +128,40 @@ static void write_connect_times(FILE *out, const struct row *row)
             row->name, (double)row->sum.connect_us / 1e6, row->name, count);
 }
 
+static const struct {
+    const char *name;
+    const char *type;
+    const char *help;
+} upstream_families[] = {
+    {"upstream_up", "gauge", "1 while any address of the upstream is up."},
+    {"upstream_disabled", "gauge", "1 while the upstream is disabled."},
+    {"upstream_sessions", "gauge", "Sessions that are open or connecting."},
+    {"upstream_sessions_opened_total", "counter", "Sessions that reached the upstream."},
+    {"upstream_failures_total", "counter", "Failed connects and checks, and ICMP errors."},
+};
+
+static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
+{
+    char name[2 * BOUND_NAME_BYTES + 1];
+    char escaped[1024];
+    char address[2 * sizeof escaped];
+
+    text_quote(name, sizeof name, endpoint->config->name);
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++) {
+        const struct upstream *upstream = endpoint->balancer->seats[i].upstream;
+        const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
+            upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
+            upstream->failures};
+
+        if (!endpoint->balancer->seats[i].is_first)
+            continue;
+        text_escape(escaped, sizeof escaped, upstream->address->text);
+        fprintf(out, "arknetd_%s{endpoint=\"%s\",upstream=\"%s\"} %" PRIu64 "\n",
+                upstream_families[family].name, name, text_quote(address, sizeof address, escaped),
+                values[family]);
+    }
+}
+
 /* Returns the end of the rows. */
 static struct row *read_rows(const struct roster *roster, struct row *row)
 {
@@ -163,6 +197,13 @@ static bool write_endpoints(FILE *out, const struct roster *roster)
     for (const struct row *row = rows; row < end; row++)
         write_connect_times(out, row);
     free(rows);
+
+    for (size_t i = 0; i < ARRAY_LENGTH(upstream_families); i++) {
+        declare(out, upstream_families[i].name, upstream_families[i].type,
+                upstream_families[i].help);
+        for (size_t k = 0; k < roster->count; k++)
+            write_upstreams(out, i, roster->endpoints[k]);
+    }
     return true;
 }
 

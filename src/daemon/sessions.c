@@ -2,7 +2,6 @@
 
 #include "daemon/command.h"
 #include "daemon/state.h"
-#include "session/roster.h"
 #include "session/walk.h"
 
 #include <inttypes.h>
@@ -42,11 +41,11 @@ static void note_session(struct walk *walk, struct session *session)
     struct listing *listing = CONTAINER_OF(walk, struct listing, walk);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    if (listing->only && session->endpoint->account != listing->only)
+    if (listing->only && session->ticket.endpoint->account != listing->only)
         return;
     listing->records[listing->count++] = (struct record){
         .id = session->id,
-        .endpoint = endpoint_hold(session->endpoint),
+        .endpoint = endpoint_hold(session->ticket.endpoint),
         .protocol = session->kind->protocol,
         .lane = session->shard->index,
         .state = session->kind->state(session),
@@ -126,13 +125,10 @@ static void listed(struct walk *walk)
 void sessions_list(struct caller *caller, const char *endpoint_name)
 {
     struct server *server = caller->control->daemon->vitals.server;
-    struct endpoint *only = endpoint_name ? roster_find(server->roster, endpoint_name) : NULL;
+    struct endpoint *only = endpoint_name ? command_find_endpoint(caller, endpoint_name) : NULL;
 
-    if (endpoint_name && !only) {
-        caller_say(caller, false, "there is no endpoint \"%.200s\"; arknetctl status lists them",
-                   endpoint_name);
+    if (endpoint_name && !only)
         return;
-    }
     /* Counted after the last id is read, so there is room for every session up to that id. */
     uint64_t last_id = server->last_session_id;
     size_t capacity = server_session_count(server);

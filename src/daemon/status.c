@@ -38,6 +38,29 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
+static json_t *describe_upstream(const struct seat *seat)
+{
+    struct upstream *upstream = seat->upstream;
+    struct host hosts[ANSWER_ADDRESSES_MOST];
+    json_t *addresses = json_array();
+
+    for (unsigned i = 0, count = upstream_hosts(upstream, hosts); i < count; i++)
+        append(&addresses,
+               json_pack("{ss sb}", "address", ip_format(&hosts[i].ip).text, "up", !hosts[i].down));
+
+    /* clang-format off */
+    return json_pack("{so si sb ss sI sI sI so}",
+        "address", path_string(upstream->address->text),
+        "weight", seat->config->weight,
+        "backup", seat->config->backup,
+        "state", upstream_state(upstream),
+        "sessions", (json_int_t)upstream->sessions,
+        "sessions_total", (json_int_t)upstream->opened,
+        "failures", (json_int_t)upstream->failures,
+        "addresses", addresses);
+    /* clang-format on */
+}
+
 static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
 {
     const struct endpoint_config *config = endpoint->config;
@@ -53,16 +76,18 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         if (endpoint_serves(endpoint, protocol))
             append(&protocols, json_string(protocol_names[protocol]));
     }
-    if (!config->echo)
-        append(&upstreams, json_pack("{so}", "address", path_string(config->upstream.text)));
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++)
+        if (endpoint->balancer->seats[i].is_first)
+            append(&upstreams, describe_upstream(&endpoint->balancer->seats[i]));
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb so sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? so sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
+        "balance", config->echo ? NULL : config_balance_name(config->balance),
         "upstreams", upstreams,
         "sessions", (json_int_t)account_sessions(endpoint->account),
         "sessions_total", (json_int_t)sum.opened,

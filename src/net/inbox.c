@@ -145,3 +145,14 @@ int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
     *arrivals = &inbox->arrivals[first];
     return count;
 }
+
+/* The kernel's count only grows, and wraps. */
+uint32_t inbox_new_overflows(uint32_t *seen, const struct arrival *arrival)
+{
+    uint32_t more = arrival->overflows - *seen;
+
+    if (more > INT32_MAX)
+        return 0;
+    *seen = arrival->overflows;
+    return more;
+}

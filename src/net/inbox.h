@@ -34,3 +34,6 @@ int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
                   const struct arrival **arrivals);
 
 void inbox_clear(struct inbox *inbox);
+
+/* The overflows of the arrival's socket since `seen`, which is brought up to date. */
+uint32_t inbox_new_overflows(uint32_t *seen, const struct arrival *arrival);

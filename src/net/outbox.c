@@ -1,6 +1,5 @@
 #include "net/outbox.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <netinet/udp.h>
 #include <stdlib.h>
@@ -58,7 +57,8 @@ void outbox_destroy(struct outbox *outbox)
 
 void outbox_add(struct outbox *outbox, struct path *path, const struct datagram_run *run)
 {
-    assert(outbox->queued < DATAGRAM_BATCH);
+    if (outbox->queued == DATAGRAM_BATCH)
+        outbox_flush(outbox);
     outbox->paths[outbox->queued] = path;
     outbox->runs[outbox->queued++] = *run;
 }
@@ -102,7 +102,7 @@ static void address(struct msghdr *header, struct datagram_control *control,
 /* sendto spares the kernel from copying and checking a header. */
 static ssize_t send_one(int fd, const struct msghdr *header)
 {
-    if (header->msg_controllen > 0)
+    if (header->msg_controllen > 0 || header->msg_iovlen > 1)
         return sendmsg(fd, header, 0);
     return sendto(fd, header->msg_iov->iov_base, header->msg_iov->iov_len, 0, header->msg_name,
                   header->msg_namelen);
@@ -142,22 +142,34 @@ static int send_with_retry(struct outbox *outbox, struct path *path, struct mmsg
     return again;
 }
 
+static void send_alone(struct outbox *outbox, struct path *path, struct iovec *vectors,
+                       size_t count)
+{
+    struct message one = {.path = path, .vectors = vectors, .vector_count = count};
+    struct datagram_control control;
+    struct mmsghdr header;
+
+    address(&header.msg_hdr, &control, &one);
+    int sent = send_with_retry(outbox, path, &header, 1);
+    if (sent < 0)
+        path->failed(path, sent, 1);
+}
+
+/* With a prefix, each datagram is two vectors; without, a vector may hold several. */
 static void send_apart(struct outbox *outbox, const struct message *refused)
 {
     for (size_t i = 0; i < refused->vector_count; i++) {
-        const struct iovec *whole = &refused->vectors[i];
-        for (size_t offset = 0; offset < whole->iov_len; offset += refused->segment) {
-            struct iovec vector = {(char *)whole->iov_base + offset,
-                                   MIN(refused->segment, whole->iov_len - offset)};
-            struct message one = {.path = refused->path, .vectors = &vector, .vector_count = 1};
-            struct datagram_control control;
-            struct mmsghdr header;
-
-            address(&header.msg_hdr, &control, &one);
-            int sent = send_with_retry(outbox, one.path, &header, 1);
-            if (sent < 0)
-                one.path->failed(one.path, sent, 1);
+        struct iovec *whole = &refused->vectors[i];
+        if (refused->path->prefix_size > 0) {
+            send_alone(outbox, refused->path, whole, 2);
+            i++;
+            continue;
         }
+        for (size_t offset = 0; offset < whole->iov_len; offset += refused->segment)
+            send_alone(outbox, refused->path,
+                       &(struct iovec){(char *)whole->iov_base + offset,
+                                       MIN(refused->segment, whole->iov_len - offset)},
+                       1);
     }
 }
 
@@ -214,7 +226,7 @@ static bool can_join(struct outbox *outbox, const struct message *last, const st
 
 static struct message *message_for(struct outbox *outbox, struct path *path, size_t size)
 {
-    if (outbox->message_count == DATAGRAM_BATCH || outbox->vector_count == VECTORS_MOST)
+    if (outbox->message_count == DATAGRAM_BATCH || outbox->vector_count + 2 > VECTORS_MOST)
         transmit(outbox);
     struct message *next = &outbox->messages[outbox->message_count];
     if (outbox->message_count > 0 && can_join(outbox, next - 1, path, size))
@@ -229,20 +241,27 @@ static struct message *message_for(struct outbox *outbox, struct path *path, siz
     return next;
 }
 
+static void add_vector(struct outbox *outbox, struct message *message, const char *bytes,
+                       size_t size)
+{
+    message->vectors[message->vector_count++] = (struct iovec){(char *)bytes, size};
+    outbox->vector_count++;
+}
+
 static void pack_run(struct outbox *outbox, struct path *path, const struct datagram_run *run)
 {
     size_t offset = 0;
 
     do {
         size_t size = MIN(run->segment, run->size - offset);
-        struct message *message = message_for(outbox, path, size);
-        if (offset > 0 && message->vector_count > 0) {
+        struct message *message = message_for(outbox, path, path->prefix_size + size);
+        if (path->prefix_size > 0)
+            add_vector(outbox, message, path->prefix, path->prefix_size);
+        if (offset > 0 && message->vector_count > 0 && path->prefix_size == 0)
             message->vectors[message->vector_count - 1].iov_len += size;
-        } else {
-            message->vectors[message->vector_count++] = (struct iovec){run->bytes + offset, size};
-            outbox->vector_count++;
-        }
-        message->size += size;
+        else
+            add_vector(outbox, message, run->bytes + offset, size);
+        message->size += path->prefix_size + size;
         message->datagrams++;
         offset += size;
     } while (offset < run->size);

@@ -10,8 +10,10 @@
 struct path {
     int fd;
     uint16_t refused_segment; /* the route does not segment this size or more; 0 if none known */
-    const union ip *to;       /* NULL on a connected socket */
-    const union ip *from;     /* NULL for the socket's own address */
+    uint16_t prefix_size;
+    const char *prefix;   /* goes in front of every datagram */
+    const union ip *to;   /* NULL on a connected socket */
+    const union ip *from; /* NULL for the socket's own address */
     /* Reports a negative errno and the datagrams it cost. It must leave the outbox alone. */
     void (*failed)(struct path *path, int error, size_t dropped);
 };
@@ -22,7 +24,7 @@ struct outbox;
 struct outbox *outbox_create(void);
 void outbox_destroy(struct outbox *outbox);
 
-/* The path and the bytes must last until the flush, which is due after DATAGRAM_BATCH runs. */
+/* The path and the bytes must last until the flush, which a full outbox does by itself. */
 void outbox_add(struct outbox *outbox, struct path *path, const struct datagram_run *run);
 
 /* Never waits: what a full socket does not take is dropped, and reported to its path. */

@@ -42,6 +42,7 @@ void stream_note(struct stream *stream, uint32_t events)
 
     /* A read stops short of an end and of an urgent byte, and no new edge follows. */
     stream->read_until_empty = true;
+    stream->hung_up |= (events & EPOLLHUP) != 0;
     if (events & EPOLLERR) {
         /* After our own FIN the error no longer says whether the peer's came first; a read does. */
         int error = stream->end_sent ? 0 : socket_take_error(stream->watch.fd);
@@ -85,6 +86,23 @@ ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
         stream->fault = STREAM_RESET;
     fail(stream, errno);
     return read_ended(stream);
+}
+
+ssize_t stream_peek(struct stream *stream, void *buffer, size_t size)
+{
+    ssize_t count;
+
+    do
+        count = recv(stream->watch.fd, buffer, size, MSG_PEEK);
+    while (count < 0 && errno == EINTR);
+    return count < 0 ? -errno : count;
+}
+
+void stream_skip(struct stream *stream, void *buffer, size_t size)
+{
+    for (ssize_t count = 1; size > 0 && count > 0; size -= (size_t)count)
+        count = stream_read(stream, buffer, size);
+    stream->readable = true;
 }
 
 ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe, size_t size)

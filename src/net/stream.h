@@ -27,6 +27,7 @@ struct stream {
     bool read_until_empty; /* a short read does not prove that nothing is left */
     bool end_seen;         /* the peer's FIN arrived before any error */
     bool end_sent;
+    bool hung_up;
     bool short_splice; /* the last write may have swallowed an error */
 };
 
@@ -37,6 +38,18 @@ void stream_note(struct stream *stream, uint32_t events);
 
 /* Returns the bytes read, 0 at a clean end, -EAGAIN, or -ECONNRESET after a cut. */
 ssize_t stream_read(struct stream *stream, void *buffer, size_t size);
+
+/* As stream_read, but the bytes stay. Should they be too few, wait for the next event. */
+ssize_t stream_peek(struct stream *stream, void *buffer, size_t size);
+
+/* Takes bytes that stream_peek has shown. */
+void stream_skip(struct stream *stream, void *buffer, size_t size);
+
+/* Whether an event has said that no more will come than what waits already. */
+static inline bool stream_has_ended(const struct stream *stream)
+{
+    return stream->end_seen || stream->hung_up || stream->fault != STREAM_SOUND;
+}
 
 /* Fills an empty pipe. Returns the bytes moved, -EAGAIN, or 0 when only stream_read can go on. */
 ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe, size_t size);

@@ -21,18 +21,29 @@ const char *const close_reason_names[] = {
     [CLOSE_KILLED] = "killed",
     [CLOSE_NO_RESOURCES] = "no_resources",
     [CLOSE_LOOP] = "loop",
+    [CLOSE_NO_UPSTREAM] = "no_upstream",
+    [CLOSE_UPSTREAM_DOWN] = "upstream_down",
+    [CLOSE_BAD_HEADER] = "bad_header",
+    [CLOSE_HANDSHAKE_TIMEOUT] = "handshake_timeout",
+    [CLOSE_REFUSED] = "refused",
 };
 
 const char *const refusal_names[] = {
     [REFUSAL_MAX_SESSIONS] = "max_sessions",
     [REFUSAL_DESCRIPTORS] = "descriptors",
     [REFUSAL_MEMORY] = "memory",
+    [REFUSAL_DENIED] = "denied",
+    [REFUSAL_UNTRUSTED] = "untrusted",
+    [REFUSAL_SOURCE_SESSIONS] = "source_sessions",
+    [REFUSAL_SOURCE_RATE] = "source_rate",
+    [REFUSAL_NO_UPSTREAM] = "no_upstream",
 };
 
 const char *const drop_reason_names[] = {
-    [DROP_REFUSED] = "refused",     [DROP_IGNORED] = "ignored",
-    [DROP_TRUNCATED] = "truncated", [DROP_SEND_FAILED] = "send_failed",
-    [DROP_OVERFLOW] = "overflow",
+    [DROP_REFUSED] = "refused",       [DROP_IGNORED] = "ignored",
+    [DROP_TRUNCATED] = "truncated",   [DROP_SEND_FAILED] = "send_failed",
+    [DROP_OVERFLOW] = "overflow",     [DROP_RATE] = "rate",
+    [DROP_BAD_HEADER] = "bad_header",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,
@@ -57,7 +68,7 @@ struct account *account_hold(struct account *account)
 
 void account_release(struct account *account)
 {
-    if (--account->references > 0)
+    if (!account || --account->references > 0)
         return;
     for (unsigned lane = 0; lane < account->lane_count; lane++)
         for (unsigned protocol = 0; protocol < PROTOCOL_COUNT; protocol++)

@@ -29,6 +29,11 @@ enum close_reason {
     CLOSE_KILLED,
     CLOSE_NO_RESOURCES,
     CLOSE_LOOP,
+    CLOSE_NO_UPSTREAM,
+    CLOSE_UPSTREAM_DOWN,
+    CLOSE_BAD_HEADER,
+    CLOSE_HANDSHAKE_TIMEOUT,
+    CLOSE_REFUSED,
     CLOSE_REASON_COUNT
 };
 
@@ -36,6 +41,11 @@ enum refusal {
     REFUSAL_MAX_SESSIONS,
     REFUSAL_DESCRIPTORS,
     REFUSAL_MEMORY,
+    REFUSAL_DENIED,
+    REFUSAL_UNTRUSTED,
+    REFUSAL_SOURCE_SESSIONS,
+    REFUSAL_SOURCE_RATE,
+    REFUSAL_NO_UPSTREAM,
     REFUSAL_COUNT
 };
 
@@ -45,6 +55,8 @@ enum drop_reason {
     DROP_TRUNCATED,
     DROP_SEND_FAILED,
     DROP_OVERFLOW,
+    DROP_RATE,
+    DROP_BAD_HEADER,
     DROP_REASON_COUNT
 };
 
@@ -81,6 +93,8 @@ struct account {
 /* Returns NULL when out of memory. */
 struct account *account_create(unsigned lane_count);
 struct account *account_hold(struct account *account);
+
+/* Takes NULL. */
 void account_release(struct account *account);
 
 /* On that lane. Out of memory, it returns a tally that nobody reads. */

@@ -6,18 +6,27 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
                                  unsigned lane_count)
 {
     struct endpoint *endpoint = malloc(sizeof *endpoint);
+    bool has_caps = config->max_sessions_per_source || config->session_rate_per_source ||
+                    config->datagram_rate_per_source;
+
     if (!endpoint)
         return NULL;
-
-    struct account *account =
-        previous ? account_hold(previous->account) : account_create(lane_count);
-    if (!account) {
-        free(endpoint);
-        return NULL;
-    }
     *endpoint = (struct endpoint){
-        .references = 1, .config = endpoint_config_hold(config), .account = account};
-    return endpoint;
+        .references = 1,
+        .config = endpoint_config_hold(config),
+        .account = previous ? account_hold(previous->account) : account_create(lane_count),
+    };
+    if (!config->echo)
+        endpoint->balancer = balancer_create(config, previous ? previous->balancer : NULL);
+    if (has_caps)
+        endpoint->sources =
+            previous && previous->sources ? sources_hold(previous->sources) : sources_create();
+
+    if (endpoint->account && (endpoint->balancer || config->echo) &&
+        (endpoint->sources || !has_caps))
+        return endpoint;
+    endpoint_release(endpoint);
+    return NULL;
 }
 
 struct endpoint *endpoint_hold(struct endpoint *endpoint)
@@ -31,19 +40,9 @@ void endpoint_release(struct endpoint *endpoint)
 {
     if (!endpoint || --endpoint->references > 0)
         return;
-    endpoint_config_release(endpoint->config);
+    balancer_destroy(endpoint->balancer);
+    sources_release(endpoint->sources);
     account_release(endpoint->account);
+    endpoint_config_release(endpoint->config);
     free(endpoint);
-}
-
-union ip endpoint_upstream(const struct endpoint *endpoint, uint16_t port_offset)
-{
-    const struct address *upstream = &endpoint->config->upstream;
-    union ip ip = upstream->ip;
-
-    if (upstream->kind == ADDRESS_UNIX)
-        return (union ip){.sa.sa_family = AF_UNIX};
-    if (upstream->port_count > 1)
-        ip_set_port(&ip, (uint16_t)(upstream->port + port_offset));
-    return ip;
 }

@@ -29,12 +29,15 @@ static bool leads_anywhere(const struct destination *destination)
 }
 
 /* A listener on a session lane keeps its sessions; only lane 0 hands them out. */
-static void hand_over(struct listener *listener, const struct connection *connection)
+static void hand_over(struct listener *listener, struct connection *connection)
 {
     struct shard *here = listener->shard;
     struct shard *shard = here == here->server->shards[0] ? shard_least_loaded(here) : here;
+    const union ip *peer = &connection->client;
+    bool proxied = connection->ticket.endpoint->config->accept_proxy;
 
-    if (!session_admit(here, shard, connection->endpoint, PROTOCOL_TCP)) {
+    if (!admission_enter(here, shard, &connection->ticket, PROTOCOL_TCP, peer,
+                         proxied ? NULL : peer)) {
         socket_prepare_reset(connection->fd);
         close(connection->fd);
     } else if (shard == here) {
@@ -53,7 +56,7 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
     const struct destination *serving = &listener->serving;
     bool is_unix = address->sa.sa_family == AF_UNIX;
     struct connection connection = {
-        .endpoint = serving->endpoint,
+        .ticket.endpoint = serving->endpoint,
         .fd = fd,
         .listen_port = is_unix ? 0 : ip_port(address),
         .port_offset = serving->port_offset,
@@ -156,6 +159,8 @@ void listener_apply(struct listener *listener)
         binding->site.reuseport)
         socket_discard_datagrams(listener->watch.fd);
     destination_set(&listener->serving, binding->wanted);
+    if (binding->wanted.endpoint)
+        listener->proxied = binding->wanted.endpoint->config->accept_proxy;
     listener->retired = false;
     if (wanted && !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)
         watch_socket(&listener->pause);

@@ -22,6 +22,7 @@ struct listener {
     struct timer pause;
     struct destination serving;
     bool backlog_untuned; /* it may hold connections from before the socket was ours */
+    bool proxied;         /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;   /* the kernel's count, as last seen */
     size_t udp_sessions;  /* they answer through this socket, and so keep it open */
     atomic_bool retired;  /* not wanted, and the shard is done with it */

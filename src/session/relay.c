@@ -86,7 +86,7 @@ static bool failure_is_due(struct relay *relay)
 /* How long the session may be quiet in its present state; 0 is for ever. */
 static uint64_t patience_ms(const struct relay *relay)
 {
-    const struct endpoint_config *config = relay->session.endpoint->config;
+    const struct endpoint_config *config = session_config(&relay->session);
 
     if (relay->state == RELAY_OPEN)
         return config->tcp_idle_ms;

@@ -14,7 +14,7 @@ struct relay {
     struct session session;
     struct stream streams[2]; /* by enum side */
     struct flow flows[2];     /* by the side that they read from */
-    uint64_t connect_began_ns;
+    struct setup *setup;      /* until relaying starts */
     enum relay_state state;
     bool echo;
     bool young; /* its upstream socket has no keep-alive yet */

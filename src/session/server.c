@@ -2,8 +2,10 @@
 
 #include "session/binding.h"
 #include "session/plan.h"
+#include "upstream/monitor.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 enum {
     CUTS_PER_TURN = 256
@@ -90,7 +92,8 @@ static void withdraw(struct server *server, enum server_stage stage)
 /* Takes the next step, whatever it is that has changed. */
 static void review(struct server *server)
 {
-    if (server->apply.under_way || server->cut.under_way || server->stage == SERVER_CLOSING)
+    if (server->preparing || server->apply.under_way || server->cut.under_way ||
+        server->stage == SERVER_CLOSING)
         return;
     close_retired(server);
     if (server->applied)
@@ -131,6 +134,14 @@ void server_request_review(struct server *server)
         lane_post(server->shards[0]->lane, &server->review);
 }
 
+static void on_prepared(struct task *task)
+{
+    struct server *server = CONTAINER_OF(task, struct server, prepared);
+
+    server->preparing = false;
+    tour_start(&server->apply, server);
+}
+
 int server_create(const struct server_setup *setup, struct server **server)
 {
     unsigned lane_count = setup->lane_count;
@@ -140,6 +151,7 @@ int server_create(const struct server_setup *setup, struct server **server)
 
     created->first_session_shard = lane_count > 1;
     created->review.run = review_on_request;
+    created->prepared.run = on_prepared;
     created->apply = (struct tour){.visit = apply_on_shard, .finish = review_after_tour};
     created->cut = (struct tour){.visit = cut_on_shard, .finish = review_after_tour};
     created->close = (struct tour){.visit = close_on_shard, .finish = closed};
@@ -175,6 +187,23 @@ int server_inherit(struct server *server, int fd, const char *name)
     return binding_inherit(server, fd, name);
 }
 
+/* Returns NULL with the cause in `problem`. */
+static struct monitor *create_monitor(struct server *server, const struct config *config,
+                                      const struct roster *roster, struct problem *problem)
+{
+    struct monitor *monitor = monitor_create(server->shards[0]->lane, &server->budget);
+    const char *why = monitor ? NULL : "out of memory";
+
+    for (size_t i = 0; i < roster->configured && !why; i++)
+        why = monitor_add(monitor, config, roster->endpoints[i]->config,
+                          roster->endpoints[i]->balancer);
+    if (!why)
+        return monitor;
+    snprintf(problem->text, sizeof problem->text, "cannot look up or check upstreams: %s", why);
+    monitor_destroy(monitor);
+    return NULL;
+}
+
 int server_apply(struct server *server, const struct config *config, struct task *applied,
                  struct problem *problem)
 {
@@ -184,11 +213,15 @@ int server_apply(struct server *server, const struct config *config, struct task
         *problem = (struct problem){"out of memory"};
         return -ENOMEM;
     }
-    int error = plan_bindings(server, config, roster, problem);
+    struct monitor *monitor = create_monitor(server, config, roster, problem);
+    int error = monitor ? plan_bindings(server, config, roster, problem) : -ENOMEM;
     if (error) {
+        monitor_destroy(monitor);
         roster_release(roster);
         return error;
     }
+    monitor_destroy(server->monitor);
+    server->monitor = monitor;
     pthread_mutex_lock(&server->roster_lock);
     server->roster = roster;
     pthread_mutex_unlock(&server->roster_lock);
@@ -196,12 +229,17 @@ int server_apply(struct server *server, const struct config *config, struct task
 
     server->log_sessions = config->log_sessions;
     server->applied = applied;
-    tour_start(&server->apply, server);
+    server->preparing = true;
+    monitor_start(monitor, &server->prepared);
     return 0;
 }
 
 void server_drain(struct server *server, struct task *stopped)
 {
+    monitor_destroy(server->monitor);
+    server->monitor = NULL;
+    if (server->preparing)
+        on_prepared(&server->prepared);
     server->stopped = stopped;
     server->drain_started_ms = lane_now_ms(server->shards[0]->lane);
     review(server);

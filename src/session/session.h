@@ -1,8 +1,7 @@
-/* What TCP and UDP sessions have in common: admission, bookkeeping and the one way to end. */
+/* What TCP and UDP sessions have in common: bookkeeping, their upstream, and the one way to end. */
 #pragma once
 
-#include "session/endpoint.h"
-#include "session/shard.h"
+#include "session/admission.h"
 
 struct session;
 
@@ -20,7 +19,8 @@ struct session_kind {
 struct session {
     const struct session_kind *kind;
     struct shard *shard;
-    struct endpoint *endpoint;
+    struct ticket ticket;
+    struct upstream *chosen; /* in whose `sessions` it counts, or NULL */
     struct tally *tally;
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
@@ -32,28 +32,22 @@ struct session {
     union ip upstream;
 };
 
-/*
- * On the lane of `here`: reserves a place in the endpoint and on `shard`, the descriptors, and a
- * reference to the endpoint, or refuses. Follow it with session_begin or session_withdraw.
- */
-bool session_admit(struct shard *here, struct shard *shard, struct endpoint *endpoint,
-                   enum protocol protocol);
-
-/* Counts and logs a client that gets no session. */
-void session_refuse(struct shard *here, struct endpoint *endpoint, enum protocol protocol,
-                    enum refusal refusal);
-
-void session_withdraw(struct shard *shard, struct endpoint *endpoint, enum protocol protocol);
-
-/* `session` is zeroed. */
+/* `session` is zeroed. Takes over the ticket. */
 void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
-                   struct endpoint *endpoint, const union ip *client);
+                   const struct ticket *ticket, const union ip *client);
+
+struct visit session_visit(const struct session *session, uint16_t port_offset);
+
+/* Moves on to the next upstream of the route. Returns false when none is left. */
+bool session_choose(struct session *session, size_t route, const struct visit *visit,
+                    struct tried *tried);
 
 /* Gives back all that admission reserved. The caller then frees the session. */
 void session_finish(struct session *session, enum close_reason reason);
 
 /* Whether the upstream is the very address that the client asked for, which is then logged. */
-bool session_would_loop(const struct session *session, const union ip *asked);
+bool session_would_loop(const struct session *session, const union ip *upstream,
+                        const union ip *asked);
 
 /* Logs, within the rate limit, why the upstream cannot be reached. */
 void session_log_unreachable(const struct session *session, int error);
@@ -61,6 +55,11 @@ void session_log_unreachable(const struct session *session, int error);
 static inline struct lane *session_lane(const struct session *session)
 {
     return session->shard->lane;
+}
+
+static inline const struct endpoint_config *session_config(const struct session *session)
+{
+    return session->ticket.endpoint->config;
 }
 
 /* Notes bytes that came from `side` and were passed on. */

@@ -54,6 +54,34 @@ int shard_enable_udp(struct shard *shard)
     return shard->inbox && shard->outbox ? 0 : -ENOMEM;
 }
 
+static void flush(struct shard *shard)
+{
+    outbox_flush(shard->outbox);
+    inbox_clear(shard->inbox);
+}
+
+static void flush_at_end_of_turn(struct task *task)
+{
+    struct shard *shard = CONTAINER_OF(task, struct shard, flush);
+
+    shard->flush_deferred = false;
+    flush(shard);
+}
+
+int shard_receive(struct shard *shard, int fd, struct inbox_habit *habit,
+                  const struct arrival **arrivals)
+{
+    if (inbox_is_full(shard->inbox))
+        flush(shard);
+    if (!shard->flush_deferred) {
+        shard->small_message_ms = lane_now_ms(shard->lane);
+        shard->flush_deferred = true;
+        shard->flush.run = flush_at_end_of_turn;
+        lane_defer(shard->lane, &shard->flush);
+    }
+    return inbox_receive(shard->inbox, fd, habit, arrivals);
+}
+
 struct shard *shard_least_loaded(struct shard *asking)
 {
     struct server *server = asking->server;

@@ -66,6 +66,9 @@ struct server {
     struct list bindings;
     unsigned listener_count;
     unsigned next_udp_shard;
+    struct monitor *monitor;
+    bool preparing; /* a configuration is bound, and waits for its names before the tour */
+    struct task prepared;
     struct tour apply;
     struct task *applied;
 
@@ -85,6 +88,10 @@ void shard_destroy(struct shard *shard);
 
 /* Makes the boxes if they are missing; on lane 0, outside the `apply` tour. 0 or -ENOMEM. */
 int shard_enable_udp(struct shard *shard);
+
+/* As inbox_receive. What all sockets of a turn receive is sent together at its end. */
+int shard_receive(struct shard *shard, int fd, struct inbox_habit *habit,
+                  const struct arrival **arrivals);
 
 /* The session shard with the fewest sessions. */
 struct shard *shard_least_loaded(struct shard *asking);

@@ -1,4 +1,4 @@
-/* UDP sessions: one for each pair of client and local address, on the lane of their socket. */
+/* Finds the session of each datagram that comes to a listener. */
 #pragma once
 
 #include "session/listener.h"

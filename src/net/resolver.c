@@ -1,0 +1,180 @@
+#include "net/resolver.h"
+
+#include "base/list.h"
+#include "base/macros.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+
+#include <ares.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    TRY_MS = 1000, /* doubled for each further round of the servers */
+    TRIES = 2,
+    LOOK_MS = 100,
+};
+
+struct resolver {
+    struct lane *lane;
+    ares_channel channel;
+    struct list lines;
+    struct timer timer;
+};
+
+/* A socket of the library's. */
+struct line {
+    struct list link;
+    struct resolver *resolver;
+    struct watch watch;
+};
+
+static void on_timer(struct timer *timer);
+
+/* Asking when exactly the next time-out is due would go through every open query. */
+static void look_soon(struct resolver *resolver)
+{
+    if (resolver->timer.due_ms == 0)
+        timer_start(resolver->lane, &resolver->timer, LOOK_MS, on_timer);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct resolver *resolver = CONTAINER_OF(timer, struct resolver, timer);
+    struct timeval until;
+
+    ares_process_fd(resolver->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    if (ares_timeout(resolver->channel, NULL, &until))
+        look_soon(resolver);
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct resolver *resolver = CONTAINER_OF(watch, struct line, watch)->resolver;
+
+    ares_process_fd(resolver->channel, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
+                    events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
+}
+
+/* A socket that cannot be watched leaves its queries to time out. */
+static void on_socket_state(void *owner, ares_socket_t fd, int readable, int writable)
+{
+    struct resolver *resolver = owner;
+    uint32_t events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0);
+
+    LIST_EACH (link, &resolver->lines) {
+        struct line *line = CONTAINER_OF(link, struct line, link);
+        if (line->watch.fd == fd) {
+            watch_stop(resolver->lane, &line->watch);
+            list_remove(link);
+            free(line);
+        }
+    }
+    struct line *line = events ? malloc(sizeof *line) : NULL;
+    if (!line)
+        return;
+    *line = (struct line){.resolver = resolver, .watch.fd = fd};
+    list_insert(&resolver->lines, &line->link);
+    watch_start(resolver->lane, &line->watch, events, on_ready);
+}
+
+static int set_servers(ares_channel channel, const union ip *servers, size_t count)
+{
+    char *list = calloc(count, sizeof(struct ip_text) + 1);
+    char *end = list;
+
+    if (!list)
+        return ARES_ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        end += sprintf(end, "%s%s", i > 0 ? "," : "", ip_format(&servers[i]).text);
+    int status = ares_set_servers_ports_csv(channel, list);
+    free(list);
+    return status;
+}
+
+struct resolver *resolver_create(struct lane *lane, const union ip *servers, size_t server_count,
+                                 const char **why)
+{
+    struct resolver *resolver = calloc(1, sizeof *resolver);
+    struct ares_options options = {
+        .timeout = TRY_MS,
+        .tries = TRIES,
+        .sock_state_cb = on_socket_state,
+        .sock_state_cb_data = resolver,
+    };
+    int status = ARES_ENOMEM;
+
+    if (resolver) {
+        resolver->lane = lane;
+        list_init(&resolver->lines);
+        status = ares_init_options(&resolver->channel, &options,
+                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+    }
+    if (status == ARES_SUCCESS && server_count > 0)
+        status = set_servers(resolver->channel, servers, server_count);
+    if (status == ARES_SUCCESS)
+        return resolver;
+    *why = ares_strerror(status);
+    resolver_destroy(resolver);
+    return NULL;
+}
+
+void resolver_destroy(struct resolver *resolver)
+{
+    if (!resolver)
+        return;
+    if (resolver->channel)
+        ares_destroy(resolver->channel);
+    timer_cancel(resolver->lane, &resolver->timer);
+    free(resolver);
+}
+
+static void read_answer(struct answer *answer, const struct ares_addrinfo *found)
+{
+    int ttl_s = INT_MAX;
+
+    for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
+        ttl_s = MIN(ttl_s, alias->ttl);
+    for (const struct ares_addrinfo_node *node = found->nodes;
+         node && answer->count < ANSWER_ADDRESSES_MOST; node = node->ai_next) {
+        union ip ip = {0};
+
+        memcpy(&ip, node->ai_addr, node->ai_addrlen);
+        ip_unmap(&ip);
+        ttl_s = MIN(ttl_s, node->ai_ttl);
+        /* Blocklists answer with a wildcard, which would reach this very machine. */
+        if (!ip_is_wildcard(&ip) && !ip_is_group(&ip))
+            answer->addresses[answer->count++] = ip;
+    }
+    answer->ttl_s = (unsigned)MAX(ttl_s, 0);
+    if (answer->count == 0)
+        answer->failure = "it has no address of a host";
+}
+
+static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
+{
+    struct question *question = asked;
+    struct answer answer = {0};
+
+    (void)timeouts;
+    if (status == ARES_SUCCESS)
+        read_answer(&answer, found);
+    else
+        answer.failure = ares_strerror(status);
+    if (found)
+        ares_freeaddrinfo(found);
+    if (status != ARES_EDESTRUCTION)
+        question->answered(question, &answer);
+}
+
+void resolver_ask(struct resolver *resolver, struct question *question, const char *name,
+                  int family)
+{
+    struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
+
+    look_soon(resolver);
+    ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_answer, question);
+}

@@ -1,0 +1,38 @@
+/* A UDP session: one client at one local address, on the lane of the socket that it came to. */
+#pragma once
+
+#include "net/proxy.h"
+#include "session/listener.h"
+
+/* Compared and hashed as bytes, so what an address does not use is zero. */
+struct flow_key {
+    union ip peer;
+    union ip local;
+    struct proxy_header named; /* a part of the key only if it names a client */
+};
+
+struct udp_session {
+    struct session session;
+    struct table_entry entry;
+    struct flow_key key;
+    struct listener *listener;
+    struct path to_client;
+    struct path to_upstream;
+    struct watch upstream; /* its descriptor is -1 for echo */
+    uint16_t port_offset;
+    struct inbox_habit habit;
+    uint32_t overflows;
+    unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
+    char header[];  /* for send_proxy */
+};
+
+struct udp_session *udp_session_find(struct shard *shard, const struct flow_key *key);
+
+/* For the listener's present endpoint. Returns NULL when the client is refused. */
+struct udp_session *udp_session_open(struct listener *listener, const struct flow_key *key);
+
+/* Whether its upstream has failed, and a new session would get one that has not. */
+bool udp_session_should_move(struct udp_session *udp);
+
+/* Queues what came from `side` for the other one. The bytes must last until the end of the turn. */
+void udp_session_pass(struct udp_session *udp, enum side side, const struct datagram_run *run);

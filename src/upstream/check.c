@@ -1,0 +1,244 @@
+#include "upstream/check.h"
+
+#include "net/dial.h"
+#include "net/proxy.h"
+#include "net/socket.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    REPLY_BYTES = 4096
+};
+
+/* One check of one address. It is a branch of the round, and a coroutine itself. */
+struct probe {
+    struct branch branch;
+    struct check *check;
+    union ip ip;
+    struct coroutine coroutine;
+    uint64_t ends_ms;
+    struct delay deadline;
+    struct dial dial;
+    struct stream stream;
+    struct branch news; /* of the stream */
+    size_t reply_size;
+    char reply[REPLY_BYTES];
+};
+
+static void close_probe(struct branch *branch)
+{
+    struct probe *probe = CONTAINER_OF(branch, struct probe, branch);
+
+    coroutine_abandon(&probe->coroutine);
+    stream_close(&probe->stream, probe->check->lane, false);
+    budget_give(probe->check->budget, 1);
+    free(probe);
+}
+
+/* This may begin the next round. */
+static void leave(struct probe *probe)
+{
+    branch_finish(&probe->branch);
+    close_probe(&probe->branch);
+}
+
+static void conclude(struct probe *probe, const char *failure)
+{
+    const struct check *check = probe->check;
+
+    upstream_note_check(check->upstream, &check->config->check, &probe->ip, failure,
+                        lane_now_ms(check->lane));
+    leave(probe);
+}
+
+static void fail(struct probe *probe, int error)
+{
+    if (upstream_is_blameless(error))
+        leave(probe);
+    else
+        conclude(probe, strerror(-error));
+}
+
+static void on_stream(struct watch *watch, uint32_t events)
+{
+    struct probe *probe = CONTAINER_OF(watch, struct probe, stream.watch);
+
+    if (!probe->check->config->udp)
+        stream_note(&probe->stream, events);
+    branch_finish(&probe->news);
+}
+
+static void begin_deadline(struct probe *probe)
+{
+    struct lane *lane = probe->check->lane;
+    uint64_t now_ms = lane_now_ms(lane);
+
+    delay_begin(&probe->deadline, &probe->coroutine, lane,
+                probe->ends_ms > now_ms ? probe->ends_ms - now_ms : 0);
+}
+
+static bool begin_dial(struct probe *probe)
+{
+    const struct check *check = probe->check;
+
+    probe->dial = (struct dial){
+        .lane = check->lane,
+        .budget = check->budget,
+        .source = &check->config->source,
+        .path = check->upstream->address->name,
+        .addresses = {probe->ip},
+        .count = 1,
+        .stream = &probe->stream,
+        .ready = on_stream,
+    };
+    return dial_begin(&probe->dial, &probe->coroutine);
+}
+
+static int connect_datagrams(struct probe *probe)
+{
+    int fd = socket_connect(&probe->ip, SOCK_DGRAM, &probe->check->config->source, false);
+
+    if (fd < 0)
+        return fd;
+    probe->stream.watch.fd = fd;
+    return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
+}
+
+/* A new socket always has room for this much. */
+static int send_request(struct probe *probe)
+{
+    const struct endpoint_config *config = probe->check->config;
+    char header[PROXY_WRITE_MOST];
+    struct iovec parts[] = {{header, 0}, {config->check.send.bytes, config->check.send.size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_LENGTH(parts)};
+
+    if (config->send_proxy)
+        parts[0].iov_len =
+            proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM,
+                        &(struct proxy_header){0});
+    return sendmsg(probe->stream.watch.fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+/* Returns 0 once the reply has what is expected, -EAGAIN, -EBADMSG, or the socket's error. */
+static int read_reply(struct probe *probe)
+{
+    const struct endpoint_config *config = probe->check->config;
+    const struct config_bytes *expect = &config->check.expect;
+
+    while (probe->reply_size < REPLY_BYTES) {
+        char *end = probe->reply + probe->reply_size;
+        size_t room = REPLY_BYTES - probe->reply_size;
+        ssize_t count = config->udp ? recv(probe->stream.watch.fd, end, room, 0)
+                                    : stream_read(&probe->stream, end, room);
+        if (count < 0)
+            return config->udp ? -errno : (int)count;
+        if (count == 0 && !config->udp)
+            break;
+        probe->reply_size += (size_t)count;
+        if (memmem(probe->reply, probe->reply_size, expect->bytes, expect->size))
+            return 0;
+        if (config->udp)
+            break;
+    }
+    return -EBADMSG;
+}
+
+static void run_probe(struct coroutine *coroutine)
+{
+    struct probe *probe = CONTAINER_OF(coroutine, struct probe, coroutine);
+    const struct endpoint_config *config = probe->check->config;
+    int error;
+
+    COROUTINE (coroutine) {
+        if (config->udp) {
+            error = connect_datagrams(probe);
+        } else {
+            if (begin_dial(probe))
+                begin_deadline(probe);
+            AWAIT_FIRST_OF(coroutine);
+            error = probe->dial.errors[0];
+        }
+        if (!error)
+            error = send_request(probe);
+
+        while (!error && config->check.expect.bytes && (error = read_reply(probe)) == -EAGAIN) {
+            branch_begin(&probe->news, coroutine, NULL);
+            begin_deadline(probe);
+            AWAIT_FIRST_OF(coroutine);
+            if (coroutine->first != &probe->news) {
+                conclude(probe, "the check got no expected reply in time");
+                return;
+            }
+            error = 0;
+        }
+
+        if (error == -EBADMSG)
+            conclude(probe, "the check got an unexpected reply");
+        else if (error)
+            fail(probe, error);
+        else
+            conclude(probe, NULL);
+    }
+}
+
+static void start_probe(struct coroutine *coroutine)
+{
+    struct probe *probe = CONTAINER_OF(coroutine, struct probe, coroutine);
+
+    /* A branch must not finish while its owner is still beginning others. */
+    coroutine->body = run_probe;
+    delay_begin(&probe->deadline, coroutine, probe->check->lane, 0);
+}
+
+/* Without memory or a descriptor to spare, the address keeps its state for this round. */
+static void begin_probe(struct check *check, const union ip *ip)
+{
+    struct probe *probe = calloc(1, sizeof *probe);
+
+    if (!probe || !budget_take(check->budget, 1)) {
+        free(probe);
+        return;
+    }
+    probe->check = check;
+    probe->ip = *ip;
+    probe->ends_ms = lane_now_ms(check->lane) + check->config->check.timeout_ms;
+    stream_init(&probe->stream, -1, false);
+    branch_begin(&probe->branch, &check->coroutine, close_probe);
+    coroutine_start(&probe->coroutine, start_probe);
+}
+
+static void begin_probes(struct check *check)
+{
+    struct host hosts[ANSWER_ADDRESSES_MOST];
+    unsigned count = upstream_hosts(check->upstream, hosts);
+
+    for (unsigned i = 0; i < count; i++)
+        begin_probe(check, &hosts[i].ip);
+}
+
+static void run_rounds(struct coroutine *coroutine)
+{
+    struct check *check = CONTAINER_OF(coroutine, struct check, coroutine);
+
+    COROUTINE (coroutine) {
+        delay_begin(&check->pause, coroutine, check->lane, check->first_ms);
+        for (;;) {
+            AWAIT_ALL_OF(coroutine);
+            begin_probes(check);
+            delay_begin(&check->pause, coroutine, check->lane, check->config->check.interval_ms);
+        }
+    }
+}
+
+void check_start(struct check *check, uint64_t first_ms)
+{
+    check->first_ms = first_ms;
+    coroutine_start(&check->coroutine, run_rounds);
+}
+
+void check_stop(struct check *check)
+{
+    coroutine_abandon(&check->coroutine);
+}

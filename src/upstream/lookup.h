@@ -1,0 +1,23 @@
+/* Keeps the addresses of one upstream in step with its name. Use it on its lane only. */
+#pragma once
+
+#include "runtime/timer.h"
+#include "upstream/upstream.h"
+
+/* The owner sets the first five fields, and zeroes the rest. */
+struct lookup {
+    struct lane *lane;
+    struct resolver *resolver;
+    struct upstream *upstream;
+    int family;
+    void (*tried)(struct lookup *lookup); /* optional: called once, after the first attempt */
+
+    struct question question;
+    struct timer timer;
+    unsigned failures; /* in a row */
+};
+
+void lookup_start(struct lookup *lookup);
+
+/* Destroy the resolver along with it, since a question may be open. */
+void lookup_stop(struct lookup *lookup);

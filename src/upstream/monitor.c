@@ -1,0 +1,138 @@
+#include "upstream/monitor.h"
+
+#include "upstream/check.h"
+#include "upstream/lookup.h"
+
+#include <stdlib.h>
+
+enum {
+    FIRST_ANSWERS_MS = 1000
+};
+
+struct monitor {
+    struct lane *lane;
+    struct budget *budget;
+    struct resolver *resolver; /* made for the first name */
+    struct list wards;
+    size_t check_count;
+
+    struct task *prepared; /* NULL before the start, and once it has run */
+    size_t unanswered;
+    struct timer patience;
+    bool started;
+};
+
+/* An upstream that has a name, a check, or both. */
+struct ward {
+    struct list link;
+    struct monitor *monitor;
+    struct lookup lookup; /* unused without its resolver */
+    struct check check;   /* unused without its config */
+};
+
+struct monitor *monitor_create(struct lane *lane, struct budget *budget)
+{
+    struct monitor *monitor = malloc(sizeof *monitor);
+
+    if (monitor) {
+        *monitor = (struct monitor){.lane = lane, .budget = budget};
+        list_init(&monitor->wards);
+    }
+    return monitor;
+}
+
+void monitor_destroy(struct monitor *monitor)
+{
+    if (!monitor)
+        return;
+    resolver_destroy(monitor->resolver);
+    timer_cancel(monitor->lane, &monitor->patience);
+    LIST_EACH (link, &monitor->wards) {
+        struct ward *ward = CONTAINER_OF(link, struct ward, link);
+        lookup_stop(&ward->lookup);
+        if (ward->check.config && monitor->started)
+            check_stop(&ward->check);
+        free(ward);
+    }
+    free(monitor);
+}
+
+static void report_prepared(struct timer *timer)
+{
+    struct monitor *monitor = CONTAINER_OF(timer, struct monitor, patience);
+    struct task *prepared = monitor->prepared;
+
+    timer_cancel(monitor->lane, timer);
+    monitor->prepared = NULL;
+    if (prepared)
+        prepared->run(prepared);
+}
+
+static void on_first_try(struct lookup *lookup)
+{
+    struct monitor *monitor = CONTAINER_OF(lookup, struct ward, lookup)->monitor;
+
+    if (--monitor->unanswered == 0)
+        report_prepared(&monitor->patience);
+}
+
+const char *monitor_add(struct monitor *monitor, const struct config *config,
+                        const struct endpoint_config *endpoint, const struct balancer *balancer)
+{
+    bool checked = endpoint->check.interval_ms > 0;
+    const char *why = NULL;
+
+    for (size_t i = 0; balancer && i < balancer->seat_count; i++) {
+        struct upstream *upstream = balancer->seats[i].upstream;
+        bool named = upstream->address->kind == ADDRESS_NAME;
+
+        if (!balancer->seats[i].is_first || !(named || checked))
+            continue;
+        if (named && !monitor->resolver &&
+            !(monitor->resolver = resolver_create(monitor->lane, config->nameservers,
+                                                  config->nameserver_count, &why)))
+            return why;
+        struct ward *ward = malloc(sizeof *ward);
+        if (!ward)
+            return "out of memory";
+        *ward = (struct ward){
+            .monitor = monitor,
+            .lookup = {.lane = monitor->lane,
+                       .resolver = named ? monitor->resolver : NULL,
+                       .upstream = upstream,
+                       .family = endpoint->source.sa.sa_family},
+            .check = {.lane = monitor->lane,
+                      .budget = monitor->budget,
+                      .config = checked ? endpoint : NULL,
+                      .upstream = upstream},
+        };
+        list_insert(&monitor->wards, &ward->link);
+        monitor->check_count += checked;
+    }
+    return NULL;
+}
+
+void monitor_start(struct monitor *monitor, struct task *prepared)
+{
+    size_t checks = 0;
+
+    monitor->started = true;
+    monitor->prepared = prepared;
+    LIST_EACH (link, &monitor->wards) {
+        struct ward *ward = CONTAINER_OF(link, struct ward, link);
+        if (ward->lookup.upstream->host_count == 0) {
+            ward->lookup.tried = on_first_try;
+            monitor->unanswered++;
+        }
+        if (ward->lookup.resolver)
+            lookup_start(&ward->lookup);
+        /* Spread over the interval, many checks come to a steady trickle. */
+        if (ward->check.config)
+            check_start(&ward->check,
+                        ward->check.config->check.interval_ms * checks++ / monitor->check_count);
+    }
+    if (monitor->unanswered > 0)
+        timer_start(monitor->lane, &monitor->patience, FIRST_ANSWERS_MS, report_prepared);
+    else
+        report_prepared(&monitor->patience);
+}

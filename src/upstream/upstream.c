@@ -1,0 +1,312 @@
+#include "upstream/upstream.h"
+
+#include "base/hash.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    REST_MS = 10000
+};
+
+/* The order in which addresses are tried. */
+enum standing {
+    STANDING_ON_TRIAL,
+    STANDING_UP,
+    STANDING_DOWN,
+    STANDING_COUNT
+};
+
+/* With the lock held, after any change to the hosts. */
+static void summarise(struct upstream *upstream)
+{
+    uint64_t retry_ms = UINT64_MAX;
+    unsigned up = 0;
+
+    for (unsigned i = 0; i < upstream->host_count; i++) {
+        if (upstream->hosts[i].down)
+            retry_ms = MIN(retry_ms, upstream->hosts[i].retry_ms);
+        else
+            up++;
+    }
+    upstream->hosts_up = up;
+    upstream->retry_ms = retry_ms;
+    upstream->epoch = MAX(upstream->epoch + 1, 1);
+}
+
+static struct host *find(const struct upstream *upstream, const union ip *ip)
+{
+    if (upstream->address->kind != ADDRESS_NAME)
+        return upstream->hosts;
+    for (unsigned i = 0; i < upstream->host_count; i++)
+        if (ip_same_host(&upstream->hosts[i].ip, ip))
+            return &upstream->hosts[i];
+    return NULL;
+}
+
+/* With the lock held. A NULL `failure` means up. */
+static void set_state(struct upstream *upstream, struct host *host, const char *failure,
+                      uint64_t now_ms)
+{
+    bool named = upstream->address->kind == ADDRESS_NAME;
+
+    if (host->down != (failure != NULL))
+        log_line_limited(&upstream->log_limit, failure ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
+                         "endpoint \"%s\": upstream %s%s%s is %s%s", upstream->origin->name,
+                         upstream->address->text, named ? " at " : "",
+                         named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
+                         failure ? failure : "");
+    *host = (struct host){.ip = host->ip, .down = failure, .retry_ms = now_ms + REST_MS};
+    summarise(upstream);
+}
+
+static int compare_hosts(const void *left, const void *right)
+{
+    return memcmp(&((const struct host *)left)->ip, &((const struct host *)right)->ip,
+                  sizeof(union ip));
+}
+
+/* Sorted and without doubles, since the order of an answer means nothing and varies. */
+static unsigned make_hosts(struct host *hosts, const union ip *addresses, unsigned count,
+                           uint16_t port)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        hosts[i].ip = addresses[i];
+        ip_set_port(&hosts[i].ip, port);
+    }
+    qsort(hosts, count, sizeof *hosts, compare_hosts);
+    for (unsigned i = 0; i < count; i++)
+        if (kept == 0 || compare_hosts(&hosts[kept - 1], &hosts[i]) != 0)
+            hosts[kept++] = hosts[i];
+    return kept;
+}
+
+bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, unsigned count)
+{
+    struct host *hosts = calloc(count, sizeof *hosts);
+    if (!hosts)
+        return false;
+    count = make_hosts(hosts, addresses, count, upstream->address->port);
+
+    pthread_mutex_lock(&upstream->lock);
+    bool changed = count != upstream->host_count;
+    for (unsigned i = 0; i < count; i++) {
+        const struct host *known = find(upstream, &hosts[i].ip);
+        if (known)
+            hosts[i] = *known;
+        changed |= !known;
+    }
+    if (changed) {
+        struct host *replaced = upstream->hosts;
+        upstream->hosts = hosts;
+        upstream->host_count = count;
+        summarise(upstream);
+        hosts = replaced;
+    }
+    pthread_mutex_unlock(&upstream->lock);
+    free(hosts);
+    return changed;
+}
+
+struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address)
+{
+    struct upstream *upstream = malloc(sizeof *upstream);
+    if (!upstream)
+        return NULL;
+
+    *upstream = (struct upstream){
+        .references = 1,
+        .origin = endpoint_config_hold(origin),
+        .address = address,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    summarise(upstream);
+    union ip ip = address->kind == ADDRESS_UNIX ? (union ip){.sa.sa_family = AF_UNIX} : address->ip;
+    if (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1))
+        return upstream;
+    upstream_release(upstream);
+    return NULL;
+}
+
+struct upstream *upstream_hold(struct upstream *upstream)
+{
+    upstream->references++;
+    return upstream;
+}
+
+void upstream_release(struct upstream *upstream)
+{
+    if (--upstream->references > 0)
+        return;
+    endpoint_config_release(upstream->origin);
+    pthread_mutex_destroy(&upstream->lock);
+    free(upstream->hosts);
+    free(upstream);
+}
+
+static bool is_checked(const struct visit *visit)
+{
+    return visit->config->check.interval_ms > 0;
+}
+
+bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit)
+{
+    return upstream->hosts_up > 0 || (!is_checked(visit) && upstream->retry_ms <= visit->now_ms);
+}
+
+uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
+{
+    static const struct hash_key fixed = {{0x61726b6e657464, 0x736f75726365}};
+    const char *text = upstream->address->text;
+    struct hash_key key = {{hash_bytes(&fixed, text, strlen(text)), fixed.words[1]}};
+
+    if (client->sa.sa_family == AF_INET)
+        return hash_bytes(&key, &client->v4.sin_addr, sizeof client->v4.sin_addr);
+    return hash_bytes(&key, &client->v6.sin6_addr,
+                      client->sa.sa_family == AF_INET6 ? sizeof client->v6.sin6_addr : 0);
+}
+
+/* A session that gets to try an address keeps the others from it for another rest. */
+static enum standing standing_of(struct upstream *upstream, struct host *host,
+                                 const struct visit *visit)
+{
+    if (!host->down)
+        return STANDING_UP;
+    if (is_checked(visit) || host->retry_ms > visit->now_ms)
+        return STANDING_DOWN;
+    /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
+    set_state(upstream, host, visit->udp ? NULL : "", visit->now_ms);
+    return STANDING_ON_TRIAL;
+}
+
+/* The addresses of one standing, by family: IPv6 first. */
+struct queues {
+    const union ip *addresses[2][ANSWER_ADDRESSES_MOST];
+    unsigned counts[2];
+};
+
+static unsigned interleave(const struct queues *queues, uint64_t turn, union ip *out, unsigned most)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < MAX(queues->counts[0], queues->counts[1]); i++)
+        for (unsigned family = 0; family < 2 && count < most; family++)
+            if (i < queues->counts[family])
+                out[count++] = *queues->addresses[family][(turn + i) % queues->counts[family]];
+    return count;
+}
+
+static unsigned order_hosts(struct upstream *upstream, const struct visit *visit,
+                            union ip *addresses, unsigned most)
+{
+    struct queues queues[STANDING_COUNT] = {0};
+    unsigned count = 0;
+
+    pthread_mutex_lock(&upstream->lock);
+    uint64_t turn = visit->config->balance == CONFIG_BALANCE_SOURCE_HASH
+                        ? (uint32_t)upstream_hash(upstream, visit->client)
+                        : upstream->turn++;
+    for (struct host *host = upstream->hosts; host < upstream->hosts + upstream->host_count;
+         host++) {
+        struct queues *queue = &queues[standing_of(upstream, host, visit)];
+        unsigned family = host->ip.sa.sa_family != AF_INET6;
+        queue->addresses[family][queue->counts[family]++] = &host->ip;
+    }
+    for (unsigned standing = 0; standing < STANDING_COUNT; standing++)
+        count += interleave(&queues[standing], turn, addresses + count, most - count);
+    pthread_mutex_unlock(&upstream->lock);
+    return count;
+}
+
+unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
+                        unsigned most)
+{
+    const struct address *address = upstream->address;
+    unsigned count = 1;
+
+    if (address->kind == ADDRESS_IP && upstream->hosts_up > 0)
+        addresses[0] = address->ip;
+    else
+        count = order_hosts(upstream, visit, addresses, most);
+    for (unsigned i = 0; i < count && address->port_count > 1; i++)
+        ip_set_port(&addresses[i], (uint16_t)(address->port + visit->port_offset));
+    return count;
+}
+
+unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST])
+{
+    pthread_mutex_lock(&upstream->lock);
+    unsigned count = upstream->host_count;
+    for (unsigned i = 0; i < count; i++)
+        hosts[i] = upstream->hosts[i];
+    pthread_mutex_unlock(&upstream->lock);
+    return count;
+}
+
+bool upstream_host_is_up(struct upstream *upstream, const union ip *ip)
+{
+    pthread_mutex_lock(&upstream->lock);
+    const struct host *host = find(upstream, ip);
+    bool up = host && !host->down;
+    pthread_mutex_unlock(&upstream->lock);
+    return up;
+}
+
+bool upstream_is_blameless(int error)
+{
+    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
+           error == -ENOSPC || error == -EAGAIN || error == -EADDRINUSE || error == -EMSGSIZE;
+}
+
+void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
+                         int error)
+{
+    if (!error && (is_checked(visit) || upstream->hosts_up == upstream->host_count))
+        return;
+    /* Out of ports, connect says EADDRNOTAVAIL. */
+    if (upstream_is_blameless(error) || error == -EADDRNOTAVAIL)
+        return;
+    upstream->failures += error != 0;
+    /* Otherwise any client could take the whole range down by asking for a port that is unused. */
+    if (error == -ECONNREFUSED && upstream->address->port_count > 1)
+        return;
+
+    pthread_mutex_lock(&upstream->lock);
+    struct host *host = find(upstream, ip);
+    if (host && (error || host->down))
+        set_state(upstream, host, error ? strerror(-error) : NULL, visit->now_ms);
+    pthread_mutex_unlock(&upstream->lock);
+}
+
+void upstream_note_check(struct upstream *upstream, const struct check_config *check,
+                         const union ip *ip, const char *failure, uint64_t now_ms)
+{
+    upstream->failures += failure != NULL;
+    pthread_mutex_lock(&upstream->lock);
+    struct host *host = find(upstream, ip);
+    if (host && host->down == (failure != NULL))
+        host->streak = 0;
+    else if (host && ++host->streak >= (failure ? check->fall : check->rise))
+        set_state(upstream, host, failure, now_ms);
+    pthread_mutex_unlock(&upstream->lock);
+}
+
+void upstream_set_disabled(struct upstream *upstream, bool disabled)
+{
+    if (atomic_exchange(&upstream->disabled, disabled) != disabled)
+        log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s is %s", upstream->origin->name,
+                 upstream->address->text, disabled ? "disabled" : "enabled");
+}
+
+const char *upstream_state(const struct upstream *upstream)
+{
+    if (upstream->disabled)
+        return "disabled";
+    if (upstream->host_count == 0)
+        return "unresolved";
+    return upstream->hosts_up > 0 ? "up" : "down";
+}

@@ -1,0 +1,89 @@
+/*
+ * One upstream at run time: its addresses and their health. It is counted, is for any thread, and
+ * lives on through reloads for as long as its endpoint has the same address written.
+ */
+#pragma once
+
+#include "config/config.h"
+#include "net/resolver.h"
+
+#include <pthread.h>
+
+/* One address. Its port is the first of the upstream's range. */
+struct host {
+    union ip ip;
+    bool down;
+    unsigned streak;   /* checks in a row that disagreed with `down` */
+    uint64_t retry_ms; /* while down and not checked: when a session may try it */
+};
+
+struct upstream {
+    atomic_uint references;
+    struct endpoint_config *origin; /* counted: it holds `address`, and the name for the log */
+    const struct address *address;
+
+    atomic_bool disabled;
+    atomic_uint sessions; /* those that are connecting too */
+    atomic_uint_fast64_t opened;
+    atomic_uint_fast64_t failures;
+
+    /* What choosing needs to know of the hosts, readable without the lock. */
+    atomic_uint host_count;
+    atomic_uint hosts_up;
+    atomic_uint_fast64_t retry_ms;
+    atomic_uint epoch; /* moves on whenever a host comes, goes or changes state; never 0 */
+
+    pthread_mutex_t lock;
+    struct host *hosts;
+    unsigned turn;
+    struct log_limit log_limit;
+};
+
+/* What a session brings to the choice of an upstream, and of its addresses. */
+struct visit {
+    const struct endpoint_config *config;
+    const union ip *client;
+    uint16_t port_offset;
+    bool udp;
+    uint64_t now_ms;
+};
+
+/* Returns NULL when out of memory. */
+struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address);
+struct upstream *upstream_hold(struct upstream *upstream);
+void upstream_release(struct upstream *upstream);
+
+/* Whether it is up, or due to be tried again. */
+bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit);
+
+/* Writes up to `most` addresses in the order in which to try them, and returns how many. */
+unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
+                        unsigned most);
+
+/* Copies the hosts, and returns how many. */
+unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST]);
+
+/* Whether it still has the address, and that is up. */
+bool upstream_host_is_up(struct upstream *upstream, const union ip *ip);
+
+/* Whether a negative errno says that we lack something, and nothing of the upstream. */
+bool upstream_is_blameless(int error);
+
+/* What a session found at an address: 0, or a negative errno. */
+void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
+                         int error);
+
+/* What a check found: NULL, or what was wrong. */
+void upstream_note_check(struct upstream *upstream, const struct check_config *check,
+                         const union ip *ip, const char *failure, uint64_t now_ms);
+
+/* Replaces the hosts; those that stay keep their state. Returns whether anything changed. */
+bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, unsigned count);
+
+void upstream_set_disabled(struct upstream *upstream, bool disabled);
+
+/* "up", "down", "disabled" or "unresolved". */
+const char *upstream_state(const struct upstream *upstream);
+
+/* The same on every machine, for a client's address and this upstream. */
+uint64_t upstream_hash(const struct upstream *upstream, const union ip *client);
