@@ -270,7 +270,8 @@ def test_every_bound_is_stated():
 
 
 def test_configurations_in_the_manuals_and_guides(problems):
-    in_manuals = [text for path in MANUALS.values() for text in LITERAL.findall(source(path))]
+    in_manuals = [text.replace(r"\e", "\\") for path in MANUALS.values()
+                  for text in LITERAL.findall(source(path))]
     assert in_manuals and blocks("libconfig")
     assert blocks("") == [], "name each block's language; configurations are libconfig"
     for text in in_manuals + blocks("libconfig"):
