@@ -399,4 +399,4 @@ def test_a_hundred_thousand_blocks(check):
 def test_the_shipped_file_and_its_examples(check):
     text = (ROOT / "conf/arknetd.conf").read_text()
     assert_accepted(check(text), 1)
-    assert_accepted(check(re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)), 5)
+    assert_accepted(check(re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)), 8)
