@@ -1,6 +1,5 @@
 #include "runtime/waiter.h"
 
-#include <sched.h>
 #include <uv.h>
 
 enum {
@@ -8,15 +7,15 @@ enum {
     MISSES_MOST = 8, /* so that slow traffic wastes one look in 256 waits */
 };
 
+/* Without sched_yield, which would give a busy neighbour its whole time slice. */
 static int keep_looking(int epoll_fd, struct epoll_event *events, int capacity)
 {
     uint64_t until_ns = uv_hrtime() + LOOK_NS;
     int count;
 
-    do {
-        sched_yield(); /* what we are waiting for may need this CPU */
+    do
         count = epoll_wait(epoll_fd, events, capacity, 0);
-    } while (count == 0 && uv_hrtime() < until_ns);
+    while (count == 0 && uv_hrtime() < until_ns);
     return count;
 }
 
