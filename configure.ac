@@ -9,7 +9,7 @@ AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 libconfig >= 1.5 libsystemd jansson libmicrohttpd libcares])
+PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 libconfig >= 1.5 libsystemd jansson libmicrohttpd libcares openssl >= 3])
 AC_SEARCH_LIBS([log], [m])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing; install uthash-dev])])

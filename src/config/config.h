@@ -10,6 +10,7 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <time.h>
 
 enum config_model {
     CONFIG_MODEL_SINGLE,
@@ -36,6 +37,16 @@ struct route_config {
     size_t upstream_count;
 };
 
+struct name_map;
+struct ssl_ctx_st;
+
+/* A certificate with its key and the rest of its settings, loaded and ready for SSL_new. */
+struct certificate_config {
+    struct ssl_ctx_st *context;
+    char *path; /* NULL for an upstream_tls that offers no certificate */
+    time_t expires;
+};
+
 struct config_bytes {
     char *bytes; /* NULL when the key is left out */
     size_t size;
@@ -60,7 +71,7 @@ struct endpoint_config {
     bool tcp;
     bool udp;
     bool echo;
-    struct route_config *routes; /* none for echo; `forward` is the last */
+    struct route_config *routes; /* none for echo; `forward`, if given, is the last */
     size_t route_count;
     enum config_balance balance;
     struct check_config check;
@@ -81,6 +92,14 @@ struct endpoint_config {
     struct cidr_set *deny;
     struct cidr_set *accept_proxy;
     unsigned send_proxy; /* the version */
+
+    struct certificate_config *certificates; /* of `tls`; none if it is not terminated */
+    size_t certificate_count;
+    struct name_map *certificate_names;
+    struct name_map *route_names; /* NULL without `routes` */
+    bool has_forward;
+    struct certificate_config upstream_tls; /* its context is NULL without the key */
+    char *upstream_server_name;             /* or NULL */
 };
 
 /* Defaults are filled in, and the counts agree with the model. */
@@ -102,6 +121,7 @@ struct config {
     size_t nameserver_count;
     struct endpoint_config **endpoints;
     size_t endpoint_count;
+    char *warnings; /* escaped lines that each end in a newline, or NULL */
     /* Each has a name and one address to listen on, or is NULL. */
     struct endpoint_config *control;
     struct endpoint_config *metrics;
@@ -134,3 +154,10 @@ void endpoint_config_release(struct endpoint_config *endpoint);
 
 const char *config_model_name(enum config_model model);
 const char *config_balance_name(enum config_balance balance);
+
+/* `server_name` is as a client sent it, or empty. Without a match this is the first certificate. */
+const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,
+                                                        const char *server_name);
+
+/* The index in `routes`. Without a match it is that of `forward`, or else `route_count`. */
+size_t config_route_for(const struct endpoint_config *endpoint, const char *server_name);
