@@ -225,6 +225,12 @@ void log_line(enum log_level level, const char *format, ...)
     va_end(arguments);
 }
 
+void log_lines(enum log_level level, const char *lines)
+{
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1)
+        log_line(level, "%.*s", (int)(end - lines), lines);
+}
+
 void log_record(const char *format, ...)
 {
     va_list arguments;

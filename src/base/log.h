@@ -36,6 +36,9 @@ void log_set_level(enum log_level level);
 /* Control characters in the result are escaped, so arguments may hold anything. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
+/* `lines` each end in a newline. */
+void log_lines(enum log_level level, const char *lines);
+
 /* An info line that is written at every level, for what has a switch of its own. */
 void log_record(const char *format, ...) PRINTF_LIKE(1);
 

@@ -36,7 +36,7 @@ void command_render(struct rendering *rendering)
 {
     struct daemon *daemon = rendering->caller->control->daemon;
 
-    rendering->job = (struct job){.work = render, .done = rendered};
+    rendering->job = (struct job){.work = render, .done = rendered, .urgent = true};
     if (executor_submit(daemon->executor, daemon->lane, &rendering->job) < 0) {
         caller_say(rendering->caller, false, "no worker is free; try again");
         discard(rendering);

@@ -3,6 +3,7 @@
 #include "daemon/activation.h"
 #include "daemon/state.h"
 #include "net/budget.h"
+#include "net/tls.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,7 +12,7 @@
 #include <systemd/sd-daemon.h>
 
 enum {
-    JOBS_MOST = 64
+    JOBS_MOST = TLS_HANDSHAKES_MOST + 64 /* so that a flood leaves room for commands */
 };
 
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
@@ -28,6 +29,8 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
         config_release(daemon->config);
     daemon->config = config;
     log_set_level(config->log_level);
+    if (config->warnings)
+        log_lines(LOG_LEVEL_WARNING, config->warnings);
     return 0;
 }
 
@@ -139,6 +142,7 @@ static int create_server(struct daemon *daemon)
     struct server_setup setup = {
         .lanes = lanes,
         .lane_count = count,
+        .executor = daemon->executor,
         .control = &daemon->control.service,
         .metrics = &daemon->http.service,
     };

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 /* One protocol of one endpoint, read once so that all its series agree. */
 struct row {
@@ -23,13 +24,25 @@ struct family {
     const char *type;
     const char *help;
     size_t offset;
-    bool udp_only;
-    const char *label; /* that tells the values apart, if there are several */
+    bool (*is_for)(const struct row *row); /* optional: then there is no protocol label */
+    const char *label;                     /* that tells the values apart, if there are several */
     const char *const *label_values;
     size_t count;
 };
 
 static const char *const directions[] = {[SIDE_CLIENT] = "in", [SIDE_UPSTREAM] = "out"};
+
+static const char *const handshake_kinds[] = {"full", "resumed"};
+
+static bool is_udp(const struct row *row)
+{
+    return row->protocol == PROTOCOL_UDP;
+}
+
+static bool is_tls(const struct row *row)
+{
+    return !is_udp(row) && row->endpoint->config->certificate_count > 0;
+}
 
 #define AT(field) .offset = offsetof(struct row, field)
 #define BY(name, values) .label = (name), .label_values = (values), .count = ARRAY_LENGTH(values)
@@ -44,9 +57,11 @@ static const struct family families[] = {
     {"bytes_total", "counter", "Bytes passed on, in from clients and out to them.", AT(sum.bytes),
      BY("direction", directions)},
     {"datagrams_total", "counter", "Datagrams passed on, in from clients and out to them.",
-     AT(sum.datagrams), .udp_only = true, BY("direction", directions)},
+     AT(sum.datagrams), .is_for = is_udp, BY("direction", directions)},
     {"datagrams_dropped_total", "counter", "Datagrams that were lost here.", AT(sum.dropped),
-     .udp_only = true, BY("reason", drop_reason_names)},
+     .is_for = is_udp, BY("reason", drop_reason_names)},
+    {"tls_handshakes_total", "counter", "TLS handshakes that clients completed.",
+     AT(sum.handshakes), .is_for = is_tls, BY("kind", handshake_kinds)},
 };
 
 static void declare(FILE *out, const char *name, const char *type, const char *help)
@@ -78,6 +93,8 @@ static void write_daemon(FILE *out, const struct vitals *vitals)
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
                 budget->capacity);
     write_gauge(out, "descriptors_left", "Descriptors that are still free.", budget->left);
+    write_gauge(out, "tls_handshakes", "TLS handshakes that are in progress.",
+                vitals->server->tls_quota.in_progress);
 }
 
 static void write_lanes(FILE *out, const struct server *server)
@@ -95,11 +112,11 @@ static void write_family(FILE *out, const struct family *family, const struct ro
 {
     const counter *values = (const counter *)((const char *)row + family->offset);
 
-    if (family->udp_only && row->protocol != PROTOCOL_UDP)
+    if (family->is_for && !family->is_for(row))
         return;
     for (size_t i = 0; i < family->count; i++) {
         fprintf(out, "arknetd_%s{endpoint=\"%s\"", family->name, row->name);
-        if (!family->udp_only)
+        if (!family->is_for)
             fprintf(out, ",protocol=\"%s\"", protocol_names[row->protocol]);
         if (family->label)
             fprintf(out, ",%s=\"%s\"", family->label, family->label_values[i]);
@@ -140,25 +157,49 @@ static const struct {
     {"upstream_failures_total", "counter", "Failed connects and checks, and ICMP errors."},
 };
 
-static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
+/* `text` may hold any bytes. */
+static void write_labelled(FILE *out, const char *family, const struct endpoint *endpoint,
+                           const char *label, const char *text, int64_t value)
 {
     char name[2 * BOUND_NAME_BYTES + 1];
-    char escaped[1024];
-    char address[2 * sizeof escaped];
+    char escaped[PATH_MAX];
+    char quoted[2 * sizeof escaped];
 
-    text_quote(name, sizeof name, endpoint->config->name);
+    text_escape(escaped, sizeof escaped, text);
+    fprintf(out, "arknetd_%s{endpoint=\"%s\",%s=\"%s\"} %" PRId64 "\n", family,
+            text_quote(name, sizeof name, endpoint->config->name), label,
+            text_quote(quoted, sizeof quoted, escaped), value);
+}
+
+static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
+{
     for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++) {
         const struct upstream *upstream = endpoint->balancer->seats[i].upstream;
         const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
             upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
             upstream->failures};
 
-        if (!endpoint->balancer->seats[i].is_first)
-            continue;
-        text_escape(escaped, sizeof escaped, upstream->address->text);
-        fprintf(out, "arknetd_%s{endpoint=\"%s\",upstream=\"%s\"} %" PRIu64 "\n",
-                upstream_families[family].name, name, text_quote(address, sizeof address, escaped),
-                values[family]);
+        if (endpoint->balancer->seats[i].is_first)
+            write_labelled(out, upstream_families[family].name, endpoint, "upstream",
+                           upstream->address->text, (int64_t)values[family]);
+    }
+}
+
+/* One file may serve twice, and a series must be there only once. */
+static void write_expiries(FILE *out, const struct endpoint *endpoint)
+{
+    const struct endpoint_config *config = endpoint->config;
+
+    for (size_t i = 0; i <= config->certificate_count; i++) {
+        const struct certificate_config *certificate =
+            i < config->certificate_count ? &config->certificates[i] : &config->upstream_tls;
+        bool is_new = certificate->path;
+
+        for (size_t before = 0; before < i && is_new; before++)
+            is_new = strcmp(config->certificates[before].path, certificate->path) != 0;
+        if (is_new)
+            write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
+                           certificate->path, certificate->expires);
     }
 }
 
@@ -204,6 +245,9 @@ static bool write_endpoints(FILE *out, const struct roster *roster)
         for (size_t k = 0; k < roster->count; k++)
             write_upstreams(out, i, roster->endpoints[k]);
     }
+    declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
+    for (size_t i = 0; i < roster->configured; i++)
+        write_expiries(out, roster->endpoints[i]);
     return true;
 }
 

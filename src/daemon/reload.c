@@ -14,8 +14,7 @@
 static void fail_with_lines(struct daemon *daemon, const char *reasons)
 {
     log_line(LOG_LEVEL_ERROR, FAILED);
-    for (const char *line = reasons, *end; (end = strchr(line, '\n')); line = end + 1)
-        log_line(LOG_LEVEL_ERROR, "%.*s", (int)(end - line), line);
+    log_lines(LOG_LEVEL_ERROR, reasons);
     counter_add(&daemon->vitals.reloads_failed, 1);
     daemon->vitals.last_reload_failed = true;
 
@@ -139,7 +138,7 @@ void reload_resume(struct daemon *daemon)
 
 void reload_init(struct reload *reload)
 {
-    *reload = (struct reload){.busy = true, .job = {.work = load, .done = loaded}};
+    *reload = (struct reload){.busy = true, .job = {.work = load, .done = loaded, .urgent = true}};
     list_init(&reload->waiting);
     list_init(&reload->served);
 }

@@ -33,7 +33,7 @@ static void fail(struct stream *stream, int error)
     stream->read_until_empty = true;
 }
 
-void stream_note(struct stream *stream, uint32_t events)
+static void note_events(struct stream *stream, uint32_t events)
 {
     stream->readable |= (events & ~(uint32_t)EPOLLOUT) != 0;
     stream->writable |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
@@ -53,6 +53,13 @@ void stream_note(struct stream *stream, uint32_t events)
     }
 }
 
+void stream_note(struct stream *stream, uint32_t events)
+{
+    note_events(stream, events);
+    if (stream->layer)
+        stream->layer->calls->flush(stream);
+}
+
 static ssize_t read_ended(struct stream *stream)
 {
     if (stream->short_splice && send(stream->watch.fd, "", 0, MSG_NOSIGNAL) < 0 && errno == EPIPE)
@@ -63,7 +70,7 @@ static ssize_t read_ended(struct stream *stream)
     return 0;
 }
 
-ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
+ssize_t stream_read_raw(struct stream *stream, void *buffer, size_t size)
 {
     ssize_t count;
 
@@ -86,6 +93,12 @@ ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
         stream->fault = STREAM_RESET;
     fail(stream, errno);
     return read_ended(stream);
+}
+
+ssize_t stream_read(struct stream *stream, void *buffer, size_t size)
+{
+    return stream->layer ? stream->layer->calls->read(stream, buffer, size)
+                         : stream_read_raw(stream, buffer, size);
 }
 
 ssize_t stream_peek(struct stream *stream, void *buffer, size_t size)
@@ -136,9 +149,15 @@ static size_t wrote(struct stream *stream, ssize_t count)
     return count < 0 ? 0 : (size_t)count;
 }
 
-size_t stream_write(struct stream *stream, const void *bytes, size_t size)
+size_t stream_write_raw(struct stream *stream, const void *bytes, size_t size)
 {
     return wrote(stream, send(stream->watch.fd, bytes, size, MSG_NOSIGNAL));
+}
+
+size_t stream_write(struct stream *stream, const void *bytes, size_t size)
+{
+    return stream->layer ? stream->layer->calls->write(stream, bytes, size)
+                         : stream_write_raw(stream, bytes, size);
 }
 
 size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe)
@@ -150,6 +169,11 @@ size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe)
     if (count > 0 && pipe->size > 0 && !stream->is_unix)
         stream->short_splice = true;
     return count;
+}
+
+bool stream_finish(struct stream *stream)
+{
+    return !stream->layer || stream->layer->calls->finish(stream);
 }
 
 void stream_end(struct stream *stream)
@@ -167,12 +191,14 @@ static bool queue_has_bytes(const struct stream *stream, unsigned long queue)
 
 bool stream_has_unread(const struct stream *stream)
 {
-    return queue_has_bytes(stream, SIOCINQ);
+    return stream_holds_input(stream) || queue_has_bytes(stream, SIOCINQ);
 }
 
 bool stream_has_undelivered(const struct stream *stream)
 {
-    return !stream->is_unix && stream->fault == STREAM_SOUND && queue_has_bytes(stream, SIOCOUTQ);
+    return stream->fault == STREAM_SOUND &&
+           ((stream->layer && stream->layer->has_unsent) ||
+            (!stream->is_unix && queue_has_bytes(stream, SIOCOUTQ)));
 }
 
 uint64_t stream_sent_ago_ms(const struct stream *stream)
@@ -187,6 +213,9 @@ uint64_t stream_sent_ago_ms(const struct stream *stream)
 
 void stream_close(struct stream *stream, struct lane *lane, bool reset)
 {
+    if (stream->layer)
+        stream->layer->calls->close(stream, reset);
+    stream->layer = NULL;
     if (reset && stream->watch.fd >= 0)
         socket_prepare_reset(stream->watch.fd);
     watch_close(lane, &stream->watch);

@@ -18,8 +18,27 @@ enum __attribute__((packed)) stream_fault {
     STREAM_RESET, /* the peer's stream was cut */
 };
 
+struct stream;
+
+/* These take the place of the functions below that have the same last word. */
+struct layer_calls {
+    ssize_t (*read)(struct stream *stream, void *buffer, size_t size);
+    size_t (*write)(struct stream *stream, const void *bytes, size_t size);
+    void (*flush)(struct stream *stream); /* after an event: the socket may take more */
+    bool (*finish)(struct stream *stream);
+    void (*close)(struct stream *stream, bool reset); /* frees the layer, and leaves the socket */
+};
+
+/* Something between a stream's user and its socket. Such a stream cannot splice. */
+struct layer {
+    const struct layer_calls *calls;
+    bool has_more;   /* a read has something to give, of which the socket knows nothing */
+    bool has_unsent; /* it took bytes that the socket has not */
+};
+
 struct stream {
     struct watch watch;
+    struct layer *layer; /* or NULL */
     enum stream_fault fault;
     bool is_unix;
     bool readable;
@@ -58,7 +77,20 @@ ssize_t stream_read_to_pipe(struct stream *stream, struct pipe *pipe, size_t siz
 size_t stream_write(struct stream *stream, const void *bytes, size_t size);
 size_t stream_write_from_pipe(struct stream *stream, struct pipe *pipe);
 
-/* Ends our direction cleanly, after all that was written. */
+/* For layers: the socket itself. */
+ssize_t stream_read_raw(struct stream *stream, void *buffer, size_t size);
+size_t stream_write_raw(struct stream *stream, const void *bytes, size_t size);
+
+/* Whether it will be readable with no event from the socket. */
+static inline bool stream_holds_input(const struct stream *stream)
+{
+    return stream->layer && stream->layer->has_more;
+}
+
+/* Says that no more will be written. Returns whether the socket has it all; if not, call again. */
+bool stream_finish(struct stream *stream);
+
+/* Once it is finished: ends our direction cleanly. */
 void stream_end(struct stream *stream);
 
 /* Whether bytes wait to be read. */

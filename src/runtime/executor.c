@@ -10,8 +10,8 @@
 struct executor {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct job *first;
-    struct job **end;
+    struct list urgent;
+    struct list ordinary;
     unsigned waiting;
     unsigned capacity;
     bool closing;
@@ -43,17 +43,18 @@ static void *run_thread(void *argument)
     struct executor *executor = argument;
 
     pthread_mutex_lock(&executor->lock);
-    while (executor->first || !executor->closing) {
-        struct job *job = executor->first;
-        if (!job) {
+    while (executor->waiting > 0 || !executor->closing) {
+        if (executor->waiting == 0) {
             executor->idle_threads++;
             pthread_cond_wait(&executor->changed, &executor->lock);
             executor->idle_threads--;
             continue;
         }
-        executor->first = job->next;
-        if (--executor->waiting == 0)
-            executor->end = &executor->first;
+        struct list *queue =
+            list_is_empty(&executor->urgent) ? &executor->ordinary : &executor->urgent;
+        struct job *job = CONTAINER_OF(queue->next, struct job, link);
+        list_remove(&job->link);
+        executor->waiting--;
         pthread_mutex_unlock(&executor->lock);
         perform(job);
         pthread_mutex_lock(&executor->lock);
@@ -71,10 +72,11 @@ int executor_create(unsigned threads, unsigned capacity, struct executor **execu
     *created = (struct executor){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .end = &created->first,
         .capacity = capacity,
         .most_threads = threads,
     };
+    list_init(&created->urgent);
+    list_init(&created->ordinary);
     *executor = created;
     return 0;
 }
@@ -114,9 +116,7 @@ int executor_submit(struct executor *executor, struct lane *lane, struct job *jo
     if (taken) {
         context_add_work(lane->context, 1);
         job->lane = lane;
-        job->next = NULL;
-        *executor->end = job;
-        executor->end = &job->next;
+        list_insert(job->urgent ? &executor->urgent : &executor->ordinary, &job->link);
         executor->waiting++;
     }
     pthread_mutex_unlock(&executor->lock);

@@ -1,16 +1,18 @@
 /* Threads for work that would hold up a lane. They start on first use, and the queue is bounded. */
 #pragma once
 
+#include "base/list.h"
 #include "runtime/lane.h"
 
 struct executor;
 
-/* Lives inside its owner, who sets the two functions and then leaves it alone until `done`. */
+/* Lives inside its owner, who sets the first three fields and then leaves it alone until `done`. */
 struct job {
     void (*work)(struct job *job); /* on a thread of the executor */
     void (*done)(struct job *job); /* afterwards, on the lane that asked */
+    bool urgent;                   /* it goes ahead of those that are not */
     struct lane *lane;
-    struct job *next;
+    struct list link;
     struct task result;
 };
 
@@ -21,7 +23,7 @@ int executor_create(unsigned threads, unsigned capacity, struct executor **execu
 void executor_destroy(struct executor *executor);
 
 /*
- * From any lane. Jobs begin in order, and each counts as work of its lane until `done` has run.
- * Returns 0, or -EAGAIN when the queue is full or not one thread can be started.
+ * From any lane. Jobs of a kind begin in order, and each counts as work of its lane until `done`
+ * has run. Returns 0, or -EAGAIN when the queue is full or not one thread can be started.
  */
 int executor_submit(struct executor *executor, struct lane *lane, struct job *job);

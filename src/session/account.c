@@ -26,6 +26,9 @@ const char *const close_reason_names[] = {
     [CLOSE_BAD_HEADER] = "bad_header",
     [CLOSE_HANDSHAKE_TIMEOUT] = "handshake_timeout",
     [CLOSE_REFUSED] = "refused",
+    [CLOSE_TLS_FAILED] = "tls_failed",
+    [CLOSE_UPSTREAM_TLS_FAILED] = "upstream_tls_failed",
+    [CLOSE_NO_ROUTE] = "no_route",
 };
 
 const char *const refusal_names[] = {
@@ -37,6 +40,7 @@ const char *const refusal_names[] = {
     [REFUSAL_SOURCE_SESSIONS] = "source_sessions",
     [REFUSAL_SOURCE_RATE] = "source_rate",
     [REFUSAL_NO_UPSTREAM] = "no_upstream",
+    [REFUSAL_HANDSHAKES] = "handshakes",
 };
 
 const char *const drop_reason_names[] = {

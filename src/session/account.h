@@ -34,6 +34,9 @@ enum close_reason {
     CLOSE_BAD_HEADER,
     CLOSE_HANDSHAKE_TIMEOUT,
     CLOSE_REFUSED,
+    CLOSE_TLS_FAILED,
+    CLOSE_UPSTREAM_TLS_FAILED,
+    CLOSE_NO_ROUTE,
     CLOSE_REASON_COUNT
 };
 
@@ -46,6 +49,7 @@ enum refusal {
     REFUSAL_SOURCE_SESSIONS,
     REFUSAL_SOURCE_RATE,
     REFUSAL_NO_UPSTREAM,
+    REFUSAL_HANDSHAKES,
     REFUSAL_COUNT
 };
 
@@ -80,6 +84,7 @@ struct tally {
     counter dropped[DROP_REASON_COUNT];
     counter connects[CONNECT_BOUND_COUNT + 1]; /* by the first bound that they kept, or none */
     counter connect_us;
+    counter handshakes[2]; /* full, and resumed */
 };
 
 /* Counted, and for any thread. */

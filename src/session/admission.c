@@ -12,6 +12,7 @@ bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum 
         [REFUSAL_SOURCE_SESSIONS] = "max_sessions_per_source is reached",
         [REFUSAL_SOURCE_RATE] = "session_rate_per_source is reached",
         [REFUSAL_NO_UPSTREAM] = "every upstream is disabled or unresolved",
+        [REFUSAL_HANDSHAKES] = "too many TLS handshakes are in progress",
     };
     static struct log_limit limits[REFUSAL_COUNT];
 

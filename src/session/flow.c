@@ -22,6 +22,14 @@ void flow_clear(struct flow *flow, struct shard *shard)
     free(flow->backlog);
     flow->pipe = NULL;
     flow->backlog = NULL;
+    flow->ending = false;
+}
+
+static void pass_end(struct flow *flow, struct stream *sink)
+{
+    flow->ending = !stream_finish(sink);
+    if (!flow->ending)
+        flow->state = FLOW_ENDED;
 }
 
 static size_t write_held(struct flow *flow, struct stream *sink, struct shard *shard)
@@ -62,12 +70,14 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
     ssize_t size = stream_read(source, shard->buffer, sizeof shard->buffer);
 
     if (size <= 0) {
-        if (size != -EAGAIN)
-            flow->state = size == 0 ? FLOW_ENDED : FLOW_CUT;
+        if (size == 0)
+            pass_end(flow, sink);
+        else if (size != -EAGAIN)
+            flow->state = FLOW_CUT;
         return 0;
     }
-    flow->splicing = size >= SPLICE_FROM_BYTES;
-    if (!flow->splicing)
+    flow->splicing = size >= SPLICE_FROM_BYTES && !source->layer && !sink->layer;
+    if (size < SPLICE_FROM_BYTES)
         shard->small_message_ms = lane_now_ms(shard->lane);
     size_t written = stream_write(sink, shard->buffer, (size_t)size);
     if (written < (size_t)size)
@@ -106,9 +116,12 @@ struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct 
         if (sink->fault != STREAM_SOUND) {
             flow_clear(flow, shard);
             flow->state = FLOW_BROKEN;
+        } else if (flow->ending) {
+            pass_end(flow, sink);
         } else if (flow_holds_bytes(flow)) {
             progress.delivered += write_held(flow, sink, shard);
-        } else if (reads++ == BUDGET_READS || progress.delivered >= step_bytes(shard) / 2) {
+        } else if ((reads++ >= BUDGET_READS || progress.delivered >= step_bytes(shard) / 2) &&
+                   !stream_holds_input(source)) {
             progress.unfinished = true;
             break;
         } else if (!flow->splicing || !fill_pipe(flow, source, shard)) {

@@ -26,6 +26,7 @@ struct flow {
     struct pipe *pipe;
     enum flow_state state;
     bool splicing;
+    bool ending; /* the source has ended, and the sink is not yet finished */
 };
 
 struct flow_progress {
@@ -35,7 +36,7 @@ struct flow_progress {
 
 static inline bool flow_holds_bytes(const struct flow *flow)
 {
-    return flow->backlog || flow->pipe;
+    return flow->backlog || flow->pipe || flow->ending;
 }
 
 static inline bool flow_can_move(const struct flow *flow, const struct stream *source,

@@ -155,6 +155,7 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->apply = (struct tour){.visit = apply_on_shard, .finish = review_after_tour};
     created->cut = (struct tour){.visit = cut_on_shard, .finish = review_after_tour};
     created->close = (struct tour){.visit = close_on_shard, .finish = closed};
+    created->tls_quota.executor = setup->executor;
     created->control = setup->control;
     created->metrics = setup->metrics;
     pthread_mutex_init(&created->roster_lock, NULL);
@@ -191,7 +192,8 @@ int server_inherit(struct server *server, int fd, const char *name)
 static struct monitor *create_monitor(struct server *server, const struct config *config,
                                       const struct roster *roster, struct problem *problem)
 {
-    struct monitor *monitor = monitor_create(server->shards[0]->lane, &server->budget);
+    struct monitor *monitor =
+        monitor_create(server->shards[0]->lane, &server->budget, &server->tls_quota);
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < roster->configured && !why; i++)

@@ -7,6 +7,7 @@
 #include "config/config.h"
 #include "runtime/lane.h"
 
+struct executor;
 struct roster;
 struct server;
 
@@ -21,10 +22,11 @@ struct service {
     void (*accept)(struct service *service, int fd, const union ip *client);
 };
 
-/* The services are needed only for a configuration that has their addresses. */
+/* The executor is needed only for TLS, and the services only if their addresses are configured. */
 struct server_setup {
     struct lane *const *lanes; /* the first is "lane 0" below */
     unsigned lane_count;
+    struct executor *executor;
     struct service *control;
     struct service *metrics;
 };

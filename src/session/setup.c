@@ -1,9 +1,10 @@
 #include "session/setup.h"
 
+#include "base/text.h"
 #include "net/dial.h"
 #include "net/proxy.h"
 #include "net/socket.h"
-#include "session/relay.h"
+#include "session/greeting.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,12 +15,15 @@ struct setup {
     struct relay *relay;
     struct coroutine coroutine;
     struct delay deadline;
-    struct branch news; /* of the client */
+    struct branch news; /* of a stream, or of its handshake */
+    uint64_t handshake_began_ms;
     const char *state;
     uint16_t listen_port;
     uint16_t port_offset;
     union ip destination; /* as a PROXY header named it */
 
+    char server_name[HELLO_NAME_BYTES];
+    size_t route;
     struct tried tried;
     enum close_reason failure; /* of the last attempt */
     uint64_t dial_began_ns;
@@ -61,63 +65,65 @@ static void on_client(struct watch *watch, uint32_t events)
 
 static void on_upstream(struct watch *watch, uint32_t events)
 {
-    stream_note(CONTAINER_OF(watch, struct stream, watch), events);
+    struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_UPSTREAM].watch);
+
+    stream_note(&relay->streams[SIDE_UPSTREAM], events);
+    branch_finish(&relay->setup->news);
 }
 
-/* Begins to wait for more from the client, within what is left of handshake_timeout. */
+/* Begins to wait for news, within what is left of handshake_timeout. */
 static int begin_listening(struct setup *setup)
 {
     struct session *session = session_of(setup);
     struct lane *lane = session_lane(session);
     struct watch *watch = &client_of(setup)->watch;
     uint64_t limit_ms = session_config(session)->handshake_ms;
-    uint64_t spent_ms = lane_now_ms(lane) - session->started_ms;
+    uint64_t spent_ms = lane_now_ms(lane) - setup->handshake_began_ms;
 
+    if (limit_ms > 0 && spent_ms >= limit_ms)
+        return -ETIMEDOUT;
     int error = watch_is_active(watch) ? 0 : watch_start(lane, watch, STREAM_EVENTS, on_client);
     if (error)
         return error;
     branch_begin(&setup->news, &setup->coroutine, NULL);
     if (limit_ms > 0)
-        delay_begin(&setup->deadline, &setup->coroutine, lane,
-                    limit_ms > spent_ms ? limit_ms - spent_ms : 0);
+        delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
     return 0;
 }
 
-/* Takes the header, and not a byte more, once all of it has come. Returns 0 or a negative errno. */
-static int read_header(struct setup *setup)
+/* Takes a step until it no longer returns -EAGAIN, and leaves its result or -ETIMEDOUT in `error`.
+ */
+#define AWAIT_STEP(setup, error, step)                                                             \
+    while (((error) = (step)) == -EAGAIN && !((error) = begin_listening(setup)))                   \
+    AWAIT_FIRST_OF(&(setup)->coroutine)
+
+static int shake_hands(struct setup *setup, enum side side)
+{
+    return tls_handshake(&setup->relay->streams[side], session_lane(session_of(setup)),
+                         &setup->news);
+}
+
+static bool find_route(struct setup *setup)
+{
+    const struct session *session = session_of(setup);
+    const struct endpoint_config *config = session_config(session);
+    char quoted[2 * HELLO_NAME_BYTES];
+
+    setup->route = config_route_for(config, setup->server_name);
+    if (setup->route == config->route_count)
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
+                    config->name, text_quote(quoted, sizeof quoted, setup->server_name),
+                    ip_format(&session->client).text);
+    return setup->route < config->route_count;
+}
+
+static int accept_tls(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    char *buffer = session->shard->buffer;
-    struct proxy_header header;
+    struct endpoint_config *config = session->ticket.endpoint->config;
 
-    ssize_t size = stream_peek(client_of(setup), buffer, PROXY_READ_MOST);
-    if (size > 0)
-        size = proxy_parse(buffer, (size_t)size, SOCK_STREAM, &header);
-    if (size == 0 || (size == -EAGAIN && stream_has_ended(client_of(setup))))
-        return -ENODATA;
-    if (size < 0)
-        return (int)size;
-
-    stream_skip(client_of(setup), buffer, (size_t)size);
-    if (header.client.sa.sa_family != AF_UNSPEC) {
-        session->client = header.client;
-        setup->destination = header.destination;
-    }
-    return 0;
-}
-
-static enum close_reason header_failure(const struct session *session, int error)
-{
-    /* Health checks often connect and leave without a word. */
-    if (error == -ENODATA || error == -ECONNRESET)
-        return CLOSE_BAD_HEADER;
-    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no PROXY header from %s: %s",
-                session_config(session)->name, ip_format(&session->client).text,
-                error == -EPROTO      ? "it sent something else"
-                : error == -EMSGSIZE  ? "it is longer than 4096 bytes"
-                : error == -ETIMEDOUT ? "handshake_timeout has passed"
-                                      : strerror(-error));
-    return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_BAD_HEADER;
+    return tls_accept(client_of(setup), &session->shard->server->tls_quota, config,
+                      config_certificate_for(config, setup->server_name));
 }
 
 /* Returns false when no upstream is left. */
@@ -127,7 +133,7 @@ static bool choose_upstream(struct setup *setup)
     struct visit visit = session_visit(session, setup->port_offset);
     struct dial *dial = &setup->dial;
 
-    if (!session_choose(session, visit.config->route_count - 1, &visit, &setup->tried))
+    if (!session_choose(session, setup->route, &visit, &setup->tried))
         return false;
     dial->count = upstream_order(session->chosen, &visit, dial->addresses, DIAL_ADDRESSES_MOST);
     dial->path = session->chosen->address->name;
@@ -156,7 +162,8 @@ static void begin_connecting(struct setup *setup)
     dial->lane = session_lane(session);
     dial->budget = &session->shard->server->budget;
     dial->source = &config->source;
-    dial->speaks_first = config->send_proxy || stream_has_unread(client_of(setup));
+    dial->speaks_first = config->send_proxy || config->upstream_tls.context ||
+                         (!client_of(setup)->layer && stream_has_unread(client_of(setup)));
     dial->stream = &setup->relay->streams[SIDE_UPSTREAM];
     dial->ready = on_upstream;
     setup->dial_began_ns = uv_hrtime();
@@ -164,15 +171,15 @@ static void begin_connecting(struct setup *setup)
         delay_begin(&setup->deadline, &setup->coroutine, dial->lane, config->connect_ms);
 }
 
-/* Tells the upstream how its addresses fared, and returns whether one answered. */
-static bool settle_attempt(struct setup *setup)
+/* Tells the upstream which of its addresses failed, and returns whether one answered. */
+static bool settle_dial(struct setup *setup)
 {
     struct session *session = session_of(setup);
     struct visit visit = session_visit(session, setup->port_offset);
     const struct dial *dial = &setup->dial;
 
     for (unsigned i = 0; i < dial->count; i++)
-        if (dial->errors[i] || dial->winner == &dial->addresses[i])
+        if (dial->errors[i])
             upstream_note_visit(session->chosen, &visit, &dial->addresses[i], dial->errors[i]);
     if (!dial->winner) {
         session_log_unreachable(session, dial->errors[0]);
@@ -181,7 +188,6 @@ static bool settle_attempt(struct setup *setup)
         return false;
     }
     session->upstream = *dial->winner;
-    session->chosen->opened++;
     tally_connect(session->tally, (uv_hrtime() - setup->dial_began_ns) / 1000);
     return true;
 }
@@ -199,6 +205,37 @@ static bool send_header(struct setup *setup)
     return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
 }
 
+static int connect_tls(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+
+    setup->handshake_began_ms = lane_now_ms(session_lane(session));
+    return tls_connect(&setup->relay->streams[SIDE_UPSTREAM], &session->shard->server->tls_quota,
+                       session->ticket.endpoint->config, session->chosen->address);
+}
+
+/* Tells the upstream whether the connection is of use, and drops it if not. */
+static bool settle_attempt(struct setup *setup, int tls_error)
+{
+    struct session *session = session_of(setup);
+    struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
+    struct visit visit = session_visit(session, setup->port_offset);
+
+    upstream_note_visit(session->chosen, &visit, &session->upstream, tls_error);
+    if (!tls_error) {
+        session->chosen->opened++;
+        return true;
+    }
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
+                visit.config->name, session->chosen->address->text,
+                tls_error == -EPROTO   ? tls_failure(stream)
+                : tls_error == -EAGAIN ? "too many handshakes are in progress"
+                                       : strerror(-tls_error));
+    stream_close(stream, session_lane(session), false);
+    setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
+    return false;
+}
+
 static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
@@ -211,41 +248,54 @@ static void start_relaying(struct setup *setup)
 static void set_up(struct coroutine *coroutine)
 {
     struct setup *setup = CONTAINER_OF(coroutine, struct setup, coroutine);
-    struct session *session = session_of(setup);
+    struct relay *relay = setup->relay;
+    struct session *session = &relay->session;
     const struct endpoint_config *config = session_config(session);
-    int error;
+    int error = 0;
 
     COROUTINE (coroutine) {
         setup->state = "handshaking";
         if (config->accept_proxy) {
-            while ((error = read_header(setup)) == -EAGAIN && !(error = begin_listening(setup))) {
-                AWAIT_FIRST_OF(coroutine);
-                error = -ETIMEDOUT;
-                if (coroutine->first != &setup->news)
-                    break;
-            }
+            AWAIT_STEP(setup, error, greeting_read_header(relay, &setup->destination));
             if (error)
-                return abandon(session, header_failure(session, error));
+                return abandon(session, greeting_header_failure(relay, error));
             if (!admission_screen(session->shard, &session->ticket, PROTOCOL_TCP, &session->client))
                 return abandon(session, CLOSE_REFUSED);
+        }
+        if (config->certificate_count > 0 || config->route_names) {
+            AWAIT_STEP(setup, error, greeting_read_hello(relay, setup->server_name));
+            if (error)
+                return abandon(session, greeting_tls_failure(relay, error));
+            if (config->route_names && !find_route(setup))
+                return abandon(session, CLOSE_NO_ROUTE);
+        }
+        if (config->certificate_count > 0) {
+            if (!(error = accept_tls(setup)))
+                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_CLIENT));
+            if (error)
+                return abandon(session, greeting_tls_failure(relay, error));
+            counter_add(&session->tally->handshakes[tls_was_resumed(client_of(setup))], 1);
         }
         if (config->echo)
             return start_relaying(setup);
 
         setup->state = "connecting";
         setup->failure = CLOSE_NO_UPSTREAM;
-        do {
-            if (!choose_upstream(setup))
-                return abandon(session, setup->failure);
+        while (choose_upstream(setup)) {
             if (would_loop(setup))
                 return abandon(session, CLOSE_LOOP);
             begin_connecting(setup);
             AWAIT_FIRST_OF(coroutine);
-        } while (!settle_attempt(setup));
-
-        if (config->send_proxy && !send_header(setup))
-            return abandon(session, CLOSE_UPSTREAM_RESET);
-        start_relaying(setup);
+            if (!settle_dial(setup))
+                continue;
+            if (config->send_proxy && !send_header(setup))
+                return abandon(session, CLOSE_UPSTREAM_RESET);
+            if (config->upstream_tls.context && !(error = connect_tls(setup)))
+                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_UPSTREAM));
+            if (settle_attempt(setup, error))
+                return start_relaying(setup);
+        }
+        abandon(session, setup->failure);
     }
 }
 
@@ -274,6 +324,7 @@ void setup_start(struct shard *shard, const struct connection *connection)
     relay->setup = setup;
     *setup = (struct setup){
         .relay = relay,
+        .handshake_began_ms = relay->session.started_ms,
         .listen_port = connection->listen_port,
         .port_offset = connection->port_offset,
     };

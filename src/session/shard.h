@@ -7,6 +7,7 @@
 #include "net/inbox.h"
 #include "net/outbox.h"
 #include "net/pipe_pool.h"
+#include "net/tls.h"
 #include "runtime/channel.h"
 #include "session/server.h"
 #include "session/tour.h"
@@ -52,6 +53,7 @@ struct server {
     unsigned shard_count;
     unsigned first_session_shard; /* 1, unless lane 0 is the only one */
     struct budget budget;
+    struct tls_quota tls_quota;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_uint udp_ports[UINT16_MAX + 1]; /* how many of our sockets listen on each */

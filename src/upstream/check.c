@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 
 enum {
     REPLY_BYTES = 4096
@@ -106,19 +107,49 @@ static int connect_datagrams(struct probe *probe)
     return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
 
-/* A new socket always has room for this much. */
-static int send_request(struct probe *probe)
+static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MOST])
 {
     const struct endpoint_config *config = probe->check->config;
-    char header[PROXY_WRITE_MOST];
-    struct iovec parts[] = {{header, 0}, {config->check.send.bytes, config->check.send.size}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_LENGTH(parts)};
 
-    if (config->send_proxy)
-        parts[0].iov_len =
-            proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM,
-                        &(struct proxy_header){0});
-    return sendmsg(probe->stream.watch.fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return config->send_proxy
+               ? proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM,
+                             &(struct proxy_header){0})
+               : 0;
+}
+
+static int send_datagram(struct probe *probe)
+{
+    const struct config_bytes *request = &probe->check->config->check.send;
+    char header[PROXY_WRITE_MOST];
+    struct iovec parts[] = {{header, write_header(probe, header)}, {request->bytes, request->size}};
+
+    return writev(probe->stream.watch.fd, parts, ARRAY_LENGTH(parts)) < 0 ? -errno : 0;
+}
+
+/* A new socket always has room for this much. */
+static int send_bytes(struct probe *probe, const char *bytes, size_t size)
+{
+    return size == 0 || stream_write(&probe->stream, bytes, size) == size ? 0 : -ECONNRESET;
+}
+
+static int open_stream(struct probe *probe)
+{
+    const struct check *check = probe->check;
+    char header[PROXY_WRITE_MOST];
+    int error = probe->dial.errors[0];
+
+    if (!error)
+        error = send_bytes(probe, header, write_header(probe, header));
+    if (!error && check->config->upstream_tls.context)
+        error =
+            tls_connect(&probe->stream, check->tls_quota, check->config, check->upstream->address);
+    return error;
+}
+
+static void begin_listening(struct probe *probe)
+{
+    branch_begin(&probe->news, &probe->coroutine, NULL);
+    begin_deadline(probe);
 }
 
 /* Returns 0 once the reply has what is expected, -EAGAIN, -EBADMSG, or the socket's error. */
@@ -132,6 +163,8 @@ static int read_reply(struct probe *probe)
         size_t room = REPLY_BYTES - probe->reply_size;
         ssize_t count = config->udp ? recv(probe->stream.watch.fd, end, room, 0)
                                     : stream_read(&probe->stream, end, room);
+        if (count == -EAGAIN && probe->stream.readable)
+            continue;
         if (count < 0)
             return config->udp ? -errno : (int)count;
         if (count == 0 && !config->udp)
@@ -158,28 +191,37 @@ static void run_probe(struct coroutine *coroutine)
             if (begin_dial(probe))
                 begin_deadline(probe);
             AWAIT_FIRST_OF(coroutine);
-            error = probe->dial.errors[0];
+            error = open_stream(probe);
         }
-        if (!error)
-            error = send_request(probe);
+        if (error)
+            return fail(probe, error);
 
-        while (!error && config->check.expect.bytes && (error = read_reply(probe)) == -EAGAIN) {
-            branch_begin(&probe->news, coroutine, NULL);
-            begin_deadline(probe);
+        while (probe->stream.layer &&
+               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->news))) {
+            if (error != -EAGAIN)
+                return conclude(probe, tls_failure(&probe->stream));
+            begin_listening(probe);
             AWAIT_FIRST_OF(coroutine);
-            if (coroutine->first != &probe->news) {
-                conclude(probe, "the check got no expected reply in time");
-                return;
-            }
-            error = 0;
+            if (coroutine->first != &probe->news)
+                return conclude(probe, "the check's TLS handshake took too long");
         }
 
-        if (error == -EBADMSG)
-            conclude(probe, "the check got an unexpected reply");
-        else if (error)
-            fail(probe, error);
-        else
-            conclude(probe, NULL);
+        error = config->udp ? send_datagram(probe)
+                            : send_bytes(probe, config->check.send.bytes, config->check.send.size);
+        if (error)
+            return fail(probe, error);
+
+        while (config->check.expect.bytes && (error = read_reply(probe))) {
+            if (error == -EBADMSG)
+                return conclude(probe, "the check got an unexpected reply");
+            if (error != -EAGAIN)
+                return fail(probe, error);
+            begin_listening(probe);
+            AWAIT_FIRST_OF(coroutine);
+            if (coroutine->first != &probe->news)
+                return conclude(probe, "the check got no expected reply in time");
+        }
+        conclude(probe, NULL);
     }
 }
 

@@ -1,15 +1,16 @@
 /* Checks every address of one upstream, over and over. Use it on its lane only. */
 #pragma once
 
-#include "net/budget.h"
+#include "net/tls.h"
 #include "runtime/coroutine.h"
 #include "upstream/upstream.h"
 
-/* The owner sets the first four fields, and keeps what they point to until check_stop. */
+/* The owner sets the first five fields, and keeps what they point to until check_stop. */
 struct check {
     struct lane *lane;
     struct budget *budget;
-    const struct endpoint_config *config;
+    struct tls_quota *tls_quota;
+    struct endpoint_config *config;
     struct upstream *upstream;
 
     struct coroutine coroutine;

@@ -12,6 +12,7 @@ enum {
 struct monitor {
     struct lane *lane;
     struct budget *budget;
+    struct tls_quota *tls_quota;
     struct resolver *resolver; /* made for the first name */
     struct list wards;
     size_t check_count;
@@ -30,12 +31,13 @@ struct ward {
     struct check check;   /* unused without its config */
 };
 
-struct monitor *monitor_create(struct lane *lane, struct budget *budget)
+struct monitor *monitor_create(struct lane *lane, struct budget *budget,
+                               struct tls_quota *tls_quota)
 {
     struct monitor *monitor = malloc(sizeof *monitor);
 
     if (monitor) {
-        *monitor = (struct monitor){.lane = lane, .budget = budget};
+        *monitor = (struct monitor){.lane = lane, .budget = budget, .tls_quota = tls_quota};
         list_init(&monitor->wards);
     }
     return monitor;
@@ -77,7 +79,7 @@ static void on_first_try(struct lookup *lookup)
 }
 
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        const struct endpoint_config *endpoint, const struct balancer *balancer)
+                        struct endpoint_config *endpoint, const struct balancer *balancer)
 {
     bool checked = endpoint->check.interval_ms > 0;
     const char *why = NULL;
@@ -103,6 +105,7 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
                        .family = endpoint->source.sa.sa_family},
             .check = {.lane = monitor->lane,
                       .budget = monitor->budget,
+                      .tls_quota = monitor->tls_quota,
                       .config = checked ? endpoint : NULL,
                       .upstream = upstream},
         };

@@ -1,0 +1,33 @@
+/* TLS as a layer over a stream. Handshakes run on the executor, and records on the stream's lane.
+ */
+#pragma once
+
+#include "config/config.h"
+#include "net/stream.h"
+#include "runtime/coroutine.h"
+#include "runtime/executor.h"
+
+enum {
+    TLS_HANDSHAKES_MOST = 2048
+};
+
+/* Shared by all lanes. */
+struct tls_quota {
+    struct executor *executor;
+    atomic_uint in_progress;
+};
+
+/* Both put the layer on the stream, and return 0, -ENOMEM, or -EAGAIN at the cap on handshakes. */
+int tls_accept(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
+               const struct certificate_config *certificate);
+int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
+                const struct address *upstream);
+
+/*
+ * Returns 0 when the handshake is done, or -EPROTO with the cause in tls_failure. After -EAGAIN,
+ * begin `news` and call again when it has finished, which the stream's events must also cause.
+ */
+int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news);
+
+const char *tls_failure(const struct stream *stream);
+bool tls_was_resumed(const struct stream *stream);
