@@ -15,9 +15,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.balancer import Balancer
 from harness.daemon import MODELS, Launcher
+from harness.dns import NameServer
 from harness.network import Network, Ports, PrivateNetwork
 from harness.relay import TcpRelay, UdpRelay
+from harness.upstreams import Upstream
 
 
 @pytest.fixture
@@ -85,3 +88,26 @@ def tcp_relay(arknetd, data_path, net):
 @pytest.fixture
 def udp_relay(arknetd, net):
     return functools.partial(UdpRelay, arknetd, net)
+
+
+@pytest.fixture(params=["tcp", "udp"])
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def balancer(arknetd, net):
+    return functools.partial(Balancer, arknetd, net)
+
+
+@pytest.fixture
+def upstream(net):
+    """Call it, with an address or without, to start an `Upstream`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda address=None: stack.enter_context(contextlib.closing(Upstream(net, address)))
+
+
+@pytest.fixture
+def dns(net):
+    with contextlib.closing(NameServer(net)) as server:
+        yield server

@@ -115,12 +115,14 @@ def test_status_describes_the_daemon(arknetd, net):
             "bytes_in": 8, "bytes_out": 6}.items() <= db.items()
     assert [each["address"] for each in db["upstreams"]] == [address_text(upstream.getsockname())]
     assert {"name": "probe", "protocols": ["udp"], "echo": True, "upstreams": [],
-            "sessions": 0}.items() <= probe.items()
+            "balance": None, "sessions": 0}.items() <= probe.items()
     for key, reasons in {
         "closed": "finished client_reset upstream_reset connect_failed connect_timeout "
-                  "idle_timeout half_close_timeout stopped killed no_resources loop",
-        "refused": "max_sessions descriptors memory",
-        "dropped": "refused ignored truncated send_failed overflow",
+                  "idle_timeout half_close_timeout stopped killed no_resources loop "
+                  "no_upstream upstream_down bad_header handshake_timeout refused",
+        "refused": "max_sessions descriptors memory denied untrusted source_sessions source_rate "
+                   "no_upstream",
+        "dropped": "refused ignored truncated send_failed overflow rate bad_header",
     }.items():
         assert dict.fromkeys(reasons.split(), 0).items() <= probe[key].items()
 

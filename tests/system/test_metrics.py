@@ -7,38 +7,13 @@ import time
 
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UDP_SEGMENT
+from harness.reasons import assert_dropped, assert_ended, assert_refused, nonzero
 from harness.streams import KIB, MIB, carry, converse, is_readable, reset
 from harness.traffic import BOTH, assert_echoes, ping
 from harness.waiting import PATIENCE_S, Stopwatch, wait_until
 
 HOSTILE_NAMES = ['quote"d', "back\\slash\\", "\\n", 'a",protocol="x"} 1 #', "%s%n", "café ☃",
                  '"' * 128, "<script>"]
-
-
-def nonzero(counts):
-    return {key: value for key, value in counts.items() if value}
-
-
-def assert_reasons(daemon, endpoint, key, metric, wanted):
-    """Both the status and the metrics come to show these counts, and no others."""
-    def counted():
-        return nonzero(daemon.control.endpoints()[endpoint][key])
-
-    wait_until(lambda: sum(counted().values()) >= sum(wanted.values()), f"{key}: {wanted}")
-    assert counted() == wanted
-    assert nonzero(daemon.control.metrics().by("reason", metric, endpoint=endpoint)) == wanted
-
-
-def assert_ended(daemon, endpoint, **wanted):
-    assert_reasons(daemon, endpoint, "closed", "sessions_closed_total", wanted)
-
-
-def assert_refused(daemon, endpoint, **wanted):
-    assert_reasons(daemon, endpoint, "refused", "sessions_refused_total", wanted)
-
-
-def assert_dropped(daemon, endpoint, **wanted):
-    assert_reasons(daemon, endpoint, "dropped", "datagrams_dropped_total", wanted)
 
 
 def test_process_and_lanes(arknetd, net):

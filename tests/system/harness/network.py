@@ -110,23 +110,25 @@ class Network:
     def accept(self, listener):
         return self._own(listener.accept()[0])
 
-    def connect(self, address, receive_buffer=None):
+    def connect(self, address, receive_buffer=None, source=None):
         client = self._stream(address, receive_buffer)
+        if source:
+            client.bind((source, 0))
         client.connect(address)
         return client
 
-    def is_refused(self, address):
+    def is_refused(self, address, source=None):
         """Whether a connection is reset unserved, which connect itself may be the one to see."""
         try:
-            with self.connect(address) as client:
+            with self.connect(address, source=source) as client:
                 client.recv(1)
         except ConnectionResetError:
             return True
         return False
 
-    def black_hole(self):
+    def black_hole(self, address=None):
         """An address at which connecting hangs, because its backlog is full."""
-        address = self.listen(backlog=0).getsockname()
+        address = self.listen(address, backlog=0).getsockname()
         self.connect(address)
         return address
 
@@ -136,11 +138,15 @@ class Network:
         bound.bind(address)
         return bound
 
-    def udp_client(self, address):
+    def udp_client(self, address, source=None):
         """A connected socket, which takes replies from `address` only."""
-        client = self.udp((IPV6 if family_of(address) == socket.AF_INET6 else IPV4, 0))
+        loopback = IPV6 if family_of(address) == socket.AF_INET6 else IPV4
+        client = self.udp((source or loopback, 0))
         client.connect(address)
         return client
+
+    def client(self, protocol, address, source=None):
+        return (self.connect if protocol == "tcp" else self.udp_client)(address, source=source)
 
     def _make(self, family, kind):
         return socket.socket(family, kind)

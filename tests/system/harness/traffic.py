@@ -1,11 +1,13 @@
 """Clients that show whether, and how, an address is served."""
 
 import contextlib
+import socket
+import struct
 import threading
 
 import pytest
 
-from .network import IPV4
+from .network import IPV4, UDP_SEGMENT
 from .streams import background, carry, converse
 from .waiting import wait_until
 
@@ -20,6 +22,12 @@ def ping(client):
     """Have a socket echoed, and return it."""
     carry(client, client, b"ping")
     return client
+
+
+def send_run(sock, datagrams):
+    """Send datagrams of one size, of which the last may be shorter, as one segmented message."""
+    sock.sendmsg(datagrams,
+                 [(socket.IPPROTO_UDP, UDP_SEGMENT, struct.pack("H", len(datagrams[0])))])
 
 
 def assert_echoes(net, address):
@@ -42,10 +50,14 @@ def assert_closed(daemon, net, address):
 
 
 class Churn:
-    """While entered, threads open, use and close echo sessions, every one of which must work."""
+    """While entered, threads open, use and close sessions, every one of which must work.
 
-    def __init__(self, net, address, threads=2):
+    `completed` has what `use` returned for each.
+    """
+
+    def __init__(self, net, address, threads=2, use=ping):
         self.completed = []
+        self._use = use
         self._stopping = threading.Event()
         self._workers = [background(self._work, net, address) for _ in range(threads)]
 
@@ -68,4 +80,4 @@ class Churn:
         # The pause keeps the ports in TIME_WAIT well short of the ephemeral range.
         while not self._stopping.wait(0.001):
             with net.connect(address) as client:
-                self.completed.append(ping(client))
+                self.completed.append(self._use(client))

@@ -1,0 +1,157 @@
+"""Which upstream a new session goes to."""
+
+import collections
+
+import pytest
+
+from harness.balancer import entry
+from harness.network import IPV6, UNIX
+from harness.upstreams import who
+
+SOURCES = [f"127.1.{number % 7}.{1 + number}" for number in range(160)]
+
+
+def placement(db, sources=SOURCES):
+    return {source: db.visit(source) for source in sources}
+
+
+def test_round_robin_is_the_default_and_starts_with_the_first(balancer, upstream, protocol):
+    servers = [upstream() for _ in range(3)]
+    db = balancer(servers, protocol)
+    assert [db.visit() for _ in range(9)] == [server.name for server in servers] * 3
+    assert db.daemon.control.endpoints()["db"]["balance"] == "round-robin"
+
+
+def test_round_robin_spreads_a_weight_over_the_round(balancer, upstream, protocol):
+    weights = {upstream(): weight for weight in (4, 3, 1)}
+    db = balancer([entry(server, weight=weight) for server, weight in weights.items()], protocol)
+    for _ in range(3):
+        turns = [db.visit() for _ in range(8)]
+        assert collections.Counter(turns) == {each.name: weight for each, weight in weights.items()}
+        assert all(len(set(turns[at:at + 3])) > 1 for at in range(6))
+
+
+def test_session_stays_with_its_upstream(balancer, upstream, protocol):
+    servers = [upstream() for _ in range(3)]
+    db = balancer(servers, protocol)
+    clients = [db.client() for _ in servers]
+    for _ in range(4):
+        assert [who(client) for client in clients] == [server.name for server in servers]
+
+
+def test_upstreams_may_be_of_different_families(balancer, upstream, net):
+    servers = [upstream(), upstream(net.address(IPV6)), upstream(net.address(UNIX))]
+    assert balancer(servers).shares(6) == {server.name: 2 for server in servers}
+
+
+def test_last_of_256_upstreams_is_reached(balancer, upstream, net):
+    server, port = upstream(), net.ports.take()
+    db = balancer([*((f"127.2.0.{number}", port) for number in range(1, 256)), server])
+    assert db.visit() == server.name
+
+
+def test_least_sessions_follows_the_weights(balancer, upstream, protocol):
+    heavy, light = upstream(), upstream()
+    db = balancer([entry(heavy, weight=3), light], protocol, balance="least-sessions")
+    assert collections.Counter(who(db.client()) for _ in range(16)) == {heavy.name: 12,
+                                                                        light.name: 4}
+
+
+def test_least_sessions_refills_the_upstream_that_lost_its_sessions(balancer, upstream, protocol):
+    servers = [upstream() for _ in range(3)]
+    db = balancer(servers, protocol, balance="least-sessions")
+    for _ in range(12):
+        who(db.client())
+    for session in db.daemon.control.sessions():
+        if session["upstream"] == servers[1].name:
+            db.daemon.control.ask("kill", id=session["id"])
+    db.wait_for(servers[1], sessions=0)
+    assert [who(db.client()) for _ in range(4)] == [servers[1].name] * 4
+
+
+def test_least_sessions_counts_those_from_before_a_reload(balancer, upstream, protocol):
+    old, new = upstream(), upstream()
+    db = balancer([old], protocol)
+    for _ in range(4):
+        who(db.client())
+    db.reload([old, new], balance="least-sessions")
+    assert [who(db.client()) for _ in range(4)] == [new.name] * 4
+
+
+def test_source_hash_moves_only_the_clients_of_a_lost_upstream(balancer, upstream, protocol):
+    lost, *kept = (upstream() for _ in range(4))
+    db = balancer([lost, *kept], protocol, balance="source-hash")
+    before = placement(db)
+    shares = collections.Counter(before.values())
+    assert len(shares) == 4 and all(12 <= share <= 72 for share in shares.values())
+
+    db.reload(kept, balance="source-hash")
+    after = placement(db)
+    moved = [source for source in SOURCES if after[source] != before[source]]
+    assert moved == [source for source in SOURCES if before[source] == lost.name]
+    assert len({after[source] for source in moved}) > 1
+
+
+def test_source_hash_treats_down_and_disabled_like_removed(balancer, upstream):
+    lost, *kept = (upstream() for _ in range(3))
+    sources = SOURCES[:60]
+    without = placement(balancer(kept, balance="source-hash"), sources)
+    db = balancer([lost, *kept], balance="source-hash")
+    before = placement(db, sources)
+    db.disable(lost)
+    assert placement(db, sources) == without
+    db.enable(lost)
+    assert placement(db, sources) == before
+    lost.stop()
+    assert placement(db, sources) == without
+
+
+def test_source_hash_follows_the_weights(balancer, upstream):
+    heavy, light = upstream(), upstream()
+    db = balancer([entry(heavy, weight=4), light], balance="source-hash")
+    assert 102 <= list(placement(db).values()).count(heavy.name) <= 152
+
+
+def test_two_daemons_hash_alike_whatever_the_protocol_and_order(balancer, upstream):
+    servers = [upstream() for _ in range(3)]
+    one = placement(balancer(servers, "tcp", balance="source-hash"), SOURCES[:60])
+    other = placement(balancer(servers[::-1], "udp", balance="source-hash"), SOURCES[:60])
+    assert one == other and len(set(one.values())) == 3
+
+
+@pytest.mark.parametrize("balance", ["round-robin", "least-sessions", "source-hash"])
+def test_backup_serves_only_while_no_primary_can(balancer, upstream, protocol, balance):
+    backup, first, second = (upstream() for _ in range(3))
+    db = balancer([entry(backup, backup=True, weight=1000), first, second], protocol,
+                  balance=balance)
+
+    def reached():
+        return set(placement(db, SOURCES[:6]).values())
+
+    assert backup.name not in reached()
+    db.disable(first)
+    assert reached() == {second.name}
+    db.disable(second)
+    assert reached() == {backup.name}
+    db.enable(first)
+    assert reached() == {first.name}
+
+
+def test_status_and_metrics_describe_each_upstream(balancer, upstream, protocol):
+    primary, backup = upstream(), upstream()
+    db = balancer([entry(primary, weight=7), entry(backup, backup=True)], protocol,
+                  balance="least-sessions")
+    for _ in range(3):
+        who(db.client())
+    db.daemon.control.ask("kill", id=db.daemon.control.sessions()[0]["id"])
+    db.wait_for(primary, sessions=2)
+
+    assert db.daemon.control.endpoints()["db"]["balance"] == "least-sessions"
+    for server, weight, sessions, total in (primary, 7, 2, 3), (backup, 1, 0, 0):
+        assert db.status(server) == {
+            "address": server.name, "weight": weight, "backup": server is backup, "state": "up",
+            "sessions": sessions, "sessions_total": total, "failures": 0,
+            "addresses": [{"address": server.name, "up": True}]}
+        wanted = {"up": 1, "disabled": 0, "sessions": sessions, "sessions_opened_total": total,
+                  "failures_total": 0}
+        assert {name: db.metric(name, server) for name in wanted} == wanted
