@@ -309,18 +309,22 @@ def test_table_of_sources_stays_bounded(pool_arknetd, net):
     door = Gate(pool_arknetd, net, accept_proxy=TRUSTED, idle_timeout="10ms", settings={"log": {}},
                 max_sessions_per_source=1, session_rate_per_source=1, datagram_rate_per_source=1)
     peer, template = net.udp_client(door.address), udp_header() + b"once"
+    sent = 0
 
-    def wave(number):
-        """More sources than are remembered, each of which must be served."""
-        first = 0x7F000000 + (number << 20)
-        for batch in range(first, first + 70_000, 50):
-            send_run(peer, [template[:16] + source.to_bytes(4, "big") + template[20:]
-                            for source in range(batch, batch + 50)])
-            for _ in range(50):
-                assert peer.recv(16) == b"once"
+    def serve(sources):
+        """Open a session for this many new sources, and return the memory in use afterwards."""
+        nonlocal sent
+        for _ in range(sources // 1000):
+            for _ in range(20):
+                send_run(peer, [template[:16] + (0x7F100000 + sent + number).to_bytes(4, "big")
+                                + template[20:] for number in range(50)])
+                sent += 50
+            wait_until(lambda: door.daemon.control.status()["endpoints"][0]["sessions_total"]
+                       == sent, f"{sent} sessions")
         door.daemon.control.wait_for_sessions(0)
         return door.daemon.resident_bytes()
 
-    resident = [wave(number) for number in range(1 if SANITIZER else 3)]
+    when_full = serve(67_000)
     # A sanitizer holds on to freed memory, and looks for leaks itself.
-    assert resident[-1] - resident[0] < 4 * MIB
+    if not SANITIZER:
+        assert serve(100_000) - when_full < 3 * MIB

@@ -35,8 +35,10 @@ def test_session_stays_with_its_upstream(balancer, upstream, protocol):
     servers = [upstream() for _ in range(3)]
     db = balancer(servers, protocol)
     clients = [db.client() for _ in servers]
-    for _ in range(4):
-        assert [who(client) for client in clients] == [server.name for server in servers]
+    reached = [who(client) for client in clients]
+    assert set(reached) == {server.name for server in servers}
+    for client, name in zip(clients, reached):
+        assert [who(client) for _ in range(3)] == [name] * 3
 
 
 def test_upstreams_may_be_of_different_families(balancer, upstream, net):

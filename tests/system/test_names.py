@@ -126,10 +126,9 @@ def test_addresses_take_turns(named, dns, target, servers, protocol):
     assert dns.asked(NAME) == 1
 
 
-def test_at_most_64_addresses_are_kept(pool_arknetd, net, dns, target):
+def test_long_answer_comes_over_tcp_and_64_of_its_addresses_are_kept(named, dns, target):
     dns.set(NAME, *(f"127.3.0.{number}" for number in range(1, 81)))
-    db = Balancer(pool_arknetd, net, [target], settings=dns.settings)
-    assert len(db.addresses(target)) == 64
+    assert len(named().addresses(target)) == 64
 
 
 def test_address_that_refuses_is_down_alone(named, dns, target, servers):

@@ -1,16 +1,21 @@
 """A DNS server on loopback, whose answers a test can change."""
 
+import contextlib
 import ipaddress
+import selectors
+import socket
 import struct
 import threading
 
-from .streams import KIB, background, is_readable
+from .streams import KIB, background, receive
 
 A, CNAME, AAAA = 1, 5, 28
 SERVFAIL, NXDOMAIN = 2, 3
 HEADER_SIZE = 12
 RESPONSE_FLAGS = 0x8580
+TRUNCATED = 0x200
 INTERNET = 1
+LONGEST_DATAGRAM, LONGEST_MESSAGE = 512, 65535
 
 
 def encode_name(name):
@@ -33,8 +38,10 @@ class NameServer:
     """
 
     def __init__(self, net):
-        self._socket = net.udp(net.address())
-        self.settings = {"nameservers": [self._socket.getsockname()]}
+        address = net.address()
+        self._net = net
+        self._socket, self._listener = net.udp(address), net.listen(address)
+        self.settings = {"nameservers": [address]}
         self.silent = False
         self._names = {}
         self._questions = []
@@ -61,15 +68,42 @@ class NameServer:
         return self._questions.count((name, A))
 
     def _serve(self):
-        while not self._closing.is_set():
-            if is_readable(self._socket, 0.02):
-                query, sender = self._socket.recvfrom(KIB)
-                name, kind, question = read_question(query)
-                if not self.silent:
-                    code, records = self._answer(name, kind)
-                    head = struct.pack("!2s5H", query, RESPONSE_FLAGS | code, 1, len(records), 0, 0)
-                    self._socket.sendto(head + question + b"".join(records), sender)
-                self._questions.append((name, kind))
+        with selectors.PollSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            selector.register(self._listener, selectors.EVENT_READ)
+            while not self._closing.is_set():
+                for key, _ in selector.select(0.02):
+                    if key.fileobj is self._socket:
+                        self._serve_datagram()
+                    elif key.fileobj is self._listener:
+                        selector.register(self._net.accept(self._listener), selectors.EVENT_READ)
+                    elif not self._serve_stream(key.fileobj):
+                        selector.unregister(key.fileobj)
+
+    def _serve_datagram(self):
+        query, sender = self._socket.recvfrom(KIB)
+        if reply := self._reply(query, LONGEST_DATAGRAM):
+            self._socket.sendto(reply, sender)
+
+    def _serve_stream(self, sock):
+        """Returns whether the client is still there."""
+        with contextlib.suppress(ConnectionError):
+            if sock.recv(1, socket.MSG_PEEK):
+                query = receive(sock, int.from_bytes(receive(sock, 2), "big"))
+                if reply := self._reply(query, LONGEST_MESSAGE):
+                    sock.sendall(len(reply).to_bytes(2, "big") + reply)
+                return True
+        return False
+
+    def _reply(self, query, longest):
+        name, kind, question = read_question(query)
+        silent, (code, records) = self.silent, self._answer(name, kind)
+        self._questions.append((name, kind))
+        flags = RESPONSE_FLAGS | code
+        if HEADER_SIZE + len(question) + sum(map(len, records)) > longest:
+            flags, records = flags | TRUNCATED, []
+        head = struct.pack("!2s5H", query, flags, 1, len(records), 0, 0)
+        return None if silent else head + question + b"".join(records)
 
     def _answer(self, name, wanted):
         def record(kind, ttl, data):
