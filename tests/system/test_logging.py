@@ -92,7 +92,8 @@ def test_lines_that_a_peer_causes_are_rate_limited(arknetd, net):
         assert net.is_refused(address)
     windows = 1 + (flood.elapsed() + 1) // 10
     daemon.stop()
-    assert 1 <= daemon.log().count("Connection refused") <= 5 * windows
+    assert 1 <= daemon.log().count("cannot reach upstream") <= 5 * windows
+    assert daemon.log().count("is down: Connection refused") == 1
     assert len(daemon.log().splitlines()) <= 6 * windows
 
 
