@@ -70,7 +70,7 @@ def test_connect_check_follows_an_upstream_with_no_client_about(balancer, upstre
     db.wait_for(server, state="up")
     assert (db.status(server)["sessions_total"], db.metric("up", server)) == (0, 1)
     assert db.visit() == server.name
-    down, up = db.changes(server)
+    down, up = db.changes(server, 2)
     assert down.startswith("is down: ") and up == "is up"
 
 
@@ -123,7 +123,7 @@ def test_rise_and_fall_count_results_in_a_row(examinee):
     results = "-+-+--" "++-++-+++" "-"
     states = [server.answer(b"pong" if result == "+" else b"busy") for result in results]
     assert states == ["up"] * 5 + ["down"] * 9 + ["up"] * 2
-    assert len(server.db.changes(server.address)) == 2
+    assert len(server.db.changes(server.address, 2)) == 2
 
 
 def test_it_takes_three_to_fall_and_two_to_rise_by_default(examinee):
@@ -214,7 +214,7 @@ def test_passing_checks_do_not_undo_a_disable(examinee):
 def test_stop_does_not_wait_for_a_check(examinee, protocol):
     server = examinee(protocol)
     server.db.daemon.stop()
-    assert server.db.changes(server.address) == []
+    server.db.assert_changes(server.address)
 
 
 def test_reloads_in_mid_check_keep_the_state_and_one_check(examinee, protocol):
@@ -226,7 +226,7 @@ def test_reloads_in_mid_check_keep_the_state_and_one_check(examinee, protocol):
         db.reload([server.address], check={**server.check, "rise": 1 + number % 2})
         assert db.state(server.address) == "down"
     wait_until(lambda: len(db.daemon.descriptors("socket")) <= sockets, "old checks to end")
-    assert len(db.changes(server.address)) == 1
+    assert len(db.changes(server.address, 1)) == 1
 
 
 @pytest.mark.parametrize("removed", ["check", "upstream"])
@@ -238,7 +238,8 @@ def test_reload_ends_a_check_that_is_no_longer_wanted(examinee, upstream, remove
         server.db.reload([upstream()], check=server.check)
     with contextlib.suppress(ConnectionResetError):
         expect_end(server.connection)
-    assert server.db.changes(server.address) == []
+    server.db.daemon.stop()
+    server.db.assert_changes(server.address)
 
 
 def test_reload_starts_and_changes_a_check(balancer, upstream, protocol):

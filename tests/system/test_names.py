@@ -115,14 +115,14 @@ def test_failed_look_ups_are_repeated_ever_more_slowly(pool_arknetd, net, dns, t
     db = Balancer(pool_arknetd, net, [target], settings=dns.settings)
     wait_until(lambda: dns.asked(NAME) >= 3, "two more queries")
     assert since_start.reached(1 + 2)
-    assert len(db.changes(target)) == 1
+    assert len(db.changes(target, 1)) == 1
 
 
 def test_addresses_take_turns(named, dns, target, servers, protocol):
     dns.set(NAME, *HOSTS, ttl=HOUR_S)
     db = named(protocol)
     assert db.shares(9) == {server.name: 3 for server in servers}
-    assert db.changes(target) == [f"resolves to {', '.join(HOSTS)}"]
+    db.assert_changes(target, f"resolves to {', '.join(HOSTS)}")
     assert dns.asked(NAME) == 1
 
 
@@ -138,7 +138,7 @@ def test_address_that_refuses_is_down_alone(named, dns, target, servers):
     assert set(db.shares(6)) == {server.name for server in servers[1:]}
     assert db.addresses(target) == {server.name: server is not servers[0] for server in servers}
     assert db.state(target) == "up"
-    assert db.changes(target)[1:] == [f"at {servers[0].name} is down: Connection refused"]
+    assert db.changes(target, 2)[1:] == [f"at {servers[0].name} is down: Connection refused"]
 
 
 def test_every_address_is_checked(named, dns, target, servers):

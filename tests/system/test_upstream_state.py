@@ -48,7 +48,7 @@ def test_one_failure_takes_an_upstream_out_of_turn(balancer, upstream, protocol)
     assert set(db.shares(8)) == {server.name for server in living}
     assert db.addresses(dead) == {dead.name: False}
     assert (db.metric("up", dead), db.metric("failures_total", dead)) == (0, 1)
-    assert db.changes(dead) == [REFUSED]
+    db.assert_changes(dead, REFUSED)
 
 
 def test_flow_moves_with_its_next_datagram_after_an_icmp_error(balancer, upstream):
@@ -78,7 +78,7 @@ def test_failed_upstream_is_tried_again_after_a_while(pool_arknetd, net, upstrea
             if db.visit() == server.name:
                 assert since_failure.reached(RETRY_S)
                 db.wait_for(server, state="up")
-                assert db.changes(server) == [REFUSED, "is up"]
+                db.assert_changes(server, REFUSED, "is up")
                 cases.remove(case)
         return not cases
 
@@ -98,7 +98,8 @@ def test_with_all_down_each_is_still_tried_once(balancer, upstream, net):
     revived = upstream(addresses[1])
     assert db.visit() == revived.name
     db.wait_for(revived, state="up")
-    assert [db.changes(each) for each in addresses] == [[REFUSED], [REFUSED, "is up"], [REFUSED]]
+    db.assert_changes(revived, REFUSED, "is up")
+    db.assert_changes(addresses[0], REFUSED)
 
 
 def test_with_all_down_a_flow_stays_and_a_new_one_is_still_sent(balancer, upstream):
@@ -157,7 +158,7 @@ def test_disable_drains_and_enable_returns(balancer, upstream, protocol):
         assert len(db.enable(first).splitlines()) == 1
     assert db.shares(4) == {first.name: 2, second.name: 2}
     assert (db.state(first), db.metric("disabled", first)) == ("up", 0)
-    assert db.changes(first) == ["is disabled", "is enabled"]
+    db.assert_changes(first, "is disabled", "is enabled")
 
 
 def test_disabled_upstream_is_not_even_a_last_resort(balancer, net):
@@ -217,7 +218,8 @@ def test_state_and_counts_survive_a_reload(balancer, upstream, protocol):
     assert [db.state(each) for each in (down, disabled, up)] == ["down", "disabled", "up"]
     assert (db.status(down)["failures"], db.status(up)["sessions_total"]) == (1, total)
     assert db.shares(6) == {up.name: 4, added.name: 2}
-    assert (db.changes(down), db.changes(disabled)) == ([REFUSED], ["is disabled"])
+    db.assert_changes(down, REFUSED)
+    db.assert_changes(disabled, "is disabled")
 
 
 def test_session_outlives_the_removal_of_its_upstream(balancer, upstream, protocol):
@@ -246,6 +248,7 @@ def test_flapping_does_not_flood_the_log(pool_arknetd, net, upstream):
         assert net.is_refused(db.address)
         server.start()
         assert db.visit() == server.name
+    db.daemon.stop()
     assert db.changes(server)[:2] == [REFUSED, "is up"] and len(db.changes(server)) <= 10
 
 

@@ -67,11 +67,20 @@ class Balancer:
         wait_until(lambda: self.status(upstream).items() >= wanted.items(),
                    f"{name_of(upstream)} to have {wanted}")
 
-    def changes(self, upstream):
-        """What the log has said about it, such as "is up"."""
+    def changes(self, upstream, at_least=0):
+        """What the log has said about it, such as "is up". The log lags behind the status."""
         start = f'endpoint "db": upstream {name_of(upstream)} '
-        return [line.partition(start)[2] for line in self.daemon.log().splitlines()
-                if start in line]
+
+        def logged():
+            return [line.partition(start)[2] for line in self.daemon.log().splitlines()
+                    if start in line]
+
+        wait_until(lambda: len(logged()) >= at_least, f"{at_least} lines about {name_of(upstream)}")
+        return logged()
+
+    def assert_changes(self, upstream, *wanted):
+        logged = self.changes(upstream, len(wanted))
+        assert logged == list(wanted), logged
 
     def disable(self, upstream):
         return self.daemon.control.ask("disable", endpoint="db", upstream=name_of(upstream))
