@@ -153,6 +153,17 @@ static bool would_loop(const struct setup *setup)
     return false;
 }
 
+/* Until our first write the upstream may still refuse, and then it is too late to try another. */
+static bool may_hold_back_handshake(const struct setup *setup)
+{
+    const struct endpoint_config *config = session_config(session_of(setup));
+    const struct stream *client = client_of(setup);
+
+    return config->routes[setup->route].upstream_count == 1 && setup->dial.count == 1 &&
+           (config->send_proxy || config->upstream_tls.context ||
+            (!client->layer && stream_has_unread(client)));
+}
+
 static void begin_connecting(struct setup *setup)
 {
     struct session *session = session_of(setup);
@@ -162,8 +173,7 @@ static void begin_connecting(struct setup *setup)
     dial->lane = session_lane(session);
     dial->budget = &session->shard->server->budget;
     dial->source = &config->source;
-    dial->speaks_first = config->send_proxy || config->upstream_tls.context ||
-                         (!client_of(setup)->layer && stream_has_unread(client_of(setup)));
+    dial->speaks_first = may_hold_back_handshake(setup);
     dial->stream = &setup->relay->streams[SIDE_UPSTREAM];
     dial->ready = on_upstream;
     setup->dial_began_ns = uv_hrtime();
