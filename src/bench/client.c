@@ -4,10 +4,12 @@
 #include "net/socket.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready)
 {
+    struct run *run = client->target->run;
     const struct address *address = client->target->address;
     bool is_unix = address->kind == ADDRESS_UNIX;
     union ip ip = address->ip;
@@ -18,13 +20,26 @@ bool client_connect(struct client *client, int type, uint32_t events, watch_read
                          : socket_connect(&ip, type, &(union ip){0}, false);
     if (result >= 0) {
         stream_init(&client->stream, result, is_unix);
-        result = watch_start(client->target->run->lane, &client->stream.watch, events, ready);
+        result = watch_start(run->lane, &client->stream.watch, events, ready);
+    }
+    if (result == 0 && run->tls) {
+        client->tls = bench_tls_open(run->tls, client->stream.watch.fd, address,
+                                     run->options->size * run->options->depth);
+        result = client->tls ? 0 : -ENOMEM;
     }
     if (is_unix && result == -EAGAIN)
-        run_retry(client->target->run);
+        run_retry(run);
     else if (result < 0)
         client_failed(client, strerror(-result));
     return result == 0;
+}
+
+void client_disconnect(struct client *client)
+{
+    if (client->tls)
+        bench_tls_close(client->tls);
+    client->tls = NULL;
+    watch_close(client->target->run->lane, &client->stream.watch);
 }
 
 static void land(struct client *client, struct flight *flight)
@@ -53,7 +68,7 @@ void client_lost(struct client *client, struct flight *flight)
 void client_note_error(struct client *client, const char *cause)
 {
     if (client->target->errors++ == 0)
-        client->target->first_error = cause;
+        snprintf(client->target->first_error, sizeof client->target->first_error, "%s", cause);
 }
 
 void client_failed(struct client *client, const char *cause)
@@ -61,7 +76,7 @@ void client_failed(struct client *client, const char *cause)
     struct run *run = client->target->run;
 
     client_note_error(client, cause);
-    watch_close(run->lane, &client->stream.watch);
+    client_disconnect(client);
     run->in_flight -= client->in_flight;
     client->in_flight = 0;
     client->dead = true;

@@ -23,6 +23,7 @@ enum {
     OPTION_SLICE = 256,
     OPTION_TIMEOUT,
     OPTION_SEGMENT,
+    OPTION_TLS,
     OPTION_ECHO,
     OPTION_JSON
 };
@@ -50,6 +51,7 @@ static const struct option long_options[] = {
     {"slice", required_argument, NULL, OPTION_SLICE},
     {"timeout", required_argument, NULL, OPTION_TIMEOUT},
     {"segment", no_argument, NULL, OPTION_SEGMENT},
+    {"tls", no_argument, NULL, OPTION_TLS},
     {"echo", required_argument, NULL, OPTION_ECHO},
     {"json", no_argument, NULL, OPTION_JSON},
     {"help", no_argument, NULL, 'h'},
@@ -75,6 +77,7 @@ static const char help[] =
     "      --timeout TIME   give up on a reply after TIME\n"
     "      --slice TIME     the length of a turn; the default is 25ms\n"
     "      --segment        send each flow's datagrams in bursts, with UDP_SEGMENT\n"
+    "      --tls            speak TLS 1.3, without verifying the certificate\n"
     "      --echo ADDR      also echo at ADDR, as the upstream of a forwarder\n"
     "      --json           print the results as JSON\n"
     "  -h, --help           show this help\n"
@@ -152,6 +155,9 @@ static bool read_option(int option, const char *word, struct options *options)
     case OPTION_SEGMENT:
         options->segment = true;
         return true;
+    case OPTION_TLS:
+        options->tls = true;
+        return true;
     case OPTION_ECHO:
         return read_echo(options);
     case OPTION_JSON:
@@ -217,6 +223,8 @@ static bool complete(struct options *options)
         return REFUSE("%s has one message a connection; remove --depth", mode_names[mode]);
     if (options->segment && (mode != MODE_UDP || options->rate))
         return REFUSE("--segment is for udp, without --rate");
+    if (options->tls && mode == MODE_UDP)
+        return REFUSE("--tls is for streams, not for udp");
 
     fill(&options->connections, defaults[mode].connections);
     fill(&options->size, defaults[mode].size);

@@ -30,6 +30,7 @@ struct options {
     uint64_t timeout_ns;
     const char *echo; /* where to be the upstream, or NULL */
     bool segment;
+    bool tls;
     bool json;
 };
 

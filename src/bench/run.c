@@ -142,7 +142,7 @@ static void finish(struct run *run)
     watch_close(run->lane, &run->pace);
     for (unsigned t = 0; t < run->options->target_count; t++)
         for (uint64_t i = 0; i < run->options->connections; i++)
-            watch_close(run->lane, &run->targets[t].clients[i].stream.watch);
+            client_disconnect(&run->targets[t].clients[i]);
     report_clear_progress();
     lane_post(run->lane, run->finished);
 }
@@ -298,7 +298,9 @@ int run_open(struct run *run)
     run->inbox = inbox_create();
     run->outbox = outbox_create();
     run->buffer = malloc(PATTERN_SPAN);
-    if (!run->targets || !run->inbox || !run->outbox || !run->buffer)
+    run->tls = run->options->tls ? bench_tls_create() : NULL;
+    if (!run->targets || !run->inbox || !run->outbox || !run->buffer ||
+        (run->options->tls && !run->tls))
         return -ENOMEM;
     run->pace.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 
@@ -316,4 +318,5 @@ void run_close(struct run *run)
     inbox_destroy(run->inbox);
     outbox_destroy(run->outbox);
     free(run->buffer);
+    bench_tls_destroy(run->tls);
 }

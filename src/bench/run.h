@@ -7,6 +7,7 @@
 #include "bench/histogram.h"
 #include "bench/options.h"
 #include "bench/pattern.h"
+#include "bench/tls.h"
 #include "net/inbox.h"
 #include "net/outbox.h"
 #include "net/stream.h"
@@ -27,6 +28,7 @@ struct client {
     uint64_t in_flight;
     struct flight *flights; /* as many as the depth */
     struct stream stream;   /* a UDP flow uses only the watch */
+    SSL *tls;
     struct path path;
     struct inbox_habit habit;
     uint64_t issued;  /* messages */
@@ -56,7 +58,7 @@ struct target {
     uint64_t elapsed_ns;
     uint64_t errors;
     uint64_t lost;
-    const char *first_error;
+    char first_error[128];
     struct histogram latency;
 };
 
@@ -76,6 +78,7 @@ struct run {
 
     const struct carrier *carrier;
     struct target *targets;
+    SSL_CTX *tls; /* NULL without --tls */
     struct inbox *inbox;
     struct outbox *outbox;
     char *buffer; /* of PATTERN_SPAN bytes */
@@ -124,3 +127,4 @@ void client_refill(struct client *client, uint64_t now_ns);
 
 /* Opens the client's socket and watches it. If not, the client has failed or will be refilled. */
 bool client_connect(struct client *client, int type, uint32_t events, watch_ready *ready);
+void client_disconnect(struct client *client);

@@ -22,6 +22,24 @@ static struct flight *oldest(struct client *client)
 
 static void on_ready(struct watch *watch, uint32_t events);
 
+static const char *describe(int error)
+{
+    return error == EPROTO ? bench_tls_failure() : strerror(error);
+}
+
+static ssize_t send_pattern(struct client *client, size_t size)
+{
+    const struct pattern *pattern = &client->target->run->pattern;
+    const char *bytes = pattern_at(pattern, client->position + client->written);
+    off_t offset = bytes - pattern->bytes;
+    int fd = client->stream.watch.fd;
+
+    if (client->tls)
+        return bench_tls_write(client->tls, bytes, size);
+    return size >= SENDFILE_FROM_BYTES ? sendfile(fd, pattern->fd, &offset, size)
+                                       : send(fd, bytes, size, MSG_NOSIGNAL);
+}
+
 static void flush(struct client *client)
 {
     const struct run *run = client->target->run;
@@ -30,22 +48,30 @@ static void flush(struct client *client)
     if (client->stream.watch.fd < 0 &&
         (client->in_flight == 0 || !client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready)))
         return;
-    int fd = client->stream.watch.fd;
     while (client->written < total && client->stream.writable) {
-        size_t size = MIN(total - client->written, PATTERN_SPAN);
-        const char *bytes = pattern_at(&run->pattern, client->position + client->written);
-        off_t offset = bytes - run->pattern.bytes;
-        ssize_t sent = size >= SENDFILE_FROM_BYTES ? sendfile(fd, run->pattern.fd, &offset, size)
-                                                   : send(fd, bytes, size, MSG_NOSIGNAL);
+        ssize_t sent = send_pattern(client, MIN(total - client->written, PATTERN_SPAN));
         if (sent >= 0) {
             client->written += (size_t)sent;
         } else if (errno == EAGAIN) {
             client->stream.writable = false;
         } else if (errno != EINTR) {
-            client_failed(client, strerror(errno));
+            client_failed(client, describe(errno));
             return;
         }
     }
+    if (client->tls && client->stream.writable)
+        bench_tls_flush(client->tls);
+}
+
+/* Returns what stream_read does. */
+static ssize_t read_reply(struct client *client, char *buffer)
+{
+    if (!client->tls)
+        return stream_read(&client->stream, buffer, READ_BYTES);
+
+    ssize_t count = bench_tls_read(client->tls, buffer, READ_BYTES);
+    client->stream.readable = count > 0;
+    return count < 0 ? -errno : count;
 }
 
 /* Returns what is wrong, or NULL. */
@@ -53,12 +79,12 @@ static const char *receive(struct client *client)
 {
     struct run *run = client->target->run;
     uint64_t size = run->options->size;
-    ssize_t count = stream_read(&client->stream, run->buffer, READ_BYTES);
+    ssize_t count = read_reply(client, run->buffer);
 
     if (count <= 0)
         return count == -EAGAIN ? NULL
                : count == 0     ? "the server closed the connection"
-                                : strerror((int)-count);
+                                : describe((int)-count);
     if (client->read + (size_t)count > client->written)
         return "more came back than was sent";
     if (memcmp(run->buffer, pattern_at(&run->pattern, client->position + client->read),
@@ -84,7 +110,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     while (!wrong && client->stream.readable) {
         wrong = receive(client);
         if (!wrong && run->options->mode == MODE_CONNECT && client->in_flight == 0) {
-            watch_close(run->lane, watch);
+            client_disconnect(client);
             break;
         }
     }

@@ -8,6 +8,7 @@ import pty
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -101,6 +102,29 @@ class Server:
                     self._socket.sendto(piece, arrival[1])
 
 
+class TlsServer(Server):
+    """Notes what each client agreed to, and the bytes of those that ended with close_notify."""
+
+    def __init__(self, sock, reply, context):
+        self.agreed, self.ended, self.names = [], [], []
+        self._context = context
+        context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+        context.sni_callback = lambda _, name, __: self.names.append(name)
+        super().__init__(sock, reply)
+
+    def _serve_stream(self, stream, number):
+        with contextlib.suppress(OSError), self._context.wrap_socket(
+                stream, server_side=True, suppress_ragged_eofs=False) as tls:
+            self.agreed.append((tls.version(), tls.cipher()[0], tls.session_reused))
+            total = 0
+            while message := tls.recv(1 << 16):
+                if (pieces := self._answer(number, message)) is None:
+                    return
+                tls.sendall(b"".join(pieces))
+                total += len(message)
+            self.ended.append(total)
+
+
 def faithful(_, message):
     return [message]
 
@@ -119,6 +143,27 @@ def serve(net):
         def start(mode, reply=faithful, sock=None):
             sock = sock or (net.udp(net.address()) if mode == "udp" else net.listen())
             return stack.enter_context(contextlib.closing(Server(sock, reply)))
+        yield start
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """With its key. It is signed by nobody, and for another name."""
+    path = tmp_path_factory.mktemp("bench") / "server.pem"
+    path.write_bytes(subprocess.check_output(
+        "openssl req -x509 -newkey ed25519 -noenc -keyout - -subj /CN=other.test".split()))
+    return path
+
+
+@pytest.fixture
+def serve_tls(net, certificate):
+    with contextlib.ExitStack() as stack:
+        def start(reply=faithful, host=IPV4, newest=ssl.TLSVersion.TLSv1_3):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            context.maximum_version = newest
+            server = TlsServer(net.listen(net.address(host)), reply, context)
+            return stack.enter_context(contextlib.closing(server))
         yield start
 
 
@@ -316,6 +361,48 @@ def test_idle_lasts_for_the_duration(serve):
     assert watch.reached(0.3)
 
 
+@pytest.mark.parametrize("host, arguments, connections, size", [
+    (IPV4, "tcp -n 6", 3, SIZE), (IPV6, "tcp -n 6 -d 5 -s 20K", 3, 20 << 10),
+    (IPV4, "tcp -n 6 -r 500", 3, SIZE), (IPV4, "connect -n 6", 9, SIZE),
+    (IPV4, "bulk -n 6 -s 5M", 3, 5 << 20), (UNIX, "bulk -n 6", 3, 1 << 20),
+    (IPV4, "idle -t 1ms", 3, SIZE),
+])
+def test_tls_is_pinned_never_resumed_and_ended_cleanly(serve_tls, host, arguments, connections,
+                                                       size):
+    server = serve_tls(host=host)
+    count = 3 if arguments.startswith("idle") else 6
+    assert counts(measure(f"{arguments} -c 3 --tls --timeout 20s", server.address)) == (count, 0, 0)
+    wait_until(lambda: len(server.ended) == connections, "close_notify on every connection")
+    assert sum(server.ended) == (count + 3) * size
+    assert server.agreed == [("TLSv1.3", "TLS_AES_128_GCM_SHA256", False)] * connections
+    assert server.names == [None] * connections
+
+
+def test_tls_sends_a_host_name(serve_tls):
+    server = serve_tls(host=socket.getaddrinfo("localhost", None)[0][4][0])
+    Bench(f"tcp --tls -c 1 -n 1 localhost:{server.address[1]}").finish()
+    assert server.names == ["localhost"]
+
+
+@pytest.mark.parametrize("spoil, cause", [
+    (altered, DIFFERENT), (lambda message: [], SILENT), (lambda message: None, CLOSED),
+], ids=["altered", "dropped", "closed"])
+def test_a_spoiled_tls_stream_fails_alone(serve_tls, spoil, cause):
+    server = serve_tls(spoiling({10}, spoil))
+    target = measure("tcp --tls -c 3 -n 30 --timeout 2s", server.address, status=1)
+    assert (*counts(target), target["error"]) == (29, 1, 1, cause)
+
+
+def test_each_failed_handshake_has_its_own_cause(serve, serve_tls, net):
+    addresses = [serve_tls(newest=ssl.TLSVersion.TLSv1_2).address,
+                 serve("tcp", lambda *_: [b"220 ready\r\n"]).address, net.address()]
+    targets = Bench("tcp --tls -c 2 -n 5 --json", *addresses).targets(status=1)
+    assert [counts(target) for target in targets] == [(0, 0, 2)] * 3
+    assert [target["error"] for target in targets] == [
+        "TLS failed: tlsv1 alert protocol version", "TLS failed: wrong version number",
+        "Connection refused"]
+
+
 def test_progress_shows_on_a_terminal_only(serve):
     server = serve("tcp")
     arguments = "tcp -c 1 -r 100 -n 30 --json"
@@ -352,6 +439,7 @@ def test_progress_shows_on_a_terminal_only(serve):
     ("connect @ -d 2", "remove --depth"),
     ("tcp @ --segment", "--segment is for udp"),
     ("udp @ --segment -r 1", "without --rate"),
+    ("udp @ --tls", "--tls is for streams"),
     ("tcp @ --echo nowhere", '--echo "nowhere"'),
 ])
 def test_bad_arguments(net, arguments, cause):
