@@ -23,8 +23,8 @@ class Effort:
 FULL = Effort(rounds=5, seconds=0.4, scale=1)
 SMOKE = Effort(rounds=1, seconds=0.025, scale=0.02)
 
-# More than the first, unmeasured message of every bulk stream.
-BULK_UNDER_WAY_BYTES = 16 << 20
+# By mode, more than a load sends for the first, unmeasured message of all its connections.
+UNDER_WAY_BYTES = {"bulk": 16 << 20, "connect": 64 << 10}
 
 
 @contextlib.contextmanager
@@ -79,12 +79,12 @@ def sent_bytes(process):
 def beside(arguments, subject, **options):
     """A second load, on the side port. Yields a dict that gets its results at the end."""
     process = start(f"{arguments} -t 5m", [subject.side_address], SIDE_UPSTREAM, **options)
-    result = {}
+    mode, result = arguments.split()[0], {}
     try:
-        if arguments.startswith("idle"):
+        if mode == "idle":
             process.stderr.readline()  # which says that they are held
         else:
-            while process.poll() is None and sent_bytes(process) < BULK_UNDER_WAY_BYTES:
+            while process.poll() is None and sent_bytes(process) < UNDER_WAY_BYTES[mode]:
                 time.sleep(0.005)
         yield result
     finally:

@@ -10,14 +10,22 @@ from pathlib import Path
 import page
 from load import FULL, SMOKE
 from races import RACES, Outcome, headline_table, peers_table
-from studies import STUDIES
+from studies import calls, contention, fairness, idle, memory, models, scaling
+from subjects import LOAD_HOST, SERVER_HOST
+from tls import tls_flood, tls_memory, tls_rates
 
 ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
+STUDIES = {study.__name__.replace("_", "-"): study for study in (
+    memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls, scaling, idle)}
 
 
 def prepare_namespace():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    subprocess.run(["ip", "address", "add", LOAD_HOST, "dev", "lo"], check=True)
+    # Only the load sends to the subjects' address, so only its sockets get the cheaper reno.
+    for route in (f"{SERVER_HOST} src {LOAD_HOST} congctl reno", f"{LOAD_HOST} src {SERVER_HOST}"):
+        subprocess.run(f"ip route replace table local local {route} dev lo".split(), check=True)
     # Otherwise searching for a port outside TIME_WAIT is most of a new connection's cost.
     Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

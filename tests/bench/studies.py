@@ -4,12 +4,12 @@ import signal
 import subprocess
 import time
 
-from load import Ratio, beside, cpu, measure, median, p99, race, running
+from load import Ratio, beside, cpu, measure, median, p99, race, rate, running
 from page import table
-from subjects import LOAD_CPUS, SERVER_CPUS, Arknetd, Asio, Haproxy, Nginx
+from subjects import LOAD_CPUS, SERVER_CPUS, Arknetd, Asio, Haproxy, Nginx, pinned
 
 SMALL = "tcp -c 100 -s 64"
-BULK_START_S = 0.1
+HEAVY_START_S = 0.1
 
 
 def bytes_per_session(subject, count, options=""):
@@ -19,29 +19,32 @@ def bytes_per_session(subject, count, options=""):
         return (subject.resident_bytes() - before) / count
 
 
-def memory(effort):
-    count = int(8000 * effort.scale)
-    with running(Arknetd(), Haproxy(), Nginx()) as subjects:
-        sizes = [bytes_per_session(subject, count) for subject in subjects]
-    return table([f"{count:,} idle forwarded sessions", "Resident bytes each", "arknetd's / these"],
+def memory_table(subjects, count, kind, options=""):
+    with running(*subjects):
+        sizes = [bytes_per_session(subject, count, options) for subject in subjects]
+    return table([f"{count:,} idle {kind} sessions", "Resident bytes each", "arknetd's / these"],
                  [[subject.label, f"{size:,.0f}", f"{sizes[0] / max(size, 1):.2f}"]
                   for subject, size in zip(subjects, sizes)])
 
 
-def under_bulk(subjects, bulk, arguments, effort, **options):
-    """By label, the rounds of a load beside bulk streams, each with the bulk's result in it."""
+def memory(effort):
+    return memory_table([Arknetd(), Haproxy(), Nginx()], int(8000 * effort.scale), "forwarded")
+
+
+def under_load(subjects, heavy_arguments, arguments, effort, **options):
+    """By label, the rounds of a load beside a heavy one, each with the heavy one's result in it."""
     rounds = {subject.label: [] for subject in subjects}
     for _ in range(effort.rounds):
         for subject in subjects:
-            with beside(bulk, subject, **options) as heavy:
-                time.sleep(BULK_START_S)
+            with beside(heavy_arguments, subject, **options) as heavy:
+                time.sleep(HEAVY_START_S)
                 light, = measure(f"{arguments} -t {effort.seconds}", [subject])
-            rounds[subject.label].append({**light, "bulk": heavy})
+            rounds[subject.label].append({**light, "heavy": heavy})
     return rounds
 
 
-def bulk_rate(result):
-    return result["bulk"]["rate"]
+def heavy_rate(result):
+    return result["heavy"]["rate"]
 
 
 def models(effort):
@@ -54,23 +57,43 @@ def models(effort):
     subjects = [subject for pair in zip(ours, twins) for subject in pair]
     with running(*subjects):
         even = race(SMALL, subjects, effort)
-        uneven = under_bulk(subjects, "bulk -c 3", SMALL, effort)
+        uneven = under_load(subjects, "bulk -c 3", SMALL, effort)
+        paced = under_load(subjects, "bulk -c 3 -r 200", SMALL, effort)
     return table(
         ["Model", "100 x 64 B / `single`", "100 x 64 B / Asio's twin",
-         "Beside 3 bulk streams / the twin", "Those streams / the twin"],
+         "Beside 3 bulk streams / the twin", "Those streams / the twin",
+         "Beside 3 streams held to 200 MiB/s / the twin"],
         [[f"`{name}`", f"{Ratio.of(even[name], even['single']).median:.2f}",
           Ratio.of(even[name], even[f"Asio {name}"]),
           Ratio.of(uneven[name], uneven[f"Asio {name}"]),
-          Ratio.of(uneven[name], uneven[f"Asio {name}"], bulk_rate)] for name in names])
+          Ratio.of(uneven[name], uneven[f"Asio {name}"], heavy_rate),
+          Ratio.of(paced[name], paced[f"Asio {name}"])] for name in names])
+
+
+def latency_table(rounds, heavy_head):
+    ours = rounds["arknetd"]
+    return table(["Forwarder", "Small-message p99, µs", "arknetd's p99 / this", heavy_head],
+                 [[label, f"{median(results, p99):,.0f}", Ratio.of(ours, results, p99),
+                   f"{median(results, heavy_rate):,.0f}"] for label, results in rounds.items()])
 
 
 def fairness(effort):
     with running(Arknetd(), Haproxy(), Haproxy("splice")) as subjects:
-        rounds = under_bulk(subjects, "bulk -c 1", "tcp -c 10 -s 64 -r 2000", effort, yielding=True)
+        rounds = under_load(subjects, "bulk -c 1", "tcp -c 10 -s 64 -r 2000", effort, yielding=True)
+    return latency_table(rounds, "Bulk, MiB/s")
+
+
+def contention(effort):
+    with running(Arknetd(echo=True), Asio()) as subjects, subprocess.Popen(
+            ["sh", "-c", "while :; do :; done"], preexec_fn=pinned(SERVER_CPUS)) as rival:
+        try:
+            rounds = race("tcp -c 1 -s 64", subjects, effort)
+        finally:
+            rival.kill()
     ours = rounds["arknetd"]
-    return table(["Forwarder", "Small-message p99, µs", "arknetd's p99 / this", "Bulk, MiB/s"],
-                 [[label, f"{median(results, p99):,.0f}", Ratio.of(ours, results, p99),
-                   f"{median(results, bulk_rate):,.0f}"] for label, results in rounds.items()])
+    return table(["Beside a busy loop", "Round trips a second", "arknetd's / these", "p99, µs"],
+                 [[label, f"{median(results, rate):,.0f}", Ratio.of(ours, results),
+                   f"{median(results, p99):,.0f}"] for label, results in rounds.items()])
 
 
 def count_calls(subject, arguments, count):
@@ -112,7 +135,16 @@ def scaling(effort):
         with subject:
             few, many = (busy_cost(subject, count, effort) for count in (100, sessions))
         rows.append([f"{subject.label}, {sessions:,} sessions, all busy", f"{many / few:.2f}"])
-    return table(["Case", "CPU a message / with 100 sessions and one endpoint"], rows)
+    return "\n\n".join([table(["Case", "CPU a message / with 100 sessions and one endpoint"], rows),
+                        deny_table(effort)])
+
+
+def deny_table(effort):
+    blocks = int(100_000 * effort.scale)
+    with running(Arknetd("few", denied=3), Arknetd("many", denied=blocks)) as subjects:
+        rounds = race("connect -c 32", subjects, effort)
+    return table(["Case", "CPU a new connection / with 3 blocks"], [
+        [f"arknetd, {blocks:,} blocks in `deny`", Ratio.of(rounds["many"], rounds["few"], cpu)]])
 
 
 def busy_cost(subject, sessions, effort):
@@ -133,6 +165,3 @@ def idle(effort):
             time.sleep(seconds)
             rows.append([subject.label, f"{(subject.cpu_ns() - before) / 1000 / seconds:,.1f}"])
     return table([f"Holding {count:,} idle sessions", "CPU, µs a second"], rows)
-
-
-STUDIES = {study.__name__: study for study in (memory, models, fairness, calls, scaling, idle)}

@@ -1,12 +1,14 @@
 """The servers under test. Each has a main port, and a side port for a second load."""
 
 import contextlib
+import functools
 import itertools
 import os
 import signal
 import subprocess
 import tempfile
 import time
+from ipaddress import IPv4Address
 from pathlib import Path
 
 BUILD = Path(os.environ["ARKNET_BUILD"])
@@ -14,9 +16,12 @@ CPUS = sorted(os.sched_getaffinity(0))
 SERVER_CPUS = {CPUS[0]}
 LOAD_CPUS = {CPUS[-1]}
 
+SERVER_HOST = "127.0.0.1"
+LOAD_HOST = "127.0.0.2"
+
 # arknet-bench echoes on these itself.
-UPSTREAM = "127.0.0.1:1100"
-SIDE_UPSTREAM = "127.0.0.1:1101"
+UPSTREAM = f"{LOAD_HOST}:1100"
+SIDE_UPSTREAM = f"{LOAD_HOST}:1101"
 SESSIONS_MOST = 9500
 
 _ports = itertools.cycle(range(2000, 30000, 1100))
@@ -26,16 +31,23 @@ def pinned(cpus):
     return lambda: os.sched_setaffinity(0, cpus)
 
 
+@functools.cache
+def key_and_certificate():
+    return subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-keyout", "-",
+         "-subj", "/CN=bench.test"], capture_output=True, text=True, check=True).stdout
+
+
 class Subject:
     def __init__(self, label, cpus=SERVER_CPUS):
         self.label = label
         self.port = next(_ports)
-        self.address = f"127.0.0.1:{self.port}"
-        self.side_address = f"127.0.0.1:{self.port - 1}"
+        self.address = f"{SERVER_HOST}:{self.port}"
+        self.side_address = f"{SERVER_HOST}:{self.port - 1}"
         self._cpus = cpus
 
     def command(self, file):
-        """The command line. `file(text)` stores a configuration and returns its path."""
+        """The command line. `file(text, name)` stores a file and returns its path."""
         raise NotImplementedError
 
     def __enter__(self):
@@ -70,8 +82,8 @@ class Subject:
         rollup = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
         return int(rollup.split("Rss:")[1].split()[0]) * 1024
 
-    def _store(self, text):
-        path = Path(self._directory.name, "configuration")
+    def _store(self, text, name="configuration"):
+        path = Path(self._directory.name, name)
         path.write_text(text)
         return path
 
@@ -79,16 +91,23 @@ class Subject:
 class Arknetd(Subject):
     """Every setting is the default, unless `io` is given."""
 
-    def __init__(self, label="arknetd", echo=False, io="", endpoints=1, **options):
+    def __init__(self, label="arknetd", echo=False, io="", endpoints=1, tls=False, denied=0,
+                 **options):
         super().__init__(label, **options)
         self._echo, self._io, self._endpoints = echo, io, endpoints
+        self._tls, self._denied = tls, denied
         if endpoints > 1:
             self.address += f"-{self.port + endpoints - 1}"
 
     def command(self, file):
+        keys = (f'tls = {{ certificate = "{file(key_and_certificate(), "pem")}"; }};' if self._tls
+                else 'protocol = ["tcp", "udp"];')
+        # No two of the blocks touch, so they cannot be merged.
+        blocks = ", ".join(f'"{IPv4Address("127.1.0.0") + 4 * n}/31"' for n in range(self._denied))
+        deny = f"deny = [{blocks}];" if blocks else ""
         pairs = [(self.port + n, UPSTREAM) for n in reversed(range(self._endpoints))]
         endpoints = ",\n".join(
-            f'{{ listen = "127.0.0.1:{port}"; protocol = ["tcp", "udp"]; '
+            f'{{ listen = "{SERVER_HOST}:{port}"; {keys} {deny if port == self.port else ""} '
             + ("echo = true; }" if self._echo else f'forward = "{upstream}"; }}')
             for port, upstream in [(self.port - 1, SIDE_UPSTREAM), *pairs])
         text = f"io = {{ {self._io} }};\nendpoints = ({endpoints});"
@@ -101,13 +120,15 @@ class Haproxy(Subject):
         "tuned": ("tune.maxaccept -1", "option tcp-smart-accept\n option tcp-smart-connect"),
         "splice": ("tune.pipesize 1048576\n maxpipes 64",
                    "option splice-request\n option splice-response"),
+        "buffers": ("tune.bufsize 262144", ""),
     }
 
-    def __init__(self, tuning=""):
+    def __init__(self, tuning="", tls=False):
         super().__init__(f"HAProxy, {tuning}" if tuning else "HAProxy")
-        self._tuning = self.TUNINGS[tuning]
+        self._tuning, self._tls = self.TUNINGS[tuning], tls
 
     def command(self, file):
+        tls = f"ssl crt {file(key_and_certificate(), 'pem')}" if self._tls else ""
         return ["/usr/sbin/haproxy", "-db", "-f", file(f"""
             global
                 maxconn {SESSIONS_MOST}
@@ -119,10 +140,10 @@ class Haproxy(Subject):
                 timeout server 1h
                 {self._tuning[1]}
             listen side
-                bind {self.side_address}
+                bind {self.side_address} {tls}
                 server upstream {SIDE_UPSTREAM}
             listen main
-                bind {self.address}
+                bind {self.address} {tls}
                 server upstream {UPSTREAM}\n""")]
 
 
@@ -156,7 +177,7 @@ class Socat(Subject):
     def command(self, file):
         buffer, option = (["-b", "262144"], ",nodelay") if self._tuned else ([], "")
         return ["socat", *buffer,
-                f"TCP4-LISTEN:{self.port},bind=127.0.0.1,fork,reuseaddr,backlog=1024{option}",
+                f"TCP4-LISTEN:{self.port},bind={SERVER_HOST},fork,reuseaddr,backlog=1024{option}",
                 f"TCP4:{UPSTREAM}{option}"]
 
 

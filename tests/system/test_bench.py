@@ -378,6 +378,14 @@ def test_tls_is_pinned_never_resumed_and_ended_cleanly(serve_tls, host, argument
     assert server.names == [None] * connections
 
 
+@pytest.mark.parametrize("arguments", ["tcp -c 5 -d 3", "bulk", "connect -c 5"])
+def test_tls_through_a_forwarder(pool_arknetd, net, certificate, arguments):
+    address, upstream = net.address(), net.address()
+    pool_arknetd(forward(address, upstream, tls={"certificate": str(certificate)}))
+    arguments += f" --tls -n 20 --timeout 20s --echo {address_text(upstream)}"
+    assert counts(measure(arguments, address)) == (20, 0, 0)
+
+
 def test_tls_sends_a_host_name(serve_tls):
     server = serve_tls(host=socket.getaddrinfo("localhost", None)[0][4][0])
     Bench(f"tcp --tls -c 1 -n 1 localhost:{server.address[1]}").finish()
