@@ -13,7 +13,11 @@ enum {
     BOUND_PIPE_WAIT_S = 5,
     BOUND_ENDPOINTS = 50000,
     BOUND_SOCKETS = 300000,
-    BOUND_UPSTREAMS = 256, /* in one `forward` */
+    BOUND_UPSTREAMS = 256,      /* in one `forward` */
+    BOUND_ROUTES = 50000,       /* in one endpoint */
+    BOUND_CERTIFICATES = 10000, /* in one endpoint */
+    BOUND_PROTOCOLS = 32,       /* in one `alpn` */
+    BOUND_PEM_MIB = 4,          /* one file */
     BOUND_WEIGHT = 1000,
     BOUND_CHECK_BYTES = 1024,
     BOUND_CHECK_STREAK = 1000, /* rise and fall */

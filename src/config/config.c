@@ -1,13 +1,16 @@
 #include "config/config.h"
 
 #include "config/bounds.h"
+#include "config/certificate.h"
 #include "config/cross.h"
 #include "config/io.h"
 #include "config/keys.h"
+#include "config/name_map.h"
 #include "config/route.h"
 #include "config/service.h"
 
 #include <errno.h>
+#include <openssl/x509_vfy.h>
 #include <stdlib.h>
 
 static const struct config defaults = {
@@ -50,6 +53,8 @@ static int finish(struct reader *reader, struct config **config, char **problems
 {
     service_default_control(reader);
     cross_check(reader);
+    reader->config->warnings = reader->warnings.text;
+    reader->problems.out_of_memory |= reader->warnings.out_of_memory;
     if (reader->problems.count == 0 && !reader->problems.out_of_memory)
         complete(reader);
 
@@ -64,6 +69,7 @@ static int finish(struct reader *reader, struct config **config, char **problems
     }
     free(reader->drafts);
     free(reader->files.ids);
+    X509_STORE_free(reader->system_authorities);
 
     if (reader->problems.out_of_memory) {
         config_release(reader->config);
@@ -164,6 +170,7 @@ void config_release(struct config *config)
         endpoint_config_release(config->endpoints[i]);
     free(config->endpoints);
     free(config->nameservers);
+    free(config->warnings);
     endpoint_config_release(config->control);
     endpoint_config_release(config->metrics);
     free(config);
@@ -183,11 +190,18 @@ void endpoint_config_release(struct endpoint_config *endpoint)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
         route_clear(&endpoint->routes[i]);
+    for (size_t i = 0; i < endpoint->certificate_count; i++)
+        certificate_clear(&endpoint->certificates[i]);
+    certificate_clear(&endpoint->upstream_tls);
+    name_map_destroy(endpoint->certificate_names);
+    name_map_destroy(endpoint->route_names);
     cidr_set_destroy(endpoint->allow);
     cidr_set_destroy(endpoint->deny);
     cidr_set_destroy(endpoint->accept_proxy);
     free(endpoint->check.send.bytes);
     free(endpoint->check.expect.bytes);
+    free(endpoint->certificates);
+    free(endpoint->upstream_server_name);
     free(endpoint->routes);
     free(endpoint->listen);
     free(endpoint->name);
@@ -202,4 +216,18 @@ const char *config_model_name(enum config_model model)
 const char *config_balance_name(enum config_balance balance)
 {
     return keys_balances[balance];
+}
+
+const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,
+                                                        const char *server_name)
+{
+    return &endpoint->certificates[name_map_find(endpoint->certificate_names, server_name, 0)];
+}
+
+size_t config_route_for(const struct endpoint_config *endpoint, const char *server_name)
+{
+    size_t fallback = endpoint->route_count - endpoint->has_forward;
+
+    return endpoint->route_names ? name_map_find(endpoint->route_names, server_name, fallback)
+                                 : fallback;
 }

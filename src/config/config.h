@@ -37,6 +37,11 @@ struct route_config {
     size_t upstream_count;
 };
 
+struct config_bytes {
+    char *bytes; /* NULL when the key is left out */
+    size_t size;
+};
+
 struct name_map;
 struct ssl_ctx_st;
 
@@ -45,11 +50,7 @@ struct certificate_config {
     struct ssl_ctx_st *context;
     char *path; /* NULL for an upstream_tls that offers no certificate */
     time_t expires;
-};
-
-struct config_bytes {
-    char *bytes; /* NULL when the key is left out */
-    size_t size;
+    struct config_bytes alpn; /* in wire format; the context refers to it */
 };
 
 /* It goes over UDP if the endpoint serves UDP, and then has both `send` and `expect`. */

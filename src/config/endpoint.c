@@ -111,12 +111,10 @@ bool endpoint_read_forward(struct reader *reader, const struct key *key,
                            const config_setting_t *setting, void *field)
 {
     struct endpoint_config *endpoint = field;
+    size_t last = endpoint->route_count;
 
-    endpoint->routes = problems_allocated(&reader->problems, calloc(1, sizeof *endpoint->routes));
-    if (!endpoint->routes)
-        return false;
-    endpoint->route_count = 1;
-    return route_read(reader, key, setting, &endpoint->routes[0]);
+    endpoint->has_forward = route_insert(reader, endpoint, last, 1);
+    return endpoint->has_forward && route_read(reader, key, setting, &endpoint->routes[last]);
 }
 
 bool endpoint_read_send_proxy(struct reader *reader, const struct key *key,

@@ -66,28 +66,53 @@ static int add_to_set(struct file_set *set, const struct stat *status)
     return 0;
 }
 
+/* Merely opening a device can act on it, so look first. */
+static int inspect(const char *path, bool pipe_allowed, struct stat *status)
+{
+    if (stat(path, status) < 0)
+        return -errno;
+    if (S_ISDIR(status->st_mode))
+        return -EISDIR;
+    return S_ISREG(status->st_mode) || (S_ISFIFO(status->st_mode) && pipe_allowed) ? 0 : -ENODEV;
+}
+
+static ssize_t open_and_read(const char *path, size_t limit, char **text)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    ssize_t length = read_all(fd, limit, text);
+    close(fd);
+    return length;
+}
+
+ssize_t file_read_regular(const char *path, size_t limit, char **text)
+{
+    struct stat status;
+    int error = inspect(path, false, &status);
+
+    return error ? error : open_and_read(path, limit, text);
+}
+
 static ssize_t read_path(struct file_set *set, const char *path, bool pipe_allowed, char **text)
 {
     struct stat status;
+    int error = inspect(path, pipe_allowed, &status);
 
-    /* Merely opening a device can act on it, so look first. */
-    if (stat(path, &status) < 0)
-        return -errno;
-    bool is_pipe = S_ISFIFO(status.st_mode);
-    if (S_ISDIR(status.st_mode))
-        return -EISDIR;
-    if (!S_ISREG(status.st_mode) && !(is_pipe && pipe_allowed))
-        return -ENODEV;
-    int error = add_to_set(set, &status);
+    if (!error)
+        error = add_to_set(set, &status);
     if (error)
         return error;
+    ssize_t length = open_and_read(path, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
+    return S_ISFIFO(status.st_mode) && length == 0 ? -EPIPE : length;
+}
 
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    ssize_t length = read_all(fd, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
-    close(fd);
-    return is_pipe && length == 0 ? -EPIPE : length;
+const char *file_explain(int error, char *buffer, size_t size)
+{
+    if (error == EISDIR)
+        return "it is a directory";
+    return error == ENODEV ? "it is not a regular file" : strerror_r(error, buffer, size);
 }
 
 static void report(struct problems *problems, const char *path, const struct place *included_at,
@@ -97,13 +122,7 @@ static void report(struct problems *problems, const char *path, const struct pla
     const char *why = buffer;
     const char *remedy = "give the path of a configuration file";
 
-    if (error == EISDIR) {
-        why = "it is a directory";
-        if (included_at)
-            remedy = "add /*.conf to take the files in it";
-    } else if (error == ENODEV) {
-        why = "it is not a regular file";
-    } else if (error == EPIPE) {
+    if (error == EPIPE) {
         why = "it is a pipe that nothing writes to";
     } else if (error == ETIME) {
         snprintf(buffer, sizeof buffer, "the pipe did not end within %d s", BOUND_PIPE_WAIT_S);
@@ -112,9 +131,11 @@ static void report(struct problems *problems, const char *path, const struct pla
         why = "the configuration is too large";
         remedy = buffer;
     } else {
-        why = strerror_r(error, buffer, sizeof buffer);
+        why = file_explain(error, buffer, sizeof buffer);
         if (error == EACCES)
-            remedy = "let the user that runs arknetd read it";
+            remedy = FILE_LET_READ;
+        else if (error == EISDIR && included_at)
+            remedy = "add /*.conf to take the files in it";
     }
 
     if (included_at)

@@ -5,6 +5,8 @@
 
 #include <sys/types.h>
 
+#define FILE_LET_READ "let the user that runs arknetd read it"
+
 struct file_id {
     dev_t device;
     ino_t inode;
@@ -23,6 +25,12 @@ struct file_set {
  */
 char *file_read(struct problems *problems, struct file_set *set, const char *path,
                 const struct place *included_at, size_t *length);
+
+/* Returns the length, or a negative errno: -EFBIG past `limit`. Free `text` either way. */
+ssize_t file_read_regular(const char *path, size_t limit, char **text);
+
+/* Why a file could not be read. The result may be in `buffer`. */
+const char *file_explain(int error, char *buffer, size_t size);
 
 /* Each returns a string to free, or NULL with errno set. */
 

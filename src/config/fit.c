@@ -8,6 +8,8 @@ static void check_action(struct reader *reader, const config_setting_t *group, b
     const config_setting_t *forward = config_setting_get_member(group, "forward");
     struct place place = reader_place(reader, group);
 
+    if (!forward)
+        forward = config_setting_get_member(group, "routes");
     if (forward && endpoint->echo)
         reader_report(reader, forward, "cannot go with echo = true; keep one of the two");
     /* A key that seems to be missing may be one that was just reported as misspelt. */
@@ -43,7 +45,8 @@ static void check_listeners(struct reader *reader)
     }
 }
 
-static void check_upstream(struct reader *reader, const struct upstream_config *upstream)
+static void check_upstream(struct reader *reader, const struct upstream_config *upstream,
+                           bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
     const struct address *address = &upstream->address;
@@ -53,6 +56,11 @@ static void check_upstream(struct reader *reader, const struct upstream_config *
         problems_add(&reader->problems, place,
                      "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
                      "or only tcp",
+                     address->text);
+    if (address->kind == ADDRESS_UNIX && keys_right && endpoint->upstream_tls.context &&
+        !endpoint->upstream_server_name)
+        problems_add(&reader->problems, place,
+                     "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
                      address->text);
     for (size_t i = 0; address->port_count > 1 && i < endpoint->listen_count; i++) {
         const struct address *listen = &endpoint->listen[i];
@@ -80,7 +88,7 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
             const struct upstream_config *upstream = &endpoint->routes[r].upstreams[i];
             const struct address *address = &upstream->address;
 
-            check_upstream(reader, upstream);
+            check_upstream(reader, upstream, keys_right);
             only_unix &= address->kind == ADDRESS_UNIX;
             if (!other_family && address->kind == ADDRESS_IP && address->ip.sa.sa_family != family)
                 other_family = address;
@@ -101,7 +109,8 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
-    static const char *const for_upstreams[] = {"source", "balance", "check", "send_proxy"};
+    static const char *const for_upstreams[] = {"source", "balance", "check", "send_proxy",
+                                                "upstream_tls"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++) {
         const config_setting_t *setting = config_setting_get_member(group, for_upstreams[i]);
@@ -131,6 +140,14 @@ static void check_udp_upstreams(struct reader *reader, const config_setting_t *g
                       "expect_hex, or expect = \"\"; to take any reply");
 }
 
+static void refuse_over_udp(struct reader *reader, const config_setting_t *group, const char *name,
+                            bool in_use)
+{
+    if (in_use && reader->draft->endpoint->udp)
+        reader_report(reader, config_setting_get_member(group, name),
+                      "works over tcp only; remove the key, or give udp an endpoint of its own");
+}
+
 void fit_check(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
@@ -138,6 +155,9 @@ void fit_check(struct reader *reader, const config_setting_t *group, bool keys_r
     check_action(reader, group, keys_right);
     check_listeners(reader);
     check_routes(reader, group, keys_right);
+    refuse_over_udp(reader, group, "tls", endpoint->certificates);
+    refuse_over_udp(reader, group, "upstream_tls", endpoint->upstream_tls.context);
+    refuse_over_udp(reader, group, "routes", endpoint->route_names);
     if (endpoint->echo)
         check_echo(reader, group);
     else if (endpoint->udp)

@@ -8,8 +8,10 @@
 #include "config/io.h"
 #include "config/nameservers.h"
 #include "config/route.h"
+#include "config/routing.h"
 #include "config/service.h"
 #include "config/suggest.h"
+#include "config/tls.h"
 #include "config/value.h"
 
 #include <string.h>
@@ -19,6 +21,8 @@
 #define ENDPOINT(field) .offset = offsetof(struct endpoint_config, field)
 #define UPSTREAM(field) .offset = offsetof(struct upstream_config, field)
 #define CHECK(field) .offset = offsetof(struct check_config, field)
+#define TLS(field) .offset = offsetof(struct tls_keys, field)
+#define ROUTE(field) .offset = offsetof(struct routing_keys, field)
 
 const char *const keys_models[] = {"single", "shared", "pool", NULL};
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
@@ -49,6 +53,28 @@ static const struct key keys_check[] = {
     {"send_hex", health_read_hex, CHECK(send)},
     {"expect", health_read_text, CHECK(expect)},
     {"expect_hex", health_read_hex, CHECK(expect)},
+    {0},
+};
+
+static const struct key keys_tls[] = {
+    {"certificate", value_setting, TLS(certificate)},
+    {"key", value_setting, TLS(key)},
+    {"client_ca", value_setting, TLS(ca)},
+    {"alpn", value_setting, TLS(alpn)},
+    {0},
+};
+
+static const struct key keys_upstream_tls[] = {
+    {"ca", value_setting, TLS(ca)},
+    {"server_name", value_setting, TLS(server_name)},
+    {"certificate", value_setting, TLS(certificate)},
+    {"key", value_setting, TLS(key)},
+    {0},
+};
+
+static const struct key keys_route[] = {
+    {"server_name", value_setting, ROUTE(server_name)},
+    {"forward", value_setting, ROUTE(forward)},
     {0},
 };
 
@@ -94,9 +120,9 @@ const struct key keys_endpoint[] = {
     {"check", health_read, ENDPOINT(check), .members = keys_check},
     {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
     {"accept_proxy", blocks_read, ENDPOINT(accept_proxy), .min = 1},
-    {.name = "tls"},
-    {.name = "upstream_tls"},
-    {.name = "routes"},
+    {"tls", tls_read, .members = keys_tls},
+    {"upstream_tls", tls_read_upstream, .members = keys_upstream_tls},
+    {"routes", routing_read, .members = keys_route},
     {0},
 };
 
@@ -118,6 +144,9 @@ static const struct {
     {keys_endpoint, "in an endpoint, as in endpoints = ( { ... } );"},
     {keys_upstream, "in an upstream, as in forward = ( { address = ...; weight = ...; } );"},
     {keys_check, "in check = { ... };"},
+    {keys_tls, "in tls = { ... };"},
+    {keys_route, "in a route, as in routes = ( { ... } ); or in upstream_tls = { ... };"},
+    {keys_upstream_tls, "in upstream_tls = { ... };"},
 };
 
 static const struct key *find(const struct key *keys, const char *name)
@@ -136,8 +165,9 @@ static void report_unknown(struct reader *reader, const struct key *keys,
     struct place place = reader_place(reader, setting);
     struct suggestion suggestion = {.word = name};
 
-    /* These two more often stand for a key of the group that they are in, such as idle_timeout. */
-    bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0;
+    /* These more often stand for a key of the group that they are in, such as idle_timeout. */
+    bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0 ||
+                 (keys == keys_tls && strcmp(name, "ca") == 0);
     for (size_t i = 0; i < ARRAY_LENGTH(homes) && !vague; i++) {
         if (find(homes[i].keys, name)) {
             problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
@@ -145,10 +175,8 @@ static void report_unknown(struct reader *reader, const struct key *keys,
             return;
         }
     }
-    for (const struct key *key = keys; key->name; key++) {
-        if (key->read)
-            suggest_offer(&suggestion, key->name);
-    }
+    for (const struct key *key = keys; key->name; key++)
+        suggest_offer(&suggestion, key->name);
     if (suggestion.best)
         problems_add(&reader->problems, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
                      suggestion.best);
@@ -169,8 +197,6 @@ bool keys_read(struct reader *reader, const struct key *keys, const config_setti
 
         if (!key)
             report_unknown(reader, keys, setting);
-        else if (!key->read)
-            reader_report(reader, setting, "not supported by this version; remove the key");
         else
             right += key->read(reader, key, setting, (char *)target + key->offset);
     }

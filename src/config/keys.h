@@ -10,12 +10,12 @@ typedef bool key_read_fn(struct reader *reader, const struct key *key,
 /* A table ends with a key that has no name. */
 struct key {
     const char *name;
-    key_read_fn *read; /* its type; NULL for a key that this version does not support */
+    key_read_fn *read; /* its type */
     size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
     unsigned min;      /* value_count, value_duration and blocks_read */
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
-    const struct key *members;   /* value_group */
+    const struct key *members;   /* value_group, and others that read groups */
 };
 
 extern const struct key keys_main[];     /* struct config */

@@ -36,6 +36,14 @@ struct place reader_place(const struct reader *reader, const config_setting_t *s
     return (struct place){reader->file, config_setting_source_line(setting), reader->endpoint};
 }
 
+/* The setting, or the key that it is an element of, or else the root. */
+static const config_setting_t *nearest_named(const config_setting_t *setting)
+{
+    while (!config_setting_name(setting) && config_setting_parent(setting))
+        setting = config_setting_parent(setting);
+    return setting;
+}
+
 void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
 {
     char message[1024];
@@ -45,10 +53,8 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
-    const config_setting_t *named = setting;
-    while (!config_setting_name(named))
-        named = config_setting_parent(named);
-    const char *group = config_setting_name(config_setting_parent(named));
+    const config_setting_t *named = nearest_named(setting);
+    const char *group = config_setting_name(nearest_named(config_setting_parent(named)));
     if (group && strcmp(group, "endpoints") == 0)
         group = NULL;
     problems_add(&reader->problems, reader_place(reader, setting), "%s%s%s: %s", group ? group : "",
@@ -66,6 +72,17 @@ char *reader_directory(struct reader *reader, const config_setting_t *setting)
         reader_report(reader, setting, "cannot find where this path starts: %s; make it absolute",
                       strerror_r(errno, buffer, sizeof buffer));
     return directory;
+}
+
+char *reader_path(struct reader *reader, const config_setting_t *setting, const char *path)
+{
+    char *directory = path[0] == '/' ? NULL : reader_directory(reader, setting);
+
+    if (path[0] != '/' && !directory)
+        return NULL;
+    char *absolute = file_join(directory ? directory : "/", path);
+    free(directory);
+    return problems_allocated(&reader->problems, absolute);
 }
 
 const char *draft_label(const struct draft *draft)

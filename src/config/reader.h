@@ -19,6 +19,7 @@ struct draft {
 
 struct reader {
     struct problems problems;
+    struct problems warnings;
     struct config *config;
     struct file_set files;
     size_t include_count;
@@ -27,6 +28,7 @@ struct reader {
     struct draft services[2]; /* control and metrics, whose endpoints `config` owns */
     size_t service_count;
     bool control_given;
+    struct x509_store_st *system_authorities; /* NULL until an endpoint needs them */
 
     /* Where the reader is now. */
     const char *file;     /* as messages name it */
@@ -48,6 +50,9 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
 
 /* Where the relative path in `setting` starts. Returns a string to free, or NULL on a problem. */
 char *reader_directory(struct reader *reader, const config_setting_t *setting);
+
+/* `path` made absolute. Returns a string to free, or NULL on a problem. */
+char *reader_path(struct reader *reader, const config_setting_t *setting, const char *path);
 
 /* What messages call a draft that has a name or a listener, and a line of it. */
 const char *draft_label(const struct draft *draft);

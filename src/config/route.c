@@ -99,6 +99,22 @@ bool route_read(struct reader *reader, const struct key *key, const config_setti
     return route->upstream_count == count && backups < count;
 }
 
+bool route_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,
+                  size_t count)
+{
+    struct route_config *routes =
+        reallocarray(endpoint->routes, endpoint->route_count + count, sizeof *routes);
+
+    if (!problems_allocated(&reader->problems, routes))
+        return false;
+    memmove(routes + index + count, routes + index,
+            (endpoint->route_count - index) * sizeof *routes);
+    memset(routes + index, 0, count * sizeof *routes);
+    endpoint->routes = routes;
+    endpoint->route_count += count;
+    return true;
+}
+
 void route_clear(struct route_config *route)
 {
     for (size_t i = 0; i < route->upstream_count; i++)

@@ -11,4 +11,8 @@ key_read_fn route_read_address; /* takes the whole struct upstream_config */
 /* Why nothing can be sent to the address, or NULL. */
 const char *route_refuse_upstream(const struct address *address);
 
+/* Makes room for `count` empty routes at `index`. Returns false when out of memory. */
+bool route_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,
+                  size_t count);
+
 void route_clear(struct route_config *route);

@@ -206,21 +206,25 @@ bool value_group(struct reader *reader, const struct key *key, const config_sett
     return value_mismatch(reader, setting, wanted);
 }
 
+bool value_setting(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                   void *field)
+{
+    (void)reader;
+    (void)key;
+    *(const config_setting_t **)field = setting;
+    return true;
+}
+
 static bool make_absolute(struct reader *reader, const config_setting_t *setting,
                           struct address *address)
 {
     const size_t bytes_max = sizeof((struct sockaddr_un *)NULL)->sun_path - 1;
-    char *directory = NULL;
+    char *path = reader_path(reader, setting, address->name);
     char *text;
 
-    if (address->name[0] != '/') {
-        directory = reader_directory(reader, setting);
-        if (!directory)
-            return false;
-    }
-    char *path = file_join(directory ? directory : "/", address->name);
-    free(directory);
-    if (!path || asprintf(&text, "unix:%s", path) < 0) {
+    if (!path)
+        return false;
+    if (asprintf(&text, "unix:%s", path) < 0) {
         free(path);
         reader->problems.out_of_memory = true;
         return false;

@@ -11,6 +11,7 @@ key_read_fn value_duration; /* uint64_t, in milliseconds; never 0 if key->min is
 key_read_fn value_keyword;  /* an enum: the index in key->keywords */
 key_read_fn value_host;     /* union ip, with no port */
 key_read_fn value_group;    /* the struct of key->members */
+key_read_fn value_setting;  /* const config_setting_t *, to be read with the rest of its group */
 
 /* Reports that `setting` is not what `wanted` describes. Returns false. */
 bool value_mismatch(struct reader *reader, const config_setting_t *setting, const char *wanted);

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -26,6 +27,16 @@ static int finish_output(void)
         return EXIT_SUCCESS;
     perror("arknetd: cannot write to standard output");
     return EXIT_FAILURE;
+}
+
+static void print_warnings(const char *lines)
+{
+    while (lines && *lines) {
+        int length = (int)strcspn(lines, "\n");
+
+        fprintf(stderr, "warning: %.*s\n", length, lines);
+        lines += length + 1;
+    }
 }
 
 static int print_verdict(const char *path, size_t endpoint_count)
@@ -63,6 +74,7 @@ static int act(const struct options *options)
     if (options->action == OPTIONS_RUN)
         return daemon_run(config, options->path);
 
+    print_warnings(config->warnings);
     int status = print_verdict(options->path, config->endpoint_count);
     config_release(config);
     return status;

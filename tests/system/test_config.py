@@ -155,7 +155,6 @@ FORWARD = LISTEN + 'forward = "127.0.0.1:8"; '
     (LISTEN + 'echo = true; name = "caf\\xe9";', "invalid UTF-8"),
     (LISTEN + 'echo = true; name = "%s";' % ("n" * 129), "too long"),
     (LISTEN + 'echo = true; source = "127.0.0.2";', "no use with echo"),
-    (LISTEN + "echo = true; tls = {};", "not supported by this version"),
     (LISTEN + 'forward = "unix:/a"; source = "127.0.0.2";', "no use with a unix upstream"),
     (LISTEN + 'forward = "[::1]:8"; source = "127.0.0.2";', "give an IPv6 one"),
     (LISTEN + 'forward = "127.0.0.1:8"; source = "127.0.0.2:9";', "no port"),

@@ -1,0 +1,103 @@
+#include "config/name_map.h"
+
+#include "base/macros.h"
+#include "base/table.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct item {
+    struct table_entry entry;
+    struct item *next;
+    size_t value;
+    char name[];
+};
+
+struct name_map {
+    struct table table;
+    struct item *items;
+    enum name_map_depth depth;
+};
+
+struct name_map *name_map_create(enum name_map_depth depth)
+{
+    struct name_map *map = calloc(1, sizeof *map);
+
+    if (!map || table_init(&map->table) < 0) {
+        free(map);
+        return NULL;
+    }
+    map->depth = depth;
+    return map;
+}
+
+void name_map_destroy(struct name_map *map)
+{
+    while (map && map->items) {
+        struct item *item = map->items;
+
+        map->items = item->next;
+        table_remove(&map->table, &item->entry);
+        free(item);
+    }
+    free(map);
+}
+
+/* Returns the length of the key, or 0 if the name can have none. */
+static size_t make_key(const char *name, char key[NAME_MAP_NAME_BYTES])
+{
+    size_t length = strlen(name);
+
+    if (length > 0 && name[length - 1] == '.')
+        length--;
+    if (length > NAME_MAP_NAME_BYTES)
+        return 0;
+    for (size_t i = 0; i < length; i++)
+        key[i] = (char)tolower((unsigned char)name[i]);
+    return length;
+}
+
+int name_map_add(struct name_map *map, const char *name, size_t value)
+{
+    char key[NAME_MAP_NAME_BYTES];
+    size_t length = make_key(name, key);
+
+    if (length == 0)
+        return -EINVAL;
+    if (table_find(&map->table, key, length))
+        return -EEXIST;
+
+    struct item *item = malloc(sizeof *item + length);
+    if (!item)
+        return -ENOMEM;
+    *item = (struct item){.next = map->items, .value = value};
+    memcpy(item->name, key, length);
+    if (table_add(&map->table, &item->entry, item->name, length) < 0) {
+        free(item);
+        return -ENOMEM;
+    }
+    map->items = item;
+    return 0;
+}
+
+size_t name_map_find(const struct name_map *map, const char *name, size_t otherwise)
+{
+    char key[NAME_MAP_NAME_BYTES];
+    size_t length = make_key(name, key);
+
+    if (length == 0 || key[0] == '.')
+        return otherwise;
+
+    struct table_entry *entry = table_find(&map->table, key, length);
+    for (size_t i = 1; i < length && !entry; i++) {
+        if (key[i] != '.')
+            continue;
+        key[i - 1] = '*';
+        entry = table_find(&map->table, key + i - 1, length - i + 1);
+        if (map->depth == NAME_MAP_ONE_LABEL)
+            break;
+    }
+    return entry ? CONTAINER_OF(entry, struct item, entry)->value : otherwise;
+}
