@@ -22,7 +22,7 @@ def tls_rates(effort):
 
 
 def tls_memory(effort):
-    return memory_table(pair(), int(2000 * effort.scale), "TLS", "--tls")
+    return memory_table(pair(), int(4000 * effort.scale), "TLS", "--tls")
 
 
 def tls_flood(effort):
