@@ -33,8 +33,8 @@ static bool add_protocol(struct reader *reader, const config_setting_t *setting,
     if (strpbrk(name, ", "))
         return value_mismatch(reader, setting, ALPN_WANTED);
 
-    char *bytes =
-        problems_allocated(&reader->problems, realloc(alpn->bytes, alpn->size + length + 2));
+    char *bytes = problems_allocated(&reader->problems,
+                                     reallocarray(alpn->bytes, alpn->size + length + 2, 1));
     if (!bytes)
         return false;
     bytes[alpn->size] = (char)length;

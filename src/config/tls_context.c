@@ -3,7 +3,8 @@
 #include <openssl/x509v3.h>
 
 enum {
-    CACHED_SESSIONS = 1024 /* for clients of TLS 1.2 that take no ticket */
+    CACHED_SESSIONS = 1024, /* for clients of TLS 1.2 that take no ticket */
+    AUTHORITY_NAMES_BYTES = 16 << 10,
 };
 
 static SSL_CTX *create(const SSL_METHOD *method)
@@ -77,8 +78,20 @@ SSL_CTX *tls_context_for_upstreams(void)
     return context;
 }
 
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool tell_clients)
+/* The names only help a client to choose, and a long list would break every handshake. */
+static bool names_fit(STACK_OF(X509) * authorities)
 {
+    int bytes = 0;
+
+    for (int i = 0; i < sk_X509_num(authorities); i++)
+        bytes += 2 + i2d_X509_NAME(X509_get_subject_name(sk_X509_value(authorities, i)), NULL);
+    return bytes <= AUTHORITY_NAMES_BYTES;
+}
+
+bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool of_clients)
+{
+    bool tell_clients = of_clients && names_fit(authorities);
+
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     /* So an intermediate can be trusted without all else that its root has signed. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);

@@ -10,4 +10,4 @@ SSL_CTX *tls_context_for_clients(struct config_bytes *alpn);
 SSL_CTX *tls_context_for_upstreams(void);
 
 /* Requires peers to chain up to one of these. Returns false when out of memory. */
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool tell_clients);
+bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool of_clients);

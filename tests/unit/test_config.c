@@ -3,6 +3,8 @@
 #include "config/config.h"
 
 #include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -250,8 +252,74 @@ START_TEST(a_file_cut_anywhere_is_refused)
 }
 END_TEST
 
+#define ROUTES                                                                                     \
+    "routes = ({ server_name = [\"a.test\", \"*.b.test\"]; forward = \"a:1\"; },"                  \
+    "  { forward = [\"b:1\", \"b:2\"]; server_name = \"X.b.test.\"; });"
+
+START_TEST(forward_is_the_last_route_wherever_it_is_written)
+{
+    struct config *config =
+        parse("endpoints = ({ listen = \"*:1\"; forward = \"c:1\";" ROUTES "},"
+              "{ listen = \"*:2\";" ROUTES "forward = \"c:1\"; }, { listen = \"*:3\";" ROUTES "},"
+              "{ listen = \"*:4\"; forward = \"c:1\"; });");
+
+    for (size_t i = 0; i < 3; i++) {
+        const struct endpoint_config *endpoint = config->endpoints[i];
+
+        ck_assert_uint_eq(endpoint->route_count, i < 2 ? 3 : 2);
+        ck_assert_int_eq(endpoint->has_forward, i < 2);
+        for (size_t r = 0; r < endpoint->route_count; r++)
+            ck_assert_int_eq(endpoint->routes[r].upstreams[0].address.name[0], "abc"[r]);
+        ck_assert_uint_eq(config_route_for(endpoint, "a.test"), 0);
+        ck_assert_uint_eq(config_route_for(endpoint, "y.x.b.test"), 0);
+        ck_assert_uint_eq(config_route_for(endpoint, "x.B.test"), 1);
+        ck_assert_uint_eq(config_route_for(endpoint, "b.test"), 2);
+        ck_assert_uint_eq(config_route_for(endpoint, ""), 2);
+    }
+    ck_assert_uint_eq(config_route_for(config->endpoints[3], "a.test"), 0);
+    config_release(config);
+}
+END_TEST
+
+START_TEST(upstream_tls_verifies_with_one_store_of_the_system)
+{
+    struct config *config =
+        parse("endpoints = ({ listen = \"*:1\"; forward = \"a:1\"; upstream_tls = true; },"
+              "{ listen = \"*:2\"; forward = \"a:1\"; upstream_tls = { server_name = \"b.\"; }; },"
+              "{ listen = \"*:3\"; forward = \"a:1\"; upstream_tls = false; });");
+    SSL_CTX *first = config->endpoints[0]->upstream_tls.context;
+    SSL_CTX *second = config->endpoints[1]->upstream_tls.context;
+
+    ck_assert(SSL_CTX_get_verify_mode(first) & SSL_VERIFY_PEER);
+    ck_assert_int_ge(SSL_CTX_get_min_proto_version(first), TLS1_2_VERSION);
+    ck_assert_ptr_eq(SSL_CTX_get_cert_store(first), SSL_CTX_get_cert_store(second));
+    ck_assert_ptr_null(config->endpoints[0]->upstream_server_name);
+    ck_assert_str_eq(config->endpoints[1]->upstream_server_name, "b");
+    ck_assert_ptr_null(config->endpoints[2]->upstream_tls.context);
+    ck_assert_ptr_null(config->warnings);
+    config_release(config);
+}
+END_TEST
+
+START_TEST(a_refused_key_leaves_no_error_with_openssl)
+{
+    const char *text = "endpoints = { listen = \"*:1\"; echo = true;"
+                       "tls = { certificate = \"/dev/null\"; key = \"/proc/self/comm\"; }; };";
+    struct config *config;
+    char *problems;
+
+    ck_assert_int_eq(config_parse("a.conf", text, strlen(text), &config, &problems), -EINVAL);
+    ck_assert_msg(strstr(problems, "holds no private key"), "%s", problems);
+    ck_assert_uint_eq(ERR_peek_error(), 0);
+    free(problems);
+}
+END_TEST
+
 UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
            upstream_keys_reach_their_fields, a_check_has_defaults,
            admission_keys_reach_their_fields, durations_become_milliseconds,
            counts_follow_the_model, relative_socket_paths_start_at_the_file,
-           an_endpoint_outlives_its_configuration, a_file_cut_anywhere_is_refused);
+           an_endpoint_outlives_its_configuration, a_file_cut_anywhere_is_refused,
+           forward_is_the_last_route_wherever_it_is_written,
+           upstream_tls_verifies_with_one_store_of_the_system,
+           a_refused_key_leaves_no_error_with_openssl);

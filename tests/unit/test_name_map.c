@@ -1,0 +1,95 @@
+#include "unit.h"
+
+#include "config/name_map.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    NONE = 1000000
+};
+
+static struct name_map *example(enum name_map_depth depth)
+{
+    static const char *const names[] = {"*.test", "*.A.test", "x.a.test."};
+    struct name_map *map = name_map_create(depth);
+
+    for (size_t i = 0; i < 3; i++)
+        ck_assert_int_eq(name_map_add(map, names[i], i), 0);
+    return map;
+}
+
+START_TEST(the_closest_name_wins)
+{
+    static const struct {
+        const char *name;
+        size_t one_label;
+        size_t any_depth;
+    } cases[] = {
+        {"x.a.test", 2, 2},    {"X.A.TEST.", 2, 2},      {"y.a.test", 1, 1},
+        {"a.test", 0, 0},      {"y.x.a.test", NONE, 1},  {"x.ba.test", NONE, 0},
+        {"\xff\n.test", 0, 0}, {"test", NONE, NONE},     {".test", NONE, NONE},
+        {"atest", NONE, NONE}, {"a.test..", NONE, NONE}, {"a.test.b", NONE, NONE},
+        {".", NONE, NONE},     {"", NONE, NONE},
+    };
+    struct name_map *one = example(NAME_MAP_ONE_LABEL);
+    struct name_map *any = example(NAME_MAP_ANY_DEPTH);
+
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const char *name = cases[i].name;
+
+        ck_assert_msg(name_map_find(one, name, NONE) == cases[i].one_label, "%s", name);
+        ck_assert_msg(name_map_find(any, name, NONE) == cases[i].any_depth, "%s", name);
+    }
+    name_map_destroy(one);
+    name_map_destroy(any);
+}
+END_TEST
+
+START_TEST(a_repeated_name_keeps_its_first_value)
+{
+    struct name_map *map = example(NAME_MAP_ONE_LABEL);
+
+    ck_assert_int_eq(name_map_add(map, "X.a.test", 7), -EEXIST);
+    ck_assert_uint_eq(name_map_find(map, "x.a.test", NONE), 2);
+    name_map_destroy(map);
+}
+END_TEST
+
+START_TEST(names_have_a_length_limit)
+{
+    struct name_map *map = name_map_create(NAME_MAP_ANY_DEPTH);
+    char name[NAME_MAP_NAME_BYTES + 2] = "";
+
+    ck_assert_int_eq(name_map_add(map, name, 1), -EINVAL);
+    memset(name, 'a', NAME_MAP_NAME_BYTES);
+    ck_assert_int_eq(name_map_add(map, name, 1), 0);
+    name[NAME_MAP_NAME_BYTES] = '.';
+    ck_assert_uint_eq(name_map_find(map, name, NONE), 1);
+    name[NAME_MAP_NAME_BYTES] = 'a';
+    ck_assert_uint_eq(name_map_find(map, name, NONE), NONE);
+    ck_assert_int_eq(name_map_add(map, name, 2), -EINVAL);
+    name_map_destroy(map);
+}
+END_TEST
+
+START_TEST(many_names_stay_apart)
+{
+    struct name_map *map = name_map_create(NAME_MAP_ANY_DEPTH);
+    char name[32];
+
+    for (size_t i = 0; i < 10000; i++) {
+        snprintf(name, sizeof name, "*.n%zu.test", i);
+        ck_assert_int_eq(name_map_add(map, name, i), 0);
+    }
+    for (size_t i = 0; i < 10000; i++) {
+        snprintf(name, sizeof name, "a.b.N%zu.test", i);
+        ck_assert_uint_eq(name_map_find(map, name, NONE), i);
+    }
+    name_map_destroy(map);
+}
+END_TEST
+
+UNIT_SUITE(name_map, the_closest_name_wins, a_repeated_name_keeps_its_first_value,
+           names_have_a_length_limit, many_names_stay_apart);
