@@ -38,6 +38,7 @@ include man/module.am
 include systemd/module.am
 include tests/unit/module.am
 include tests/system/module.am
+include tests/system/tls.am
 include tests/bench/module.am
 
 .PHONY: test-programs print-flags

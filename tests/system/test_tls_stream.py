@@ -1,0 +1,238 @@
+"""What a session promises once TLS is on one of its legs, or on both."""
+
+import functools
+import socket
+
+import pytest
+
+from harness.daemon import SANITIZER
+from harness.network import SMALL_BUFFER, address_text
+from harness.proxy import CLIENT, TRUSTED, header
+from harness.reasons import assert_ended
+from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, fill,
+                             receive_until_reset, reset, unacknowledged)
+from harness.tls import (NAME, VERSIONS, TlsEcho, TlsRelay, TlsStream, as_server, client_context,
+                         server_context, states)
+from harness.waiting import wait_until
+
+each_leg = pytest.mark.parametrize("legs", ["client", "upstream", "both"])
+each_version = pytest.mark.parametrize("version", VERSIONS)
+
+
+@pytest.fixture
+def tls_relay(pool_arknetd, net):
+    return functools.partial(TlsRelay, pool_arknetd, net)
+
+
+@pytest.fixture(params=["client", "upstream"])
+def mixed(request, tls_relay):
+    """Call it for a new session with TLS on one leg: (daemon, TLS end, plain end)."""
+    def start(version=None, **keys):
+        relay = tls_relay(request.param, version, **keys)
+        ends = relay.connect()
+        converse(*ends)
+        return relay.daemon, *(ends if request.param == "client" else reversed(ends))
+
+    return start
+
+
+def cramp(daemon):
+    """Give the daemon's connections the smallest send buffers, so that its writes fall short."""
+    for descriptor in daemon.descriptors("socket"):
+        with daemon.borrow_socket(descriptor) as sock:
+            if sock.family == socket.AF_INET:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+
+
+def send_and_finish(sender, data):
+    sender.sendall(data)
+    sender.shutdown(socket.SHUT_WR)
+
+
+@each_leg
+def test_large_transfers_cross_through_tiny_buffers(arknetd, net, rng, legs):
+    relay = TlsRelay(arknetd, net, legs, receive_buffer=SMALL_BUFFER)
+    client, server = relay.connect()
+    up, down = rng.randbytes(2 * MIB + 1), rng.randbytes(2 * MIB - 1)
+    other_way = background(carry, server, client, down)
+    carry(client, server, up)
+    other_way.result()
+    for end in client, server:
+        end.shutdown(socket.SHUT_WR)
+    session, = relay.daemon.sessions(1)
+    assert (session["bytes_in"], session["bytes_out"]) == (str(len(up)), str(len(down)))
+    assert session["reason"] == "finished" and relay.daemon.count("splice") == 0
+
+
+@each_version
+def test_echo_returns_every_size_and_then_the_end(pool_arknetd, net, rng, version):
+    client = TlsEcho(pool_arknetd, net).connect(client_context(version))
+    for size in 1, 16 * KIB - 1, 16 * KIB, 16 * KIB + 1, 48 * KIB, 64 * KIB + 1, 3 * MIB:
+        carry(client, client, rng.randbytes(size))
+    send_and_finish(client, b"last")
+    expect(client, b"last")
+    expect_end(client)
+
+
+def test_records_may_be_tiny_or_arrive_in_pieces(mixed, rng):
+    daemon, secure, plain = mixed()
+    data = rng.randbytes(5000)
+    with daemon.frozen():
+        secure.socket.sendall(b"".join(secure.seal(bytes([byte])) for byte in data))
+    expect(plain, data)
+    for byte in secure.seal(b"piecemeal", end=True):
+        secure.socket.sendall(bytes([byte]))
+        daemon.control.settle()
+    expect(plain, b"piecemeal")
+    expect_end(plain)
+
+
+@each_leg
+def test_stalled_reader_holds_back_the_sender_at_no_cost(tls_relay, rng, legs):
+    relay = tls_relay(legs, receive_buffer=SMALL_BUFFER)
+    other, (client, server) = relay.connect(), relay.connect()
+    carry(*other, bytes(200 * KIB))
+    before = relay.daemon.resident_bytes()
+    filling = background(fill, server, rng)
+    up, down = fill(client, rng), filling.result()
+    converse(*other)
+    # A sanitizer keeps freed memory aside.
+    assert SANITIZER or relay.daemon.resident_bytes() - before < 2 * MIB
+    expect(server, up)
+    expect(client, down)
+
+
+@each_version
+@pytest.mark.parametrize("first", ["tls", "plain"])
+def test_close_notify_is_a_half_close(mixed, rng, version, first):
+    daemon, *ends = mixed(version)
+    closer, other = ends if first == "tls" else reversed(ends)
+    send_and_finish(closer, b"request")
+    expect(other, b"request")
+    expect_end(other)
+    assert states(daemon) == ["half_closed"]
+    carry(other, closer, rng.randbytes(MIB))
+    other.shutdown(socket.SHUT_WR)
+    expect_end(closer)
+    assert_ended(daemon, "tls", finished=1)
+    daemon.wait_until_holding(sockets=0)
+
+
+@each_leg
+@pytest.mark.parametrize("size", [12 * KIB, 40 * KIB])
+def test_end_waits_its_turn_at_a_full_socket(tls_relay, rng, legs, size):
+    relay = tls_relay(legs, receive_buffer=SMALL_BUFFER)
+    ends, data = relay.connect(), rng.randbytes(size)
+    converse(*ends)
+    cramp(relay.daemon)
+    for end in ends:
+        send_and_finish(end, data)
+    wait_until(lambda: not any(map(unacknowledged, ends)), "the daemon to have it all")
+    relay.daemon.control.settle()
+    for end in ends:
+        expect(end, data)
+        expect_end(end)
+    assert_ended(relay.daemon, "tls", finished=1)
+
+
+@each_version
+@pytest.mark.parametrize("how", ["fin", "reset", "half_a_record", "forged_record"])
+def test_truncation_delivers_the_bytes_so_far_and_then_a_reset(mixed, rng, version, how):
+    daemon, secure, plain = mixed(version)
+    data = rng.randbytes(20 * KIB)
+    whole, last = secure.seal(data), secure.seal(b"never delivered")
+    tail = {"half_a_record": last[:-1], "forged_record": last[:-1] + bytes([last[-1] ^ 1])}
+    with daemon.frozen():
+        secure.socket.sendall(whole + tail.get(how, b""))
+        if how == "reset":
+            reset(secure.socket)
+        elif how != "forged_record":
+            secure.socket.shutdown(socket.SHUT_WR)
+    assert receive_until_reset(plain) == data
+    assert daemon.reasons()[0].endswith("_reset")
+
+
+@pytest.mark.parametrize("cut", [0, 1], ids=["by_client", "by_upstream"])
+def test_truncation_crosses_two_tls_legs_to_a_slow_reader(tls_relay, rng, cut):
+    ends = tls_relay("both", receive_buffer=SMALL_BUFFER).connect()
+    converse(*ends)
+    sent = fill(ends[cut], rng)
+    ends[cut].socket.shutdown(socket.SHUT_WR)
+    assert receive_until_reset(ends[1 - cut]) == sent
+
+
+def test_reset_from_the_plain_side_sends_no_close_notify(mixed):
+    daemon, secure, plain = mixed()
+    with daemon.frozen():
+        plain.sendall(b"so far")
+        reset(plain)
+    assert receive_until_reset(secure) == b"so far"
+
+
+def test_killed_session_gets_no_close_notify(mixed):
+    daemon, *ends = mixed()
+    daemon.control.ask("kill", id=daemon.control.sessions()[0]["id"])
+    assert list(map(receive_until_reset, ends)) == [b"", b""]
+
+
+def test_quiet_session_that_times_out_gets_close_notify(tls_relay):
+    relay = tls_relay("both", idle_timeout="300ms")
+    for end in relay.connect():
+        expect_end(end)
+    assert_ended(relay.daemon, "tls", idle_timeout=1)
+
+
+def test_quiet_session_that_is_stopped_gets_close_notify(tls_relay):
+    relay = tls_relay("both", settings={"drain_timeout": "600ms"})
+    ends = relay.connect()
+    converse(*ends)
+    relay.daemon.stop()
+    for end in ends:
+        expect_end(end)
+
+
+def test_session_that_is_stopped_with_bytes_on_the_way_gets_no_clean_end(mixed, rng):
+    daemon, secure, plain = mixed(receive_buffer=SMALL_BUFFER)
+    sent = fill(plain, rng)
+    daemon.stop()
+    assert sent.startswith(receive_until_reset(secure))
+
+
+@pytest.mark.parametrize("end", [False, True], ids=["data", "data_and_end"])
+def test_data_in_the_packet_that_ends_the_clients_handshake(arknetd, net, end):
+    relay = TlsRelay(arknetd, net, "client")
+    client = TlsStream(net.connect(relay.address), client_context("TLSv1.3"), NAME)
+    client.handshake(last_flight=False).socket.sendall(client.seal(b"early", end))
+    server = net.accept(relay.upstream)
+    expect(server, b"early")
+    if end:
+        expect_end(server)
+    carry(server, client, b"answer")
+
+
+def test_greeting_in_the_packet_that_ends_the_upstreams_handshake(arknetd, net):
+    relay = TlsRelay(arknetd, net, "upstream")
+    client = net.connect(relay.address)
+    server = TlsStream(net.accept(relay.upstream), server_context("TLSv1.2"))
+    server.handshake(last_flight=False).sendall(b"greeting")
+    expect(client, b"greeting")
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_proxy_headers_go_before_tls_on_both_legs(tls_relay, net, version):
+    relay = tls_relay("both", accept_proxy=TRUSTED, send_proxy=version)
+    client = TlsStream(net.connect(relay.address), client_context(), NAME)
+    client.step()
+    client.socket.sendall(header(version) + client.seal())
+    client.handshake()
+    sock = net.accept(relay.upstream)
+    expect(sock, header(version))
+    converse(client, as_server(sock))
+    assert relay.daemon.control.sessions()[0]["client"] == address_text(CLIENT)
+
+
+def test_hello_in_place_of_a_proxy_header_is_not_served(pool_arknetd, net):
+    server = TlsEcho(pool_arknetd, net, accept_proxy=TRUSTED)
+    with pytest.raises(ConnectionResetError):
+        server.connect()
+    assert_ended(server.daemon, "tls", bad_header=1)
