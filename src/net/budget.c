@@ -53,14 +53,24 @@ void budget_init(struct budget *budget)
     budget->left = budget->capacity;
 }
 
-bool budget_take(struct budget *budget, long count)
+static bool take_above(struct budget *budget, long count, long floor)
 {
     long left = budget->left;
 
-    while (left >= count)
+    while (left - count >= floor)
         if (atomic_compare_exchange_weak(&budget->left, &left, left - count))
             return true;
     return count == 0;
+}
+
+bool budget_take(struct budget *budget, long count)
+{
+    return take_above(budget, count, 0);
+}
+
+bool budget_take_reserved(struct budget *budget)
+{
+    return take_above(budget, 1, -RESERVE_LEAST / 2);
 }
 
 void budget_give(struct budget *budget, long count)

@@ -17,5 +17,8 @@ void budget_init(struct budget *budget);
 
 bool budget_take(struct budget *budget, long count);
 
+/* Takes one, from the reserve if sessions hold all the rest. */
+bool budget_take_reserved(struct budget *budget);
+
 /* A negative count charges for descriptors that are needed whatever is left. */
 void budget_give(struct budget *budget, long count);

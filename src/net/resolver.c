@@ -164,6 +164,8 @@ static void on_answer(void *asked, int status, int timeouts, struct ares_addrinf
         read_answer(&answer, found);
     else
         answer.failure = ares_strerror(status);
+    answer.is_absent = status == ARES_SUCCESS ? answer.count == 0
+                                              : status == ARES_ENODATA || status == ARES_ENOTFOUND;
     if (found)
         ares_freeaddrinfo(found);
     if (status != ARES_EDESTRUCTION)

@@ -12,6 +12,7 @@ struct resolver;
 
 struct answer {
     const char *failure; /* static; NULL when there are addresses */
+    bool is_absent;      /* the failure is the server's word that there are none */
     union ip addresses[ANSWER_ADDRESSES_MOST];
     unsigned count;
     unsigned ttl_s; /* the shortest, of aliases too; 0 from the hosts file */

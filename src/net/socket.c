@@ -244,9 +244,15 @@ void socket_file_remove(struct socket_file *file)
     file->path = NULL;
 }
 
-void socket_discard_datagrams(int fd)
+void socket_hear_errors(int fd, int family)
 {
-    for (int i = 0; i < DISCARDS_MOST && recv(fd, NULL, 0, 0) >= 0; i++)
+    set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+               family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
+}
+
+void socket_discard(int fd, int flags)
+{
+    for (int i = 0; i < DISCARDS_MOST && recv(fd, NULL, 0, flags) >= 0; i++)
         continue;
 }
 

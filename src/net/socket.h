@@ -52,7 +52,11 @@ void socket_tune_stream(int fd, int family);
 /* The part of that which socket_connect leaves out, since most connections end too soon for it. */
 void socket_keep_alive(int fd);
 
-void socket_discard_datagrams(int fd);
+/* Otherwise UDP hears only of closed ports. After EPOLLERR, discard with MSG_ERRQUEUE. */
+void socket_hear_errors(int fd, int family);
+
+/* Drops the datagrams that wait, or with MSG_ERRQUEUE the errors. */
+void socket_discard(int fd, int flags);
 
 /* Makes the coming close send a reset instead of a clean end. */
 void socket_prepare_reset(int fd);

@@ -157,7 +157,7 @@ void listener_apply(struct listener *listener)
     /* It went unread while the rest of its group served their last sessions. */
     if (wanted && listener->retired && binding->site.protocol == PROTOCOL_UDP &&
         binding->site.reuseport)
-        socket_discard_datagrams(listener->watch.fd);
+        socket_discard(listener->watch.fd, 0);
     destination_set(&listener->serving, binding->wanted);
     if (binding->wanted.endpoint)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;

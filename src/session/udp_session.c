@@ -9,6 +9,7 @@
 enum {
     DRAIN_QUIET_MS = 1000,
     ADDRESSES_TRIED = 4,
+    FORSAKEN_MS = 5000,
 };
 
 static size_t key_size(const struct flow_key *key)
@@ -86,6 +87,10 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     if (side == SIDE_CLIENT && rate > 0 && !keep_to_rate(session, rate, &passed))
         return;
     count_run(session, side, &passed);
+    if (side == SIDE_UPSTREAM)
+        udp->unanswered_since_ms = 0;
+    else if (udp->unanswered_since_ms == 0)
+        udp->unanswered_since_ms = session->active_ms;
     if (echo)
         count_run(session, SIDE_UPSTREAM, &passed);
     outbox_add(session->shard->outbox,
@@ -102,11 +107,22 @@ static bool upstream_is_sound(struct udp_session *udp)
     return udp->epoch == epoch;
 }
 
+/* Nothing checks an upstream that a reload has removed, so its falling silent has to tell. */
+static bool is_forsaken(const struct udp_session *udp, const struct endpoint *next)
+{
+    const struct session *session = &udp->session;
+
+    return next != session->ticket.endpoint && session->bytes[SIDE_UPSTREAM] > 0 &&
+           udp->unanswered_since_ms > 0 &&
+           lane_now_ms(session_lane(session)) - udp->unanswered_since_ms >= FORSAKEN_MS &&
+           !balancer_find(next->balancer, session->chosen->address->text);
+}
+
 bool udp_session_should_move(struct udp_session *udp)
 {
     const struct endpoint *next = udp->listener->serving.endpoint;
 
-    if (!udp->session.chosen || upstream_is_sound(udp) || !next)
+    if (!udp->session.chosen || !next || (upstream_is_sound(udp) && !is_forsaken(udp, next)))
         return false;
     struct visit visit = session_visit(&udp->session, udp->port_offset);
     visit.config = next->config;
@@ -122,7 +138,8 @@ static void on_upstream(struct watch *watch, uint32_t events)
     const struct arrival *arrivals;
     int count = shard_receive(session->shard, watch->fd, &udp->habit, &arrivals);
 
-    (void)events;
+    if (events & EPOLLERR)
+        socket_discard(watch->fd, MSG_ERRQUEUE);
     if (count < 0 && count != -EAGAIN && count != -EINTR)
         note_upstream(udp, count);
     if (count <= 0)
@@ -212,6 +229,7 @@ static enum close_reason connect_upstream(struct udp_session *udp, const struct 
                 return CLOSE_LOOP;
             int fd = socket_connect(&addresses[i], SOCK_DGRAM, &visit->config->source, false);
             if (fd >= 0) {
+                socket_hear_errors(fd, addresses[i].sa.sa_family);
                 session->chosen->opened++;
                 return attach_upstream(udp, fd) < 0 ? CLOSE_NO_RESOURCES : CLOSE_FINISHED;
             }

@@ -22,6 +22,7 @@ struct udp_session {
     uint16_t port_offset;
     struct inbox_habit habit;
     uint32_t overflows;
+    uint64_t unanswered_since_ms; /* 0 after a reply */
     unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
     char header[];  /* for send_proxy */
 };

@@ -103,6 +103,7 @@ static int connect_datagrams(struct probe *probe)
 
     if (fd < 0)
         return fd;
+    socket_hear_errors(fd, probe->ip.sa.sa_family);
     probe->stream.watch.fd = fd;
     return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
@@ -239,7 +240,7 @@ static void begin_probe(struct check *check, const union ip *ip)
 {
     struct probe *probe = calloc(1, sizeof *probe);
 
-    if (!probe || !budget_take(check->budget, 1)) {
+    if (!probe || !budget_take_reserved(check->budget)) {
         free(probe);
         return;
     }

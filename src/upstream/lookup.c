@@ -15,7 +15,7 @@ static void ask(struct timer *timer)
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, timer);
 
     resolver_ask(lookup->resolver, &lookup->question, lookup->upstream->address->name,
-                 lookup->family);
+                 lookup->doubted ? lookup->doubted : lookup->family);
 }
 
 static void log_addresses(struct upstream *upstream)
@@ -34,27 +34,78 @@ static void log_addresses(struct upstream *upstream)
                      upstream->address->text, list);
 }
 
+static bool has_family(const struct answer *answer, int family)
+{
+    for (unsigned i = 0; i < answer->count; i++)
+        if (answer->addresses[i].sa.sa_family == family)
+            return true;
+    return false;
+}
+
+/*
+ * Takes the answer's addresses, and keeps those of a family that it lacks, unless that is `gone`.
+ * Returns the family that was kept, or AF_UNSPEC.
+ */
+static int adopt(struct lookup *lookup, const struct answer *answer, int gone)
+{
+    struct host hosts[ANSWER_ADDRESSES_MOST];
+    struct answer merged = *answer;
+    int kept = AF_UNSPEC;
+
+    for (unsigned i = 0, count = upstream_hosts(lookup->upstream, hosts); i < count; i++) {
+        int family = hosts[i].ip.sa.sa_family;
+        if (family != gone && !has_family(answer, family) && merged.count < ANSWER_ADDRESSES_MOST) {
+            merged.addresses[merged.count++] = hosts[i].ip;
+            kept = family;
+        }
+    }
+    if (merged.count > 0 && (upstream_set_hosts(lookup->upstream, merged.addresses, merged.count) ||
+                             lookup->failures > 0))
+        log_addresses(lookup->upstream);
+    lookup->failures = 0;
+    return kept;
+}
+
+static unsigned note_failure(struct lookup *lookup, const char *failure)
+{
+    struct upstream *upstream = lookup->upstream;
+    unsigned before = lookup->failures++;
+
+    if (before == 0)
+        log_line_limited(&upstream->log_limit, LOG_LEVEL_WARNING,
+                         "endpoint \"%s\": upstream %s does not resolve: %s%s",
+                         upstream->origin->name, upstream->address->text, failure,
+                         upstream->host_count > 0 ? "; keeping its last addresses" : "");
+    return 1U << MIN(before, RETRY_DOUBLINGS);
+}
+
+/* Returns the seconds until the next question. */
+static unsigned digest(struct lookup *lookup, const struct answer *answer)
+{
+    int doubted = lookup->doubted;
+
+    lookup->doubted = AF_UNSPEC;
+    if (doubted && answer->failure && !answer->is_absent)
+        return MIN(lookup->ttl_s, 1U << RETRY_DOUBLINGS);
+    if (doubted) {
+        adopt(lookup, answer, doubted);
+        return lookup->ttl_s;
+    }
+    if (answer->failure)
+        return note_failure(lookup, answer->failure);
+
+    lookup->ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MOST_S);
+    /* An answer does not say whether the family that it lacks has no address, or failed. */
+    int other = lookup->family == AF_INET ? AF_INET6 : AF_INET;
+    lookup->doubted = adopt(lookup, answer, lookup->family == AF_UNSPEC ? AF_UNSPEC : other);
+    return lookup->doubted ? 0 : lookup->ttl_s;
+}
+
 static void answered(struct question *question, const struct answer *answer)
 {
     struct lookup *lookup = CONTAINER_OF(question, struct lookup, question);
-    struct upstream *upstream = lookup->upstream;
-    unsigned wait_s;
 
-    if (answer->failure) {
-        if (lookup->failures == 0)
-            log_line_limited(&upstream->log_limit, LOG_LEVEL_WARNING,
-                             "endpoint \"%s\": upstream %s does not resolve: %s%s",
-                             upstream->origin->name, upstream->address->text, answer->failure,
-                             upstream->host_count > 0 ? "; keeping its last addresses" : "");
-        wait_s = 1U << MIN(lookup->failures, RETRY_DOUBLINGS);
-        lookup->failures++;
-    } else {
-        if (upstream_set_hosts(upstream, answer->addresses, answer->count) || lookup->failures > 0)
-            log_addresses(upstream);
-        wait_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MOST_S);
-        lookup->failures = 0;
-    }
-    timer_start(lookup->lane, &lookup->timer, wait_s * 1000ULL, ask);
+    timer_start(lookup->lane, &lookup->timer, digest(lookup, answer) * 1000ULL, ask);
     if (lookup->tried)
         lookup->tried(lookup);
     lookup->tried = NULL;

@@ -15,6 +15,8 @@ struct lookup {
     struct question question;
     struct timer timer;
     unsigned failures; /* in a row */
+    unsigned ttl_s;
+    int doubted; /* a family that the last answer lacked, to be asked for alone */
 };
 
 void lookup_start(struct lookup *lookup);

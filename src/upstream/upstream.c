@@ -158,25 +158,30 @@ bool upstream_is_promising(const struct upstream *upstream, const struct visit *
     return upstream->hosts_up > 0 || (!is_checked(visit) && upstream->retry_ms <= visit->now_ms);
 }
 
+static uint64_t hash_host(const struct hash_key *key, const union ip *ip)
+{
+    if (ip->sa.sa_family == AF_INET)
+        return hash_bytes(key, &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
+    return hash_bytes(key, &ip->v6.sin6_addr,
+                      ip->sa.sa_family == AF_INET6 ? sizeof ip->v6.sin6_addr : 0);
+}
+
 uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
 {
     static const struct hash_key fixed = {{0x61726b6e657464, 0x736f75726365}};
     const char *text = upstream->address->text;
     struct hash_key key = {{hash_bytes(&fixed, text, strlen(text)), fixed.words[1]}};
 
-    if (client->sa.sa_family == AF_INET)
-        return hash_bytes(&key, &client->v4.sin_addr, sizeof client->v4.sin_addr);
-    return hash_bytes(&key, &client->v6.sin6_addr,
-                      client->sa.sa_family == AF_INET6 ? sizeof client->v6.sin6_addr : 0);
+    return hash_host(&key, client);
 }
 
 /* A session that gets to try an address keeps the others from it for another rest. */
 static enum standing standing_of(struct upstream *upstream, struct host *host,
-                                 const struct visit *visit)
+                                 const struct visit *visit, bool may_try)
 {
     if (!host->down)
         return STANDING_UP;
-    if (is_checked(visit) || host->retry_ms > visit->now_ms)
+    if (!may_try || is_checked(visit) || host->retry_ms > visit->now_ms)
         return STANDING_DOWN;
     /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
     set_state(upstream, host, visit->udp ? NULL : "", visit->now_ms);
@@ -189,14 +194,38 @@ struct queues {
     unsigned counts[2];
 };
 
-static unsigned interleave(const struct queues *queues, uint64_t turn, union ip *out, unsigned most)
+/* Rendezvous hashing again, so that only the clients of an address that goes have to move. */
+static unsigned favourite(const union ip *const *addresses, unsigned count, uint64_t client_hash)
 {
+    const struct hash_key key = {{client_hash}};
+    uint64_t top = 0;
+    unsigned best = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t score = hash_host(&key, addresses[i]);
+        if (score > top) {
+            top = score;
+            best = i;
+        }
+    }
+    return best;
+}
+
+/* `turn` is the client's hash for source-hash, and otherwise a count. */
+static unsigned interleave(const struct queues *queues, bool hashed, uint64_t turn, union ip *out,
+                           unsigned most)
+{
+    uint64_t starts[2];
     unsigned count = 0;
 
+    for (unsigned family = 0; family < 2; family++)
+        starts[family] =
+            hashed ? favourite(queues->addresses[family], queues->counts[family], turn) : turn;
     for (unsigned i = 0; i < MAX(queues->counts[0], queues->counts[1]); i++)
         for (unsigned family = 0; family < 2 && count < most; family++)
             if (i < queues->counts[family])
-                out[count++] = *queues->addresses[family][(turn + i) % queues->counts[family]];
+                out[count++] =
+                    *queues->addresses[family][(starts[family] + i) % queues->counts[family]];
     return count;
 }
 
@@ -207,17 +236,18 @@ static unsigned order_hosts(struct upstream *upstream, const struct visit *visit
     unsigned count = 0;
 
     pthread_mutex_lock(&upstream->lock);
-    uint64_t turn = visit->config->balance == CONFIG_BALANCE_SOURCE_HASH
-                        ? (uint32_t)upstream_hash(upstream, visit->client)
-                        : upstream->turn++;
+    bool hashed = visit->config->balance == CONFIG_BALANCE_SOURCE_HASH;
+    uint64_t turn = hashed ? upstream_hash(upstream, visit->client) : upstream->turn++;
     for (struct host *host = upstream->hosts; host < upstream->hosts + upstream->host_count;
          host++) {
-        struct queues *queue = &queues[standing_of(upstream, host, visit)];
+        const unsigned *trials = queues[STANDING_ON_TRIAL].counts;
+        struct queues *queue =
+            &queues[standing_of(upstream, host, visit, trials[0] + trials[1] == 0)];
         unsigned family = host->ip.sa.sa_family != AF_INET6;
         queue->addresses[family][queue->counts[family]++] = &host->ip;
     }
     for (unsigned standing = 0; standing < STANDING_COUNT; standing++)
-        count += interleave(&queues[standing], turn, addresses + count, most - count);
+        count += interleave(&queues[standing], hashed, turn, addresses + count, most - count);
     pthread_mutex_unlock(&upstream->lock);
     return count;
 }
@@ -273,6 +303,9 @@ void upstream_note_visit(struct upstream *upstream, const struct visit *visit, c
     upstream->failures += error != 0;
     /* Otherwise any client could take the whole range down by asking for a port that is unused. */
     if (error == -ECONNREFUSED && upstream->address->port_count > 1)
+        return;
+    /* A check over UDP would raise it again, and each fall would move the UDP flows. */
+    if (!visit->udp && visit->config->udp && is_checked(visit))
         return;
 
     pthread_mutex_lock(&upstream->lock);
