@@ -93,3 +93,24 @@ const char *text_quote(char *out, size_t size, const char *text)
     out[length] = '\0';
     return out;
 }
+
+char *text_vline(const char *format, va_list arguments)
+{
+    char text[1200];
+    char line[4 * sizeof text];
+
+    vsnprintf(text, sizeof text, format, arguments);
+    size_t length = text_escape(line, sizeof line - 1, text);
+    memcpy(line + length, "\n", 2);
+    return strdup(line);
+}
+
+char *text_line(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    char *line = text_vline(format, arguments);
+    va_end(arguments);
+    return line;
+}

@@ -1,6 +1,9 @@
 /* Keeps text from users and peers harmless in logs and on terminals. */
 #pragma once
 
+#include "base/macros.h"
+
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -16,3 +19,7 @@ bool text_is_plain(const char *text);
 
 /* Makes plain text safe between double quotes, and returns `out`. */
 const char *text_quote(char *out, size_t size, const char *text);
+
+/* One escaped line with its newline, for the caller to free; NULL when out of memory. */
+char *text_line(const char *format, ...) PRINTF_LIKE(1);
+char *text_vline(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));

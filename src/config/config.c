@@ -17,6 +17,7 @@ static const struct config defaults = {
     .references = 1,
     .io.model = CONFIG_MODEL_POOL,
     .drain_ms = 10000,
+    .linger_ms = 3600000,
     .log_level = LOG_LEVEL_INFO,
 };
 

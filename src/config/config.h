@@ -116,6 +116,7 @@ struct config {
     struct io_config io;
     struct io_config io_written; /* 0 for each count that the file leaves to the default */
     uint64_t drain_ms;
+    uint64_t linger_ms;
     enum log_level log_level;
     bool log_sessions;
     union ip *nameservers; /* with ports; none for the system's */

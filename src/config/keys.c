@@ -83,6 +83,7 @@ const struct key keys_main[] = {
     {"io", io_read, TOP(io), .members = keys_io},
     {"log", value_group, .members = keys_log},
     {"drain_timeout", value_duration, TOP(drain_ms)},
+    {"linger_timeout", value_duration, TOP(linger_ms)},
     {"include", .read = include_read},
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},

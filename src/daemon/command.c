@@ -93,6 +93,12 @@ static void run_reload(struct caller *caller, const json_t *request)
     reload_request(caller->control->daemon, caller);
 }
 
+static void run_upgrade(struct caller *caller, const json_t *request)
+{
+    (void)request;
+    upgrade_request(caller->control->daemon, caller);
+}
+
 static void run_sessions(struct caller *caller, const json_t *request)
 {
     const json_t *endpoint = json_object_get(request, "endpoint");
@@ -150,10 +156,12 @@ static void run_enable(struct caller *caller, const json_t *request)
 static const struct command {
     const char *name;
     void (*run)(struct caller *caller, const json_t *request);
+    bool changes_state; /* which an upgrade may have packed already */
 } commands[] = {
-    {"status", run_status},     {"metrics", run_metrics}, {"reload", run_reload},
-    {"sessions", run_sessions}, {"kill", run_kill},       {"disable", run_disable},
-    {"enable", run_enable},
+    {"status", run_status, false},     {"metrics", run_metrics, false},
+    {"sessions", run_sessions, false}, {"reload", run_reload, false},
+    {"upgrade", run_upgrade, false},   {"kill", run_kill, true},
+    {"disable", run_disable, true},    {"enable", run_enable, true},
 };
 
 static const struct command *find(const char *name)
@@ -170,8 +178,11 @@ void command_run(struct caller *caller, const char *request, size_t size)
     json_t *parsed = json_loadb(request, size, JSON_REJECT_DUPLICATES, &error);
     const char *name = json_string_value(json_object_get(parsed, "command"));
     const struct command *command = find(name);
+    const char *obstacle = upgrade_obstacle(&caller->control->daemon->upgrade);
 
-    if (command)
+    if (command && command->changes_state && obstacle)
+        caller_say(caller, false, "%s", obstacle);
+    else if (command)
         command->run(caller, parsed);
     else if (!parsed)
         caller_say(caller, false, "the request is not JSON: %s; use arknetctl", error.text);

@@ -85,16 +85,11 @@ void caller_reply(struct caller *caller, bool ok, char *body)
 
 void caller_say(struct caller *caller, bool ok, const char *format, ...)
 {
-    char text[1024];
-    char line[4 * sizeof text];
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    caller_reply(caller, ok, text_vline(format, arguments));
     va_end(arguments);
-    size_t length = text_escape(line, sizeof line - 1, text);
-    memcpy(line + length, "\n", 2);
-    caller_reply(caller, ok, strdup(line));
 }
 
 static void on_readable(struct watch *watch, uint32_t events)

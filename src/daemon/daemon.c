@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
@@ -38,7 +39,9 @@ static void on_stopped(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, stopped);
 
+    daemon->server_stopped = true;
     timer_cancel(daemon->lane, &daemon->drain_deadline);
+    upgrade_close(daemon);
     pulse_stop(&daemon->pulse);
     control_close(&daemon->control);
     io_pool_release(daemon->pool);
@@ -56,29 +59,63 @@ static void on_drain_deadline(struct timer *timer)
     cut_sessions(CONTAINER_OF(timer, struct daemon, drain_deadline), "drain_timeout has passed");
 }
 
-static void stop(struct daemon *daemon)
+static void on_linger_deadline(struct timer *timer)
+{
+    cut_sessions(CONTAINER_OF(timer, struct daemon, drain_deadline), "linger_timeout has passed");
+}
+
+/* A deadline that is set already stays, if it is the earlier one. */
+static void drain(struct daemon *daemon, uint64_t limit_ms, void (*on_deadline)(struct timer *))
+{
+    uint64_t due_ms = daemon->drain_deadline.due_ms;
+
+    if (limit_ms > 0 && !daemon->server_stopped &&
+        (due_ms == 0 || lane_now_ms(daemon->lane) + limit_ms < due_ms))
+        timer_start(daemon->lane, &daemon->drain_deadline, limit_ms, on_deadline);
+    if (daemon->server_draining)
+        return;
+    daemon->server_draining = true;
+    daemon->stopped.run = on_stopped;
+    server_drain(daemon->vitals.server, &daemon->stopped);
+}
+
+void daemon_linger(struct daemon *daemon)
+{
+    drain(daemon, daemon->config->linger_ms, on_linger_deadline);
+}
+
+void daemon_stop(struct daemon *daemon)
 {
     daemon->vitals.draining = true;
-    daemon->stopped.run = on_stopped;
-    if (daemon->config->drain_ms > 0)
-        timer_start(daemon->lane, &daemon->drain_deadline, daemon->config->drain_ms,
-                    on_drain_deadline);
     pulse_now(&daemon->pulse);
-    server_drain(daemon->vitals.server, &daemon->stopped);
+    if (upgrade_interrupt(&daemon->upgrade))
+        return;
+    predecessors_let_go(&daemon->predecessors);
+    drain(daemon, daemon->config->drain_ms, on_drain_deadline);
 }
 
 static void on_stop_signal(uv_signal_t *handle, int number)
 {
     struct daemon *daemon = handle->data;
 
-    if (daemon->vitals.draining) {
+    if (daemon->succession.under_way)
+        succession_refuse("the new process was told to stop\n", EXIT_FAILURE);
+    if (daemon->signalled) {
         cut_sessions(daemon, "told again to stop");
         return;
     }
-    sd_notify(0, "STOPPING=1");
+    daemon->signalled = true;
+    if (daemon->upgrade.stage != UPGRADE_DONE)
+        sd_notify(0, "STOPPING=1");
     log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
              server_session_count(daemon->vitals.server));
-    stop(daemon);
+    daemon_stop(daemon);
+}
+
+static void on_upgrade_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    upgrade_request(handle->data, NULL);
 }
 
 static void on_reload_signal(uv_signal_t *handle, int number)
@@ -94,6 +131,7 @@ static const struct {
     {SIGTERM, on_stop_signal},
     {SIGINT, on_stop_signal},
     {SIGHUP, on_reload_signal},
+    {SIGUSR2, on_upgrade_signal},
 };
 
 static void on_ready(struct task *task)
@@ -121,12 +159,16 @@ static void start(struct task *task)
     /* A signal that was pending is handled before this task. */
     if (daemon->vitals.draining)
         return;
-    activation_inherit(daemon->vitals.server);
     daemon->ready.run = on_ready;
+    if (succession_is_expected()) {
+        succession_start(daemon);
+        return;
+    }
+    activation_inherit(daemon->vitals.server);
     if (daemon_apply(daemon, daemon->config, &daemon->ready, &problem) < 0) {
         log_line(LOG_LEVEL_ERROR, "%s", problem.text);
         daemon->exit_status = EXIT_FAILURE;
-        stop(daemon);
+        daemon_stop(daemon);
     }
 }
 
@@ -164,6 +206,7 @@ static int build(struct daemon *daemon)
     if (error)
         return error;
     daemon->lane = io_pool_lane(daemon->pool, 0);
+    daemon->predecessors.lane = daemon->lane;
     for (size_t i = 0; i < ARRAY_LENGTH(signals) && !error; i++) {
         uv_signal_t *handle = &daemon->signals[i];
         if ((error = uv_signal_init(lane_loop(daemon->lane), handle)))
@@ -209,24 +252,39 @@ static void destroy(struct daemon *daemon)
     for (size_t i = 0; i < daemon->signal_count; i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     executor_destroy(daemon->executor);
+    executor_destroy(daemon->upgrade.talker);
     http_stop(&daemon->http);
     server_destroy(daemon->vitals.server);
     io_pool_destroy(daemon->pool);
     config_release(daemon->config);
 }
 
-int daemon_run(struct config *config, const char *path)
+static void report_failure(unsigned lanes, int error)
+{
+    char line[256];
+
+    snprintf(line, sizeof line, "cannot start %u lanes: %s%s\n", lanes, strerror(-error),
+             error == -EMFILE ? "; raise the descriptor limit, or lower io.lanes" : "");
+    if (succession_is_expected())
+        succession_refuse(line, EXIT_FAILURE);
+    log_lines(LOG_LEVEL_ERROR, line);
+}
+
+int daemon_run(struct config *config, const char *path, char **arguments)
 {
     struct daemon daemon = {
         .vitals = {.path = path,
+                   .predecessors = &daemon.predecessors,
                    .io = config->io,
                    .started = time(NULL),
                    .started_ms = uv_hrtime() / 1000000},
         .config = config,
+        .upgrade.arguments = arguments,
         .exit_status = EXIT_FAILURE,
     };
 
     control_init(&daemon.control, &daemon);
+    predecessors_init(&daemon.predecessors);
     reload_init(&daemon.reload);
     mask_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
@@ -240,8 +298,7 @@ int daemon_run(struct config *config, const char *path)
     if (!error)
         error = serve(&daemon);
     if (error)
-        log_line(LOG_LEVEL_ERROR, "cannot start %u lanes: %s%s", config->io.lanes, strerror(-error),
-                 error == -EMFILE ? "; raise the descriptor limit, or lower io.lanes" : "");
+        report_failure(config->io.lanes, error);
     destroy(&daemon);
     if (daemon.exit_status == EXIT_SUCCESS)
         log_line(LOG_LEVEL_INFO, "stopped");

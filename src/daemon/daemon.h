@@ -5,6 +5,7 @@
 
 /*
  * Serves until told to stop, and returns the exit status. Takes over the reference to `config`.
- * `path` is where that came from, or NULL. Call it once, from the only thread.
+ * `path` is where that came from, or NULL, and `arguments` are for a successor.
+ * Call it once, from the only thread.
  */
-int daemon_run(struct config *config, const char *path);
+int daemon_run(struct config *config, const char *path, char **arguments);

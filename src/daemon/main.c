@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "daemon/daemon.h"
 #include "daemon/options.h"
+#include "daemon/succession.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -48,7 +49,7 @@ static int print_verdict(const char *path, size_t endpoint_count)
     return finish_output();
 }
 
-static int act(const struct options *options)
+static int act(const struct options *options, char **argv)
 {
     struct config *config;
     char *problems;
@@ -66,13 +67,15 @@ static int act(const struct options *options)
                               : config_from_arguments(&options->arguments, &config, &problems);
     if (error == -ENOMEM)
         return out_of_memory();
+    if (error && succession_is_expected())
+        succession_refuse(problems, EX_CONFIG);
     if (error) {
         fputs(problems, stderr);
         free(problems);
         return options->path ? EX_CONFIG : EXIT_USAGE;
     }
     if (options->action == OPTIONS_RUN)
-        return daemon_run(config, options->path);
+        return daemon_run(config, options->path, argv);
 
     print_warnings(config->warnings);
     int status = print_verdict(options->path, config->endpoint_count);
@@ -101,7 +104,7 @@ int main(int argc, char **argv)
     int status = EXIT_USAGE;
 
     if (error == 0)
-        status = act(&options);
+        status = act(&options, argv);
     else if (error == -ENOMEM)
         status = out_of_memory();
     options_clear(&options);

@@ -75,19 +75,35 @@ static void write_gauge(FILE *out, const char *name, const char *help, long valu
     fprintf(out, "arknetd_%s %ld\n", name, value);
 }
 
+static void write_results(FILE *out, const char *name, const char *help, uint64_t succeeded,
+                          uint64_t failed)
+{
+    declare(out, name, "counter", help);
+    fprintf(out, "arknetd_%s{result=\"success\"} %" PRIu64 "\n", name, succeeded);
+    fprintf(out, "arknetd_%s{result=\"failure\"} %" PRIu64 "\n", name, failed);
+}
+
+static void add_sessions(const struct predecessor *predecessor, void *sum)
+{
+    *(long *)sum += (long)predecessor->sessions;
+}
+
 static void write_daemon(FILE *out, const struct vitals *vitals)
 {
     const struct budget *budget = &vitals->server->budget;
+    long lingering = 0;
 
     declare(out, "build_info", "gauge", "The version that is running.");
     fputs("arknetd_build_info{version=\"" PACKAGE_VERSION "\"} 1\n", out);
     write_gauge(out, "start_time_seconds", "When counting began, in Unix time.", vitals->started);
     write_gauge(out, "draining", "1 while a stop waits for sessions.", vitals->draining);
-    declare(out, "reloads_total", "counter", "Reloads that were asked for.");
-    fprintf(out,
-            "arknetd_reloads_total{result=\"success\"} %" PRIu64 "\n"
-            "arknetd_reloads_total{result=\"failure\"} %" PRIu64 "\n",
-            vitals->reloads_succeeded, vitals->reloads_failed);
+    write_results(out, "reloads_total", "Reloads that were asked for.", vitals->reloads_succeeded,
+                  vitals->reloads_failed);
+    write_results(out, "upgrades_total", "Upgrades that were asked for.",
+                  vitals->upgrades_succeeded, vitals->upgrades_failed);
+    predecessors_each(vitals->predecessors, add_sessions, &lingering);
+    write_gauge(out, "predecessor_sessions", "Sessions that earlier processes still hold.",
+                lingering);
     write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
                 !vitals->last_reload_failed);
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",

@@ -49,9 +49,10 @@ void options_print_help(void)
           "unix:/path. --listen also takes '*:80' for every address of both families,\n"
           "and --forward a host name, as in db.example:5432.\n"
           "\n"
-          "SIGHUP reloads the file. SIGTERM and SIGINT stop arknetd in order. It exits with\n"
-          "0 after that, 1 when it cannot run, 2 for a wrong command line and 78 for a bad\n"
-          "configuration file. See arknetd(8), arknetd.conf(5) and arknetctl(8).\n",
+          "SIGHUP reloads the file, and SIGUSR2 upgrades to the installed program.\n"
+          "SIGTERM and SIGINT stop arknetd in order. It exits with 0 after that, 1 when it\n"
+          "cannot run, 2 for a wrong command line and 78 for a bad configuration file.\n"
+          "See arknetd(8), arknetd.conf(5) and arknetctl(8).\n",
           stdout);
 }
 

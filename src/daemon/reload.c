@@ -28,11 +28,10 @@ static void fail_with_lines(struct daemon *daemon, const char *reasons)
 
 static void fail(struct daemon *daemon, const char *reason)
 {
-    char line[4 * sizeof(struct problem)];
-    size_t length = text_escape(line, sizeof line - 1, reason);
+    char *line = text_line("%s", reason);
 
-    memcpy(line + length, "\n", 2);
-    fail_with_lines(daemon, line);
+    fail_with_lines(daemon, line ? line : "out of memory\n");
+    free(line);
 }
 
 static void succeed(struct task *task)
@@ -80,7 +79,9 @@ static int apply(struct daemon *daemon, struct config *config, struct problem *p
     }
     if (key) {
         snprintf(problem->text, sizeof problem->text,
-                 "io.%s cannot change in a reload; set it back, or restart arknetd", key);
+                 "io.%s cannot change in a reload; set it back, or run arknetctl upgrade, which "
+                 "applies it with no downtime",
+                 key);
         return -EINVAL;
     }
     daemon->reload.applied.run = succeed;
@@ -114,13 +115,10 @@ static void loaded(struct job *job)
     reload_resume(daemon);
 }
 
-void reload_resume(struct daemon *daemon)
+static void begin(struct daemon *daemon)
 {
     struct reload *reload = &daemon->reload;
 
-    reload->busy = false;
-    if (!reload->wanted)
-        return;
     reload->wanted = false;
     LIST_EACH (link, &reload->waiting) {
         list_remove(link);
@@ -136,6 +134,17 @@ void reload_resume(struct daemon *daemon)
         reload->busy = true;
 }
 
+void reload_resume(struct daemon *daemon)
+{
+    struct reload *reload = &daemon->reload;
+
+    reload->busy = false;
+    if (reload->wanted)
+        begin(daemon);
+    if (!reload->busy)
+        upgrade_begin_if_wanted(daemon);
+}
+
 void reload_init(struct reload *reload)
 {
     *reload = (struct reload){.busy = true, .job = {.work = load, .done = loaded, .urgent = true}};
@@ -147,6 +156,13 @@ void reload_request(struct daemon *daemon, struct caller *caller)
 {
     struct reload *reload = &daemon->reload;
 
+    const char *why = upgrade_obstacle(&daemon->upgrade);
+    if (why) {
+        log_line(LOG_LEVEL_ERROR, FAILED " %s", why);
+        if (caller)
+            caller_say(caller, false, FAILED " %s", why);
+        return;
+    }
     if (caller)
         list_insert(&reload->waiting, &caller->waiting);
     reload->wanted = true;

@@ -149,7 +149,7 @@ static void kill_if_hunted(struct walk *walk, struct session *session)
 {
     struct hunt *hunt = CONTAINER_OF(walk, struct hunt, walk);
 
-    if (session->id == hunt->id) {
+    if (session->id == hunt->id && !session->frozen) {
         hunt->found = true;
         session_close(session, CLOSE_KILLED);
     }

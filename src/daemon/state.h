@@ -5,12 +5,14 @@
 #include "daemon/http.h"
 #include "daemon/pulse.h"
 #include "daemon/reload.h"
+#include "daemon/succession.h"
+#include "daemon/upgrade.h"
 #include "daemon/vitals.h"
 #include "runtime/executor.h"
 #include "runtime/io_pool.h"
 
 enum {
-    DAEMON_SIGNAL_COUNT = 3
+    DAEMON_SIGNAL_COUNT = 4
 };
 
 struct daemon {
@@ -24,6 +26,9 @@ struct daemon {
     struct http http;
     struct pulse pulse;
     struct reload reload;
+    struct upgrade upgrade;
+    struct succession succession;
+    struct predecessors predecessors;
 
     uv_signal_t signals[DAEMON_SIGNAL_COUNT];
     size_t signal_count;
@@ -31,9 +36,18 @@ struct daemon {
     struct task ready;
     struct task stopped;
     struct timer drain_deadline;
+    bool signalled;
+    bool server_draining;
+    bool server_stopped;
     int exit_status;
 };
 
 /* Makes `config` the one in force, as server_apply does. On success it takes over the reference. */
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct problem *problem);
+
+/* Drains, for no longer than drain_timeout. Calling it again changes nothing. */
+void daemon_stop(struct daemon *daemon);
+
+/* After an upgrade: finishes the sessions that are left, for no longer than linger_timeout. */
+void daemon_linger(struct daemon *daemon);

@@ -127,12 +127,20 @@ static json_t *describe_lanes(const struct server *server)
     return lanes;
 }
 
+static void describe_predecessor(const struct predecessor *predecessor, void *list)
+{
+    append(list, json_pack("{si ss sI}", "pid", predecessor->pid, "version", predecessor->version,
+                           "sessions", (json_int_t)predecessor->sessions));
+}
+
 char *status_render(const struct vitals *vitals)
 {
     struct server *server = vitals->server;
+    json_t *predecessors = json_array();
 
+    predecessors_each(vitals->predecessors, describe_predecessor, &predecessors);
     /* clang-format off */
-    json_t *status = json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} so so}",
+    json_t *status = json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} s{sI sI} so so so}",
         "version", PACKAGE_VERSION,
         "pid", getpid(),
         "state", vitals->draining ? "draining" : "running",
@@ -148,6 +156,10 @@ char *status_render(const struct vitals *vitals)
             "succeeded", (json_int_t)vitals->reloads_succeeded,
             "failed", (json_int_t)vitals->reloads_failed,
             "last_failed", (bool)vitals->last_reload_failed,
+        "upgrades",
+            "succeeded", (json_int_t)vitals->upgrades_succeeded,
+            "failed", (json_int_t)vitals->upgrades_failed,
+        "predecessors", predecessors,
         "lanes", describe_lanes(server),
         "endpoints", describe_endpoints(server));
     /* clang-format on */

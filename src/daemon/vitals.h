@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/counter.h"
+#include "daemon/predecessors.h"
 #include "session/server.h"
 
 #include <time.h>
@@ -11,11 +12,14 @@ struct vitals {
     struct server *server;
     const char *path; /* NULL in the form with no file */
     struct io_config io;
-    time_t started;
+    struct predecessors *predecessors;
     uint64_t started_ms;
 
+    _Atomic time_t started; /* of the first process, since counters pass through upgrades */
     atomic_bool draining;
     counter reloads_succeeded;
     counter reloads_failed;
     atomic_bool last_reload_failed;
+    counter upgrades_succeeded;
+    counter upgrades_failed;
 };

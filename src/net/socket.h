@@ -32,6 +32,12 @@ void socket_share_port(int fd, bool shared);
 /* Names the file of a socket that another process bound, and will not remove it. 0 or -ENOMEM. */
 int socket_file_borrow(int fd, struct socket_file *file);
 
+/* From now on socket_file_remove leaves the file. */
+static inline void socket_file_disown(struct socket_file *file)
+{
+    file->inode = 0;
+}
+
 bool socket_file_is_in_place(const struct socket_file *file);
 
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */

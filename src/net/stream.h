@@ -40,14 +40,15 @@ struct stream {
     struct watch watch;
     struct layer *layer; /* or NULL */
     enum stream_fault fault;
-    bool is_unix;
-    bool readable;
-    bool writable;
-    bool read_until_empty; /* a short read does not prove that nothing is left */
-    bool end_seen;         /* the peer's FIN arrived before any error */
-    bool end_sent;
-    bool hung_up;
-    bool short_splice; /* the last write may have swallowed an error */
+    bool is_unix : 1;
+    bool readable : 1;
+    bool writable : 1;
+    bool read_until_empty : 1; /* a short read does not prove that nothing is left */
+    bool end_seen : 1;         /* the peer's FIN arrived before any error */
+    bool end_sent : 1;
+    bool hung_up : 1;
+    bool short_splice : 1; /* the last write may have swallowed an error */
+    uint32_t put_off;      /* events that its owner has yet to pass to stream_note */
 };
 
 void stream_init(struct stream *stream, int fd, bool is_unix);

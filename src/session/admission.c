@@ -1,5 +1,7 @@
 #include "session/admission.h"
 
+#include <errno.h>
+
 bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum protocol protocol,
                       enum refusal refusal, const union ip *client)
 {
@@ -80,6 +82,24 @@ bool admission_enter(struct shard *here, struct shard *shard, struct ticket *tic
     shard->load++;
     endpoint_hold(endpoint);
     return true;
+}
+
+int admission_restore(struct shard *shard, struct ticket *ticket, enum protocol protocol,
+                      const union ip *client)
+{
+    static const struct endpoint_config no_caps;
+    struct endpoint *endpoint = ticket->endpoint;
+    enum refusal refusal;
+
+    if (endpoint->sources && !(ticket->source = sources_enter(endpoint->sources, &no_caps, client,
+                                                              lane_now_ms(shard->lane), &refusal)))
+        return -ENOMEM;
+    /* They are open already, and a process that was full is a little fuller for the channel. */
+    budget_give(&shard->server->budget, -descriptors_needed(endpoint, protocol));
+    endpoint->account->sessions[protocol]++;
+    shard->load++;
+    endpoint_hold(endpoint);
+    return 0;
 }
 
 void admission_leave(struct shard *shard, const struct ticket *ticket, enum protocol protocol)

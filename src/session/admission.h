@@ -27,3 +27,7 @@ void admission_leave(struct shard *shard, const struct ticket *ticket, enum prot
 /* Returns false. */
 bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum protocol protocol,
                       enum refusal refusal, const union ip *client);
+
+/* As admission_enter, for a session that another process admitted. 0 or a negative errno. */
+int admission_restore(struct shard *shard, struct ticket *ticket, enum protocol protocol,
+                      const union ip *client);

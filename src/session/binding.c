@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 static unsigned session_shard_count(const struct server *server)
@@ -88,27 +89,69 @@ int binding_open(struct server *server, const struct site *site, struct shard *h
     return 0;
 }
 
-int binding_inherit(struct server *server, int fd, const char *name)
+/* UDP sockets of one port share a lane, since sessions of a wildcard may arrive on another. */
+static struct shard *heir_of(struct server *server, const struct site *site, unsigned member)
 {
-    struct site site = {0};
-    int type = socket_adopt_listener(fd, &site.address);
+    unsigned offset = site->protocol == PROTOCOL_UDP ? ip_port(&site->address) : 0;
+
+    if (site->is_private)
+        return server->shards[0];
+    if (site->protocol == PROTOCOL_TCP && !site->reuseport)
+        return choose_home(server, PROTOCOL_TCP);
+    return server
+        ->shards[server->first_session_shard + (offset + member) % session_shard_count(server)];
+}
+
+static int copy_names(struct binding *binding, const struct bequest *bequest)
+{
+    if (*bequest->name && !(binding->inherited_as = strdup(bequest->name)))
+        return -ENOMEM;
+    if (binding->site.address.sa.sa_family != AF_UNIX)
+        return 0;
+    int error = socket_file_borrow(bequest->fds[0], &binding->file);
+    binding->file.device = bequest->device;
+    binding->file.inode = bequest->inode;
+    binding->site.path = binding->file.path;
+    return error;
+}
+
+int binding_inherit(struct server *server, const struct bequest *bequest, struct binding **binding)
+{
+    struct site site = {.reuseport = bequest->reuseport, .is_private = bequest->is_private};
+    int type = socket_adopt_listener(bequest->fds[0], &site.address);
     if (type < 0)
         return type;
 
+    /* A UDP group cannot grow: the kernel would send its clients to other members. */
     site.protocol = type == SOCK_STREAM ? PROTOCOL_TCP : PROTOCOL_UDP;
-    struct binding *binding = create(server, &site, 1);
-    if (!binding)
+    unsigned count = site.reuseport && type == SOCK_STREAM
+                         ? MAX(bequest->count, session_shard_count(server))
+                         : bequest->count;
+    struct binding *made = create(server, &site, count);
+    if (!made)
         return -ENOMEM;
-    binding->inherited_as = strdup(name);
-    if (!binding->inherited_as ||
-        (site.address.sa.sa_family == AF_UNIX && socket_file_borrow(fd, &binding->file) < 0) ||
-        add_listener(binding, choose_home(server, site.protocol), fd) < 0) {
-        binding_close(binding);
-        return -ENOMEM;
+
+    int error = copy_names(made, bequest);
+    for (unsigned i = 0; i < bequest->count && !error; i++)
+        error = add_listener(made, heir_of(server, &site, i), bequest->fds[i]);
+    if (error) {
+        socket_file_disown(&made->file);
+        binding_close(made);
+        return error;
     }
-    binding->site.path = binding->file.path;
-    binding->listeners[0].backlog_untuned = true;
+    made->room = count;
+    *binding = made;
     return 0;
+}
+
+void binding_grow(struct binding *binding)
+{
+    struct server *server = binding->listeners[0].shard->server;
+
+    while (binding->wanted.endpoint && binding->listener_count < binding->room &&
+           bind_listener(binding, heir_of(server, &binding->site, binding->listener_count),
+                         false) == 0)
+        continue;
 }
 
 void binding_share(const struct binding *binding, bool shared)

@@ -26,6 +26,7 @@ struct binding {
     struct destination planned; /* holds no reference */
     struct destination wanted;
 
+    unsigned room; /* for listeners, if it was inherited */
     unsigned listener_count;
     struct listener listeners[];
 };
@@ -37,8 +38,22 @@ struct binding {
 int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
                  struct binding **binding);
 
-/* Takes over a bound socket, or returns a negative errno and leaves it. */
-int binding_inherit(struct server *server, int fd, const char *name);
+/* Sockets that another process has bound to one address. */
+struct bequest {
+    const int *fds;
+    unsigned count;
+    const char *name; /* under which the service manager passed it, or empty */
+    bool reuseport;
+    bool is_private;
+    dev_t device; /* of a file that is ours to remove, or 0 */
+    ino_t inode;
+};
+
+/* Returns 0 or a negative errno. A lone socket is then left to the caller. */
+int binding_inherit(struct server *server, const struct bequest *bequest, struct binding **binding);
+
+/* Gives an inherited TCP group a socket on each lane. They take clients from this moment. */
+void binding_grow(struct binding *binding);
 
 void binding_share(const struct binding *binding, bool shared);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     /* Splice costs more for each call and less for each byte; the gap avoids flapping. */
@@ -52,15 +53,39 @@ static size_t write_held(struct flow *flow, struct stream *sink, struct shard *s
     return count;
 }
 
-static void keep(struct flow *flow, const char *bytes, size_t size)
+static struct flow_backlog *create_backlog(size_t size)
 {
-    flow->backlog = malloc(sizeof *flow->backlog + size);
-    if (!flow->backlog) {
-        flow->state = FLOW_BROKEN;
-        return;
+    struct flow_backlog *backlog = malloc(sizeof *backlog + size);
+
+    if (backlog)
+        *backlog = (struct flow_backlog){.size = size};
+    return backlog;
+}
+
+bool flow_keep(struct flow *flow, const char *bytes, size_t size)
+{
+    flow->backlog = create_backlog(size);
+    if (flow->backlog)
+        memcpy(flow->backlog->bytes, bytes, size);
+    return flow->backlog;
+}
+
+bool flow_empty_pipe(struct flow *flow, struct shard *shard)
+{
+    struct pipe *pipe = flow->pipe;
+    struct flow_backlog *backlog = pipe ? create_backlog(pipe->size) : NULL;
+
+    if (!backlog)
+        return !pipe;
+    /* A read from a pipe that holds enough is never short. */
+    if (read(pipe->read_fd, backlog->bytes, pipe->size) < 0) {
+        free(backlog);
+        return false;
     }
-    *flow->backlog = (struct flow_backlog){.size = size};
-    memcpy(flow->backlog->bytes, bytes, size);
+    pipe->size = 0;
+    flow_clear(flow, shard);
+    flow->backlog = backlog;
+    return true;
 }
 
 /* Returns the bytes that the sink took. */
@@ -80,8 +105,8 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
     if (size < SPLICE_FROM_BYTES)
         shard->small_message_ms = lane_now_ms(shard->lane);
     size_t written = stream_write(sink, shard->buffer, (size_t)size);
-    if (written < (size_t)size)
-        keep(flow, shard->buffer + written, (size_t)size - written);
+    if (written < (size_t)size && !flow_keep(flow, shard->buffer + written, (size_t)size - written))
+        flow->state = FLOW_BROKEN;
     return written;
 }
 

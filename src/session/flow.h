@@ -53,3 +53,9 @@ struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct 
 
 /* Drops the bytes that wait. */
 void flow_clear(struct flow *flow, struct shard *shard);
+
+/* Makes a copy of the bytes wait in a flow that has none. Returns false when out of memory. */
+bool flow_keep(struct flow *flow, const char *bytes, size_t size);
+
+/* Moves what waits in a pipe to a backlog. Returns false, with no change, when out of memory. */
+bool flow_empty_pipe(struct flow *flow, struct shard *shard);

@@ -130,14 +130,19 @@ static void watch_socket(struct timer *timer)
         pause_listener(listener, error);
 }
 
+void listener_pause(struct listener *listener)
+{
+    watch_stop(listener->shard->lane, &listener->watch);
+    timer_cancel(listener->shard->lane, &listener->pause);
+}
+
 static void retire_if_unused(struct listener *listener)
 {
     struct shard *shard = listener->shard;
 
     if (leads_anywhere(&listener->serving) || listener->udp_sessions > 0)
         return;
-    watch_stop(shard->lane, &listener->watch);
-    timer_cancel(shard->lane, &listener->pause);
+    listener_pause(listener);
     listener->retired = true; /* from here on lane 0 may free it */
     server_request_review(shard->server);
 }
@@ -146,13 +151,14 @@ void listener_apply(struct listener *listener)
 {
     const struct binding *binding = listener->binding;
     bool wanted = leads_anywhere(&binding->wanted);
+    bool handed_over = listener->shard->server->handed_over;
 
     /*
      * Clients in the backlog are connected already, and closing the socket would reset them. An
      * inherited socket outlives us, and keeps them for the next start.
      */
     if (!wanted && listener->serving.endpoint && binding->site.protocol == PROTOCOL_TCP &&
-        !binding->inherited_as)
+        !binding->inherited_as && !handed_over)
         accept_some(listener, ACCEPTS_AT_RETIREMENT);
     /* It went unread while the rest of its group served their last sessions. */
     if (wanted && listener->retired && binding->site.protocol == PROTOCOL_UDP &&
@@ -162,7 +168,8 @@ void listener_apply(struct listener *listener)
     if (binding->wanted.endpoint)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;
     listener->retired = false;
-    if (wanted && !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)
+    if ((wanted || listener->udp_sessions > 0) && !handed_over &&
+        !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)
         watch_socket(&listener->pause);
     retire_if_unused(listener);
 }

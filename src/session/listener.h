@@ -16,6 +16,7 @@ struct destination {
 struct listener {
     struct binding *binding;
     struct shard *shard;
+    unsigned number; /* in a handover */
 
     /* For the shard's lane. */
     struct watch watch;
@@ -33,6 +34,9 @@ void destination_set(struct destination *destination, struct destination value);
 
 /* On the shard's lane, during the `apply` tour: adopts what the binding wants. */
 void listener_apply(struct listener *listener);
+
+/* On the shard's lane: leaves the socket alone until the next listener_apply. */
+void listener_pause(struct listener *listener);
 
 /* On the shard's lane: a UDP session no longer needs the socket. */
 void listener_drop_udp_session(struct listener *listener);

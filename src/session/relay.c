@@ -16,11 +16,6 @@ enum {
 
 static void on_timer(struct timer *timer);
 
-static unsigned side_count(const struct relay *relay)
-{
-    return relay->echo ? 1 : 2;
-}
-
 static struct stream *sink_of(struct relay *relay, unsigned side)
 {
     return &relay->streams[relay->echo ? side : !side];
@@ -28,7 +23,7 @@ static struct stream *sink_of(struct relay *relay, unsigned side)
 
 void relay_destroy(struct relay *relay, enum close_reason reason, bool reset)
 {
-    for (unsigned side = 0; side < side_count(relay); side++) {
+    for (unsigned side = 0; side < relay_side_count(relay); side++) {
         flow_clear(&relay->flows[side], relay->session.shard);
         stream_close(&relay->streams[side], session_lane(&relay->session), reset);
     }
@@ -39,7 +34,7 @@ void relay_destroy(struct relay *relay, enum close_reason reason, bool reset)
 /* Whether a clean close would make a stream that we cut look complete. */
 static bool is_in_mid_stream(struct relay *relay)
 {
-    for (unsigned side = 0; side < side_count(relay); side++) {
+    for (unsigned side = 0; side < relay_side_count(relay); side++) {
         const struct flow *flow = &relay->flows[side];
         if (flow->state != FLOW_ENDED &&
             (flow_holds_bytes(flow) || stream_has_unread(&relay->streams[side]) ||
@@ -60,9 +55,14 @@ static void cut(struct session *session, enum close_reason reason)
 {
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
-    relay_destroy(relay, reason,
-                  reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
-                      (reason == CLOSE_STOPPED && flowed_during_drain(session)));
+    for (unsigned side = 0; session->frozen && side < relay_side_count(relay); side++)
+        watch_stop(session_lane(session), &relay->streams[side].watch);
+    if (session->frozen)
+        relay_destroy(relay, reason, false);
+    else
+        relay_destroy(relay, reason,
+                      reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
+                          (reason == CLOSE_STOPPED && flowed_during_drain(session)));
 }
 
 static enum side failed_side(const struct relay *relay)
@@ -124,7 +124,7 @@ static void on_timer(struct timer *timer)
     relay->young = false;
 
     /* A slow reader can be emptying the kernel's buffer for a long time without waking us. */
-    for (unsigned side = 0; side < side_count(relay) && quiet_ms >= limit_ms; side++) {
+    for (unsigned side = 0; side < relay_side_count(relay) && quiet_ms >= limit_ms; side++) {
         uint64_t sent_ago_ms = stream_sent_ago_ms(&relay->streams[side]);
         quiet_ms = MIN(quiet_ms, sent_ago_ms);
     }
@@ -188,7 +188,7 @@ static void advance(struct relay *relay)
 {
     bool closing = false;
 
-    for (unsigned side = 0; side < side_count(relay); side++) {
+    for (unsigned side = 0; side < relay_side_count(relay); side++) {
         struct flow *flow = &relay->flows[side];
         if (flow_can_move(flow, &relay->streams[side], sink_of(relay, side)) &&
             !pump(relay, side)) {
@@ -225,16 +225,71 @@ static const char *state_name(const struct session *session)
     return names[CONTAINER_OF(session, struct relay, session)->state];
 }
 
+/* Even asking for a socket's error would take it from the process that may serve it next. */
+static void on_frozen(struct watch *watch, uint32_t events)
+{
+    CONTAINER_OF(watch, struct stream, watch)->put_off |= events;
+}
+
+static bool freeze(struct session *session)
+{
+    struct relay *relay = CONTAINER_OF(session, struct relay, session);
+
+    for (unsigned side = 0; side < relay_side_count(relay); side++)
+        if (relay->streams[side].layer || !flow_empty_pipe(&relay->flows[side], session->shard))
+            return false;
+    for (unsigned side = 0; side < relay_side_count(relay); side++)
+        watch_moved(session_lane(session), &relay->streams[side].watch, on_frozen);
+    timer_cancel(session_lane(session), &session->timer);
+    session->frozen = true;
+    return true;
+}
+
+static void thaw(struct session *session)
+{
+    struct relay *relay = CONTAINER_OF(session, struct relay, session);
+    uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
+
+    session->frozen = false;
+    for (unsigned side = 0; side < relay_side_count(relay); side++) {
+        struct stream *stream = &relay->streams[side];
+        watch_moved(session_lane(session), &stream->watch,
+                    side == SIDE_CLIENT ? on_client : on_upstream);
+        stream_note(stream, stream->put_off);
+        stream->put_off = 0;
+    }
+    arm_timer(relay, MIN(quiet_ms, patience_ms(relay)));
+    advance(relay);
+}
+
+const struct session_kind relay_kind = {
+    .protocol = PROTOCOL_TCP, .close = cut, .state = state_name, .freeze = freeze, .thaw = thaw};
+
+static bool lacks_keep_alive(const struct relay *relay)
+{
+    return !relay->echo && !relay->streams[SIDE_UPSTREAM].is_unix;
+}
+
+int relay_adopt(struct relay *relay)
+{
+    int error = 0;
+
+    relay->session.frozen = true;
+    relay->young = lacks_keep_alive(relay);
+    for (unsigned side = 0; side < relay_side_count(relay) && !error; side++)
+        error = watch_start(session_lane(&relay->session), &relay->streams[side].watch,
+                            STREAM_EVENTS, on_frozen);
+    return error;
+}
+
 void relay_start(struct relay *relay)
 {
-    static const struct session_kind kind = {
-        .protocol = PROTOCOL_TCP, .close = cut, .state = state_name};
     struct lane *lane = session_lane(&relay->session);
 
-    relay->session.kind = &kind;
-    relay->young = !relay->echo && !relay->streams[SIDE_UPSTREAM].is_unix;
+    relay->session.kind = &relay_kind;
+    relay->young = lacks_keep_alive(relay);
     relay->session.active_ms = lane_now_ms(lane);
-    for (unsigned side = 0; side < side_count(relay); side++) {
+    for (unsigned side = 0; side < relay_side_count(relay); side++) {
         struct watch *watch = &relay->streams[side].watch;
         watch_ready *ready = side == SIDE_CLIENT ? on_client : on_upstream;
         if (watch_is_active(watch)) {

@@ -20,6 +20,16 @@ struct relay {
     bool young; /* its upstream socket has no keep-alive yet */
 };
 
+extern const struct session_kind relay_kind;
+
+static inline unsigned relay_side_count(const struct relay *relay)
+{
+    return relay->echo ? 1 : 2;
+}
+
+/* Watches a session from another process, which stays frozen. Returns 0 or a negative errno. */
+int relay_adopt(struct relay *relay);
+
 /* Takes over a session whose streams are connected. It may close the session before returning. */
 void relay_start(struct relay *relay);
 

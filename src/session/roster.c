@@ -44,17 +44,49 @@ static void keep_removed(struct roster *roster, const struct roster *previous)
     sort_names(roster);
 }
 
+static struct roster *allocate(size_t configured, size_t removed)
+{
+    size_t room = configured + removed;
+    struct roster *roster = calloc(1, sizeof *roster + 2 * room * sizeof(struct endpoint *));
+
+    if (roster) {
+        roster->references = 1;
+        roster->configured = configured;
+        roster->by_name = roster->endpoints + room;
+    }
+    return roster;
+}
+
+struct roster *roster_with_removed(const struct roster *roster, struct endpoint *const *removed,
+                                   size_t count)
+{
+    struct roster *copy = allocate(roster->configured, roster->count - roster->configured + count);
+
+    if (!copy)
+        return NULL;
+    for (; copy->count < roster->count + count; copy->count++)
+        copy->endpoints[copy->count] =
+            endpoint_hold(copy->count < roster->count ? roster->endpoints[copy->count]
+                                                      : removed[copy->count - roster->count]);
+    sort_names(copy);
+    return copy;
+}
+
+size_t roster_position(const struct roster *roster, const char *name)
+{
+    struct endpoint **found =
+        bsearch(name, roster->by_name, roster->count, sizeof(struct endpoint *), compare_with_name);
+
+    return (size_t)(found - roster->by_name);
+}
+
 struct roster *roster_create(const struct config *config, const struct roster *previous,
                              unsigned lane_count)
 {
-    size_t room = config->endpoint_count + (previous ? previous->count : 0);
-    struct roster *roster = calloc(1, sizeof *roster + 2 * room * sizeof(struct endpoint *));
+    struct roster *roster = allocate(config->endpoint_count, previous ? previous->count : 0);
 
     if (!roster)
         return NULL;
-    roster->references = 1;
-    roster->configured = config->endpoint_count;
-    roster->by_name = roster->endpoints + room;
     for (size_t i = 0; i < config->endpoint_count; i++) {
         struct endpoint_config *settings = config->endpoints[i];
         struct endpoint *endpoint =

@@ -23,3 +23,10 @@ struct roster *roster_hold(struct roster *roster);
 /* Both take a NULL roster. */
 void roster_release(struct roster *roster);
 struct endpoint *roster_find(const struct roster *roster, const char *name);
+
+/* Where an endpoint that it has stands in `by_name`. */
+size_t roster_position(const struct roster *roster, const char *name);
+
+/* A copy that lists these as removed, too. Returns NULL when out of memory. */
+struct roster *roster_with_removed(const struct roster *roster, struct endpoint *const *removed,
+                                   size_t count);

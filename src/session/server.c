@@ -28,6 +28,28 @@ struct roster *server_roster(struct server *server)
     return roster;
 }
 
+void server_set_roster(struct server *server, struct roster *roster)
+{
+    struct roster *previous = server->roster;
+
+    pthread_mutex_lock(&server->roster_lock);
+    server->roster = roster;
+    pthread_mutex_unlock(&server->roster_lock);
+    roster_release(previous);
+}
+
+static void settle_frozen(struct shard *shard)
+{
+    LIST_EACH (link, &shard->sessions) {
+        struct session *session = CONTAINER_OF(link, struct session, link);
+        if (session->frozen && shard->server->handed_over)
+            session_close(session, CLOSE_STOPPED);
+        else if (session->frozen)
+            session->kind->thaw(session);
+    }
+    shard->has_frozen = false;
+}
+
 static bool apply_on_shard(struct tour *tour, struct shard *shard)
 {
     LIST_EACH (link, &tour->server->bindings) {
@@ -36,6 +58,8 @@ static bool apply_on_shard(struct tour *tour, struct shard *shard)
             if (binding->listeners[i].shard == shard)
                 listener_apply(&binding->listeners[i]);
     }
+    if (shard->has_frozen)
+        settle_frozen(shard);
     if (tour->server->stage != SERVER_SERVING && !shard->draining) {
         shard->draining = true;
         LIST_EACH (link, &shard->sessions) {
@@ -83,7 +107,7 @@ static void withdraw(struct server *server, enum server_stage stage)
     server->stage = stage;
     LIST_EACH (link, &server->bindings) {
         struct destination *wanted = &CONTAINER_OF(link, struct binding, link)->wanted;
-        if (wanted->endpoint || stage == SERVER_DRAINED)
+        if (wanted->endpoint || server->handed_over || stage == SERVER_DRAINED)
             destination_set(wanted, (struct destination){0});
     }
     tour_start(&server->apply, server);
@@ -92,7 +116,7 @@ static void withdraw(struct server *server, enum server_stage stage)
 /* Takes the next step, whatever it is that has changed. */
 static void review(struct server *server)
 {
-    if (server->preparing || server->apply.under_way || server->cut.under_way ||
+    if (server->held || server->apply.under_way || server->cut.under_way ||
         server->stage == SERVER_CLOSING)
         return;
     close_retired(server);
@@ -138,7 +162,11 @@ static void on_prepared(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, prepared);
 
-    server->preparing = false;
+    if (server->instead_of_serving) {
+        lane_post(server->shards[0]->lane, server->instead_of_serving);
+        return;
+    }
+    server->held = false;
     tour_start(&server->apply, server);
 }
 
@@ -185,7 +213,13 @@ void server_destroy(struct server *server)
 
 int server_inherit(struct server *server, int fd, const char *name)
 {
-    return binding_inherit(server, fd, name);
+    struct binding *binding;
+    int error =
+        binding_inherit(server, &(struct bequest){.fds = &fd, .count = 1, .name = name}, &binding);
+
+    if (!error)
+        binding->listeners[0].backlog_untuned = true;
+    return error;
 }
 
 /* Returns NULL with the cause in `problem`. */
@@ -209,8 +243,7 @@ static struct monitor *create_monitor(struct server *server, const struct config
 int server_apply(struct server *server, const struct config *config, struct task *applied,
                  struct problem *problem)
 {
-    struct roster *previous = server->roster;
-    struct roster *roster = roster_create(config, previous, server->shard_count);
+    struct roster *roster = roster_create(config, server->roster, server->shard_count);
     if (!roster) {
         *problem = (struct problem){"out of memory"};
         return -ENOMEM;
@@ -224,14 +257,11 @@ int server_apply(struct server *server, const struct config *config, struct task
     }
     monitor_destroy(server->monitor);
     server->monitor = monitor;
-    pthread_mutex_lock(&server->roster_lock);
-    server->roster = roster;
-    pthread_mutex_unlock(&server->roster_lock);
-    roster_release(previous);
+    server_set_roster(server, roster);
 
     server->log_sessions = config->log_sessions;
     server->applied = applied;
-    server->preparing = true;
+    server->held = true;
     monitor_start(monitor, &server->prepared);
     return 0;
 }
@@ -240,7 +270,7 @@ void server_drain(struct server *server, struct task *stopped)
 {
     monitor_destroy(server->monitor);
     server->monitor = NULL;
-    if (server->preparing)
+    if (server->held)
         on_prepared(&server->prepared);
     server->stopped = stopped;
     server->drain_started_ms = lane_now_ms(server->shards[0]->lane);

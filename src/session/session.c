@@ -7,15 +7,17 @@
 #include <string.h>
 
 void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
-                   const struct ticket *ticket, const union ip *client)
+                   const struct ticket *ticket, const union ip *client, uint64_t id)
 {
     session->kind = kind;
     session->shard = shard;
     session->ticket = *ticket;
     session->tally = account_tally(ticket->endpoint->account, shard->index, kind->protocol);
-    counter_add(&session->tally->opened, 1);
+    counter_add(&session->tally->opened, id == 0);
     session->client = *client;
-    session->id = ++shard->server->last_session_id;
+    if (id == 0)
+        id = ++shard->server->last_session_id;
+    session->id = id & INT64_MAX;
     session->started_ms = lane_now_ms(shard->lane);
     session->active_ms = session->started_ms;
     list_insert(&shard->sessions, &session->link);
@@ -55,7 +57,7 @@ static void log_ended(const struct session *session, enum close_reason reason)
 
     log_record("session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s "
                "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s",
-               session->id, text_quote(name, sizeof name, session_config(session)->name),
+               (uint64_t)session->id, text_quote(name, sizeof name, session_config(session)->name),
                protocol_names[session->kind->protocol], ip_format(&session->client).text,
                ip_format(&session->upstream).text,
                lane_now_ms(session_lane(session)) - session->started_ms,
@@ -65,7 +67,7 @@ static void log_ended(const struct session *session, enum close_reason reason)
 
 void session_finish(struct session *session, enum close_reason reason)
 {
-    if (session->shard->server->log_sessions)
+    if (session->shard->server->log_sessions && !session->frozen)
         log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
     counter_add(&session->tally->closed[reason], 1);
@@ -93,5 +95,7 @@ void session_log_unreachable(const struct session *session, int error)
     const struct endpoint_config *config = session_config(session);
 
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": cannot reach upstream %s: %s", config->name,
-                session->chosen->address->text, strerror(-error));
+                session->chosen ? session->chosen->address->text
+                                : ip_format(&session->upstream).text,
+                strerror(-error));
 }

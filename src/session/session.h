@@ -13,6 +13,9 @@ struct session_kind {
     const char *(*state)(const struct session *session);
     /* Optional: the shard has begun to drain. */
     void (*drain)(struct session *session);
+    /* Optional: stops all activity and sets `frozen`, or returns false if it cannot be moved. */
+    bool (*freeze)(struct session *session);
+    void (*thaw)(struct session *session); /* may close it */
 };
 
 /* Belongs to the lane of its shard. */
@@ -25,16 +28,17 @@ struct session {
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
     uint64_t started_ms;
-    uint64_t id;
+    uint64_t id : 63;
+    uint64_t frozen : 1; /* another process may have its sockets; closing it leaves no trace */
     struct list link;
     struct timer timer;
     union ip client;
     union ip upstream;
 };
 
-/* `session` is zeroed. Takes over the ticket. */
+/* `session` is zeroed. Takes over the ticket. With an `id` of 0 it is new, and is counted. */
 void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
-                   const struct ticket *ticket, const union ip *client);
+                   const struct ticket *ticket, const union ip *client, uint64_t id);
 
 struct visit session_visit(const struct session *session, uint16_t port_offset);
 

@@ -326,7 +326,7 @@ void setup_start(struct shard *shard, const struct connection *connection)
         free(setup);
         return;
     }
-    session_begin(&relay->session, &kind, shard, &connection->ticket, &connection->client);
+    session_begin(&relay->session, &kind, shard, &connection->ticket, &connection->client, 0);
     stream_init(&relay->streams[SIDE_CLIENT], connection->fd,
                 connection->client.sa.sa_family == AF_UNIX);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);

@@ -27,6 +27,7 @@ struct shard {
     struct list sessions; /* oldest first */
     struct list walks;
     bool draining;
+    bool has_frozen;     /* sessions that the next `apply` tour resumes or lets go */
     unsigned next_shard; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
     uint64_t small_message_ms; /* when it last relayed one */
@@ -69,7 +70,9 @@ struct server {
     unsigned listener_count;
     unsigned next_udp_shard;
     struct monitor *monitor;
-    bool preparing; /* a configuration is bound, and waits for its names before the tour */
+    bool held; /* the bindings stay as they are: names are awaited, or a handover is under way */
+    struct task *instead_of_serving; /* runs once prepared, in a process that is taking over */
+    bool handed_over;
     struct task prepared;
     struct tour apply;
     struct task *applied;
@@ -100,3 +103,6 @@ struct shard *shard_least_loaded(struct shard *asking);
 
 /* From any lane: lane 0 should look whether listeners can be closed, or a stop can end. */
 void server_request_review(struct server *server);
+
+/* On lane 0. Takes over the reference. */
+void server_set_roster(struct server *server, struct roster *roster);

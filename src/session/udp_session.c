@@ -10,6 +10,7 @@ enum {
     DRAIN_QUIET_MS = 1000,
     ADDRESSES_TRIED = 4,
     FORSAKEN_MS = 5000,
+    THAW_GRACE_MS = 100,
 };
 
 static size_t key_size(const struct flow_key *key)
@@ -40,7 +41,10 @@ static void note_upstream(struct udp_session *udp, int error)
 
     if (error)
         session_log_unreachable(session, error);
-    upstream_note_visit(session->chosen, &visit, &session->upstream, error);
+    if (session->chosen)
+        upstream_note_visit(session->chosen, &visit, &session->upstream, error);
+    else
+        udp->refused = error && !upstream_is_blameless(error);
 }
 
 static void client_path_failed(struct path *path, int error, size_t dropped)
@@ -100,8 +104,10 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
 static bool upstream_is_sound(struct udp_session *udp)
 {
     struct upstream *chosen = udp->session.chosen;
-    unsigned epoch = chosen->epoch;
+    if (!chosen)
+        return !udp->refused;
 
+    unsigned epoch = chosen->epoch;
     if (udp->epoch != epoch && upstream_host_is_up(chosen, &udp->session.upstream))
         udp->epoch = epoch;
     return udp->epoch == epoch;
@@ -112,17 +118,17 @@ static bool is_forsaken(const struct udp_session *udp, const struct endpoint *ne
 {
     const struct session *session = &udp->session;
 
-    return next != session->ticket.endpoint && session->bytes[SIDE_UPSTREAM] > 0 &&
-           udp->unanswered_since_ms > 0 &&
+    return (next != session->ticket.endpoint || !session->chosen) &&
+           session->bytes[SIDE_UPSTREAM] > 0 && udp->unanswered_since_ms > 0 &&
            lane_now_ms(session_lane(session)) - udp->unanswered_since_ms >= FORSAKEN_MS &&
-           !balancer_find(next->balancer, session->chosen->address->text);
+           (!session->chosen || !balancer_find(next->balancer, session->chosen->address->text));
 }
 
 bool udp_session_should_move(struct udp_session *udp)
 {
     const struct endpoint *next = udp->listener->serving.endpoint;
 
-    if (!udp->session.chosen || !next || (upstream_is_sound(udp) && !is_forsaken(udp, next)))
+    if (udp->upstream.fd < 0 || !next || (upstream_is_sound(udp) && !is_forsaken(udp, next)))
         return false;
     struct visit visit = session_visit(&udp->session, udp->port_offset);
     visit.config = next->config;
@@ -163,6 +169,8 @@ static void close_session(struct session *session, enum close_reason reason)
     struct shard *shard = session->shard;
 
     outbox_flush(shard->outbox); /* it may point to our paths */
+    if (session->frozen)
+        watch_stop(shard->lane, &udp->upstream);
     watch_close(shard->lane, &udp->upstream);
     table_remove(&shard->flows, &udp->entry);
     listener_drop_udp_session(udp->listener);
@@ -199,7 +207,7 @@ static const char *state_name(const struct session *session)
 }
 
 /* Takes over the descriptor. Returns 0 or a negative errno. */
-static int attach_upstream(struct udp_session *udp, int fd)
+static int attach_upstream(struct udp_session *udp, int fd, bool sends_header)
 {
     struct session *session = &udp->session;
     const struct flow_key *key = &udp->key;
@@ -208,7 +216,7 @@ static int attach_upstream(struct udp_session *udp, int fd)
     udp->upstream.fd = fd;
     udp->to_upstream =
         (struct path){.fd = fd, .prefix = udp->header, .failed = upstream_path_failed};
-    if (session_config(session)->send_proxy)
+    if (sends_header)
         udp->to_upstream.prefix_size = (uint16_t)proxy_write(
             udp->header, 2, SOCK_DGRAM, key_size(key) == sizeof *key ? &key->named : &own);
     return watch_start(session_lane(session), &udp->upstream, EPOLLIN, on_upstream);
@@ -231,7 +239,8 @@ static enum close_reason connect_upstream(struct udp_session *udp, const struct 
             if (fd >= 0) {
                 socket_hear_errors(fd, addresses[i].sa.sa_family);
                 session->chosen->opened++;
-                return attach_upstream(udp, fd) < 0 ? CLOSE_NO_RESOURCES : CLOSE_FINISHED;
+                return attach_upstream(udp, fd, visit->config->send_proxy) < 0 ? CLOSE_NO_RESOURCES
+                                                                               : CLOSE_FINISHED;
             }
             note_upstream(udp, fd);
         }
@@ -241,9 +250,9 @@ static enum close_reason connect_upstream(struct udp_session *udp, const struct 
 
 /* Returns NULL when out of memory. */
 static struct udp_session *create(struct shard *shard, const struct flow_key *key,
-                                  const struct endpoint_config *config)
+                                  bool sends_header)
 {
-    struct udp_session *udp = calloc(1, sizeof *udp + (config->send_proxy ? PROXY_WRITE_MOST : 0));
+    struct udp_session *udp = calloc(1, sizeof *udp + (sends_header ? PROXY_WRITE_MOST : 0));
 
     if (!udp)
         return NULL;
@@ -260,12 +269,45 @@ static const union ip *client_of(const struct flow_key *key)
     return key_size(key) == sizeof *key ? &key->named.client : &key->peer;
 }
 
-static void begin(struct udp_session *udp, struct listener *listener, const struct ticket *ticket)
+static void on_frozen(struct watch *watch, uint32_t events)
 {
-    static const struct session_kind kind = {PROTOCOL_UDP, close_session, state_name, drain};
+    (void)watch;
+    (void)events;
+}
+
+/* Changing a watch cannot fail, as starting one again could. Edge-triggered, it stays quiet. */
+static void retarget(struct udp_session *udp, uint32_t events, watch_ready *ready)
+{
+    if (udp->upstream.fd < 0)
+        return;
+    watch_moved(session_lane(&udp->session), &udp->upstream, ready);
+    watch_rearm(session_lane(&udp->session), &udp->upstream, events);
+}
+
+static bool freeze(struct session *session)
+{
+    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLET, on_frozen);
+    timer_cancel(session_lane(session), &session->timer);
+    session->frozen = true;
+    return true;
+}
+
+/* Its datagrams may be waiting in the listener, so it does not expire before they are read. */
+static void thaw(struct session *session)
+{
+    session->frozen = false;
+    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLIN, on_upstream);
+    timer_start(session_lane(session), &session->timer, THAW_GRACE_MS, check_quiet);
+}
+
+static void begin(struct udp_session *udp, struct listener *listener, const struct ticket *ticket,
+                  uint64_t id)
+{
+    static const struct session_kind kind = {PROTOCOL_UDP, close_session, state_name,
+                                             drain,        freeze,        thaw};
     uint64_t idle_ms = ticket->endpoint->config->udp_idle_ms;
 
-    session_begin(&udp->session, &kind, listener->shard, ticket, client_of(&udp->key));
+    session_begin(&udp->session, &kind, listener->shard, ticket, client_of(&udp->key), id);
     udp->listener = listener;
     udp->port_offset = listener->serving.port_offset;
     listener->udp_sessions++;
@@ -277,6 +319,21 @@ static void begin(struct udp_session *udp, struct listener *listener, const stru
     };
     if (idle_ms > 0)
         timer_start(listener->shard->lane, &udp->session.timer, idle_ms, check_quiet);
+}
+
+struct udp_session *udp_session_adopt(struct listener *listener, const struct flow_key *key,
+                                      const struct ticket *ticket, uint64_t id, int fd,
+                                      bool sends_header)
+{
+    struct udp_session *udp = create(listener->shard, key, sends_header);
+
+    if (!udp)
+        return NULL;
+    begin(udp, listener, ticket, id);
+    if (fd >= 0 && attach_upstream(udp, fd, sends_header) < 0)
+        return NULL;
+    freeze(&udp->session);
+    return udp;
 }
 
 struct udp_session *udp_session_open(struct listener *listener, const struct flow_key *key)
@@ -295,7 +352,7 @@ struct udp_session *udp_session_open(struct listener *listener, const struct flo
         config->echo ? NULL
                      : balancer_choose(endpoint->balancer, config->route_count - 1, &visit, &tried);
     bool has_way = chosen || config->echo;
-    struct udp_session *udp = has_way ? create(shard, key, config) : NULL;
+    struct udp_session *udp = has_way ? create(shard, key, config->send_proxy) : NULL;
     if (!udp) {
         if (chosen)
             chosen->sessions--;
@@ -304,7 +361,7 @@ struct udp_session *udp_session_open(struct listener *listener, const struct flo
         admission_leave(shard, &ticket, PROTOCOL_UDP);
         return NULL;
     }
-    begin(udp, listener, &ticket);
+    begin(udp, listener, &ticket, 0);
     udp->session.chosen = chosen;
 
     enum close_reason failure = chosen ? connect_upstream(udp, &visit, &tried) : CLOSE_FINISHED;

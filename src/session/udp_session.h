@@ -21,6 +21,7 @@ struct udp_session {
     struct watch upstream; /* its descriptor is -1 for echo */
     uint16_t port_offset;
     struct inbox_habit habit;
+    bool refused; /* by an upstream of which there is no other record: `chosen` is NULL */
     uint32_t overflows;
     uint64_t unanswered_since_ms; /* 0 after a reply */
     unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
@@ -31,6 +32,11 @@ struct udp_session *udp_session_find(struct shard *shard, const struct flow_key 
 
 /* For the listener's present endpoint. Returns NULL when the client is refused. */
 struct udp_session *udp_session_open(struct listener *listener, const struct flow_key *key);
+
+/* For one from another process, which stays frozen. `fd` is -1 for echo. NULL on failure. */
+struct udp_session *udp_session_adopt(struct listener *listener, const struct flow_key *key,
+                                      const struct ticket *ticket, uint64_t id, int fd,
+                                      bool sends_header);
 
 /* Whether its upstream has failed, and a new session would get one that has not. */
 bool udp_session_should_move(struct udp_session *udp);

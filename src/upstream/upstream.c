@@ -112,6 +112,25 @@ bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, un
     return changed;
 }
 
+void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts, unsigned count)
+{
+    union ip addresses[ANSWER_ADDRESSES_MOST];
+
+    for (unsigned i = 0; i < count; i++)
+        addresses[i] = hosts[i].ip;
+    if (upstream->host_count == 0 && count > 0)
+        upstream_set_hosts(upstream, addresses, count);
+
+    pthread_mutex_lock(&upstream->lock);
+    for (const struct host *host = hosts; host < hosts + count; host++) {
+        struct host *own = find(upstream, &host->ip);
+        if (own)
+            *own = (struct host){own->ip, host->down, host->streak, host->retry_ms};
+    }
+    summarise(upstream);
+    pthread_mutex_unlock(&upstream->lock);
+}
+
 struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address)
 {
     struct upstream *upstream = malloc(sizeof *upstream);

@@ -80,6 +80,9 @@ void upstream_note_check(struct upstream *upstream, const struct check_config *c
 /* Replaces the hosts; those that stay keep their state. Returns whether anything changed. */
 bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, unsigned count);
 
+/* Takes the state of these hosts from another process, and the hosts too if it has none. */
+void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts, unsigned count);
+
 void upstream_set_disabled(struct upstream *upstream, bool disabled);
 
 /* "up", "down", "disabled" or "unresolved". */

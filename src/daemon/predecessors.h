@@ -1,0 +1,40 @@
+/* Earlier processes that are still finishing sessions. Lane 0 changes them; any thread may list. */
+#pragma once
+
+#include "base/list.h"
+#include "base/parcel.h"
+#include "runtime/watch.h"
+
+#include <pthread.h>
+
+struct predecessor {
+    struct list link;
+    struct predecessors *owner;
+    struct watch channel; /* it sends its count of sessions, and hears of a stop when this closes */
+    pid_t pid;
+    char version[64];
+    unsigned sessions;
+    struct task *heard; /* runs at its first word, or NULL */
+};
+
+struct predecessors {
+    struct lane *lane;
+    pthread_mutex_t lock;
+    struct list all; /* oldest first */
+};
+
+void predecessors_init(struct predecessors *predecessors);
+
+/* Takes over the channel, and does not read it yet. Returns NULL when out of memory. */
+struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,
+                                     const char *version, unsigned sessions);
+
+void predecessors_listen(struct predecessors *predecessors);
+
+/* Closes every channel. Unless a successor has them too, the predecessors then drain. */
+void predecessors_let_go(struct predecessors *predecessors);
+
+/* From any thread. */
+void predecessors_each(struct predecessors *predecessors,
+                       void (*visit)(const struct predecessor *predecessor, void *context),
+                       void *context);
