@@ -119,9 +119,10 @@ def test_status_describes_the_daemon(arknetd, net):
     for key, reasons in {
         "closed": "finished client_reset upstream_reset connect_failed connect_timeout "
                   "idle_timeout half_close_timeout stopped killed no_resources loop "
-                  "no_upstream upstream_down bad_header handshake_timeout refused",
+                  "no_upstream upstream_down bad_header handshake_timeout refused "
+                  "tls_failed upstream_tls_failed no_route",
         "refused": "max_sessions descriptors memory denied untrusted source_sessions source_rate "
-                   "no_upstream",
+                   "no_upstream handshakes",
         "dropped": "refused ignored truncated send_failed overflow rate bad_header",
     }.items():
         assert dict.fromkeys(reasons.split(), 0).items() <= probe[key].items()

@@ -21,6 +21,7 @@ from harness.daemon import echo, forward
 from harness.metrics import fetch
 from harness.network import address_text
 from harness.streams import carry
+from harness.tls import identity
 from harness.waiting import PATIENCE_S
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -40,7 +41,8 @@ KEY_SECTIONS = {
 
 # The key whose limit states each bound, or the row of LIMITS that does.
 BOUND_PLACES = {
-    "TEXT_MIB": "all files together",
+    "TEXT_MIB": "all configuration files together",
+    "PEM_MIB": "a PEM file",
     "VALUES": "values in a file",
     "DEPTH": "levels of nesting",
     "GROUP_KEYS": "keys in a group",
@@ -53,6 +55,9 @@ BOUND_PLACES = {
     "ENDPOINTS": "endpoints",
     "SOCKETS": "listen",
     "UPSTREAMS": "forward",
+    "ROUTES": "routes.server_name",
+    "CERTIFICATES": "tls.certificate",
+    "PROTOCOLS": "tls.alpn",
     "WEIGHT": "weight",
     "CHECK_BYTES": "check.send",
     "CHECK_STREAK": "check.rise",
@@ -169,6 +174,9 @@ def problems(directory):
         elif not re.search(r"(?m)^endpoints\b", text):
             text += 'endpoints = { listen = "127.0.0.1:7"; echo = true; };'
         (directory / "example.conf").write_text(text)
+        for path in re.findall(r'"(\w[\w./]*\.pem)"', text):
+            (directory / path).parent.mkdir(exist_ok=True)
+            identity().bundle(directory / path)
         result = run(program("arknetd"), "--check", "-c", directory / "example.conf")
         assert result.returncode == (78 if result.stderr else 0), result.stderr
         return result.stderr
@@ -191,7 +199,8 @@ def daemon(pool_arknetd, net):
     """Has everything that there is a metric or a field for, and one session open."""
     upstream, address, metrics = net.listen(), net.address(), net.address()
     started = pool_arknetd(forward(address, upstream.getsockname()),
-                           echo(net.address(), protocol="both"), settings={"metrics": metrics})
+                           echo(net.address(), protocol="both"),
+                           echo(net.address(), tls=identity().files), settings={"metrics": metrics})
     carry(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address = metrics
     return started
