@@ -18,12 +18,12 @@ int view_json(FILE *out, const json_t *reply)
     return 0;
 }
 
-static bool write_reloads(FILE *out, const json_t *reloads)
+static bool write_results(FILE *out, const json_t *results)
 {
     json_int_t succeeded, failed;
-    int last_failed;
+    int last_failed = false;
 
-    if (json_unpack((json_t *)reloads, "{sI sI sb}", "succeeded", &succeeded, "failed", &failed,
+    if (json_unpack((json_t *)results, "{sI sI s?b}", "succeeded", &succeeded, "failed", &failed,
                     "last_failed", &last_failed) < 0)
         return false;
     fprintf(out, "%lld succeeded, %lld failed%s", succeeded, failed,
@@ -90,11 +90,19 @@ static const struct grid_field daemon_fields[] = {
     {"State", "state", cell_text, GRID_LEFT},
     {"Uptime", "uptime_ms", cell_duration, GRID_LEFT},
     {"Configuration", "config", cell_text, GRID_LEFT},
-    {"Reloads", "reloads", write_reloads, GRID_LEFT},
+    {"Reloads", "reloads", write_results, GRID_LEFT},
+    {"Upgrades", "upgrades", write_results, GRID_LEFT},
     {"Model", "model", cell_text, GRID_LEFT},
     {"Threads", "threads", cell_count, GRID_LEFT},
     {"Sessions", "sessions", cell_count, GRID_LEFT},
     {"Descriptors", "descriptors", write_descriptors, GRID_LEFT},
+    {0},
+};
+
+static const struct grid_field predecessor_fields[] = {
+    {"PREDECESSOR", "pid", cell_count, GRID_RIGHT},
+    {"VERSION", "version", cell_text, GRID_LEFT},
+    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
     {0},
 };
 
@@ -222,8 +230,11 @@ static int print_details(FILE *out, const struct grid_field *fields, const json_
 int view_status(FILE *out, const json_t *reply)
 {
     const json_t *endpoints = json_object_get(reply, "endpoints");
+    const json_t *predecessors = json_object_get(reply, "predecessors");
     int status = grid_print_record(out, daemon_fields, reply);
 
+    if (status == 0 && (!json_is_array(predecessors) || json_array_size(predecessors) > 0))
+        status = print_section(out, predecessor_fields, predecessors);
     if (status == 0)
         status = print_section(out, lane_fields, json_object_get(reply, "lanes"));
     if (status == 0)

@@ -33,6 +33,8 @@ ENDPOINT = {"name": "db", "removed": False, "listen": ["127.0.0.1:6432", "[::1]:
 STATUS = {"version": "9.9", "pid": 123, "state": "running", "uptime_ms": 3720000, "config": None,
           "model": "pool", "threads": 2, "sessions": 6, "descriptors": {"capacity": 90, "left": 78},
           "reloads": {"succeeded": 1, "failed": 2, "last_failed": True}, "from_the_future": [1],
+          "upgrades": {"succeeded": 3, "failed": 0},
+          "predecessors": [{"pid": 99, "version": "9.8", "sessions": 4}],
           "lanes": [{"lane": 0, "sessions": 6, "busy_ms": 12}],
           "endpoints": [ENDPOINT, {**ENDPOINT, "name": "old", "removed": True, "listen": [],
                                    "protocols": ["tcp", "udp"], "echo": True, "upstreams": [],
@@ -134,6 +136,7 @@ def test_wrong_command_line(absent, line, words):
 @pytest.mark.parametrize("line, fields", [
     ("metrics", {}),
     ("reload", {}),
+    ("upgrade", {}),
     ("disable db [::1]:80", {"endpoint": "db", "upstream": "[::1]:80"}),
     ("enable db unix:/é", {"endpoint": "db", "upstream": "unix:/é"}),
     (f"kill {(1 << 63) - 1}", {"id": (1 << 63) - 1}),
@@ -164,10 +167,14 @@ State          running
 Uptime         1h02m
 Configuration  -
 Reloads        1 succeeded, 2 failed; the last one failed
+Upgrades       3 succeeded, 0 failed
 Model          pool
 Threads        2
 Sessions       6
 Descriptors    78 of 90 left
+
+PREDECESSOR  VERSION  SESSIONS
+         99  9.8             4
 
 LANE  SESSIONS  BUSY
    0         6  12ms
@@ -191,6 +198,10 @@ db        closed   finished          7
 db        refused  max_sessions     12
 old       dropped  overflow          4
 """
+
+
+def test_status_has_no_table_for_no_predecessors(script):
+    assert "PREDECESSOR" not in output(script.run(framed({**STATUS, "predecessors": []}), "status"))
 
 
 def test_wide_combining_and_hostile_names_stay_aligned(script):
@@ -247,7 +258,8 @@ def test_bad_reply(script, reply, words):
     assert result.stdout == ""
 
 
-@pytest.mark.parametrize("key", ["pid", "reloads", "descriptors", "lanes", "endpoints"])
+@pytest.mark.parametrize("key", ["pid", "reloads", "upgrades", "descriptors", "predecessors",
+                                 "lanes", "endpoints"])
 def test_status_with_a_part_missing(script, key):
     assert_fails(script.run(framed({**STATUS, key: None}), "status"), "malformed")
 
