@@ -10,7 +10,9 @@ Examples are only ever given to --check, since their addresses are not ours to u
 import json
 import os
 import re
+import select
 import shlex
+import signal
 import subprocess
 from collections import namedtuple
 from pathlib import Path
@@ -22,7 +24,7 @@ from harness.metrics import fetch
 from harness.network import address_text
 from harness.streams import carry
 from harness.tls import identity
-from harness.waiting import PATIENCE_S
+from harness.waiting import PATIENCE_S, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 MANUALS = {path.stem: path for path in sorted(ROOT.glob("man/*.[158]"))}
@@ -197,17 +199,33 @@ def takes(problems):
 @pytest.fixture
 def daemon(pool_arknetd, net):
     """Has everything that there is a metric or a field for, and one session open."""
-    upstream, address, metrics = net.listen(), net.address(), net.address()
+    upstream, address, metrics, secure = net.listen(), net.address(), net.address(), net.address()
     started = pool_arknetd(forward(address, upstream.getsockname()),
                            echo(net.address(), protocol="both"),
-                           echo(net.address(), tls=identity().files), settings={"metrics": metrics})
+                           echo(secure, tls=identity().files), settings={"metrics": metrics})
     carry(net.connect(address), net.accept(upstream), b"x")
-    started.metrics_address = metrics
+    started.metrics_address, started.tls_address = metrics, secure
     return started
 
 
 def ask(daemon, *arguments):
     return output("arknetctl", "-s", daemon.control.path, *arguments)
+
+
+@pytest.fixture
+def upgraded(daemon, net):
+    """The same after an upgrade, which left it with a session that awaits its hello."""
+    net.connect(daemon.tls_address)
+    wait_until(lambda: daemon.control.status()["sessions"] == 2, "the second session")
+    successor = os.pidfd_open(int(re.search(r"pid (\d+)", ask(daemon, "upgrade"))[1]))
+    try:
+        wait_until(lambda: daemon.control.status()["predecessors"], "the predecessor")
+        yield daemon
+    finally:
+        signal.pidfd_send_signal(successor, signal.SIGTERM)
+        assert select.select([successor], [], [], PATIENCE_S)[0]
+        os.close(successor)
+    daemon.expect_exit()
 
 
 @pytest.mark.parametrize("manual", MANUALS)
@@ -356,8 +374,8 @@ def field_paths(value, path=""):
 
 @pytest.mark.parametrize("command, title", [("status", "Status fields"),
                                             ("sessions", "Session fields")])
-def test_json_fields(daemon, command, title):
-    emitted = field_paths(json.loads(ask(daemon, command, "--json")))
+def test_json_fields(upgraded, command, title):
+    emitted = field_paths(json.loads(ask(upgraded, command, "--json")))
     assert names("arknetctl", title) == sorted(emitted)
 
 
