@@ -5,12 +5,17 @@
  * ARKNET_FAULTS  names from `fault_names`, separated by commas
  * ARKNET_COUNTS  a file to create and keep up to date: an array of `struct count`. A fault is
  *                counted under its own name each time it strikes.
+ *
+ * If a file has that name followed by ".send-N" or ".receive-N", the process that is about to send
+ * an upgrade's message of type N, or has received its header, removes the file and stops itself.
  */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -22,6 +27,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+enum {
+    HEADER_BYTES = 20 /* of an upgrade's messages */
+};
 
 enum fault {
     FAULT_PIPE_SIZE,   /* F_SETPIPE_SZ: EPERM, as for a user who has too many pipes */
@@ -166,6 +175,21 @@ static void stall_while_locked(void)
     close(fd);
 }
 
+static void halt_if_asked(const char *direction, const struct msghdr *message)
+{
+    static const char start[] = {'A', 'R', 'K', 'U', 0, 0, 0};
+    char path[PATH_MAX];
+
+    if (message->msg_name || message->msg_iovlen != 1 || message->msg_iov->iov_len != HEADER_BYTES)
+        return;
+    const char *header = message->msg_iov->iov_base;
+    if (memcmp(header, start, sizeof start) != 0)
+        return;
+    (void)snprintf(path, sizeof path, "%s.%s-%d", counts_path, direction, header[sizeof start]);
+    if (unlink(path) == 0)
+        (void)raise(SIGSTOP);
+}
+
 static bool carries(const struct msghdr *message, int udp_option)
 {
     struct msghdr copy = *message;
@@ -223,6 +247,8 @@ ssize_t recvmsg(int fd, struct msghdr *message, int flags)
     ssize_t size = real.recvmsg(fd, message, flags);
 
     note(EVENT_GRO, size >= 0 && carries(message, UDP_GRO));
+    if (size == HEADER_BYTES)
+        halt_if_asked("receive", message);
     return size;
 }
 
@@ -247,6 +273,7 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 
     if (segmented && strikes(FAULT_GSO_MESSAGE, EIO))
         return -1;
+    halt_if_asked("send", message);
 
     ssize_t size = real.sendmsg(fd, message, flags);
 

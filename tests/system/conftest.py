@@ -20,6 +20,7 @@ from harness.daemon import MODELS, Launcher
 from harness.dns import NameServer
 from harness.network import Network, Ports, PrivateNetwork
 from harness.relay import TcpRelay, UdpRelay
+from harness.upgrade import Service, adopting_orphans
 from harness.upstreams import Upstream
 
 
@@ -66,6 +67,13 @@ def arknetd(request, directory):
 def pool_arknetd(directory):
     """Like `arknetd` in the default model alone, for what no model can affect."""
     with contextlib.closing(Launcher("pool", directory)) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def service(directory):
+    """Like `pool_arknetd`, for a daemon that is followed through upgrades."""
+    with adopting_orphans(), contextlib.closing(Launcher("pool", directory, Service)) as launcher:
         yield launcher
 
 

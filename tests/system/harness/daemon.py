@@ -70,10 +70,12 @@ class Daemon(Process):
     `descriptor_limit` is (soft, hard). `stderr` is a descriptor to use in place of the log file.
     With `journal`, the daemon is told that its stderr is journald's. `sockets` are pairs of a name
     and a socket, passed as by socket activation. `defaults` are the file's top-level keys.
+    A None in `environment` leaves a variable out. `options` go to Popen.
     """
 
     def __init__(self, arguments, directory, prefix=(), faults=(), descriptor_limit=None,
-                 stderr=None, journal=False, environment=None, sockets=(), defaults=None):
+                 stderr=None, journal=False, environment=None, sockets=(), defaults=None,
+                 program=None, stdin=subprocess.DEVNULL, **options):
         self._expected_status = 0
         self._defaults = defaults
         self._at_rest = {}
@@ -99,10 +101,12 @@ class Daemon(Process):
             if journal:
                 identity = os.fstat(log.fileno())
                 variables["JOURNAL_STREAM"] = f"{identity.st_dev}:{identity.st_ino}"
-            assignments = [f"{name}={value}" for name, value in variables.items()]
+            assignments = [f"{name}={value}" for name, value in variables.items()
+                           if value is not None]
+            program = program or os.environ["ARKNETD"]
             super().__init__(
-                [*prefix, *activator, "env", *assignments, os.environ["ARKNETD"], *arguments],
-                stdin=subprocess.DEVNULL, stdout=log, stderr=stderr or log, pass_fds=descriptors)
+                [*prefix, *activator, "env", *assignments, program, *arguments],
+                stdin=stdin, stdout=log, stderr=stderr or log, pass_fds=descriptors, **options)
 
     def configure(self, *endpoints, settings=None):
         """Rewrite the file. `settings` go on top of those that the daemon was started with."""
@@ -139,7 +143,11 @@ class Daemon(Process):
 
     def states(self):
         """Every line sent to the service manager so far."""
-        return self._notify.lines()
+        return [line for _, line in self._notify.lines()]
+
+    def notifier(self):
+        """The id of the process that last notified, which a prefix that forks makes another."""
+        return self._notify.lines()[-1][0]
 
     def wait_for_state(self, state):
         wait_until(lambda: self.poll() is not None or state in self.states(), state)
@@ -211,7 +219,8 @@ class Daemon(Process):
 class Launcher:
     """Starts daemons in one io model. After the test, each must stop cleanly."""
 
-    def __init__(self, model, directory):
+    def __init__(self, model, directory, kind=Daemon):
+        self._kind = kind
         self.io = MODELS[model]
         self.faults = []
         self.daemons = []
@@ -227,7 +236,8 @@ class Launcher:
         daemon.wait_until_ready()
         return daemon
 
-    def spawn(self, *endpoints, settings=None, arguments=None, net=None, faults=(), **options):
+    def spawn(self, *endpoints, settings=None, arguments=None, net=None, faults=(), prefix=(),
+              **options):
         """`settings` are top-level keys, `arguments` replace the file, `net` is where to run."""
         directory = Path(tempfile.mkdtemp(dir=self._directory))
         defaults = {"io": self.io, "drain_timeout": "20ms", "log": {"sessions": True},
@@ -235,8 +245,9 @@ class Launcher:
         if arguments is None:
             write_config(directory / CONFIG_NAME, defaults, endpoints)
             arguments = ["-c", directory / CONFIG_NAME]
-        daemon = Daemon(arguments, directory, prefix=net.command_prefix if net else (),
-                        faults=[*self.faults, *faults], defaults=defaults, **options)
+        daemon = self._kind(arguments, directory,
+                            prefix=(*(net.command_prefix if net else ()), *prefix),
+                            faults=[*self.faults, *faults], defaults=defaults, **options)
         self._cleanup.callback(daemon.close)
         self.daemons.append(daemon)
         return daemon

@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import os
 import socket
+import struct
 import threading
 
 FIRST_PASSED = 3
+CREDENTIALS = struct.Struct("iII")
 
 
 class NotifySocket:
@@ -15,6 +17,7 @@ class NotifySocket:
     def __init__(self, path):
         self.path = str(path)
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._socket.bind(self.path)
         self._lines = []
         self._lock = threading.Lock()
@@ -28,10 +31,14 @@ class NotifySocket:
         self._socket.close()
 
     def lines(self):
+        """Pairs of the sender's process id and a line."""
         with self._lock:
             with contextlib.suppress(BlockingIOError):
                 while True:
-                    self._lines += self._socket.recv(4096).decode().splitlines()
+                    text, control, *_ = self._socket.recvmsg(
+                        4096, socket.CMSG_SPACE(CREDENTIALS.size))
+                    pid, *_ = CREDENTIALS.unpack(control[0][2])
+                    self._lines += [(pid, line) for line in text.decode().splitlines()]
             return list(self._lines)
 
     def _keep_empty(self):

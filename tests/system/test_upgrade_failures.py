@@ -1,0 +1,245 @@
+"""An upgrade as a transaction: what fails, or comes in between, costs no session."""
+
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from harness.cargo import Cargo
+from harness.control import read_reply
+from harness.daemon import MODELS, echo, forward
+from harness.handover import HELLO, message
+from harness.network import UNIX, address_text
+from harness.streams import expect, is_readable
+from harness.traffic import BOTH, assert_echoes, ping
+from harness.upgrade import STEPS, failure
+from harness.waiting import Stopwatch, wait_until
+
+IN_PROGRESS = "an upgrade is in progress"
+PID_NAMESPACE = "unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"
+
+
+@pytest.fixture
+def cargo(service, net, rng):
+    return Cargo(service, net, rng)
+
+
+def assert_unharmed(cargo, failures):
+    """The old process has all that it had, and can still be upgraded."""
+    daemon = cargo.daemon
+    status = daemon.control.status()
+    assert (status["pid"], status["upgrades"]) == (daemon.pid, {"succeeded": 0, "failed": failures})
+    assert {pid for pid, _ in daemon.all_states()} == {daemon.pid}
+    assert not any(state.startswith("MAINPID") for state in daemon.states())
+    cargo.check()
+    daemon.install()
+    daemon.upgrade(*cargo.endpoints)
+    assert daemon.control.metrics().by("result", "upgrades_total") == {
+        "success": 1, "failure": failures}
+    cargo.unload()
+
+
+def test_program_that_cannot_succeed_is_named_with_the_reason(cargo, directory):
+    daemon, said = cargo.daemon, directory / "said"
+    daemon.installed.unlink()
+    assert f"cannot start {daemon.installed}: No such file" in daemon.failed_upgrade()
+    daemon.install(daemon.config_path)
+    assert "Permission denied" in daemon.failed_upgrade()
+    daemon.install_script("exit 1")
+    assert "ended without a word" in daemon.failed_upgrade()
+
+    daemon.install_script(f"cat {said} >&3; exec cat <&3")
+    said.write_bytes(message(HELLO, b"\2\3" + b"9.0\x1b\0"))
+    reason = daemon.failed_upgrade()
+    assert "reads state formats 2 to 3, and this one writes 1" in reason and "\x1b" not in reason
+    for nonsense in b"not the start of any message", message(HELLO, b"\1"), message(99, b""):
+        said.write_bytes(nonsense)
+        assert "does not speak this version's protocol" in daemon.failed_upgrade()
+    daemon.wait_for_log("cannot start .*: No such file")
+    daemon.wait_until_holding(cargo.sockets)
+    assert_unharmed(cargo, 7)
+
+
+def test_file_that_the_successor_rejects_or_cannot_bind_changes_nothing(cargo, net):
+    daemon, taken, path = cargo.daemon, net.listen().getsockname(), net.address(UNIX)
+    daemon.configure(*cargo.endpoints, echo(net.address(), colour="red"))
+    reason = daemon.failed_upgrade()
+    assert f"{daemon.config_path}:" in reason and "colour" in reason
+    daemon.configure(echo(path), echo(taken))
+    reason = daemon.failed_upgrade()
+    assert address_text(taken) in reason and "in use" in reason
+    assert not os.path.exists(path)
+    assert_unharmed(cargo, 2)
+
+
+def test_lack_of_descriptors_changes_nothing(cargo, net):
+    daemon = cargo.daemon
+    crowd = [ping(net.connect(cargo.echo_address)) for _ in range(200)]
+    daemon.install_script(f'ulimit -n 150; exec "{os.environ["ARKNETD"]}" "$@"')
+    assert "out of descriptors" in daemon.failed_upgrade()
+    daemon.install()
+
+    for step in "listeners", "state":
+        request, pid = daemon.upgrade_until(step)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, 3))
+        os.kill(pid, signal.SIGCONT)
+        assert "out of descriptors" in failure(request)
+    for client in crowd:
+        ping(client)
+    assert_unharmed(cargo, 3)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_successor_killed_at_each_step_loses_nothing(service, net, rng, model):
+    cargo = Cargo(service, net, rng, settings={"io": MODELS[model]})
+    with cargo.moving() as advance:
+        for step in STEPS:
+            request, pid = cargo.daemon.upgrade_until(step)
+            if step not in ("state", "commit"):
+                advance()
+            os.kill(pid, signal.SIGKILL)
+            assert "ended without a word" in failure(request), step
+            advance()
+            cargo.daemon.wait_until_holding(cargo.sockets)
+    assert_unharmed(cargo, len(STEPS))
+
+
+@pytest.mark.parametrize("step, limit_s", [("prepared", 15), ("commit", 3)])
+def test_successor_that_hangs_is_killed(cargo, step, limit_s):
+    watch = Stopwatch()
+    request, pid = cargo.daemon.upgrade_until(step)
+    assert f"did not answer within {limit_s} s" in failure(request)
+    assert watch.reached(limit_s)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
+    assert_unharmed(cargo, 1)
+
+
+@pytest.mark.parametrize("outcome", ["commit", "death"])
+def test_nobody_serves_in_the_pause_and_nothing_sent_in_it_is_lost(service, net, outcome):
+    address = net.address()
+    daemon = service(echo(address, protocol=BOTH))
+    clients = [ping(net.client(protocol, address)) for protocol in BOTH]
+    request, pid = daemon.upgrade_until("commit")
+    clients += [net.client(protocol, address) for protocol in BOTH]
+    for client in clients:
+        client.send(b"waiting")
+    assert not any(is_readable(client, 0.03) for client in clients)
+    if outcome == "commit":
+        assert daemon.resume(request, pid).moved == 2
+    else:
+        os.kill(pid, signal.SIGKILL)
+        failure(request)
+    for client in clients:
+        expect(client, b"waiting")
+        ping(client)
+
+
+def test_changes_and_a_second_upgrade_are_refused_meanwhile(cargo):
+    daemon = cargo.daemon
+    upstream = {"endpoint": "relay", "upstream": cargo.endpoints[0]["forward"]}
+    request, pid = daemon.upgrade_until("prepared")
+    assert IN_PROGRESS in daemon.failed_upgrade()
+    for command, fields in {"reload": {}, "kill": {"id": 1}, "disable": upstream,
+                            "enable": upstream}.items():
+        assert IN_PROGRESS in daemon.control.refusal(command, **fields)
+    assert daemon.control.status()["sessions"] == cargo.count
+    assert daemon.resume(request, pid).moved == cargo.count
+    cargo.unload()
+
+
+def test_signals_in_the_pause_start_nothing(cargo):
+    daemon = cargo.daemon
+    request, pid = daemon.upgrade_until("commit")
+    daemon.send_signal(signal.SIGHUP)
+    daemon.send_signal(signal.SIGUSR2)
+    wait_until(lambda: daemon.log().count(IN_PROGRESS) == 2, "both to be refused")
+    daemon.resume(request, pid)
+    assert daemon.log().count("upgrading to") == 1
+    cargo.unload()
+
+
+def test_upgrade_waits_for_a_reload(service, net, dns):
+    address, added = net.address(), net.address()
+    daemon = service(echo(address), settings=dns.settings)
+    client = ping(net.connect(address))
+    dns.silent = True
+    daemon.configure(echo(address), echo(added, protocol=BOTH),
+                     forward(net.address(), ("db.test", net.ports.take())))
+    with daemon.control.send("reload") as reloading:
+        wait_until(lambda: dns.asked("db.test"), "the reload to ask for the name")
+        with daemon.control.send("upgrade") as upgrading:
+            daemon.control.settle()
+            dns.silent = False
+            assert read_reply(reloading)[0] == "ok"
+            daemon.follow(read_reply(upgrading)[1])
+    assert daemon.control.status()["reloads"]["succeeded"] == 1
+    ping(client)
+    assert_echoes(net, added)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_stop_before_the_commit_abandons_the_upgrade_and_drains(service, net, step):
+    address = net.address()
+    daemon = service(echo(address), settings={"drain_timeout": "5m"})
+    with ping(net.connect(address)) as client:
+        request, _ = daemon.upgrade_until(step)
+        daemon.begin_stop()
+        assert "the daemon is stopping" in failure(request)
+        ping(client)
+        assert "the daemon is stopping" in daemon.failed_upgrade()
+    daemon.expect_exit()
+
+
+def test_stop_after_the_commit_is_passed_on(service, net):
+    address = net.address()
+    daemon = service(echo(address), settings={"drain_timeout": "5m"})
+    with ping(net.connect(address)) as client:
+        request, pid = daemon.upgrade_until("commit")
+        with request, daemon.frozen():
+            os.kill(pid, signal.SIGCONT)
+            ping(client)
+            daemon.terminate()
+        daemon.pass_to(pid).expect_exit()
+        daemon.wait_for_state("STOPPING=1")
+        ping(client)
+    daemon.expect_exit()
+
+
+def test_upgrade_goes_on_when_the_caller_leaves(service, net):
+    address = net.address()
+    daemon = service(echo(address))
+    client = ping(net.connect(address))
+    request, pid = daemon.upgrade_until("prepared")
+    request.close()
+    os.kill(pid, signal.SIGCONT)
+    daemon.follow(daemon.wait_for_log("upgraded to .*")[0])
+    ping(client)
+
+
+@pytest.mark.parametrize("init, reason", [(None, "PID 1"), ("tini", "the container's init")])
+def test_upgrade_that_would_end_a_container_is_refused(pool_arknetd, net, directory, init, reason):
+    probe = subprocess.run([*PID_NAMESPACE, "true"], capture_output=True, text=True)
+    if probe.returncode:
+        pytest.skip(f"no pid namespace: {probe.stderr.strip()}")
+    address, prefix = net.address(), PID_NAMESPACE
+    if init:
+        (directory / init).symlink_to("/bin/sh")
+        prefix += directory / init, "-c", '"$@"; exit', init
+    daemon = pool_arknetd(echo(address), prefix=prefix)
+    try:
+        client = ping(net.connect(address))
+        assert reason in failure(daemon.control.send("upgrade"))
+        ping(client)
+    finally:
+        # unshare passes no signal on.
+        os.kill(daemon.notifier(), signal.SIGTERM)
+    daemon.expect_exit()
+
+
+def test_upgrade_that_systemd_could_not_follow_is_refused(service, net):
+    daemon = service.spawn(echo(net.address()), environment={"NOTIFY_SOCKET": None},
+                           prefix=("sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh"))
+    daemon.wait_for_log("is ready")
+    assert "Type=notify" in daemon.failed_upgrade()

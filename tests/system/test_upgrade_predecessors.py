@@ -1,0 +1,139 @@
+"""Sessions that cannot move, and the old processes that stay for them."""
+
+import os
+import signal
+
+import pytest
+
+from harness.daemon import echo, forward
+from harness.proxy import TRUSTED, header
+from harness.streams import converse, expect
+from harness.tls import TlsEcho, TlsRelay, states
+from harness.traffic import ping
+from harness.upgrade import failure
+from harness.waiting import Stopwatch, wait_until
+
+
+def wait_for_predecessors(daemon, wanted):
+    """`wanted` has each process's number of sessions."""
+    def listed():
+        return {each["pid"]: each["sessions"] for each in daemon.control.status()["predecessors"]}
+
+    wait_until(lambda: listed() == {old.pid: count for old, count in wanted.items()},
+               "the predecessors in the status")
+    assert daemon.control.metrics()("predecessor_sessions") == sum(wanted.values())
+
+
+@pytest.mark.parametrize("legs", ["client", "upstream"])
+def test_tls_session_stays_until_it_ends(service, net, legs):
+    relay = TlsRelay(service, net, legs)
+    daemon, pair = relay.daemon, relay.connect()
+    converse(*pair)
+    old = daemon.upgrade()
+    assert (old.moved, old.kept) == (0, 1)
+    status = daemon.control.status()
+    assert status["predecessors"] == [{"pid": old.pid, "version": status["version"], "sessions": 1}]
+    converse(*pair)
+    converse(*relay.connect())
+    assert daemon.control.status()["sessions"] == 1
+    for end in pair:
+        getattr(end, "socket", end).close()
+    old.expect_exit()
+    wait_for_predecessors(daemon, {})
+    assert daemon.sessions(1)[0]["id"] == "1"
+
+
+def test_predecessor_keeps_no_socket_but_those_of_its_sessions(service, net):
+    server, plain = TlsEcho(service, net), net.address()
+    daemon = server.daemon
+    daemon.reload(server.endpoint, echo(plain))
+    moved, kept = ping(net.connect(plain)), ping(server.connect())
+    old = daemon.upgrade()
+    assert (old.moved, old.kept) == (1, 1)
+    wait_until(lambda: len(old.descriptors("socket")) == 2, "only a session and the channel")
+    with old.frozen():
+        ping(moved)
+        ping(server.connect())
+    ping(kept)
+
+
+def test_sessions_in_set_up_finish_it_in_the_predecessor(service, net):
+    connecting, greeting = net.address(), net.address()
+    upstream = net.listen(backlog=0)
+    net.connect(upstream.getsockname())
+    daemon = service(forward(connecting, upstream.getsockname(), connect_timeout="1m"),
+                     echo(greeting, accept_proxy=TRUSTED, handshake_timeout="1m"))
+    with net.connect(connecting) as first, net.connect(greeting) as second:
+        second.send(header("v2")[:5])
+        wait_until(lambda: len(states(daemon)) == 2, "both sessions")
+        old = daemon.upgrade()
+        assert (old.moved, old.kept) == (0, 2)
+        second.send(header("v2")[5:] + b"late")
+        expect(second, b"late")
+        net.accept(upstream)
+        with net.accept(upstream) as server:
+            converse(first, server)
+    old.expect_exit()
+
+
+def test_chain_of_predecessors_is_listed_and_kept_up_to_date(service, net):
+    server = TlsEcho(service, net, settings={"linger_timeout": 0})
+    daemon, clients = server.daemon, {}
+    for count in 2, 1, 0, 1:
+        opened = [ping(server.connect()) for _ in range(count)]
+        clients[daemon.upgrade()] = opened
+    first, second, _, last = clients
+    wait_for_predecessors(daemon, {first: 2, second: 1, last: 1})
+    for old in first, second:
+        ping(clients[old].pop()).socket.close()
+    second.expect_exit()
+    wait_for_predecessors(daemon, {first: 1, last: 1})
+    ping(clients[first][0])
+
+
+def test_failed_upgrade_keeps_the_predecessors(service, net):
+    server = TlsEcho(service, net)
+    daemon, client = server.daemon, ping(server.connect())
+    old = daemon.upgrade()
+    request, pid = daemon.upgrade_until("commit")
+    os.kill(pid, signal.SIGKILL)
+    failure(request)
+    wait_for_predecessors(daemon, {old: 1})
+    ping(client).socket.close()
+    old.expect_exit()
+    wait_for_predecessors(daemon, {})
+
+
+def test_linger_timeout_of_the_old_process_ends_its_sessions(service, net):
+    server = TlsEcho(service, net, settings={"linger_timeout": "400ms"})
+    ping(server.connect())
+    daemon, watch = server.daemon, Stopwatch()
+    old = daemon.upgrade(server.endpoint, settings={"linger_timeout": "1h"})
+    old.expect_exit()
+    assert watch.reached(0.4)
+    assert "linger_timeout has passed: ending 1 session" in daemon.log()
+    assert daemon.reasons() == ["stopped"]
+    ping(server.connect())
+
+
+@pytest.mark.parametrize("drain_timeout", ["20ms", "5m"])
+def test_stop_drains_every_predecessor(service, net, drain_timeout):
+    server = TlsEcho(service, net, settings={"drain_timeout": drain_timeout})
+    kept = [(ping(server.connect()), server.daemon.upgrade()) for _ in range(2)]
+    server.daemon.begin_stop()
+    for client, old in kept:
+        if drain_timeout == "5m":
+            ping(client).socket.close()
+        old.expect_exit()
+        assert old.states()[-1].startswith("MAINPID=")
+    server.daemon.expect_exit()
+
+
+def test_stopping_a_predecessor_leaves_the_service_alone(service, net):
+    server = TlsEcho(service, net)
+    ping(server.connect())
+    old = server.daemon.upgrade()
+    old.stop()
+    assert "STOPPING=1" not in dict(map(reversed, server.daemon.all_states()))
+    wait_for_predecessors(server.daemon, {})
+    ping(server.connect())
