@@ -4,15 +4,24 @@ import collections
 
 import pytest
 
-from harness.balancer import entry
+from harness.balancer import Balancer, entry
 from harness.network import IPV6, UNIX
 from harness.upstreams import who
+from harness.waiting import wait_until
 
 SOURCES = [f"127.1.{number % 7}.{1 + number}" for number in range(160)]
 
 
 def placement(db, sources=SOURCES):
     return {source: db.visit(source) for source in sources}
+
+
+def assert_only_its_quarter_moved(lost, before, after):
+    shares = collections.Counter(before.values())
+    assert len(shares) == 4 and all(12 <= share <= 72 for share in shares.values())
+    moved = [source for source in SOURCES if after[source] != before[source]]
+    assert moved == [source for source in SOURCES if before[source] == lost.name]
+    assert len({after[source] for source in moved}) > 1
 
 
 def test_round_robin_is_the_default_and_starts_with_the_first(balancer, upstream, protocol):
@@ -84,14 +93,22 @@ def test_source_hash_moves_only_the_clients_of_a_lost_upstream(balancer, upstrea
     lost, *kept = (upstream() for _ in range(4))
     db = balancer([lost, *kept], protocol, balance="source-hash")
     before = placement(db)
-    shares = collections.Counter(before.values())
-    assert len(shares) == 4 and all(12 <= share <= 72 for share in shares.values())
-
     db.reload(kept, balance="source-hash")
-    after = placement(db)
-    moved = [source for source in SOURCES if after[source] != before[source]]
-    assert moved == [source for source in SOURCES if before[source] == lost.name]
-    assert len({after[source] for source in moved}) > 1
+    assert_only_its_quarter_moved(lost, before, placement(db))
+
+
+def test_source_hash_moves_only_the_clients_of_a_names_lost_address(pool_arknetd, net, dns,
+                                                                    upstream):
+    hosts = [f"127.0.0.{number}" for number in range(2, 6)]
+    name, port = target = "db.test", net.ports.take()
+    lost, *_ = (upstream((host, port)) for host in hosts)
+    dns.set(name, *hosts)
+    db = Balancer(pool_arknetd, net, [target], settings=dns.settings, balance="source-hash")
+    before = placement(db)
+
+    dns.set(name, *hosts[1:])
+    wait_until(lambda: lost.name not in db.addresses(target), "the new answer")
+    assert_only_its_quarter_moved(lost, before, placement(db))
 
 
 def test_source_hash_treats_down_and_disabled_like_removed(balancer, upstream):

@@ -1,18 +1,19 @@
 """Active health checks."""
 
 import contextlib
+import functools
 import socket
 
 import pytest
 
-from harness.balancer import entry
+from harness.balancer import Balancer, entry
 from harness.daemon import forward
 from harness.network import IPV4, UNIX
 from harness.proxy import NAMELESS
 from harness.reasons import assert_ended
 from harness.streams import KIB, expect, expect_end, is_readable
 from harness.traffic import BOTH, port_range
-from harness.upstreams import who
+from harness.upstreams import QUESTION, who
 from harness.waiting import Stopwatch, wait_until
 
 QUICK = {"interval": "20ms", "rise": 1, "fall": 1}
@@ -183,6 +184,37 @@ def test_endpoint_with_both_protocols_checks_over_udp(balancer, net):
     balancer([address], BOTH, check=PATIENT)
     assert datagrams.recv(16) == b"ping"
     assert not is_readable(listener)
+
+
+def test_refused_connects_do_not_overrule_a_check_over_udp(pool_arknetd, net):
+    address = net.udp(net.address()).getsockname()
+    db = Balancer(pool_arknetd, net, [address], BOTH, check=PATIENT)
+    for count in 1, 2:
+        assert net.is_refused(db.address)
+        assert db.status(address).items() >= {"state": "up", "failures": count}.items()
+
+
+def test_checks_go_on_while_sessions_hold_every_descriptor(pool_arknetd, net, upstream):
+    server, limit = upstream(), 64
+    cramped = functools.partial(pool_arknetd, descriptor_limit=(limit, limit))
+    db = Balancer(cramped, net, [server], "udp")
+    for _ in range(limit):
+        db.client().send(QUESTION)
+
+    def counted():
+        endpoint = db.daemon.control.endpoints()["db"]
+        return endpoint["sessions"], sum(endpoint["refused"].values())
+
+    wait_until(lambda: sum(counted()) == limit, "every flow to be admitted or refused")
+    sessions, refused = counted()
+    assert refused > 0
+
+    # A check that had been under way meanwhile would have left its descriptor free for the next.
+    server.answering = False
+    db.reload([server], check=HURRIED)
+    db.wait_for(server, state="down")
+    server.answering = True
+    db.wait_for(server, state="up", sessions=sessions)
 
 
 @pytest.mark.parametrize("version", NAMELESS)

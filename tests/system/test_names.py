@@ -5,14 +5,14 @@ import functools
 
 import pytest
 
-from harness.balancer import Balancer, name_of
+from harness.balancer import RETRY_S, Balancer, entry, name_of
 from harness.daemon import echo, forward
-from harness.dns import NXDOMAIN, SERVFAIL, NameServer
+from harness.dns import A, AAAA, NXDOMAIN, SERVFAIL, NameServer
 from harness.network import IPV4, IPV6
 from harness.reasons import assert_ended, assert_refused
 from harness.traffic import BOTH, assert_echoes, ping
 from harness.upstreams import QUESTION, who
-from harness.waiting import Stopwatch, wait_until
+from harness.waiting import PATIENCE_S, Stopwatch, ticks, wait_until
 
 NAME = "db.test"
 HOSTS = "127.0.0.2", "127.0.0.3", "127.0.0.4"
@@ -79,6 +79,24 @@ def test_name_that_vanishes_keeps_its_addresses_through_a_reload(named, dns, tar
     assert db.visit() == servers[0].name
 
 
+def test_family_keeps_its_addresses_until_the_server_says_it_has_none(pool_arknetd, net, dns,
+                                                                      target):
+    dns.set(NAME, IPV4, IPV6)
+    db = Balancer(pool_arknetd, net, [target], settings=dns.settings)
+    ipv4, ipv6 = (name_of((host, target[1])) for host in (IPV4, IPV6))
+    db.wait_for(target, state="up")
+
+    dns.failing.add(A)
+    asked = dns.asked(NAME, AAAA)
+    wait_until(lambda: dns.asked(NAME, AAAA) >= asked + 2, "a whole look-up, and the next to start")
+    assert set(db.addresses(target)) == {ipv4, ipv6}
+
+    dns.set(NAME, IPV6)
+    dns.failing.clear()
+    wait_until(lambda: set(db.addresses(target)) == {ipv6}, "the IPv4 address to go")
+    assert db.changes(target, 2)[1:] == [f"resolves to [{IPV6}]"]
+
+
 def test_unresolved_upstream_is_passed_over(balancer, dns, target, upstream, protocol):
     server = upstream()
     db = balancer([target, server], protocol, settings=dns.settings)
@@ -139,6 +157,28 @@ def test_address_that_refuses_is_down_alone(named, dns, target, servers):
     assert db.addresses(target) == {server.name: server is not servers[0] for server in servers}
     assert db.state(target) == "up"
     assert db.changes(target, 2)[1:] == [f"at {servers[0].name} is down: Connection refused"]
+
+
+def test_addresses_that_fell_together_are_all_back_after_one_rest(pool_arknetd, net, dns, target,
+                                                                  servers, upstream):
+    dns.set(NAME, *HOSTS, ttl=HOUR_S)
+    spare = upstream()
+    db = Balancer(pool_arknetd, net, [target, entry(spare, backup=True)], settings=dns.settings)
+    for server in servers:
+        server.stop()
+    since_failure = Stopwatch()
+    assert db.visit() == spare.name
+    assert db.addresses(target) == {server.name: False for server in servers}
+    for server in servers:
+        server.start()
+
+    reached = set()
+    for _ in ticks(PATIENCE_S, interval_s=0.25):
+        reached.add(db.visit())
+        if reached >= {server.name for server in servers}:
+            break
+    assert since_failure.reached(RETRY_S) and not since_failure.reached(2 * RETRY_S)
+    assert db.addresses(target) == {server.name: True for server in servers}
 
 
 def test_every_address_is_checked(named, dns, target, servers):

@@ -1,18 +1,20 @@
 """Upstreams that fail without a check to watch them, and those that an operator disables."""
 
+import contextlib
+
 import pytest
 
-from harness.balancer import Balancer, entry
+from harness.balancer import RETRY_S, Balancer, entry
 from harness.daemon import echo, forward
 from harness.network import IPV4, UNIX
 from harness.reasons import assert_dropped, assert_ended, assert_refused
 from harness.streams import KIB, converse, expect, is_readable
 from harness.traffic import Churn, port_range
-from harness.upstreams import QUESTION, who
+from harness.upstreams import QUESTION, Upstream, who
 from harness.waiting import PATIENCE_S, Stopwatch, ticks
 
 REFUSED = "is down: Connection refused"
-RETRY_S = 10
+FORSAKEN_S = 5
 
 
 def knock_down(db, server):
@@ -61,6 +63,30 @@ def test_flow_moves_with_its_next_datagram_after_an_icmp_error(balancer, upstrea
     db.wait_for(first, state="down")
     assert who(witness) == who(bystander) == second.name
     assert_ended(db.daemon, "db", upstream_down=2)
+
+
+def test_flows_leave_a_host_that_has_become_unreachable(pool_arknetd, private_net):
+    near, far = "10.9.0.1", "10.9.0.2"
+    private_net.ip("link add near type veth peer name far", "link set near up", "link set far up",
+                   "ntable change name arp_cache dev near retrans 100",
+                   f"address add {near}/24 dev near", f"address add {far}/32 dev lo")
+    with (contextlib.closing(Upstream(private_net, private_net.address(far))) as lost,
+          contextlib.closing(Upstream(private_net, private_net.address(near))) as spare):
+        db = Balancer(pool_arknetd, private_net, [lost, entry(spare, backup=True)], "udp",
+                      source=near)
+        witness, bystander = db.client(), db.client()
+        assert who(witness) == who(bystander) == lost.name
+        # The route stays, so the send succeeds, and the ICMP error comes when ARP gives up.
+        private_net.ip(f"address del {far}/32 dev lo")
+        witness.send(QUESTION)
+        db.assert_changes(lost, "is down: No route to host")
+
+        busy_s = db.daemon.cpu_seconds()
+        for _ in ticks(1, interval_s=0.25):
+            assert db.status(lost).items() >= {"state": "down", "sessions": 2}.items()
+        assert db.daemon.cpu_seconds() - busy_s < 0.15, "the queued error keeps waking a lane"
+        assert who(witness) == who(bystander) == spare.name
+        assert_ended(db.daemon, "db", upstream_down=2)
 
 
 def test_failed_upstream_is_tried_again_after_a_while(pool_arknetd, net, upstream):
@@ -229,6 +255,32 @@ def test_session_outlives_the_removal_of_its_upstream(balancer, upstream, protoc
     assert who(client) == old.name
     db.reload([new])
     assert (who(client), db.visit()) == (old.name, new.name)
+
+
+def test_flow_leaves_a_removed_upstream_once_that_stops_answering(pool_arknetd, net, upstream):
+    fading, steady, listed, sink, new = (upstream() for _ in range(5))
+    sink.answering = False
+    db = Balancer(pool_arknetd, net, [fading, steady, listed, sink], "udp")
+    forsaken, answered, still_listed, one_way = (db.client() for _ in range(4))
+    for client, server in (forsaken, fading), (answered, steady), (still_listed, listed):
+        assert who(client) == server.name
+    one_way.send(QUESTION)
+    db.wait_for(sink, sessions=1)
+    db.reload([new, entry(listed, backup=True)])
+    fading.answering = listed.answering = False
+
+    since_silence = Stopwatch()
+    for _ in ticks(PATIENCE_S, interval_s=0.25):
+        still_listed.send(QUESTION)
+        one_way.send(QUESTION)
+        assert who(answered) == steady.name
+        if is_readable(forsaken):
+            break
+        forsaken.send(QUESTION)
+    assert since_silence.reached(FORSAKEN_S)
+    expect(forsaken, new.name.encode())
+    assert_ended(db.daemon, "db", upstream_down=1)
+    assert db.status(new)["sessions_total"] == 1
 
 
 def test_reload_in_mid_retry_lets_the_session_finish_its_set_up(balancer, upstream, net):

@@ -6,6 +6,8 @@ from .network import address_text
 from .upstreams import Upstream, who
 from .waiting import wait_until
 
+RETRY_S = 10
+
 
 def name_of(upstream):
     return upstream.name if isinstance(upstream, Upstream) else address_text(upstream)

@@ -34,7 +34,8 @@ def read_question(query):
 class NameServer:
     """A daemon that is given a name must be started with `settings`, so that it asks only here.
 
-    Names that have not been set do not exist. While `silent`, nothing is answered.
+    Names that have not been set do not exist. While `silent`, nothing is answered. Queries for
+    the record types in `failing` get SERVFAIL.
     """
 
     def __init__(self, net):
@@ -43,6 +44,7 @@ class NameServer:
         self._socket, self._listener = net.udp(address), net.listen(address)
         self.settings = {"nameservers": [address]}
         self.silent = False
+        self.failing = set()
         self._names = {}
         self._questions = []
         self._closing = threading.Event()
@@ -63,9 +65,9 @@ class NameServer:
     def fail(self, name, code):
         self._names[name] = code, []
 
-    def asked(self, name):
-        """How many queries there have been for the name's IPv4 addresses."""
-        return self._questions.count((name, A))
+    def asked(self, name, kind=A):
+        """How many queries there have been for the name's records of this type."""
+        return self._questions.count((name, kind))
 
     def _serve(self):
         with selectors.PollSelector() as selector:
@@ -109,6 +111,8 @@ class NameServer:
         def record(kind, ttl, data):
             return encode_name(name) + struct.pack("!HHIH", kind, INTERNET, ttl, len(data)) + data
 
+        if wanted in self.failing:
+            return SERVFAIL, []
         code, known = self._names.get(name, (NXDOMAIN, []))
         records = []
         for kind, ttl, data in known:
