@@ -111,6 +111,30 @@ static bool read_certificate(struct reader *reader, const struct key *key,
     return right;
 }
 
+static const char *client_ca_of(const config_setting_t *group)
+{
+    const char *path = "";
+
+    config_setting_lookup_string(group, "client_ca", &path);
+    return path;
+}
+
+/* A client picks its certificate by the name that it sends, so it could pick the least guarded. */
+static bool check_one_guard(struct reader *reader, const config_setting_t *setting)
+{
+    for (unsigned i = 1; i < value_length(setting); i++) {
+        if (strcmp(client_ca_of(value_element(setting, 0)),
+                   client_ca_of(value_element(setting, i))) != 0) {
+            reader_report(
+                reader, value_element(setting, i),
+                "client_ca differs from the first certificate's, and a client could get past it by "
+                "asking for another name; give each the same, or use two endpoints");
+            return false;
+        }
+    }
+    return true;
+}
+
 bool tls_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
               void *field)
 {
@@ -134,7 +158,7 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
     for (unsigned i = 0; i < count && !problems_full(problems); i++)
         right &= read_certificate(reader, key, value_element(setting, i), i);
     ERR_clear_error();
-    return right;
+    return right && check_one_guard(reader, setting);
 }
 
 /* Neither SNI nor certificates have a trailing dot, so it is dropped. */

@@ -43,7 +43,9 @@ static void on_stopped(struct task *task)
     timer_cancel(daemon->lane, &daemon->drain_deadline);
     upgrade_close(daemon);
     pulse_stop(&daemon->pulse);
-    control_close(&daemon->control);
+    /* The service goes on, so those who asked just before an upgrade get their answers. */
+    if (daemon->vitals.draining)
+        control_close(&daemon->control);
     io_pool_release(daemon->pool);
 }
 
@@ -253,7 +255,7 @@ static void destroy(struct daemon *daemon)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     executor_destroy(daemon->executor);
     executor_destroy(daemon->upgrade.talker);
-    http_stop(&daemon->http);
+    http_stop(&daemon->http, !daemon->vitals.draining);
     server_destroy(daemon->vitals.server);
     io_pool_destroy(daemon->pool);
     config_release(daemon->config);

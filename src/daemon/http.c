@@ -9,7 +9,9 @@
 
 enum {
     CLIENTS_MOST = 32,
-    SILENCE_S = 10
+    SILENCE_S = 10,
+    PATIENCE_MS = 2000,
+    LOOK_MS = 10,
 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -96,8 +98,11 @@ bool http_start(struct http *http, const struct vitals *vitals)
     return http->server;
 }
 
-void http_stop(struct http *http)
+void http_stop(struct http *http, bool patient)
 {
+    for (int waited_ms = 0; patient && http->clients > 0 && waited_ms < PATIENCE_MS;
+         waited_ms += LOOK_MS)
+        uv_sleep(LOOK_MS);
     if (http->server)
         MHD_stop_daemon(http->server);
 }

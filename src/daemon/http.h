@@ -16,5 +16,6 @@ struct http {
 /* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */
 bool http_start(struct http *http, const struct vitals *vitals);
 
-/* After the lanes have finished, and before the server goes. */
-void http_stop(struct http *http);
+/* After the lanes have finished, and before the server goes. If `patient`, clients get two seconds.
+ */
+void http_stop(struct http *http, bool patient);

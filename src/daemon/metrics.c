@@ -202,21 +202,24 @@ static void write_upstreams(FILE *out, size_t family, const struct endpoint *end
 }
 
 /* One file may serve twice, and a series must be there only once. */
+static void write_expiry(FILE *out, const struct endpoint *endpoint,
+                         const struct certificate_config *certificate, size_t written)
+{
+    for (size_t i = 0; i < written; i++)
+        if (strcmp(endpoint->config->certificates[i].path, certificate->path) == 0)
+            return;
+    write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
+                   certificate->path, certificate->expires);
+}
+
 static void write_expiries(FILE *out, const struct endpoint *endpoint)
 {
     const struct endpoint_config *config = endpoint->config;
 
-    for (size_t i = 0; i <= config->certificate_count; i++) {
-        const struct certificate_config *certificate =
-            i < config->certificate_count ? &config->certificates[i] : &config->upstream_tls;
-        bool is_new = certificate->path;
-
-        for (size_t before = 0; before < i && is_new; before++)
-            is_new = strcmp(config->certificates[before].path, certificate->path) != 0;
-        if (is_new)
-            write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
-                           certificate->path, certificate->expires);
-    }
+    for (size_t i = 0; i < config->certificate_count; i++)
+        write_expiry(out, endpoint, &config->certificates[i], i);
+    if (config->upstream_tls.path)
+        write_expiry(out, endpoint, &config->upstream_tls, config->certificate_count);
 }
 
 /* Returns the end of the rows. */

@@ -69,9 +69,16 @@ void predecessors_listen(struct predecessors *predecessors)
 {
     LIST_EACH (link, &predecessors->all) {
         struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
-        if (watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_word) < 0)
+        if (!watch_is_active(&predecessor->channel) &&
+            watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_word) < 0)
             note_heard(predecessor);
     }
+}
+
+void predecessors_pause(struct predecessors *predecessors)
+{
+    LIST_EACH (link, &predecessors->all)
+        watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
 }
 
 void predecessors_let_go(struct predecessors *predecessors)

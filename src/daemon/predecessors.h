@@ -31,6 +31,9 @@ struct predecessor *predecessors_add(struct predecessors *predecessors, int chan
 
 void predecessors_listen(struct predecessors *predecessors);
 
+/* Until predecessors_listen, every channel stays open, even if its process ends. */
+void predecessors_pause(struct predecessors *predecessors);
+
 /* Closes every channel. Unless a successor has them too, the predecessors then drain. */
 void predecessors_let_go(struct predecessors *predecessors);
 

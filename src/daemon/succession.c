@@ -136,7 +136,9 @@ static void load_daemon(struct daemon *daemon, struct parcel *parcel)
         pid_t pid = (pid_t)unpack_number(&record, INT32_MAX);
         const char *version = unpack_text(&record);
         unsigned sessions = (unsigned)unpack_number(&record, UINT32_MAX);
-        add_predecessor(daemon, unpack_fd(&record), pid, version, sessions);
+        int channel = unpack_fd(&record);
+        if (unpack_expect(&record, channel >= 0))
+            add_predecessor(daemon, channel, pid, version, sessions);
     }
     all = unpack(parcel);
     if (!unpack_expect(&all, unpack_record(&all, RECORD_DAEMON, &record)))

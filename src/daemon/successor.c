@@ -132,6 +132,8 @@ bool successor_prepare(struct successor *successor, char **arguments,
     if (successor->pid < 0)
         return FAIL(successor, "cannot start %s: %s", spawn_path(), strerror(-successor->pid));
     successor->pidfd = (int)syscall(SYS_pidfd_open, successor->pid, 0);
+    if (successor->pidfd < 0 && errno != ESRCH)
+        return FAIL(successor, "cannot keep track of the new process: %s", strerror(errno));
 
     courier_set_patience(successor->channel, PREPARING_S);
     bool agreed = expect(successor, 0, MESSAGE_HELLO, &hello) && agree_on_format(successor, &hello);

@@ -143,6 +143,7 @@ static void carry_on(struct daemon *daemon)
         reasons = text_line("the daemon is stopping");
     }
     successor_close(&upgrade->successor);
+    predecessors_listen(&daemon->predecessors);
     upgrade->stage = UPGRADE_NONE;
     report_failure(daemon, upgrade->caller, reasons);
 }
@@ -163,6 +164,7 @@ static void run(struct coroutine *coroutine)
             upgrade->paused_ns = uv_hrtime();
             handover_pause(handover, begin_step(upgrade));
             AWAIT_ALL_OF(coroutine);
+            predecessors_pause(&daemon->predecessors);
             succession_save(daemon, &handover->parcel);
             begin_job(upgrade, commit);
             AWAIT_ALL_OF(coroutine);

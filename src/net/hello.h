@@ -9,8 +9,8 @@ enum {
 };
 
 /*
- * Looks at the start of a stream. Returns 0 once the whole hello is there, -EAGAIN before, -EMSGSIZE
- * if it would be longer than HELLO_MOST, or -EPROTO if it is none. `name` is empty unless the hello
- * has a name, which may hold any byte but NUL.
+ * Looks at the start of a stream. Returns 0 once the whole hello is there, -EAGAIN before,
+ * -EMSGSIZE if it would be longer than HELLO_MOST, or -EPROTO if it is none. `name` is empty unless
+ * the hello has a name, which may hold any byte but NUL.
  */
 int hello_parse(const void *bytes, size_t size, char name[HELLO_NAME_BYTES]);

@@ -191,7 +191,8 @@ static bool queue_has_bytes(const struct stream *stream, unsigned long queue)
 
 bool stream_has_unread(const struct stream *stream)
 {
-    return stream_holds_input(stream) || queue_has_bytes(stream, SIOCINQ);
+    return stream_holds_input(stream) || (stream->layer && stream->layer->has_partial) ||
+           queue_has_bytes(stream, SIOCINQ);
 }
 
 bool stream_has_undelivered(const struct stream *stream)

@@ -32,8 +32,9 @@ struct layer_calls {
 /* Something between a stream's user and its socket. Such a stream cannot splice. */
 struct layer {
     const struct layer_calls *calls;
-    bool has_more;   /* a read has something to give, of which the socket knows nothing */
-    bool has_unsent; /* it took bytes that the socket has not */
+    bool has_more;    /* a read has something to give, of which the socket knows nothing */
+    bool has_partial; /* it holds the start of something that cannot be read yet */
+    bool has_unsent;  /* it took bytes that the socket has not */
 };
 
 struct stream {

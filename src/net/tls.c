@@ -99,6 +99,15 @@ static void flush_layer(struct stream *stream)
         tls_flush(stream);
 }
 
+/* A reset behind close_notify cuts nothing. A peer that closes with a ticket unread sends one. */
+static void note_end(struct stream *stream)
+{
+    tls_of(stream)->stage = TLS_ENDED;
+    stream->end_seen = true;
+    if (stream->fault == STREAM_RESET)
+        stream->fault = STREAM_GONE;
+}
+
 static size_t decrypt(struct stream *stream, char *buffer, size_t size)
 {
     struct tls *tls = tls_of(stream);
@@ -113,7 +122,7 @@ static size_t decrypt(struct stream *stream, char *buffer, size_t size)
         }
         int error = SSL_get_error(tls->ssl, 0);
         if (error == SSL_ERROR_ZERO_RETURN)
-            tls->stage = TLS_ENDED;
+            note_end(stream);
         else if (error != SSL_ERROR_WANT_READ)
             break_off(stream);
     }
@@ -142,6 +151,8 @@ static ssize_t read_layer(struct stream *stream, void *buffer, size_t size)
 
     tls->layer.has_more =
         tls->stage != TLS_OPEN || queue_size(&tls->input) > 0 || SSL_pending(tls->ssl) > 0;
+    tls->layer.has_partial =
+        SSL_has_pending(tls->ssl) || strcmp(SSL_rstate_string(tls->ssl), "RB") == 0;
     stream->readable |= tls->layer.has_more;
     if (total > 0)
         return (ssize_t)total;

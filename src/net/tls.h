@@ -8,7 +8,9 @@
 #include "runtime/executor.h"
 
 enum {
-    TLS_HANDSHAKES_MOST = 2048
+    /* The gap is for upstreams, so that a flood of clients cannot stop their checks. */
+    TLS_ACCEPTS_BELOW = 2048,
+    TLS_HANDSHAKES_MOST = TLS_ACCEPTS_BELOW + 512,
 };
 
 /* Shared by all lanes. */

@@ -16,6 +16,14 @@ static void fail(struct tls *tls, const char *cause, const char *detail)
              detail ? ": " : "", detail ? detail : "");
 }
 
+/* Resuming verifies nothing, and earns a new ticket each time. */
+static bool resumes_expired_client(const SSL *ssl)
+{
+    const X509 *peer = SSL_session_reused(ssl) ? SSL_get0_peer_certificate(ssl) : NULL;
+
+    return peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0;
+}
+
 /* OpenSSL keeps errors by thread, so they are read here. */
 static void step(struct job *job)
 {
@@ -25,7 +33,10 @@ static void step(struct job *job)
     if (handshake->orphaned)
         return;
     int result = SSL_do_handshake(tls->ssl);
-    if (result == 1) {
+    if (result == 1 && resumes_expired_client(tls->ssl)) {
+        queue_clear(&tls->output);
+        fail(tls, "the certificate of the resumed session has expired", NULL);
+    } else if (result == 1) {
         tls->stage = TLS_OPEN;
     } else if (SSL_get_error(tls->ssl, result) != SSL_ERROR_WANT_READ) {
         const char *cause = ERR_reason_error_string(ERR_peek_last_error());
@@ -48,9 +59,9 @@ static void stepped(struct job *job)
 }
 
 static int attach(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-                  SSL_CTX *context)
+                  SSL_CTX *context, unsigned most)
 {
-    if (++quota->in_progress > TLS_HANDSHAKES_MOST) {
+    if (++quota->in_progress > most) {
         quota->in_progress--;
         return -EAGAIN;
     }
@@ -71,7 +82,7 @@ static int attach(struct stream *stream, struct tls_quota *quota, struct endpoin
 int tls_accept(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
                const struct certificate_config *certificate)
 {
-    int error = attach(stream, quota, config, certificate->context);
+    int error = attach(stream, quota, config, certificate->context, TLS_ACCEPTS_BELOW);
 
     if (!error)
         SSL_set_accept_state(tls_of(stream)->ssl);
@@ -100,7 +111,7 @@ static bool expect_peer(SSL *ssl, const char *name, const union ip *ip)
 int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
                 const struct address *upstream)
 {
-    int error = attach(stream, quota, config, config->upstream_tls.context);
+    int error = attach(stream, quota, config, config->upstream_tls.context, TLS_HANDSHAKES_MOST);
     if (error)
         return error;
 
@@ -146,8 +157,8 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news)
         return 0;
     }
     if (tls->stage == TLS_HANDSHAKING && gather(stream)) {
-        /* Finishing those that have begun wastes none of the work done for them. */
-        handshake->job.urgent = handshake->begun;
+        /* New clients go last: no work is wasted, and no upstream is blamed for our queue. */
+        handshake->job.urgent = handshake->begun || !SSL_is_server(tls->ssl);
         handshake->begun = true;
         handshake->news = news;
         handshake->busy = executor_submit(handshake->quota->executor, lane, &handshake->job) == 0;

@@ -2,6 +2,15 @@
 
 #include <stdlib.h>
 
+static void destroy(struct endpoint *endpoint)
+{
+    balancer_destroy(endpoint->balancer);
+    sources_release(endpoint->sources);
+    account_release(endpoint->account);
+    endpoint_config_release(endpoint->config);
+    free(endpoint);
+}
+
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
                                  unsigned lane_count)
 {
@@ -25,7 +34,7 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
     if (endpoint->account && (endpoint->balancer || config->echo) &&
         (endpoint->sources || !has_caps))
         return endpoint;
-    endpoint_release(endpoint);
+    destroy(endpoint);
     return NULL;
 }
 
@@ -38,11 +47,6 @@ struct endpoint *endpoint_hold(struct endpoint *endpoint)
 
 void endpoint_release(struct endpoint *endpoint)
 {
-    if (!endpoint || --endpoint->references > 0)
-        return;
-    balancer_destroy(endpoint->balancer);
-    sources_release(endpoint->sources);
-    account_release(endpoint->account);
-    endpoint_config_release(endpoint->config);
-    free(endpoint);
+    if (endpoint && --endpoint->references == 0)
+        destroy(endpoint);
 }

@@ -203,6 +203,10 @@ static int claim_site(struct plan *plan, const struct claim *claim)
         return refuse(plan, claim, -EINVAL,
                       "with reuseport, open flows would change lanes in a move from the wildcard; "
                       "keep it, or restart");
+    if (wildcard && plan->server->instead_of_serving)
+        return refuse(plan, claim, -EINVAL,
+                      "a move from the wildcard would take clients before the upgrade is certain; "
+                      "reload first");
     if (plan->narrowing != (wildcard != NULL))
         return 0;
     EACH_ON_PORT (each, plan, site) {

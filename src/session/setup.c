@@ -238,9 +238,7 @@ static bool settle_attempt(struct setup *setup, int tls_error)
     }
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
                 visit.config->name, session->chosen->address->text,
-                tls_error == -EPROTO   ? tls_failure(stream)
-                : tls_error == -EAGAIN ? "too many handshakes are in progress"
-                                       : strerror(-tls_error));
+                tls_error == -EPROTO ? tls_failure(stream) : strerror(-tls_error));
     stream_close(stream, session_lane(session), false);
     setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
     return false;
@@ -302,6 +300,8 @@ static void set_up(struct coroutine *coroutine)
                 return abandon(session, CLOSE_UPSTREAM_RESET);
             if (config->upstream_tls.context && !(error = connect_tls(setup)))
                 AWAIT_STEP(setup, error, shake_hands(setup, SIDE_UPSTREAM));
+            if (error == -EAGAIN)
+                return abandon(session, greeting_tls_failure(relay, error));
             if (settle_attempt(setup, error))
                 return start_relaying(setup);
         }

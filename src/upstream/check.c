@@ -164,8 +164,9 @@ static int read_reply(struct probe *probe)
         size_t room = REPLY_BYTES - probe->reply_size;
         ssize_t count = config->udp ? recv(probe->stream.watch.fd, end, room, 0)
                                     : stream_read(&probe->stream, end, room);
+        /* A layer may have taken in bytes that held no reply, with more of them waiting. */
         if (count == -EAGAIN && probe->stream.readable)
-            continue;
+            watch_rearm(probe->check->lane, &probe->stream.watch, STREAM_EVENTS);
         if (count < 0)
             return config->udp ? -errno : (int)count;
         if (count == 0 && !config->udp)

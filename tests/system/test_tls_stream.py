@@ -13,7 +13,7 @@ from harness.streams import (KIB, MIB, background, carry, converse, expect, expe
                              receive_until_reset, reset, unacknowledged)
 from harness.tls import (NAME, VERSIONS, TlsEcho, TlsRelay, TlsStream, as_server, client_context,
                          server_context, states)
-from harness.waiting import wait_until
+from harness.waiting import ticks, wait_until
 
 each_leg = pytest.mark.parametrize("legs", ["client", "upstream", "both"])
 each_version = pytest.mark.parametrize("version", VERSIONS)
@@ -236,3 +236,23 @@ def test_hello_in_place_of_a_proxy_header_is_not_served(pool_arknetd, net):
     with pytest.raises(ConnectionResetError):
         server.connect()
     assert_ended(server.daemon, "tls", bad_header=1)
+
+
+def test_time_out_with_half_a_record_is_not_a_clean_end(tls_relay):
+    secure, plain = tls_relay("client", idle_timeout="300ms").connect()
+    secure.socket.sendall(secure.seal(b"whole") + secure.seal(b"never delivered")[:-1])
+    assert receive_until_reset(plain) == b"whole"
+
+
+def test_reset_behind_close_notify_waits_for_a_slow_reader(tls_relay, rng):
+    relay = tls_relay("client", receive_buffer=SMALL_BUFFER)
+    secure, plain = relay.connect()
+    converse(secure, plain)
+    data = rng.randbytes(20 * KIB)
+    with relay.daemon.frozen():
+        secure.socket.sendall(secure.seal(data, end=True))
+        reset(secure.socket)
+    for _ in ticks(2.5):
+        assert relay.daemon.control.status()["sessions"] == 1
+    expect(plain, data)
+    expect_end(plain)

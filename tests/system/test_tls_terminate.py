@@ -4,6 +4,7 @@ import functools
 import re
 import socket
 import ssl
+import time
 
 import pytest
 
@@ -14,6 +15,7 @@ from harness.streams import receive_until_reset
 from harness.tls import (NAME, VERSIONS, TlsEcho, as_client, authority, client_context, identity,
                          made_up_hello, real_hello, trusting, wait_for_failure)
 from harness.traffic import ping
+from harness.waiting import wait_until
 
 
 @pytest.fixture
@@ -147,12 +149,22 @@ def test_client_without_a_good_certificate_is_rejected(tls_echo, net, version, o
     assert_rejected(tls_echo(guarded(identity())), net, client_context(version, own), alert, reason)
 
 
-def test_session_from_an_open_name_does_not_open_a_guarded_one(tls_echo, version):
-    server = tls_echo([identity().files, guarded(identity("guarded.test"))])
-    context = client_context(version)
+def test_certificates_of_one_endpoint_must_share_their_client_ca(arknetd, net):
+    daemon = arknetd.spawn(echo(net.address(),
+                                tls=[identity().files, guarded(identity("guarded.test"))]))
+    daemon.expect_exit(78)
+    assert "client_ca differs from the first certificate's" in daemon.log()
+
+
+def test_client_cannot_resume_once_its_certificate_has_expired(tls_echo, version):
+    server = tls_echo(guarded(identity()))
+    expires = time.time() + 3
+    context = client_context(version, identity(f"brief-{version}.test", days=(-1, 3 / 86400)))
     session = ping(server.connect(context)).tls.session
-    with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED|HANDSHAKE_FAILURE"):
-        server.connect(context, "guarded.test", session).recv(1)
+    wait_until(lambda: time.time() > expires + 1.5, "the certificate to expire")
+    with pytest.raises(ConnectionError):
+        ping(server.connect(context, session=session))
+    server.daemon.wait_for_log("certificate of the resumed session has expired")
 
 
 @pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\n\r\n", made_up_hello(b"a.test", 21000)],
