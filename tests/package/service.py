@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shutil
 import socket
 
 from harness.waiting import wait_until
@@ -9,6 +11,7 @@ from harness.waiting import wait_until
 ECHO_PORT = 7007
 CONF = "/etc/arknetd/arknetd.conf"
 UNIT = "arknetd.service"
+ECHO = 'name = "echo"; listen = "127.0.0.1:7007"; protocol = ["tcp", "udp"]; echo = true;'
 
 
 class Service:
@@ -55,6 +58,14 @@ class Service:
         directory.mkdir()
         (directory / "override.conf").write_text("\n".join(["[Service]", *settings, ""]))
         self.container.run("systemctl", "daemon-reload")
+
+    def use_example_socket(self):
+        """Stop the service, and leave it to the example socket unit to start it."""
+        example = self.container.path("/usr/share/doc/arknetd/examples/arknetd.socket")
+        shutil.copy(example, self.container.path("/etc/systemd/system"))
+        self.configure(re.search(r"\{ (.*systemd:.*) \}", example.read_text())[1])
+        self.systemctl("stop")
+        self.container.run("systemctl", "enable", "--now", "arknetd.socket")
 
     def connect(self, port=ECHO_PORT, kind=socket.SOCK_STREAM):
         sock = self._sockets.enter_context(self.container.socket(kind))

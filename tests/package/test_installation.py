@@ -25,12 +25,10 @@ def test_the_autopkgtests_pass(service, container, deb):
     assert set(re.findall(r"^(\w+) +PASS$", report, re.M)) == {"echo", "reload"}
 
 
-def test_reinstalling_keeps_the_edited_file_and_restarts(service, container, deb):
+def test_installing_after_a_removal_starts_it_with_the_edited_file(service, container, deb):
     service.configure('listen = "127.0.0.1:7008"; echo = true;')
-    edited, pid = service.conf.read_text(), service.show("MainPID")
-    container.install(deb, "--reinstall")
-    assert service.conf.read_text() == edited
-    assert service.show("MainPID") != pid
+    container.run("apt-get", "remove", "--yes", "arknetd")
+    container.install(deb)
     carry(client := service.connect(7008), client, b"edited")
 
 

@@ -1,15 +1,14 @@
 """The service under a real systemd."""
 
 import re
-import shutil
 import socket
 
 import pytest
 
 from harness.streams import carry, converse, expect
 from harness.waiting import ticks, wait_until
+from service import ECHO
 
-ECHO = 'name = "echo"; listen = "127.0.0.1:7007"; protocol = ["tcp", "udp"]; echo = true;'
 CAP_NET_BIND_SERVICE = 1 << 10
 
 
@@ -70,13 +69,8 @@ def test_a_bad_file_fails_the_start_and_is_not_tried_again(service):
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["tcp", "udp"])
-def test_the_example_socket_unit_starts_it_for_a_client(service, container, kind):
-    example = container.path("/usr/share/doc/arknetd/examples/arknetd.socket")
-    shutil.copy(example, container.path("/etc/systemd/system"))
-    service.configure(re.search(r"\{ (.*systemd:.*) \}", example.read_text())[1])
-    service.systemctl("stop")
-    container.run("systemctl", "enable", "--now", "arknetd.socket")
-
+def test_the_example_socket_unit_starts_it_for_a_client(service, kind):
+    service.use_example_socket()
     for message in (b"first start", b"second start"):
         assert service.show("ActiveState") == "inactive"
         with service.connect(kind=kind) as client:

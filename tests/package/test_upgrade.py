@@ -1,0 +1,201 @@
+"""Installing a newer package over the service, under a real systemd."""
+
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from container import run
+from harness.streams import carry, converse
+from harness.tls import as_client, identity
+from harness.waiting import ticks, wait_until
+from service import ECHO
+
+STILL_OLD = "THE OLD VERSION IS STILL RUNNING"
+TLS_PORT = 7443
+TLS = f'listen = "127.0.0.1:{TLS_PORT}"; echo = true; tls = {{ certificate = "/etc/tls.pem"; }};'
+
+
+@pytest.fixture(scope="module")
+def newer(deb, tmp_path_factory):
+    """The same files under a higher version, where the container can see them."""
+    tree, path = tmp_path_factory.mktemp("newer") / "tree", deb.with_name("newer.deb")
+    run("dpkg-deb", "--raw-extract", deb, tree)
+    control = tree / "DEBIAN/control"
+    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+1", control.read_text()))
+    run("dpkg-deb", "-Znone", "--root-owner-group", "--build", tree, path)
+    yield path
+    path.unlink()
+
+
+@pytest.fixture
+def upgrade(container, newer):
+    """Installs the newer package, which must succeed, and returns what that printed."""
+    return lambda: container.run("dpkg", "--install", container.inside(newer))
+
+
+def processes(container):
+    found = container.run("pgrep", "--exact", "arknetd", "--runstates", "DRST", status=None)
+    return set(found.split())
+
+
+def runs_the_installed_file(service):
+    program = service.container.path(f"/proc/{service.show('MainPID')}/exe")
+    return program.readlink() == Path("/usr/sbin/arknetd")
+
+
+def echo_clients(service):
+    clients = [service.connect(), service.connect(kind=socket.SOCK_DGRAM)]
+    check(clients)
+    return clients
+
+
+def check(clients):
+    for client in clients:
+        carry(client, client, b"still here")
+
+
+def serve_tls(service, *endpoints, settings=""):
+    """Restart with a TLS endpoint beside these, and return a client of it."""
+    identity().bundle(service.container.path("/etc/tls.pem"))
+    service.configure(TLS, *endpoints, settings=settings)
+    service.systemctl("restart")
+    check([client := as_client(service.connect(TLS_PORT))])
+    return client
+
+
+def test_sessions_outlive_the_upgrade_and_systemd_follows(service, container, newer):
+    listener, address = service.upstream()
+    low = f'listen = "127.0.0.1:7"; forward = "{address}";'
+    tls = serve_tls(service, ECHO, low)
+    clients = echo_clients(service)
+    converse(*(forwarded := (service.connect(7), service.accept(listener))))
+    old, invocation = service.show("MainPID"), service.show("InvocationID")
+
+    said = container.install(newer)
+    report = re.search(r"arknetd: upgraded .* pid (\d+): moved 3 sessions .*; 1 stay", said)
+    assert report and STILL_OLD not in said, said
+    service.wait_for("MainPID", new := report[1])
+    assert runs_the_installed_file(service)
+    assert processes(container) == {old, new}
+    assert [each["pid"] for each in service.status()["predecessors"]] == [int(old)]
+    check([*clients, tls])
+    converse(*forwarded)
+
+    # Only a successor that kept the capability can bind another low port.
+    service.configure(TLS, ECHO, low, 'listen = "127.0.0.1:9"; echo = true;')
+    service.systemctl("reload")
+    check([service.connect(9), as_client(fresh := service.connect(TLS_PORT)), tls])
+    fresh.close()
+
+    tls.socket.close()
+    wait_until(lambda: processes(container) == {new}, "the old process to exit")
+    check(clients)
+    assert (service.show("MainPID"), service.show("InvocationID")) == (new, invocation)
+    assert service.show("ActiveState") == "active"
+
+
+@pytest.mark.parametrize("last", ["moved", "left behind"])
+def test_a_stop_afterwards_drains_both_processes(service, container, upgrade, last):
+    tls = serve_tls(service, ECHO, settings='drain_timeout = "5m";')
+    check([plain := service.connect()])
+    upgrade()
+
+    service.systemctl("stop", "--no-block")
+    service.wait_for("StatusText", "Draining")
+    check([plain, tls])
+    (tls.socket if last == "moved" else plain).close()
+    for _ in ticks(0.5):
+        check([plain if last == "moved" else tls])
+    assert service.show("ActiveState") == "deactivating"
+
+    (plain if last == "moved" else tls.socket).close()
+    service.wait_for("ActiveState", "inactive")
+    assert service.show("Result") == "success"
+    assert processes(container) == set()
+
+
+def test_the_watchdog_and_restart_follow_the_successor(service, container, upgrade):
+    service.override("WatchdogSec=2s", "LimitCORE=0", "RestartSec=0")
+    tls = serve_tls(service, ECHO, settings='drain_timeout = "100ms";')
+    clients = echo_clients(service)
+    upgrade()
+    for _ in ticks(2.5):
+        check([*clients, tls])
+    assert runs_the_installed_file(service)
+    assert len(both := processes(container)) == 2
+
+    # The old process is alive, and must not feed the watchdog in the successor's place.
+    container.run("kill", "-STOP", service.show("MainPID"))
+    service.wait_for("NRestarts", "1")
+    service.wait_for("ActiveState", "active")
+    assert "Watchdog timeout" in service.journal()
+    assert not both & processes(container)
+    echo_clients(service)
+
+
+@pytest.mark.parametrize("settings", ["", "control = false;"], ids=["arknetctl", "signal"])
+def test_a_broken_file_leaves_the_old_version_and_the_advice_works(service, container, upgrade,
+                                                                   settings):
+    service.configure(ECHO, settings=settings)
+    service.systemctl("restart")
+    clients, old = echo_clients(service), service.show("MainPID")
+
+    service.configure('listen = "127.0.0.1:7008"; foward = "127.0.0.1:7009";')
+    said = upgrade()
+    assert STILL_OLD in said and 'unknown key "foward"' in said
+    assert processes(container) == {service.show("MainPID")} == {old}
+    check(clients)
+
+    service.configure(ECHO, settings=settings)
+    container.run(*re.search(r'run "(.*?)"', said)[1].split())
+    wait_until(lambda: service.show("MainPID") != old, "the successor")
+    assert runs_the_installed_file(service)
+    check(clients)
+
+
+def test_it_upgrades_a_daemon_whose_control_socket_is_elsewhere(service, upgrade):
+    service.configure(ECHO, settings='control = "/run/arknetd/other.sock";')
+    service.systemctl("restart")
+    clients = echo_clients(service)
+    said = upgrade()
+    assert f"arknetd: upgraded to pid {service.show('MainPID')}\n" in said
+    assert runs_the_installed_file(service)
+    check(clients)
+
+
+def test_it_leaves_alone_a_service_that_policy_guards_or_that_is_stopped(service, container,
+                                                                         upgrade):
+    clients, old = echo_clients(service), service.show("MainPID")
+    policy = container.path("/usr/sbin/policy-rc.d")
+    policy.write_text("#!/bin/sh\nexit 101\n")
+    policy.chmod(0o755)
+    try:
+        said = upgrade()
+    finally:
+        policy.unlink()
+    assert f"{STILL_OLD}, because /usr/sbin/policy-rc.d forbids" in said
+    assert service.show("MainPID") == old and not runs_the_installed_file(service)
+    check(clients)
+
+    clients[0].close()
+    service.systemctl("stop")
+    assert "arknetd:" not in upgrade()
+    assert service.show("ActiveState") == "inactive"
+
+
+def test_sockets_from_systemd_pass_on_and_still_activate(service, upgrade):
+    service.use_example_socket()
+    clients = echo_clients(service)
+    service.wait_for("ActiveState", "active")
+    assert "moved 2 sessions" in upgrade()
+    service.systemctl("reload")
+    clients += echo_clients(service)
+    check(clients)
+
+    for client in clients:
+        client.close()
+    service.systemctl("stop")
+    assert service.show("Result") == "success"
+    echo_clients(service)
