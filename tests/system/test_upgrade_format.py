@@ -1,0 +1,249 @@
+"""State of format 1, replayed to a successor by a stand-in for the old daemon.
+
+samples/format-1 NEVER CHANGES. It is what version 0.1.0 sent, and every later release must take
+it; a new format gets a new sample. The .bin files are the bodies of LISTENERS and STATE, with
+records of every kind. recording.json has that daemon's endpoints, the sockets that went with each
+message, and what it said about its sessions; metrics.txt is from its metrics.
+"""
+
+import contextlib
+import json
+import re
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness.daemon import SANITIZER
+from harness.handover import (COMMIT, FAILED, HELLO, LISTENERS, PREPARED, STATE, message,
+                              receive_message, send_message)
+from harness.network import IPV6, address_text, family_of
+from harness.proxy import udp_header
+from harness.streams import KIB, carry, converse, expect, expect_end
+from harness.traffic import assert_echoes, ping
+from harness.upgrade import lasting
+from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+
+SAMPLE = Path(__file__).with_name("samples") / "format-1"
+RECORDING = json.loads((SAMPLE / "recording.json").read_text())
+BODIES = {LISTENERS: (SAMPLE / "listeners.bin").read_bytes(),
+          STATE: (SAMPLE / "state.bin").read_bytes()}
+SESSIONS = {session["id"]: session for session in RECORDING["sessions"]}
+
+# The client of session 8 sent numbered lines, and the state has those not yet passed on.
+HELD = re.search(rb"[\d\n]{1000,}", BODIES[STATE])
+
+# Session 12 came through a proxy at this port.
+PROXY_PEER_PORT = 39953
+
+RECORD_HEADER = struct.Struct("!BI")
+
+
+class StandIn:
+    """Starts a successor, and makes sockets like the recorded ones, in a private network.
+
+    `far` has the other end of each socket that goes with the state.
+    """
+
+    def __init__(self, arknetd, net):
+        self._net = net
+        self._cleanup = contextlib.ExitStack()
+        self.channel, inner = self._pair()
+        self.daemon = arknetd.spawn(*RECORDING["endpoints"], net=net, stdin=inner,
+                                    prefix=("sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh"),
+                                    environment={"ARKNETD_HANDOVER": 3})
+        inner.close()
+        self.far = []
+        self._sockets = {LISTENERS: list(map(self._listener, RECORDING["listeners"])),
+                         STATE: list(map(self._connected, RECORDING["state"]))}
+        kind, hello = receive_message(self.channel)
+        assert kind == HELLO and hello[0] == 1, "the successor does not read format 1"
+
+    def close(self):
+        self._cleanup.close()
+
+    def replay(self, bodies):
+        """Returns None after the commit, or the reason for a refusal."""
+        for kind, wanted in (LISTENERS, PREPARED), (STATE, COMMIT):
+            send_message(self.channel, kind, bodies[kind], self._sockets[kind])
+            answer, text = receive_message(self.channel)
+            if answer != wanted:
+                assert answer == FAILED
+                self.daemon.expect_exit(1)
+                return text.decode()
+        for sock in sum(self._sockets.values(), []):
+            sock.close()
+        self.channel.sendall(struct.pack("!I", 0))
+        self.daemon.wait_until_ready()
+        return None
+
+    def ends(self, number):
+        """The test's end of a TCP session's client side, and of the socket that follows it."""
+        peers = [each.get("peer") and address_text(each["peer"]) for each in RECORDING["state"]]
+        place = peers.index(SESSIONS[number]["client"])
+        return self.far[place:place + 2]
+
+    def _pair(self):
+        pair = list(map(self._cleanup.enter_context, socket.socketpair()))
+        pair[0].settimeout(PATIENCE_S)
+        return pair
+
+    def _listener(self, recorded):
+        if recorded["kind"] == "unix":
+            return self._cleanup.enter_context(self._net.listen(self.daemon.control.path))
+        address, tcp = tuple(recorded["local"]), recorded["kind"] == "tcp"
+        sock = self._net.socket(family_of(address),
+                                socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        sock.bind(address)
+        if tcp:
+            sock.listen()
+        return self._cleanup.enter_context(sock)
+
+    def _connected(self, recorded):
+        if recorded["kind"] == "unix":
+            far, near = self._pair()
+        elif recorded["kind"] == "udp":
+            near, far = (self._net.udp(tuple(recorded[end])) for end in ("local", "peer"))
+            near.connect(far.getsockname())
+            far.connect(near.getsockname())
+        else:
+            with self._net.listen(("127.0.0.1", 0)) as listener:
+                far = self._net.connect(listener.getsockname())
+                near = self._net.accept(listener)
+        self.far.append(self._cleanup.enter_context(far))
+        return self._cleanup.enter_context(near)
+
+
+@pytest.fixture
+def stand_in(pool_arknetd, private_net):
+    return lambda: contextlib.closing(StandIn(pool_arknetd, private_net))
+
+
+def records(body):
+    """The start and the end of each record."""
+    start = 0
+    while start < len(body):
+        end = start + RECORD_HEADER.size + RECORD_HEADER.unpack_from(body, start)[1]
+        yield start, end
+        start = end
+
+
+def resized(body, start, end, change):
+    """The body with one record's fields changed, and its length to match."""
+    fields = change(body[start + RECORD_HEADER.size:end])
+    return body[:start] + RECORD_HEADER.pack(body[start], len(fields)) + fields + body[end:]
+
+
+def assert_reported(old, watch):
+    control = old.daemon.control
+    expect(old.ends(8)[1], HELD[0])
+    for was, now in zip(SESSIONS.values(), control.sessions(), strict=True):
+        assert lasting(was).items() <= now.items()
+        for key in ["age_ms"] if was["id"] == 8 else ["age_ms", "idle_ms"]:
+            assert 0 <= now[key] - was[key] <= watch.elapsed() * 1000 + 1000
+    assert set((SAMPLE / "metrics.txt").read_text().splitlines()) <= set(
+        control.metrics().text.splitlines())
+    status = control.status()
+    assert status["upgrades"] == {"succeeded": 2, "failed": 2}
+    assert status["predecessors"] == RECORDING["predecessors"]
+    assert control.endpoints()["gone"]["removed"]
+
+
+def assert_served(old, net):
+    for number in 2, 10:
+        ping(old.ends(number)[0])
+    for number in 6, 8:
+        converse(*old.ends(number))
+    client, server = old.ends(7)
+    carry(server, client, b"after the client's end")
+    server.close()
+    expect_end(client)
+    assert old.daemon.sessions(1)[0].items() >= {"id": "7", "reason": "finished"}.items()
+
+    def flow(number, port):
+        host, _, own = SESSIONS[number]["client"].partition(":")
+        sock = net.udp((host, int(own)))
+        sock.connect((host, port))
+        return sock
+
+    ping(flow(11, 7002))
+    plain, proxied = (far for far in old.far if far.type == socket.SOCK_DGRAM)
+    converse(flow(9, 7001), plain)
+    peer = net.udp((IPV6, PROXY_PEER_PORT))
+    peer.sendto(udp_header() + b"ping", (IPV6, 7003))
+    assert proxied.recv(KIB) == udp_header() + b"ping"
+    carry(proxied, peer, b"pong")
+
+    assert_echoes(net, ("127.0.0.1", 7002))
+    assert old.daemon.control.sessions()[-1]["id"] > max(SESSIONS)
+    old.far[-1].sendall(struct.pack("!I", 5))
+    wait_until(lambda: old.daemon.control.metrics()("predecessor_sessions") == 5, "the new count")
+
+
+def test_sample_brings_every_session_and_counter(arknetd, private_net):
+    watch = Stopwatch()
+    with contextlib.closing(StandIn(arknetd, private_net)) as old:
+        assert old.replay(BODIES) is None
+        assert_reported(old, watch)
+        assert_served(old, private_net)
+
+
+def test_unknown_records_and_added_fields_are_skipped(stand_in):
+    watch, bodies = Stopwatch(), {}
+    for kind, body in BODIES.items():
+        for start, end in reversed(list(records(body))):
+            body = resized(body, start, end, lambda fields: fields + b"\xffadded")
+        bodies[kind] = RECORD_HEADER.pack(99, 3) + b"new" + body
+    with stand_in() as old:
+        assert old.replay(bodies) is None
+        assert_reported(old, watch)
+
+
+def test_other_format_is_refused(stand_in):
+    body = BODIES[LISTENERS]
+    other = resized(body, *next(records(body)), lambda fields: b"\x7f" + fields[1:])
+    with stand_in() as old:
+        assert "does not know the state's format" in old.replay({LISTENERS: other})
+
+
+@pytest.mark.parametrize("kind", BODIES)
+def test_record_that_is_cut_short_is_refused(stand_in, rng, kind):
+    body = BODIES[kind]
+    for start, end in records(body):
+        cut = rng.randrange(end - start - RECORD_HEADER.size)
+        with stand_in() as old:
+            short = resized(body, start, end, lambda fields: fields[:cut])
+            assert re.search("malformed|format", old.replay({**BODIES, kind: short}) or ""), start
+    with stand_in() as old:
+        assert "malformed" in old.replay({**BODIES, kind: body[:-1]})
+
+
+@pytest.mark.parametrize("sent", [b"", b"not the start of any message",
+                                  message(STATE, b""), message(LISTENERS, bytes(99))[:-1]],
+                         ids=["nothing", "nonsense", "out of turn", "half a message"])
+def test_successor_ends_when_the_old_process_makes_no_sense(stand_in, sent):
+    with stand_in() as old:
+        old.channel.sendall(sent)
+        old.channel.shutdown(socket.SHUT_WR)
+        assert receive_message(old.channel)[0] == FAILED
+        old.daemon.expect_exit(1)
+
+
+@pytest.mark.parametrize("kind, rounds", [(LISTENERS, 30), (STATE, 90)])
+def test_damaged_state_is_refused_or_taken_but_never_fatal(stand_in, rng, kind, rounds):
+    places = [place for place in range(len(BODIES[kind])) if place not in range(*HELD.span())]
+    for _ in range(rounds // 3 if SANITIZER else rounds):
+        body = bytearray(BODIES[kind])
+        for place in rng.sample(places, rng.randint(1, 2)):
+            body[place] = rng.choice([0, 1, 2, 0x7f, 0xff, body[place] ^ 1, rng.randrange(256)])
+        with stand_in() as old:
+            if old.replay({**BODIES, kind: bytes(body)}) is None:
+                for far in old.far:
+                    with contextlib.suppress(ConnectionError):
+                        far.send(b"ping")
+                old.daemon.control.sessions()
+                old.daemon.control.ask("metrics")
+                old.daemon.control.status()
+                old.daemon.stop()
