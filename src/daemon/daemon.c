@@ -39,7 +39,7 @@ static void on_stopped(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, stopped);
 
-    daemon->server_stopped = true;
+    daemon->finished = true;
     timer_cancel(daemon->lane, &daemon->drain_deadline);
     upgrade_close(daemon);
     pulse_stop(&daemon->pulse);
@@ -49,11 +49,20 @@ static void on_stopped(struct task *task)
     io_pool_release(daemon->pool);
 }
 
+/* systemd would end the predecessors' sessions as soon as this process had gone. */
+static void on_server_stopped(struct task *task)
+{
+    task->run = on_stopped;
+    predecessors_await(&CONTAINER_OF(task, struct daemon, stopped)->predecessors, task);
+}
+
 static void cut_sessions(struct daemon *daemon, const char *cause)
 {
     log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause,
              server_session_count(daemon->vitals.server));
     server_cut(daemon->vitals.server);
+    if (daemon->server_draining)
+        predecessors_let_go(&daemon->predecessors);
 }
 
 static void on_drain_deadline(struct timer *timer)
@@ -71,13 +80,13 @@ static void drain(struct daemon *daemon, uint64_t limit_ms, void (*on_deadline)(
 {
     uint64_t due_ms = daemon->drain_deadline.due_ms;
 
-    if (limit_ms > 0 && !daemon->server_stopped &&
+    if (limit_ms > 0 && !daemon->finished &&
         (due_ms == 0 || lane_now_ms(daemon->lane) + limit_ms < due_ms))
         timer_start(daemon->lane, &daemon->drain_deadline, limit_ms, on_deadline);
     if (daemon->server_draining)
         return;
     daemon->server_draining = true;
-    daemon->stopped.run = on_stopped;
+    daemon->stopped.run = on_server_stopped;
     server_drain(daemon->vitals.server, &daemon->stopped);
 }
 
@@ -92,7 +101,7 @@ void daemon_stop(struct daemon *daemon)
     pulse_now(&daemon->pulse);
     if (upgrade_interrupt(&daemon->upgrade))
         return;
-    predecessors_let_go(&daemon->predecessors);
+    predecessors_stop(&daemon->predecessors);
     drain(daemon, daemon->config->drain_ms, on_drain_deadline);
 }
 

@@ -35,6 +35,15 @@ static void note_heard(struct predecessor *predecessor)
     predecessor->heard = NULL;
 }
 
+void predecessors_await(struct predecessors *predecessors, struct task *gone)
+{
+    bool empty = list_is_empty(&predecessors->all);
+
+    predecessors->gone = empty ? NULL : gone;
+    if (empty)
+        lane_post(predecessors->lane, gone);
+}
+
 static void forget(struct predecessor *predecessor)
 {
     struct predecessors *owner = predecessor->owner;
@@ -46,6 +55,8 @@ static void forget(struct predecessor *predecessor)
     list_remove(&predecessor->link);
     pthread_mutex_unlock(&owner->lock);
     free(predecessor);
+    if (owner->gone)
+        predecessors_await(owner, owner->gone);
 }
 
 static void on_word(struct watch *watch, uint32_t events)
@@ -79,6 +90,12 @@ void predecessors_pause(struct predecessors *predecessors)
 {
     LIST_EACH (link, &predecessors->all)
         watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
+}
+
+void predecessors_stop(struct predecessors *predecessors)
+{
+    LIST_EACH (link, &predecessors->all)
+        shutdown(CONTAINER_OF(link, struct predecessor, link)->channel.fd, SHUT_WR);
 }
 
 void predecessors_let_go(struct predecessors *predecessors)

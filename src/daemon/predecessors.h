@@ -10,7 +10,8 @@
 struct predecessor {
     struct list link;
     struct predecessors *owner;
-    struct watch channel; /* it sends its count of sessions, and hears of a stop when this closes */
+    struct watch
+        channel; /* it sends its count of sessions, and hears of a stop when this is shut */
     pid_t pid;
     char version[64];
     unsigned sessions;
@@ -21,6 +22,7 @@ struct predecessors {
     struct lane *lane;
     pthread_mutex_t lock;
     struct list all; /* oldest first */
+    struct task *gone;
 };
 
 void predecessors_init(struct predecessors *predecessors);
@@ -33,6 +35,12 @@ void predecessors_listen(struct predecessors *predecessors);
 
 /* Until predecessors_listen, every channel stays open, even if its process ends. */
 void predecessors_pause(struct predecessors *predecessors);
+
+/* Tells each to drain. */
+void predecessors_stop(struct predecessors *predecessors);
+
+/* Posts `gone` when none is left, which may be now. */
+void predecessors_await(struct predecessors *predecessors, struct task *gone);
 
 /* Closes every channel. Unless a successor has them too, the predecessors then drain. */
 void predecessors_let_go(struct predecessors *predecessors);

@@ -38,7 +38,7 @@ struct daemon {
     struct timer drain_deadline;
     bool signalled;
     bool server_draining;
-    bool server_stopped;
+    bool finished;
     int exit_status;
 };
 
