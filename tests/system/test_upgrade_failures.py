@@ -1,5 +1,6 @@
 """An upgrade as a transaction: what fails, or comes in between, costs no session."""
 
+import json
 import os
 import resource
 import signal
@@ -8,13 +9,13 @@ import subprocess
 import pytest
 
 from harness.cargo import Cargo
-from harness.control import read_reply
+from harness.control import read_reply, request_line
 from harness.daemon import MODELS, echo, forward
 from harness.handover import HELLO, message
-from harness.network import UNIX, address_text
+from harness.network import IPV4, UNIX, address_text
 from harness.streams import expect, is_readable
 from harness.traffic import BOTH, assert_echoes, ping
-from harness.upgrade import STEPS, failure
+from harness.upgrade import STEPS, UPGRADED, failure
 from harness.waiting import Stopwatch, wait_until
 
 IN_PROGRESS = "an upgrade is in progress"
@@ -72,6 +73,17 @@ def test_file_that_the_successor_rejects_or_cannot_bind_changes_nothing(cargo, n
     assert address_text(taken) in reason and "in use" in reason
     assert not os.path.exists(path)
     assert_unharmed(cargo, 2)
+
+
+def test_move_from_the_wildcard_needs_a_reload_first(service, private_net):
+    net, port = private_net, private_net.ports.take()
+    daemon = service(echo(("0.0.0.0", port)), net=net)
+    daemon.configure(echo((IPV4, port)))
+    assert "reload first" in daemon.failed_upgrade()
+    ping(net.connect(("127.0.0.2", port)))
+    daemon.control.ask("reload")
+    daemon.upgrade()
+    ping(net.connect((IPV4, port)))
 
 
 def test_lack_of_descriptors_changes_nothing(cargo, net):
@@ -192,7 +204,9 @@ def test_stop_before_the_commit_abandons_the_upgrade_and_drains(service, net, st
     daemon.expect_exit()
 
 
-def test_stop_after_the_commit_is_passed_on(service, net):
+@pytest.mark.parametrize("attempt", range(3))
+def test_stop_after_the_commit_is_passed_on(service, net, attempt):
+    """The old process finds the signal and the commit at once, and may see either first."""
     address = net.address()
     daemon = service(echo(address), settings={"drain_timeout": "5m"})
     with ping(net.connect(address)) as client:
@@ -216,6 +230,18 @@ def test_upgrade_goes_on_when_the_caller_leaves(service, net):
     os.kill(pid, signal.SIGCONT)
     daemon.follow(daemon.wait_for_log("upgraded to .*")[0])
     ping(client)
+
+
+def test_caller_accepted_before_the_upgrade_gets_its_answer(service, net):
+    daemon = service(echo(net.address()))
+    with daemon.control.connect() as early, daemon.control.connect() as changing:
+        daemon.control.settle()
+        old = daemon.pass_to(int(UPGRADED.search(daemon.control.ask("upgrade"))["pid"]))
+        early.sendall(request_line("status"))
+        assert json.loads(read_reply(early)[1])["pid"] == old.pid
+        changing.sendall(request_line("upgrade"))
+        assert "has been replaced" in failure(changing)
+    old.expect_exit()
 
 
 @pytest.mark.parametrize("init, reason", [(None, "PID 1"), ("tini", "the container's init")])

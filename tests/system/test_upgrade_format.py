@@ -18,7 +18,7 @@ import pytest
 from harness.daemon import SANITIZER
 from harness.handover import (COMMIT, FAILED, HELLO, LISTENERS, PREPARED, STATE, message,
                               receive_message, send_message)
-from harness.network import IPV6, address_text, family_of
+from harness.network import IPV6, UNIX, address_text, family_of
 from harness.proxy import udp_header
 from harness.streams import KIB, carry, converse, expect, expect_end
 from harness.traffic import assert_echoes, ping
@@ -91,7 +91,8 @@ class StandIn:
 
     def _listener(self, recorded):
         if recorded["kind"] == "unix":
-            return self._cleanup.enter_context(self._net.listen(self.daemon.control.path))
+            # No file has the recorded inode, so to the successor the control socket has moved.
+            return self._cleanup.enter_context(self._net.listen(self._net.address(UNIX)))
         address, tcp = tuple(recorded["local"]), recorded["kind"] == "tcp"
         sock = self._net.socket(family_of(address),
                                 socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM)
@@ -139,12 +140,18 @@ def resized(body, start, end, change):
 def assert_reported(old, watch):
     control = old.daemon.control
     expect(old.ends(8)[1], HELD[0])
-    for was, now in zip(SESSIONS.values(), control.sessions(), strict=True):
+    control.settle()
+    # The held bytes count once they are written.
+    sessions = {**SESSIONS, 8: {**SESSIONS[8], "idle_ms": 0,
+                                "bytes_in": SESSIONS[8]["bytes_in"] + len(HELD[0])}}
+    metrics = re.sub(r'(?<=bytes_total{endpoint="db",protocol="tcp",direction="in"} )\d+',
+                     lambda count: str(int(count[0]) + len(HELD[0])),
+                     (SAMPLE / "metrics.txt").read_text())
+    for was, now in zip(sessions.values(), control.sessions(), strict=True):
         assert lasting(was).items() <= now.items()
-        for key in ["age_ms"] if was["id"] == 8 else ["age_ms", "idle_ms"]:
+        for key in "age_ms", "idle_ms":
             assert 0 <= now[key] - was[key] <= watch.elapsed() * 1000 + 1000
-    assert set((SAMPLE / "metrics.txt").read_text().splitlines()) <= set(
-        control.metrics().text.splitlines())
+    assert not set(metrics.splitlines()) - set(control.metrics().text.splitlines())
     status = control.status()
     assert status["upgrades"] == {"succeeded": 2, "failed": 2}
     assert status["predecessors"] == RECORDING["predecessors"]
@@ -231,15 +238,19 @@ def test_successor_ends_when_the_old_process_makes_no_sense(stand_in, sent):
         old.daemon.expect_exit(1)
 
 
-@pytest.mark.parametrize("kind, rounds", [(LISTENERS, 30), (STATE, 90)])
+@pytest.mark.parametrize("kind, rounds", [(LISTENERS, 60), (STATE, 120)])
 def test_damaged_state_is_refused_or_taken_but_never_fatal(stand_in, rng, kind, rounds):
     places = [place for place in range(len(BODIES[kind])) if place not in range(*HELD.span())]
-    for _ in range(rounds // 3 if SANITIZER else rounds):
+    verdicts = set()
+    for number in range(rounds // 2 if SANITIZER else rounds):
         body = bytearray(BODIES[kind])
-        for place in rng.sample(places, rng.randint(1, 2)):
+        # The first round, with no damage, shows that a refusal is not the stand-in's fault.
+        for place in rng.sample(places, min(number, rng.randint(1, 2))):
             body[place] = rng.choice([0, 1, 2, 0x7f, 0xff, body[place] ^ 1, rng.randrange(256)])
         with stand_in() as old:
-            if old.replay({**BODIES, kind: bytes(body)}) is None:
+            taken = old.replay({**BODIES, kind: bytes(body)}) is None
+            verdicts.add(taken)
+            if taken:
                 for far in old.far:
                     with contextlib.suppress(ConnectionError):
                         far.send(b"ping")
@@ -247,3 +258,4 @@ def test_damaged_state_is_refused_or_taken_but_never_fatal(stand_in, rng, kind, 
                 old.daemon.control.ask("metrics")
                 old.daemon.control.status()
                 old.daemon.stop()
+    assert verdicts == {True, False}

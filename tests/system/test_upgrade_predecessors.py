@@ -104,6 +104,18 @@ def test_failed_upgrade_keeps_the_predecessors(service, net):
     wait_for_predecessors(daemon, {})
 
 
+def test_predecessor_may_exit_during_the_pause(service, net):
+    server = TlsEcho(service, net)
+    daemon, client = server.daemon, ping(server.connect())
+    old = daemon.upgrade()
+    halted = daemon.upgrade_until("state")
+    client.socket.close()
+    old.expect_exit()
+    daemon.resume(*halted)
+    wait_for_predecessors(daemon, {})
+    ping(server.connect())
+
+
 def test_linger_timeout_of_the_old_process_ends_its_sessions(service, net):
     server = TlsEcho(service, net, settings={"linger_timeout": "400ms"})
     ping(server.connect())
@@ -123,7 +135,8 @@ def test_stop_drains_every_predecessor(service, net, drain_timeout):
     server.daemon.begin_stop()
     for client, old in kept:
         if drain_timeout == "5m":
-            ping(client).socket.close()
+            assert ping(client) and server.daemon.poll() is None
+            client.socket.close()
         old.expect_exit()
         assert old.states()[-1].startswith("MAINPID=")
     server.daemon.expect_exit()
