@@ -1,5 +1,6 @@
 # Replaces the long list of definitions that configure would pass.
-DEFS = -D_GNU_SOURCE -DPACKAGE_VERSION='"$(PACKAGE_VERSION)"' -DSYSCONFDIR='"$(sysconfdir)"'
+DEFS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+	-DPACKAGE_VERSION='"$(PACKAGE_VERSION)"' -DSYSCONFDIR='"$(sysconfdir)"'
 AM_CPPFLAGS = -I$(srcdir)/src $(DEPS_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(HARDEN_CFLAGS) \
 	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes

@@ -41,6 +41,8 @@ static bool read_server(struct reader *reader, const config_setting_t *setting, 
         return value_mismatch(reader, setting, WANTED);
     if (ip_is_wildcard(ip) || ip_is_group(ip))
         return value_mismatch(reader, setting, "the address of one host, as in \"127.0.0.1\"");
+    if (ip->sa.sa_family == AF_INET6 && ip->v6.sin6_scope_id != 0)
+        return value_mismatch(reader, setting, "an address that is not link-local");
     return true;
 }
 

@@ -6,16 +6,15 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define MAGIC "ARKU"
-
 enum {
-    FDS_AT_ONCE = 253, /* the kernel's SCM_MAX_FD */
+    MAGIC = 0x41524b55, /* "ARKU" */
+    FDS_AT_ONCE = 253,  /* the kernel's SCM_MAX_FD */
     FDS_MOST = 1 << 28,
     TYPE_MOST = 255,
 };
 
 struct __attribute__((packed)) header {
-    char magic[4];
+    uint32_t magic;
     uint32_t type;
     uint32_t fd_count;
     uint64_t size;
@@ -99,8 +98,8 @@ static int transfer_contents(int fd, const struct parcel *parcel, bool sending)
 
 int courier_send(int fd, unsigned type, const struct parcel *parcel)
 {
-    struct header header = {MAGIC, htobe32(type), htobe32((uint32_t)parcel_fd_count(parcel)),
-                            htobe64(parcel->bytes.end)};
+    struct header header = {htobe32(MAGIC), htobe32(type),
+                            htobe32((uint32_t)parcel_fd_count(parcel)), htobe64(parcel->bytes.end)};
     int error = parcel->failed ? -ENOMEM : transfer_bytes(fd, &header, sizeof header, true);
 
     return error ? error : transfer_contents(fd, parcel, true);
@@ -122,8 +121,8 @@ int courier_receive(int fd, struct parcel *parcel)
     uint32_t type = be32toh(header.type);
     uint32_t fd_count = be32toh(header.fd_count);
     uint64_t size = be64toh(header.size);
-    if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0 || type > TYPE_MOST ||
-        fd_count > FDS_MOST || size > MIN(SIZE_MAX / 2, UINT64_C(1) << 36))
+    if (be32toh(header.magic) != MAGIC || type > TYPE_MOST || fd_count > FDS_MOST ||
+        size > MIN(SIZE_MAX / 2, UINT64_C(1) << 36))
         return -EBADMSG;
     if (!make_room(&parcel->bytes, (size_t)size) ||
         !make_room(&parcel->fds, fd_count * sizeof(int)))

@@ -12,6 +12,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+/* Newer versions have a cache, which would outlast our retries. A TTL of 0 turns it off. */
+#ifndef ARES_OPT_QUERY_CACHE
+#define ARES_OPT_QUERY_CACHE 0
+#endif
+
 enum {
     TRY_MS = 1000, /* doubled for each further round of the servers */
     TRIES = 2,
@@ -111,7 +116,8 @@ struct resolver *resolver_create(struct lane *lane, const union ip *servers, siz
         resolver->lane = lane;
         list_init(&resolver->lines);
         status = ares_init_options(&resolver->channel, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
+                                       ARES_OPT_QUERY_CACHE);
     }
     if (status == ARES_SUCCESS && server_count > 0)
         status = set_servers(resolver->channel, servers, server_count);

@@ -23,6 +23,14 @@ static int set_option(int fd, int level, int name, int value)
     return setsockopt(fd, level, name, &value, sizeof value);
 }
 
+static int get_option(int fd, int level, int name)
+{
+    int value;
+    socklen_t size = sizeof value;
+
+    return getsockopt(fd, level, name, &value, &size) < 0 ? -errno : value;
+}
+
 static int close_with_errno(int fd)
 {
     int error = -errno;
@@ -48,15 +56,13 @@ void socket_keep_alive(int fd)
 void socket_tune_stream(int fd, int family)
 {
     tune_for_relaying(fd, family);
-    if (family != AF_UNIX)
+    if (family != AF_UNIX && get_option(fd, SOL_SOCKET, SO_KEEPALIVE) == 0)
         socket_keep_alive(fd);
 }
 
 /* Where UDP_GRO is refused, datagrams simply arrive one by one. */
 static void tune_datagram(int fd)
 {
-    set_option(fd, SOL_SOCKET, SO_RCVBUF, DATAGRAM_BUFFER_BYTES);
-    set_option(fd, SOL_SOCKET, SO_SNDBUF, DATAGRAM_BUFFER_BYTES);
     set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
     set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 }
@@ -67,10 +73,13 @@ static int open_tuned(int family, int type)
 
     if (fd < 0)
         return -errno;
-    if (type == SOCK_DGRAM)
+    if (type == SOCK_DGRAM) {
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, DATAGRAM_BUFFER_BYTES);
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, DATAGRAM_BUFFER_BYTES);
         tune_datagram(fd);
-    else
+    } else {
         tune_for_relaying(fd, family);
+    }
     return fd;
 }
 
@@ -102,12 +111,16 @@ int socket_listen(const union ip *address, int type, bool reuseport)
     return fd;
 }
 
-static int get_option(int fd, int level, int name)
+/* A socket unit can give more than we may, and setting it would take that away. */
+static void raise_buffer(int fd, int name)
 {
-    int value;
-    socklen_t size = sizeof value;
+    int own = open_tuned(AF_INET, SOCK_DGRAM);
 
-    return getsockopt(fd, level, name, &value, &size) < 0 ? -errno : value;
+    if (own < 0)
+        return;
+    if (get_option(fd, SOL_SOCKET, name) < get_option(own, SOL_SOCKET, name))
+        set_option(fd, SOL_SOCKET, name, DATAGRAM_BUFFER_BYTES);
+    close(own);
 }
 
 int socket_adopt_listener(int fd, union ip *address)
@@ -118,6 +131,8 @@ int socket_adopt_listener(int fd, union ip *address)
     bool is_ip = family == AF_INET || family == AF_INET6;
 
     if (type == SOCK_DGRAM && is_ip) {
+        raise_buffer(fd, SO_RCVBUF);
+        raise_buffer(fd, SO_SNDBUF);
         tune_datagram(fd);
         ask_for_destinations(fd, &bound);
         /* It may be dual-stack, and only this tells an IPv4 broadcast from the rest. */

@@ -108,14 +108,17 @@ static int connect_datagrams(struct probe *probe)
     return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
 
+/* Version 2 can say that there is no client. For version 1, receivers may insist on addresses. */
 static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MOST])
 {
     const struct endpoint_config *config = probe->check->config;
+    struct proxy_header named = {0};
 
-    return config->send_proxy
-               ? proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM,
-                             &(struct proxy_header){0})
-               : 0;
+    if (config->send_proxy == 0)
+        return 0;
+    if (config->send_proxy == 1)
+        named = (struct proxy_header){socket_local_address(probe->stream.watch.fd), probe->ip};
+    return proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM, &named);
 }
 
 static int send_datagram(struct probe *probe)

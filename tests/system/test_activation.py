@@ -170,3 +170,11 @@ def test_clients_that_come_during_a_stop_wait_for_the_next_start(arknetd, net):
     arknetd(endpoint, sockets=sockets)
     for client in late:
         expect(client, b"late")
+
+
+def test_keep_alive_from_the_socket_unit_is_left_alone(pool_arknetd, net):
+    listener = net.listen()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 7)
+    pool_arknetd(echo("systemd:web"), sockets=named("web", listener))
+    assert listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 7

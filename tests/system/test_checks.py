@@ -9,7 +9,7 @@ import pytest
 from harness.balancer import Balancer, entry
 from harness.daemon import forward
 from harness.network import IPV4, UNIX
-from harness.proxy import NAMELESS
+from harness.proxy import NAMELESS, header
 from harness.reasons import assert_ended
 from harness.streams import KIB, expect, expect_end, is_readable
 from harness.traffic import BOTH, port_range
@@ -225,7 +225,8 @@ def test_check_uses_the_source_the_header_and_the_first_port(arknetd, net, versi
                     send_proxy=version))
     connection = net.accept(listener)
     assert connection.getpeername()[0] == "127.0.0.7"
-    expect(connection, NAMELESS[version] + b"ping")
+    own = header("v1", connection.getpeername(), connection.getsockname())
+    expect(connection, (own if version == "v1" else NAMELESS["v2"]) + b"ping")
 
 
 def test_udp_check_uses_the_source_and_the_header(balancer, net):

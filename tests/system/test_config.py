@@ -120,6 +120,7 @@ def test_ways_of_writing(check, text):
     ('include = ".";', "directory"),
     ('include = "/dev/zero";', "not a regular file"),
     ("nameservers = [];", "empty list"),
+    ('nameservers = "fe80::1%1";', "not link-local"),
     ('nameservers = "dns.test:53";', "an IP address"),
     ('nameservers = "127.0.0.1:53-54";', "an IP address"),
     ('nameservers = "0.0.0.0";', "one host"),
