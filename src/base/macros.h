@@ -9,3 +9,7 @@
     ((type *)(void *)((char *)(pointer) - (offsetof(type, member))))
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* A macro's value as a string. */
+#define TEXT_OF(macro) TEXT_OF_TOKENS(macro)
+#define TEXT_OF_TOKENS(tokens) #tokens

@@ -242,7 +242,7 @@ static void retry(struct timer *timer)
 
 void run_retry(struct run *run)
 {
-    if (run->retry.due_ms == 0)
+    if (!timer_is_armed(&run->retry))
         timer_start(run->lane, &run->retry, 0, retry);
 }
 

@@ -69,7 +69,7 @@ enum phase {
     PHASE_MEASURING,
 };
 
-/* The owner sets the first four fields, and zeroes the rest. */
+/* The owner sets the first three fields, and zeroes the rest. */
 struct run {
     const struct options *options;
     struct lane *lane;

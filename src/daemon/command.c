@@ -5,7 +5,7 @@
 #include "daemon/state.h"
 #include "daemon/status.h"
 #include "session/roster.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -180,6 +180,7 @@ void command_run(struct caller *caller, const char *request, size_t size)
     const struct command *command = find(name);
     const char *obstacle = upgrade_obstacle(&caller->control->daemon->upgrade);
 
+    log_line(LOG_LEVEL_DEBUG, "control: %.*s", (int)size, request);
     if (command && command->changes_state && obstacle)
         caller_say(caller, false, "%s", obstacle);
     else if (command)

@@ -12,6 +12,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#define FAILED "%s failed, nothing changed:"
+#define NO_MEMORY "the daemon is out of memory\n"
+
 enum {
     CALLERS_MOST = 16,
     REQUEST_MS = 5000,
@@ -66,7 +69,7 @@ static void on_writable(struct watch *watch, uint32_t events)
 
 void caller_reply(struct caller *caller, bool ok, char *body)
 {
-    static char no_memory[] = "the daemon is out of memory\n";
+    static char no_memory[] = NO_MEMORY;
     char *text = body ? body : no_memory;
     size_t size = strlen(text);
     int header_size = snprintf(caller->header, sizeof caller->header, "%s %zu\n",
@@ -90,6 +93,21 @@ void caller_say(struct caller *caller, bool ok, const char *format, ...)
     va_start(arguments, format);
     caller_reply(caller, ok, text_vline(format, arguments));
     va_end(arguments);
+}
+
+void control_log_failure(const char *what, const char *reasons)
+{
+    log_line(LOG_LEVEL_ERROR, FAILED, what);
+    log_lines(LOG_LEVEL_ERROR, reasons ? reasons : NO_MEMORY);
+}
+
+void caller_fail(struct caller *caller, const char *what, const char *reasons)
+{
+    char *body;
+
+    caller_reply(caller, false,
+                 asprintf(&body, FAILED "\n%s", what, reasons ? reasons : NO_MEMORY) < 0 ? NULL
+                                                                                         : body);
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
@@ -124,8 +142,11 @@ static void make_room(struct control *control)
 {
     LIST_EACH (link, &control->callers) {
         struct caller *caller = CONTAINER_OF(link, struct caller, link);
-        if (control->caller_count > CALLERS_MOST && !caller->in_command)
+        if (control->caller_count > CALLERS_MOST && !caller->in_command) {
+            LOG_LIMITED(LOG_LEVEL_WARNING, "control: dropped the oldest of %d clients",
+                        CALLERS_MOST);
             drop(caller);
+        }
     }
 }
 

@@ -46,5 +46,12 @@ void control_close(struct control *control);
 /* Ends the command. Takes over `body`, where NULL stands for lack of memory. */
 void caller_reply(struct caller *caller, bool ok, char *body);
 
-/* The same with one line, which is escaped. */
+/* Logs that a reload or upgrade changed nothing. `reasons` are escaped lines, or NULL when out of
+ * memory. */
+void control_log_failure(const char *what, const char *reasons);
+
+/* Replies with the same words. */
+void caller_fail(struct caller *caller, const char *what, const char *reasons);
+
+/* Ends the command with one line, which is escaped. */
 void caller_say(struct caller *caller, bool ok, const char *format, ...) PRINTF_LIKE(3);

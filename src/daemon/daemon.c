@@ -11,8 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 enum {
+    DESCRIPTORS_LEAST = 16,
     JOBS_MOST = TLS_HANDSHAKES_MOST + 64 /* so that a flood leaves room for commands */
 };
 
@@ -213,6 +215,9 @@ static int build(struct daemon *daemon)
     };
     const struct io_config *io = &daemon->config->io;
 
+    /* libuv aborts if it cannot have its first few. */
+    if (sysconf(_SC_OPEN_MAX) < DESCRIPTORS_LEAST)
+        return -EMFILE;
     int error = io_pool_create(models[io->model], io->lanes, io->threads, &daemon->pool);
     if (error)
         return error;

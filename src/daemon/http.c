@@ -2,13 +2,14 @@
 
 #include "daemon/metrics.h"
 
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    CLIENTS_MOST = 32,
+    CLIENTS_MOST = 2 * HTTP_SEATS, /* with those that were dropped and are not yet closed */
     SILENCE_S = 10,
     PATIENCE_MS = 2000,
     LOOK_MS = 10,
@@ -63,13 +64,53 @@ static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection
                             : say(connection, MHD_HTTP_OK, "ok\n");
 }
 
+static void release_seat(struct http *http, unsigned index)
+{
+    close(http->seats[index].copy);
+    http->seated--;
+    memmove(&http->seats[index], &http->seats[index + 1],
+            (http->seated - index) * sizeof http->seats[0]);
+}
+
+static void note_closed(struct http *http, int fd)
+{
+    pthread_mutex_lock(&http->lock);
+    for (unsigned i = 0; i < http->seated; i++) {
+        if (http->seats[i].fd == fd) {
+            release_seat(http, i);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&http->lock);
+    http->clients--;
+}
+
 static void on_connection(void *owner, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
-    (void)connection;
     (void)state;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED)
-        ((struct http *)owner)->clients--;
+        note_closed(
+            owner,
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+}
+
+/* The oldest makes room, so that slow clients cannot keep a health probe out. */
+static bool seat(struct http *http, int fd)
+{
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    if (copy < 0)
+        return false;
+    pthread_mutex_lock(&http->lock);
+    if (http->seated == HTTP_SEATS) {
+        LOG_LIMITED(LOG_LEVEL_WARNING, "metrics: dropped the oldest of %d clients", HTTP_SEATS);
+        shutdown(http->seats[0].copy, SHUT_RDWR);
+        release_seat(http, 0);
+    }
+    http->seats[http->seated++] = (struct http_seat){fd, copy};
+    pthread_mutex_unlock(&http->lock);
+    return true;
 }
 
 /* We keep the cap ourselves: version 0.9.75 deadlocks when a burst runs into its own. */
@@ -77,11 +118,12 @@ static void accept_client(struct service *service, int fd, const union ip *clien
 {
     struct http *http = CONTAINER_OF(service, struct http, service);
 
-    if (++http->clients > CLIENTS_MOST)
+    if (++http->clients > CLIENTS_MOST || !seat(http, fd)) {
         close(fd);
-    else if (MHD_add_connection(http->server, fd, &client->sa, ip_length(client)) == MHD_YES)
-        return;
-    http->clients--;
+        http->clients--;
+    } else if (MHD_add_connection(http->server, fd, &client->sa, ip_length(client)) == MHD_NO) {
+        note_closed(http, fd);
+    }
 }
 
 bool http_start(struct http *http, const struct vitals *vitals)
@@ -90,6 +132,7 @@ bool http_start(struct http *http, const struct vitals *vitals)
         return true;
     http->service.accept = accept_client;
     http->vitals = vitals;
+    pthread_mutex_init(&http->lock, NULL);
     http->server =
         MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0,
                          NULL, NULL, on_request, http, MHD_OPTION_CONNECTION_LIMIT,
@@ -105,4 +148,6 @@ void http_stop(struct http *http, bool patient)
         uv_sleep(LOOK_MS);
     if (http->server)
         MHD_stop_daemon(http->server);
+    while (http->seated > 0)
+        release_seat(http, 0);
 }

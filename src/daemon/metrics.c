@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "config/bounds.h"
 #include "session/roster.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -109,7 +109,7 @@ static void write_daemon(FILE *out, const struct vitals *vitals)
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
                 budget->capacity);
     write_gauge(out, "descriptors_left", "Descriptors that are still free.", budget->left);
-    write_gauge(out, "tls_handshakes", "TLS handshakes that are in progress.",
+    write_gauge(out, "tls_handshakes_in_progress", "TLS handshakes that are in progress.",
                 vitals->server->tls_quota.in_progress);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "base/parcel.h"
+#include "daemon/protocol.h"
 #include "runtime/watch.h"
 
 #include <pthread.h>
@@ -13,7 +13,7 @@ struct predecessor {
     struct watch
         channel; /* it sends its count of sessions, and hears of a stop when this is shut */
     pid_t pid;
-    char version[64];
+    char version[VERSION_BYTES];
     unsigned sessions;
     struct task *heard; /* runs at its first word, or NULL */
 };
@@ -45,7 +45,7 @@ void predecessors_await(struct predecessors *predecessors, struct task *gone);
 /* Closes every channel. Unless a successor has them too, the predecessors then drain. */
 void predecessors_let_go(struct predecessors *predecessors);
 
-/* From any thread. */
+/* From any thread. Skips those without sessions, which are about to exit. */
 void predecessors_each(struct predecessors *predecessors,
                        void (*visit)(const struct predecessor *predecessor, void *context),
                        void *context);

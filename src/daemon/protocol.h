@@ -2,10 +2,18 @@
 #pragma once
 
 #define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
+#define HANDOVER_FD 3
 
 enum {
-    HANDOVER_FD = 3,
     STATE_FORMAT = 1,
+    VERSION_BYTES = 64,
+};
+
+/* Beside those of session/handover.h. */
+enum {
+    RECORD_DAEMON = 6,
+    RECORD_PREDECESSOR = 7,
+    RECORD_FORMAT = 8,
 };
 
 enum message {

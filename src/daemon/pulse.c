@@ -1,7 +1,7 @@
 #include "daemon/pulse.h"
 
 #include "session/roster.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@ enum {
 
 static struct lane *lane_of(const struct pulse *pulse)
 {
-    return pulse->vitals->server->shards[0]->lane;
+    return server_lane(pulse->vitals->server);
 }
 
 static const char *plural(size_t count)

@@ -6,23 +6,21 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#define FAILED "reload failed, nothing changed:"
-
-/* `reasons` are escaped lines that each end in a newline. */
-static void fail_with_lines(struct daemon *daemon, const char *reasons)
+/* `reasons` are as for control_log_failure. */
+static void note_failure(struct daemon *daemon, const char *reasons)
 {
-    log_line(LOG_LEVEL_ERROR, FAILED);
-    log_lines(LOG_LEVEL_ERROR, reasons);
+    control_log_failure("reload", reasons);
     counter_add(&daemon->vitals.reloads_failed, 1);
     daemon->vitals.last_reload_failed = true;
+}
 
+static void fail_with_lines(struct daemon *daemon, const char *reasons)
+{
+    note_failure(daemon, reasons);
     LIST_EACH (link, &daemon->reload.served) {
-        char *body;
         list_remove(link);
-        caller_reply(CONTAINER_OF(link, struct caller, waiting), false,
-                     asprintf(&body, FAILED "\n%s", reasons) < 0 ? NULL : body);
+        caller_fail(CONTAINER_OF(link, struct caller, waiting), "reload", reasons);
     }
 }
 
@@ -30,7 +28,7 @@ static void fail(struct daemon *daemon, const char *reason)
 {
     char *line = text_line("%s", reason);
 
-    fail_with_lines(daemon, line ? line : "out of memory\n");
+    fail_with_lines(daemon, line);
     free(line);
 }
 
@@ -158,9 +156,11 @@ void reload_request(struct daemon *daemon, struct caller *caller)
 
     const char *why = upgrade_obstacle(&daemon->upgrade);
     if (why) {
-        log_line(LOG_LEVEL_ERROR, FAILED " %s", why);
+        char *line = text_line("%s", why);
+        note_failure(daemon, line);
         if (caller)
-            caller_say(caller, false, FAILED " %s", why);
+            caller_fail(caller, "reload", line);
+        free(line);
         return;
     }
     if (caller)

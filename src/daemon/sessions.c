@@ -113,8 +113,7 @@ static void clear(struct rendering *rendering)
 
     for (size_t i = 0; i < listing->count; i++)
         endpoint_release(listing->records[i].endpoint);
-    if (listing->only)
-        account_release(listing->only);
+    account_release(listing->only);
 }
 
 static void listed(struct walk *walk)

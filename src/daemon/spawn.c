@@ -58,7 +58,7 @@ static bool starts_with(const char *text, const char *prefix)
 /* Ours, less what was meant for this process alone. Returns an array to free, or NULL. */
 static char **make_environment(void)
 {
-    static char handover[] = HANDOVER_VARIABLE "=3";
+    static char handover[] = HANDOVER_VARIABLE "=" TEXT_OF(HANDOVER_FD);
     size_t count = 0;
 
     while (environ[count])

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "session/roster.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 #include <jansson.h>
 #include <unistd.h>

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "daemon/protocol.h"
+#include "daemon/saved_daemon.h"
 #include "daemon/state.h"
 #include "net/courier.h"
 
@@ -9,6 +10,10 @@
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    RELEASE_MS = 3000
+};
 
 bool succession_is_expected(void)
 {
@@ -37,11 +42,10 @@ static void say(enum message type, struct parcel *parcel)
     parcel_clear(parcel);
 }
 
-static const char *with_remedy(const char *cause)
+static _Noreturn void refuse_state(int error)
 {
-    return strcmp(cause, strerror(EMFILE)) == 0
-               ? "out of descriptors; raise the limit (LimitNOFILE, ulimit -n)"
-               : cause;
+    give_up("the new process cannot take the state",
+            error == -EMFILE ? "out of descriptors; " BUDGET_REMEDY : strerror(-error));
 }
 
 /* Nothing is served yet, so the lane may block. The old process keeps the time. */
@@ -50,14 +54,13 @@ static void hear(enum message wanted, struct parcel *parcel)
     parcel_clear(parcel);
     int type = courier_receive(HANDOVER_FD, parcel);
     if (type != (int)wanted)
-        give_up("the new process cannot take the state",
-                with_remedy(strerror(type < 0 ? -type : EBADMSG)));
+        refuse_state(type < 0 ? type : -EBADMSG);
 }
 
 static void check(const struct handover *handover)
 {
-    if (handover->failure)
-        give_up("the new process cannot take the state", with_remedy(handover->failure));
+    if (handover->error)
+        refuse_state(handover->error);
     if (handover->parcel.failed)
         give_up("the new process finds the state malformed", NULL);
 }
@@ -73,102 +76,13 @@ static void greet(struct succession *succession)
     say(MESSAGE_HELLO, parcel);
 
     hear(MESSAGE_LISTENERS, parcel);
-    struct unpacker all = unpack(parcel);
-    struct unpacker record;
-    if (!unpack_record(&all, RECORD_FORMAT, &record) ||
-        unpack_number(&record, UINT32_MAX) != STATE_FORMAT)
+    if (!format_load(parcel, succession->old_version))
         give_up("the new process does not know the state's format", NULL);
-    text_escape(succession->old_version, sizeof succession->old_version, unpack_text(&record));
 }
 
-void succession_offer(struct parcel *parcel)
+static void stop_waiting(struct timer *timer)
 {
-    size_t start = pack_record(parcel, RECORD_FORMAT);
-
-    pack_number(parcel, STATE_FORMAT);
-    pack_text(parcel, PACKAGE_VERSION);
-    pack_record_end(parcel, start);
-}
-
-void succession_save(struct daemon *daemon, struct parcel *parcel)
-{
-    const struct vitals *vitals = &daemon->vitals;
-    size_t start = pack_record(parcel, RECORD_DAEMON);
-
-    pack_number(parcel, (uint64_t)getpid());
-    pack_number(parcel, (uint64_t)vitals->started);
-    pack_number(parcel, vitals->server->last_session_id);
-    pack_number(parcel, vitals->reloads_succeeded);
-    pack_number(parcel, vitals->reloads_failed);
-    pack_number(parcel, vitals->upgrades_succeeded);
-    pack_number(parcel, vitals->upgrades_failed);
-    pack_record_end(parcel, start);
-
-    LIST_EACH (link, &daemon->predecessors.all) {
-        const struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
-        start = pack_record(parcel, RECORD_PREDECESSOR);
-        pack_number(parcel, (uint64_t)predecessor->pid);
-        pack_text(parcel, predecessor->version);
-        pack_number(parcel, predecessor->sessions);
-        pack_fd(parcel, predecessor->channel.fd);
-        pack_record_end(parcel, start);
-    }
-}
-
-static struct predecessor *add_predecessor(struct daemon *daemon, int channel, pid_t pid,
-                                           const char *version, unsigned sessions)
-{
-    struct predecessor *added =
-        predecessors_add(&daemon->predecessors, channel, pid, version, sessions);
-
-    if (!added)
-        give_up("the new process is out of memory", NULL);
-    return added;
-}
-
-static void load_daemon(struct daemon *daemon, struct parcel *parcel)
-{
-    struct vitals *vitals = &daemon->vitals;
-    struct unpacker all = unpack(parcel);
-    struct unpacker record;
-
-    while (unpack_record(&all, RECORD_PREDECESSOR, &record)) {
-        pid_t pid = (pid_t)unpack_number(&record, INT32_MAX);
-        const char *version = unpack_text(&record);
-        unsigned sessions = (unsigned)unpack_number(&record, UINT32_MAX);
-        int channel = unpack_fd(&record);
-        if (unpack_expect(&record, channel >= 0))
-            add_predecessor(daemon, channel, pid, version, sessions);
-    }
-    all = unpack(parcel);
-    if (!unpack_expect(&all, unpack_record(&all, RECORD_DAEMON, &record)))
-        return;
-    daemon->succession.old =
-        add_predecessor(daemon, HANDOVER_FD, (pid_t)unpack_number(&record, INT32_MAX),
-                        daemon->succession.old_version, 0);
-    vitals->started = (time_t)unpack_number(&record, INT64_MAX);
-    vitals->server->last_session_id = unpack_number(&record, INT64_MAX);
-    vitals->reloads_succeeded = unpack_number(&record, INT64_MAX);
-    vitals->reloads_failed = unpack_number(&record, INT64_MAX);
-    vitals->upgrades_succeeded = unpack_number(&record, INT64_MAX - 1) + 1;
-    vitals->upgrades_failed = unpack_number(&record, INT64_MAX);
-}
-
-static void on_stepped(struct task *task)
-{
-    branch_finish(&CONTAINER_OF(task, struct succession, stepped)->step);
-}
-
-static void on_released(struct task *task)
-{
-    branch_finish(&CONTAINER_OF(task, struct succession, released)->release);
-}
-
-/* Returns the task that ends the step. */
-static struct task *begin_step(struct succession *succession)
-{
-    branch_begin(&succession->step, &succession->coroutine, NULL);
-    return &succession->stepped;
+    branch_finish(&CONTAINER_OF(timer, struct succession, patience)->release.branch);
 }
 
 static void run(struct coroutine *coroutine)
@@ -180,7 +94,7 @@ static void run(struct coroutine *coroutine)
 
     COROUTINE (coroutine) {
         greet(succession);
-        handover_accept(handover, begin_step(succession));
+        handover_accept(handover, step_begin(&succession->step, coroutine));
         check(handover);
         if (daemon_apply(daemon, daemon->config, NULL, &problem) < 0)
             give_up(problem.text, NULL);
@@ -188,19 +102,22 @@ static void run(struct coroutine *coroutine)
 
         say(MESSAGE_PREPARED, &(struct parcel){0});
         hear(MESSAGE_STATE, &handover->parcel);
-        load_daemon(daemon, &handover->parcel);
-        handover_restore(handover, begin_step(succession));
+        succession->old = daemon_load(daemon, &handover->parcel, succession->old_version);
+        if (!succession->old && !handover->parcel.failed)
+            handover->error = -ENOMEM;
+        handover_restore(handover, step_begin(&succession->step, coroutine));
         AWAIT_ALL_OF(coroutine);
         check(handover);
 
         say(MESSAGE_COMMIT, &(struct parcel){0});
         succession->under_way = false;
-        handover_resume(handover->server, begin_step(succession));
-        branch_begin(&succession->release, coroutine, NULL);
-        succession->old->heard = &succession->released;
+        handover_resume(handover->server, step_begin(&succession->step, coroutine));
+        succession->old->heard = step_begin(&succession->release, coroutine);
+        timer_start(daemon->lane, &succession->patience, RELEASE_MS, stop_waiting);
         predecessors_listen(&daemon->predecessors);
         AWAIT_ALL_OF(coroutine);
 
+        timer_cancel(daemon->lane, &succession->patience);
         handover_clear(handover);
         daemon->ready.run(&daemon->ready);
     }
@@ -210,8 +127,6 @@ void succession_start(struct daemon *daemon)
 {
     daemon->succession = (struct succession){
         .under_way = true,
-        .stepped.run = on_stepped,
-        .released.run = on_released,
         .handover.server = daemon->vitals.server,
     };
     coroutine_start(&daemon->succession.coroutine, run);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/protocol.h"
 #include "runtime/coroutine.h"
 #include "session/handover.h"
 
@@ -12,12 +13,11 @@ struct daemon;
 struct succession {
     bool under_way;
     struct coroutine coroutine;
-    struct branch step;
-    struct task stepped;
-    struct branch release; /* the old process has told the service manager about us */
-    struct task released;
+    struct step step;
+    struct step release; /* the old process has told the service manager about us */
+    struct timer patience;
     struct handover handover;
-    char old_version[64];
+    char old_version[VERSION_BYTES];
     struct predecessor *old;
 };
 
@@ -29,7 +29,3 @@ _Noreturn void succession_refuse(const char *reasons, int status);
 
 /* On lane 0, in place of applying the first configuration. Runs the daemon's `ready` at the end. */
 void succession_start(struct daemon *daemon);
-
-/* For the old process: these pack the format, and the daemon's own state. */
-void succession_offer(struct parcel *parcel);
-void succession_save(struct daemon *daemon, struct parcel *parcel);

@@ -1,14 +1,11 @@
 #include "daemon/successor.h"
 
-#include "base/macros.h"
 #include "base/text.h"
-#include "daemon/protocol.h"
 #include "daemon/spawn.h"
 #include "net/courier.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>

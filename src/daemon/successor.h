@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/parcel.h"
+#include "daemon/protocol.h"
 
 struct successor {
     int channel;
     int far_end; /* until the process has it */
     pid_t pid;
     int pidfd;
-    char version[64];
+    char version[VERSION_BYTES];
     char *reasons; /* after a failure: escaped lines, or NULL when out of memory */
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/upgrade.h"
 
 #include "base/text.h"
+#include "daemon/saved_daemon.h"
 #include "daemon/spawn.h"
 #include "daemon/state.h"
 
@@ -8,8 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
-
-#define FAILED "upgrade failed, nothing changed:"
 
 enum {
     REPORT_MS = 1000
@@ -23,14 +22,10 @@ static struct daemon *daemon_of(struct upgrade *upgrade)
 /* Frees `reasons`, which are escaped lines, or NULL when out of memory. */
 static void report_failure(struct daemon *daemon, struct caller *caller, char *reasons)
 {
-    const char *lines = reasons ? reasons : "out of memory\n";
-    char *body;
-
-    log_line(LOG_LEVEL_ERROR, FAILED);
-    log_lines(LOG_LEVEL_ERROR, lines);
+    control_log_failure("upgrade", reasons);
     counter_add(&daemon->vitals.upgrades_failed, 1);
     if (caller)
-        caller_reply(caller, false, asprintf(&body, FAILED "\n%s", lines) < 0 ? NULL : body);
+        caller_fail(caller, "upgrade", reasons);
     free(reasons);
 }
 
@@ -51,12 +46,7 @@ static void commit(struct job *job)
 
 static void on_job_done(struct job *job)
 {
-    branch_finish(&CONTAINER_OF(job, struct upgrade, job)->step);
-}
-
-static void on_stepped(struct task *task)
-{
-    branch_finish(&CONTAINER_OF(task, struct upgrade, stepped)->step);
+    branch_finish(&CONTAINER_OF(job, struct upgrade, job)->step.branch);
 }
 
 static void begin_job(struct upgrade *upgrade, void (*work)(struct job *job))
@@ -64,17 +54,9 @@ static void begin_job(struct upgrade *upgrade, void (*work)(struct job *job))
     upgrade->going_well = false;
     upgrade->job = (struct job){.work = work, .done = on_job_done};
     if (executor_submit(upgrade->talker, daemon_of(upgrade)->lane, &upgrade->job) == 0)
-        branch_begin(&upgrade->step, &upgrade->coroutine, NULL);
+        step_begin(&upgrade->step, &upgrade->coroutine);
     else
         upgrade->successor.reasons = text_line("cannot start a thread");
-}
-
-/* Returns the task that ends the step. */
-static struct task *begin_step(struct upgrade *upgrade)
-{
-    branch_begin(&upgrade->step, &upgrade->coroutine, NULL);
-    upgrade->stepped.run = on_stepped;
-    return &upgrade->stepped;
 }
 
 static void tell_sessions(struct upgrade *upgrade, unsigned count)
@@ -84,14 +66,6 @@ static void tell_sessions(struct upgrade *upgrade, unsigned count)
     send(upgrade->successor.channel, &word, sizeof word, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void report(struct timer *timer)
-{
-    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, upgrade.report);
-
-    tell_sessions(&daemon->upgrade, server_session_count(daemon->vitals.server));
-    timer_start(daemon->lane, timer, REPORT_MS, report);
-}
-
 static void on_farewell(struct watch *watch, uint32_t events)
 {
     struct daemon *daemon = CONTAINER_OF(watch, struct daemon, upgrade.farewell);
@@ -99,6 +73,22 @@ static void on_farewell(struct watch *watch, uint32_t events)
     (void)events;
     watch_stop(daemon->lane, watch);
     daemon_stop(daemon);
+}
+
+/* It is tried again with each report, should it fail. */
+static void watch_for_farewell(struct daemon *daemon)
+{
+    if (!watch_is_active(&daemon->upgrade.farewell) && !daemon->vitals.draining)
+        watch_start(daemon->lane, &daemon->upgrade.farewell, EPOLLRDHUP, on_farewell);
+}
+
+static void report(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, upgrade.report);
+
+    tell_sessions(&daemon->upgrade, server_session_count(daemon->vitals.server));
+    watch_for_farewell(daemon);
+    timer_start(daemon->lane, timer, REPORT_MS, report);
 }
 
 static void step_down(struct daemon *daemon)
@@ -127,7 +117,7 @@ static void step_down(struct daemon *daemon)
     daemon_linger(daemon);
     timer_start(daemon->lane, &upgrade->report, REPORT_MS, report);
     upgrade->farewell.fd = successor->channel;
-    watch_start(daemon->lane, &upgrade->farewell, EPOLLRDHUP, on_farewell);
+    watch_for_farewell(daemon);
     if (daemon->vitals.draining)
         successor_signal(successor, SIGTERM);
 }
@@ -155,17 +145,17 @@ static void run(struct coroutine *coroutine)
     struct handover *handover = &upgrade->handover;
 
     COROUTINE (coroutine) {
-        succession_offer(&handover->parcel);
+        format_save(&handover->parcel);
         handover_offer(handover);
         begin_job(upgrade, prepare);
         AWAIT_ALL_OF(coroutine);
 
         if (upgrade->going_well) {
             upgrade->paused_ns = uv_hrtime();
-            handover_pause(handover, begin_step(upgrade));
+            handover_pause(handover, step_begin(&upgrade->step, coroutine));
             AWAIT_ALL_OF(coroutine);
             predecessors_pause(&daemon->predecessors);
-            succession_save(daemon, &handover->parcel);
+            daemon_save(daemon, &handover->parcel);
             begin_job(upgrade, commit);
             AWAIT_ALL_OF(coroutine);
         }
@@ -174,7 +164,7 @@ static void run(struct coroutine *coroutine)
             step_down(daemon);
         } else {
             successor_signal(&upgrade->successor, SIGKILL);
-            handover_resume(handover->server, begin_step(upgrade));
+            handover_resume(handover->server, step_begin(&upgrade->step, coroutine));
             AWAIT_ALL_OF(coroutine);
             carry_on(daemon);
         }

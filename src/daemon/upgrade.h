@@ -22,9 +22,8 @@ struct upgrade {
     struct executor *talker; /* a thread of its own, since it waits for the successor */
 
     struct coroutine coroutine;
-    struct branch step;
+    struct step step;
     struct job job;
-    struct task stepped;
     bool going_well;
     uint64_t paused_ns;
     struct handover handover;

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#define BUDGET_REMEDY "raise the descriptor limit (LimitNOFILE, ulimit -n)"
+
 struct budget {
     long capacity;
     atomic_long left;

@@ -77,7 +77,7 @@ void pipe_pool_return(struct pipe_pool *pool, struct pipe *pipe)
     }
     pipe->next_spare = pool->spare;
     pool->spare = pipe;
-    if (pool->trim.due_ms == 0)
+    if (!timer_is_armed(&pool->trim))
         timer_start(pool->lane, &pool->trim, TRIM_MS, trim);
 }
 

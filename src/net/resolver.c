@@ -42,7 +42,7 @@ static void on_timer(struct timer *timer);
 /* Asking when exactly the next time-out is due would go through every open query. */
 static void look_soon(struct resolver *resolver)
 {
-    if (resolver->timer.due_ms == 0)
+    if (!timer_is_armed(&resolver->timer))
         timer_start(resolver->lane, &resolver->timer, LOOK_MS, on_timer);
 }
 

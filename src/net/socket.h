@@ -1,4 +1,4 @@
-/* Opens non-blocking sockets. Each function returns the descriptor or a negative errno. */
+/* Socket calls. Those that open one return it, non-blocking, or a negative errno. */
 #pragma once
 
 #include "base/ip.h"

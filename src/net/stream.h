@@ -60,7 +60,7 @@ void stream_note(struct stream *stream, uint32_t events);
 /* Returns the bytes read, 0 at a clean end, -EAGAIN, or -ECONNRESET after a cut. */
 ssize_t stream_read(struct stream *stream, void *buffer, size_t size);
 
-/* As stream_read, but the bytes stay. Should they be too few, wait for the next event. */
+/* Shows what waits in the socket, under any layer: the count, 0 at the end, or a negative errno. */
 ssize_t stream_peek(struct stream *stream, void *buffer, size_t size);
 
 /* Takes bytes that stream_peek has shown. */

@@ -16,8 +16,6 @@ enum {
     OUTPUT_MOST = 256 << 10,
 };
 
-static BIO_METHOD *queues_method;
-
 static int queues_read(BIO *bio, char *buffer, size_t size, size_t *count)
 {
     struct queue *input = &((struct tls *)BIO_get_data(bio))->input;
@@ -50,14 +48,21 @@ static long queues_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static void make_method(void)
+/* Its method is made on first use, and kept for good. Returns NULL when out of memory. */
+static BIO *create_bio(void)
 {
-    queues_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "queues");
-    if (!queues_method)
-        return;
-    BIO_meth_set_read_ex(queues_method, queues_read);
-    BIO_meth_set_write_ex(queues_method, queues_write);
-    BIO_meth_set_ctrl(queues_method, queues_control);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static BIO_METHOD *method;
+
+    pthread_mutex_lock(&lock);
+    if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "queues"))) {
+        BIO_meth_set_read_ex(method, queues_read);
+        BIO_meth_set_write_ex(method, queues_write);
+        BIO_meth_set_ctrl(method, queues_control);
+    }
+    const BIO_METHOD *made = method;
+    pthread_mutex_unlock(&lock);
+    return made ? BIO_new(made) : NULL;
 }
 
 static bool is_busy(const struct tls *tls)
@@ -201,12 +206,9 @@ struct tls *tls_create(SSL_CTX *context, struct endpoint_config *config)
 {
     static const struct layer_calls calls = {read_layer, write_layer, flush_layer, finish_layer,
                                              close_layer};
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, make_method);
     struct tls *tls = malloc(sizeof *tls);
     SSL *ssl = SSL_new(context);
-    BIO *bio = queues_method ? BIO_new(queues_method) : NULL;
+    BIO *bio = create_bio();
     if (!tls || !ssl || !bio) {
         ERR_clear_error();
         BIO_free(bio);

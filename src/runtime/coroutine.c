@@ -74,3 +74,15 @@ void delay_begin(struct delay *delay, struct coroutine *owner, struct lane *lane
     branch_begin(&delay->branch, owner, cancel_delay);
     timer_start(lane, &delay->timer, ms, end_delay);
 }
+
+static void end_step(struct task *task)
+{
+    branch_finish(&CONTAINER_OF(task, struct step, task)->branch);
+}
+
+struct task *step_begin(struct step *step, struct coroutine *owner)
+{
+    branch_begin(&step->branch, owner, NULL);
+    step->task.run = end_step;
+    return &step->task;
+}

@@ -32,6 +32,12 @@ struct delay {
     struct lane *lane;
 };
 
+/* A branch that a task finishes. It cannot be cancelled. */
+struct step {
+    struct branch branch;
+    struct task task;
+};
+
 /* The whole of a body stands in the block after this. */
 #define COROUTINE(coroutine)                                                                       \
     switch ((coroutine)->place)                                                                    \
@@ -65,3 +71,6 @@ void branch_begin(struct branch *branch, struct coroutine *owner,
 void branch_finish(struct branch *branch);
 
 void delay_begin(struct delay *delay, struct coroutine *owner, struct lane *lane, uint64_t ms);
+
+/* Returns the task that finishes it, for a call that runs or posts one when it is done. */
+struct task *step_begin(struct step *step, struct coroutine *owner);

@@ -18,3 +18,8 @@ void timer_start(struct lane *lane, struct timer *timer, uint64_t delay_ms,
 
 /* Safe at any time. Afterwards the timer does not fire, and may be freed. */
 void timer_cancel(struct lane *lane, struct timer *timer);
+
+static inline bool timer_is_armed(const struct timer *timer)
+{
+    return timer->due_ms != 0;
+}

@@ -7,7 +7,7 @@ bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum 
 {
     static const char *const causes[REFUSAL_COUNT] = {
         [REFUSAL_MAX_SESSIONS] = "max_sessions is reached",
-        [REFUSAL_DESCRIPTORS] = "out of descriptors; raise the limit (LimitNOFILE, ulimit -n)",
+        [REFUSAL_DESCRIPTORS] = ("out of descriptors; " BUDGET_REMEDY),
         [REFUSAL_MEMORY] = "out of memory",
         [REFUSAL_DENIED] = "allow and deny keep it out",
         [REFUSAL_UNTRUSTED] = "it is not in accept_proxy",
@@ -94,7 +94,7 @@ int admission_restore(struct shard *shard, struct ticket *ticket, enum protocol 
     if (endpoint->sources && !(ticket->source = sources_enter(endpoint->sources, &no_caps, client,
                                                               lane_now_ms(shard->lane), &refusal)))
         return -ENOMEM;
-    /* They are open already, and a process that was full is a little fuller for the channel. */
+    /* They are open already, so the budget may go negative. */
     budget_give(&shard->server->budget, -descriptors_needed(endpoint, protocol));
     endpoint->account->sessions[protocol]++;
     shard->load++;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "session/endpoint.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 /* What a session holds of its endpoint, from before it begins until it has ended. */
 struct ticket {

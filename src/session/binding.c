@@ -5,14 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-static unsigned session_shard_count(const struct server *server)
-{
-    return server->shard_count - server->first_session_shard;
-}
-
 static struct shard *choose_home(struct server *server, enum protocol protocol)
 {
-    unsigned choices = session_shard_count(server);
+    unsigned choices = server_session_lanes(server);
 
     /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
     if (protocol == PROTOCOL_TCP)
@@ -67,7 +62,7 @@ static int bind_listener(struct binding *binding, struct shard *shard, bool besi
 int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
                  struct binding **binding)
 {
-    unsigned count = site->reuseport ? session_shard_count(server) : 1;
+    unsigned count = site->reuseport ? server_session_lanes(server) : 1;
     struct binding *opened = create(server, site, count);
     int error = 0;
 
@@ -99,7 +94,7 @@ static struct shard *heir_of(struct server *server, const struct site *site, uns
     if (site->protocol == PROTOCOL_TCP && !site->reuseport)
         return choose_home(server, PROTOCOL_TCP);
     return server
-        ->shards[server->first_session_shard + (offset + member) % session_shard_count(server)];
+        ->shards[server->first_session_shard + (offset + member) % server_session_lanes(server)];
 }
 
 static int copy_names(struct binding *binding, const struct bequest *bequest)
@@ -125,7 +120,7 @@ int binding_inherit(struct server *server, const struct bequest *bequest, struct
     /* A UDP group cannot grow: the kernel would send its clients to other members. */
     site.protocol = type == SOCK_STREAM ? PROTOCOL_TCP : PROTOCOL_UDP;
     unsigned count = site.reuseport && type == SOCK_STREAM
-                         ? MAX(bequest->count, session_shard_count(server))
+                         ? MAX(bequest->count, server_session_lanes(server))
                          : bequest->count;
     struct binding *made = create(server, &site, count);
     if (!made)

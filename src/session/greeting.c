@@ -77,6 +77,15 @@ enum close_reason greeting_header_failure(const struct relay *relay, int error)
     return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_BAD_HEADER;
 }
 
+enum close_reason greeting_shed(const struct relay *relay)
+{
+    const struct session *session = &relay->session;
+
+    admission_refuse(session->shard, session->ticket.endpoint, PROTOCOL_TCP, REFUSAL_HANDSHAKES,
+                     &session->client);
+    return CLOSE_REFUSED;
+}
+
 enum close_reason greeting_tls_failure(const struct relay *relay, int error)
 {
     const struct session *session = &relay->session;
@@ -84,11 +93,8 @@ enum close_reason greeting_tls_failure(const struct relay *relay, int error)
                         : error == -EMSGSIZE ? "its hello is too long"
                                              : cause_of(error);
 
-    if (error == -EAGAIN) {
-        admission_refuse(session->shard, session->ticket.endpoint, PROTOCOL_TCP, REFUSAL_HANDSHAKES,
-                         &session->client);
-        return CLOSE_REFUSED;
-    }
+    if (error == -EAGAIN)
+        return greeting_shed(relay);
     if (cause)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with client %s failed: %s",
                     session_config(session)->name, ip_format(&session->client).text, cause);

@@ -16,3 +16,6 @@ int greeting_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES])
 
 /* For the hello, and the handshake after it. */
 enum close_reason greeting_tls_failure(const struct relay *relay, int error);
+
+/* For a client that is turned away at the cap on handshakes. */
+enum close_reason greeting_shed(const struct relay *relay);

@@ -5,18 +5,15 @@
 #pragma once
 
 #include "base/parcel.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
-/* The kinds of record in a parcel. They never change their numbers. */
+/* The kinds of record in a parcel. They never change their numbers, and 6 to 8 are the daemon's. */
 enum record_kind {
     RECORD_BINDING = 1,
     RECORD_LISTENER = 2,
     RECORD_ENDPOINT = 3,
     RECORD_TCP = 4,
     RECORD_UDP = 5,
-    RECORD_DAEMON = 6,
-    RECORD_PREDECESSOR = 7,
-    RECORD_FORMAT = 8,
 };
 
 /* An endpoint of the process before, for its sessions to belong to. */
@@ -28,8 +25,8 @@ struct heritage {
 struct handover {
     struct server *server;
     struct parcel parcel;
-    unsigned moved;      /* sessions */
-    const char *failure; /* static */
+    unsigned moved; /* sessions */
+    int error;      /* 0 or a negative errno */
 
     struct tour tour;
     struct task *done;

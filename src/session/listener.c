@@ -29,7 +29,7 @@ static bool leads_anywhere(const struct destination *destination)
 }
 
 /* A listener on a session lane keeps its sessions; only lane 0 hands them out. */
-static void hand_over(struct listener *listener, struct connection *connection)
+static void assign(struct listener *listener, struct connection *connection)
 {
     struct shard *here = listener->shard;
     struct shard *shard = here == here->server->shards[0] ? shard_least_loaded(here) : here;
@@ -69,7 +69,7 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
     if (serving->service)
         serving->service->accept(serving->service, fd, &connection.client);
     else
-        hand_over(listener, &connection);
+        assign(listener, &connection);
 }
 
 /* Returns 0, also when the backlog is empty, or the error that makes accepting pointless now. */
@@ -97,7 +97,7 @@ static int accept_some(struct listener *listener, unsigned most)
 }
 
 /* Clients wait in the backlog meanwhile. */
-static void pause_listener(struct listener *listener, int error)
+static void back_off(struct listener *listener, int error)
 {
     const struct site *site = &listener->binding->site;
 
@@ -118,7 +118,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     }
     int error = accept_some(listener, ACCEPTS_PER_TURN);
     if (error)
-        pause_listener(listener, error);
+        back_off(listener, error);
 }
 
 static void watch_socket(struct timer *timer)
@@ -127,7 +127,7 @@ static void watch_socket(struct timer *timer)
     int error = watch_start(listener->shard->lane, &listener->watch, EPOLLIN, on_ready);
 
     if (error)
-        pause_listener(listener, error);
+        back_off(listener, error);
 }
 
 void listener_pause(struct listener *listener)
@@ -169,7 +169,7 @@ void listener_apply(struct listener *listener)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;
     listener->retired = false;
     if ((wanted || listener->udp_sessions > 0) && !handed_over &&
-        !watch_is_active(&listener->watch) && listener->pause.due_ms == 0)
+        !watch_is_active(&listener->watch) && !timer_is_armed(&listener->pause))
         watch_socket(&listener->pause);
     retire_if_unused(listener);
 }

@@ -85,7 +85,7 @@ static const char *remedy(int error)
     case EROFS:
         return "; put the socket under /run/arknetd, or add ReadWritePaths= to the unit";
     case EMFILE:
-        return "; raise the descriptor limit (LimitNOFILE, ulimit -n)";
+        return "; " BUDGET_REMEDY;
     default:
         return "";
     }
@@ -144,7 +144,7 @@ static bool would_scatter_flows(const struct plan *plan, const struct site *site
                                 const struct binding *wildcard)
 {
     return site->protocol == PROTOCOL_UDP && (wildcard->site.reuseport || site->reuseport) &&
-           plan->server->shard_count - plan->server->first_session_shard > 1;
+           server_session_lanes(plan->server) > 1;
 }
 
 /* Whether the IPv6 half of a "*" is a socket from systemd that takes IPv4 as well. */

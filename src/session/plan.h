@@ -2,7 +2,7 @@
 #pragma once
 
 #include "session/roster.h"
-#include "session/shard.h"
+#include "session/server_state.h"
 
 /*
  * On lane 0, outside the `apply` tour. Sets what each binding wants and returns 0, or changes

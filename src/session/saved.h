@@ -1,14 +1,12 @@
 /*
  * The records of a handover, each written and read side by side. The readers note a malformed
- * record in the parcel, and any other trouble in `failure`; a process that fails exits without
+ * record in the parcel, and any other trouble in `error`; a process that fails exits without
  * tidying up.
  */
 #pragma once
 
 #include "session/handover.h"
 #include "session/session.h"
-
-#define HANDOVER_NO_MEMORY "out of memory"
 
 void bindings_save(struct handover *handover);
 void bindings_load(struct handover *handover);

@@ -3,7 +3,6 @@
 #include "session/binding.h"
 
 #include <errno.h>
-#include <string.h>
 
 enum {
     GROUP_MOST = BOUND_LANES
@@ -56,7 +55,7 @@ static void load_binding(struct handover *handover, struct unpacker *record)
     if (!unpack_expect(record, error != -ESOCKTNOSUPPORT))
         return;
     if (error)
-        handover->failure = strerror(-error);
+        handover->error = error;
     for (unsigned i = 0; i < bequest.count && !error; i++)
         handover->listeners[handover->listener_count++] = &binding->listeners[i];
 }
@@ -68,8 +67,8 @@ void bindings_load(struct handover *handover)
 
     handover->listeners = calloc(parcel_fd_count(&handover->parcel) + 1, sizeof(struct listener *));
     if (!handover->listeners)
-        handover->failure = HANDOVER_NO_MEMORY;
-    while (!handover->failure && unpack_record(&all, RECORD_BINDING, &record))
+        handover->error = -ENOMEM;
+    while (!handover->error && unpack_record(&all, RECORD_BINDING, &record))
         load_binding(handover, &record);
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "session/roster.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -102,6 +103,9 @@ static void load_upstream(struct unpacker *record, struct upstream *upstream, ui
 
     for (struct host *host = hosts; host < hosts + count; host++) {
         host->ip = unpack_ip(record);
+        unpack_expect(record, host->ip.sa.sa_family == AF_INET ||
+                                  host->ip.sa.sa_family == AF_INET6 || !upstream ||
+                                  upstream->address->kind == ADDRESS_UNIX);
         host->down = unpack_flag(record);
         host->streak = (unsigned)unpack_number(record, UINT16_MAX);
         host->retry_ms = now_ms + unpack_number(record, DURATION_MOST_MS);
@@ -145,7 +149,7 @@ void endpoints_save(struct handover *handover)
     name_all_counters(&names);
     for (size_t i = 0; i < server->roster->count; i++)
         save_endpoint(&handover->parcel, &names, server->roster->by_name[i],
-                      lane_now_ms(server->shards[0]->lane));
+                      lane_now_ms(server_lane(server)));
 }
 
 /* For sessions that no endpoint of the file fits. Returns NULL when out of memory. */
@@ -192,7 +196,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct unpacker
         load_tally(record, names, endpoint->account, protocol);
     for (const char *address; *(address = unpack_text(record));)
         load_upstream(record, balancer_find(endpoint->balancer, address),
-                      lane_now_ms(server->shards[0]->lane));
+                      lane_now_ms(server_lane(server)));
     return endpoint;
 }
 
@@ -245,6 +249,6 @@ void endpoints_load(struct handover *handover)
     if (roster)
         server_set_roster(handover->server, roster);
     else
-        handover->failure = HANDOVER_NO_MEMORY;
+        handover->error = -ENOMEM;
     free(removed);
 }

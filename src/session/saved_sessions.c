@@ -63,7 +63,7 @@ static bool load_common(struct handover *handover, struct shard *shard, struct u
     saved->chosen = balancer_find(saved->ticket.endpoint->balancer, address);
     int error = admission_restore(shard, &saved->ticket, protocol, &fields->client);
     if (error)
-        handover->failure = strerror(-error);
+        handover->error = error;
     return !error;
 }
 
@@ -161,7 +161,7 @@ static void save_udp(struct parcel *parcel, const struct udp_session *udp)
 static int load_udp(struct handover *handover, struct listener *listener, struct unpacker *record)
 {
     struct saved_session saved;
-    struct flow_key key;
+    struct udp_key key;
 
     if (!load_common(handover, listener->shard, record, PROTOCOL_UDP, &saved))
         return 0;
@@ -203,23 +203,23 @@ void session_save(struct parcel *parcel, struct session *session)
 void sessions_load(struct handover *handover, struct shard *shard)
 {
     const struct server *server = shard->server;
-    unsigned lanes = server->shard_count - server->first_session_shard;
+    unsigned lanes = server_session_lanes(server);
     struct unpacker all = unpack(&handover->parcel);
     struct unpacker record;
     int error = 0;
 
-    for (unsigned i = 0; !error && !handover->failure && unpack_record(&all, RECORD_TCP, &record);
+    for (unsigned i = 0; !error && !handover->error && unpack_record(&all, RECORD_TCP, &record);
          i++)
         if (server->first_session_shard + i % lanes == shard->index)
             error = load_tcp(handover, shard, &record);
 
     all = unpack(&handover->parcel);
-    while (!error && !handover->failure && unpack_record(&all, RECORD_UDP, &record)) {
+    while (!error && !handover->error && unpack_record(&all, RECORD_UDP, &record)) {
         uint64_t number = unpack_number(&record, UINT32_MAX);
         if (unpack_expect(&record, number < handover->listener_count) &&
             handover->listeners[number]->shard == shard)
             error = load_udp(handover, handover->listeners[number], &record);
     }
     if (error)
-        handover->failure = strerror(-error);
+        handover->error = error;
 }

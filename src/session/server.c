@@ -89,7 +89,7 @@ static bool close_on_shard(struct tour *tour, struct shard *shard)
 
 static void closed(struct tour *tour)
 {
-    lane_post(tour->server->shards[0]->lane, tour->server->stopped);
+    lane_post(server_lane(tour->server), tour->server->stopped);
 }
 
 /* An inherited socket could not be had again, so it stays for a later reload to use. */
@@ -121,7 +121,7 @@ static void review(struct server *server)
         return;
     close_retired(server);
     if (server->applied)
-        lane_post(server->shards[0]->lane, server->applied);
+        lane_post(server_lane(server), server->applied);
     server->applied = NULL;
     if (!server->stopped)
         return;
@@ -155,7 +155,7 @@ static void review_on_request(struct task *task)
 void server_request_review(struct server *server)
 {
     if (!atomic_exchange(&server->review_posted, true))
-        lane_post(server->shards[0]->lane, &server->review);
+        lane_post(server_lane(server), &server->review);
 }
 
 static void on_prepared(struct task *task)
@@ -163,7 +163,7 @@ static void on_prepared(struct task *task)
     struct server *server = CONTAINER_OF(task, struct server, prepared);
 
     if (server->instead_of_serving) {
-        lane_post(server->shards[0]->lane, server->instead_of_serving);
+        lane_post(server_lane(server), server->instead_of_serving);
         return;
     }
     server->held = false;
@@ -227,7 +227,7 @@ static struct monitor *create_monitor(struct server *server, const struct config
                                       const struct roster *roster, struct problem *problem)
 {
     struct monitor *monitor =
-        monitor_create(server->shards[0]->lane, &server->budget, &server->tls_quota);
+        monitor_create(server_lane(server), &server->budget, &server->tls_quota);
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < roster->configured && !why; i++)
@@ -273,7 +273,7 @@ void server_drain(struct server *server, struct task *stopped)
     if (server->held)
         on_prepared(&server->prepared);
     server->stopped = stopped;
-    server->drain_started_ms = lane_now_ms(server->shards[0]->lane);
+    server->drain_started_ms = lane_now_ms(server_lane(server));
     review(server);
 }
 

@@ -301,7 +301,7 @@ static void set_up(struct coroutine *coroutine)
             if (config->upstream_tls.context && !(error = connect_tls(setup)))
                 AWAIT_STEP(setup, error, shake_hands(setup, SIDE_UPSTREAM));
             if (error == -EAGAIN)
-                return abandon(session, greeting_tls_failure(relay, error));
+                return abandon(session, greeting_shed(relay));
             if (settle_attempt(setup, error))
                 return start_relaying(setup);
         }

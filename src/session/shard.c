@@ -26,7 +26,7 @@ struct shard *shard_create(struct server *server, struct lane *lane, unsigned in
     shard->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
     list_init(&shard->sessions);
     list_init(&shard->walks);
-    if (table_init(&shard->flows) < 0 ||
+    if (table_init(&shard->udp_sessions) < 0 ||
         channel_create(lane, sizeof(struct connection), ARRIVALS_MOST, receive_connection, shard,
                        &shard->arrivals) < 0) {
         shard_destroy(shard);
@@ -86,7 +86,7 @@ struct shard *shard_least_loaded(struct shard *asking)
 {
     struct server *server = asking->server;
     struct shard **shards = server->shards + server->first_session_shard;
-    unsigned count = server->shard_count - server->first_session_shard;
+    unsigned count = server_session_lanes(server);
     unsigned start = asking->next_shard++ % count;
     struct shard *best = shards[start];
 

@@ -1,6 +1,6 @@
 #include "session/tour.h"
 
-#include "session/shard.h"
+#include "session/server_state.h"
 
 #include <assert.h>
 
@@ -21,10 +21,10 @@ static void step(struct task *task)
 
 void tour_start(struct tour *tour, struct server *server)
 {
-    assert(!tour->under_way && lane_is_current(server->shards[0]->lane));
+    assert(!tour->under_way && lane_is_current(server_lane(server)));
     tour->under_way = true;
     tour->server = server;
     tour->index = 0;
     tour->task.run = step;
-    lane_post(server->shards[0]->lane, &tour->task);
+    lane_post(server_lane(server), &tour->task);
 }

@@ -29,7 +29,7 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
            ip_is_group(peer) || ip_is_group(&listener->binding->site.address);
 }
 
-static void deliver(struct listener *listener, const struct flow_key *key, bool to_group,
+static void deliver(struct listener *listener, const struct udp_key *key, bool to_group,
                     const struct datagram_run *run)
 {
     struct udp_session *udp = udp_session_find(listener->shard, key);
@@ -52,7 +52,7 @@ static void deliver(struct listener *listener, const struct flow_key *key, bool 
 }
 
 /* Each datagram of a run has a header of its own, and may be another client's. */
-static void deliver_proxied(struct listener *listener, struct flow_key *key,
+static void deliver_proxied(struct listener *listener, struct udp_key *key,
                             const struct arrival *arrival)
 {
     const struct datagram_run *run = &arrival->run;
@@ -77,7 +77,7 @@ static void deliver_proxied(struct listener *listener, struct flow_key *key,
 static void take(struct listener *listener, const struct arrival *arrival)
 {
     const union ip *bound = &listener->binding->site.address;
-    struct flow_key key = {.peer = arrival->peer, .local = *bound};
+    struct udp_key key = {.peer = arrival->peer, .local = *bound};
 
     if (arrival->local.sa.sa_family != AF_UNSPEC) {
         key.local = arrival->local;

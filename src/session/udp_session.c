@@ -13,15 +13,15 @@ enum {
     THAW_GRACE_MS = 100,
 };
 
-static size_t key_size(const struct flow_key *key)
+static size_t key_size(const struct udp_key *key)
 {
-    return key->named.client.sa.sa_family == AF_UNSPEC ? offsetof(struct flow_key, named)
+    return key->named.client.sa.sa_family == AF_UNSPEC ? offsetof(struct udp_key, named)
                                                        : sizeof *key;
 }
 
-struct udp_session *udp_session_find(struct shard *shard, const struct flow_key *key)
+struct udp_session *udp_session_find(struct shard *shard, const struct udp_key *key)
 {
-    struct table_entry *entry = table_find(&shard->flows, key, key_size(key));
+    struct table_entry *entry = table_find(&shard->udp_sessions, key, key_size(key));
 
     return entry ? CONTAINER_OF(entry, struct udp_session, entry) : NULL;
 }
@@ -172,7 +172,7 @@ static void close_session(struct session *session, enum close_reason reason)
     if (session->frozen)
         watch_stop(shard->lane, &udp->upstream);
     watch_close(shard->lane, &udp->upstream);
-    table_remove(&shard->flows, &udp->entry);
+    table_remove(&shard->udp_sessions, &udp->entry);
     listener_drop_udp_session(udp->listener);
     session_finish(session, reason);
     free(udp);
@@ -210,7 +210,7 @@ static const char *state_name(const struct session *session)
 static int attach_upstream(struct udp_session *udp, int fd, bool sends_header)
 {
     struct session *session = &udp->session;
-    const struct flow_key *key = &udp->key;
+    const struct udp_key *key = &udp->key;
     struct proxy_header own = {key->peer, key->local};
 
     udp->upstream.fd = fd;
@@ -249,8 +249,7 @@ static enum close_reason connect_upstream(struct udp_session *udp, const struct 
 }
 
 /* Returns NULL when out of memory. */
-static struct udp_session *create(struct shard *shard, const struct flow_key *key,
-                                  bool sends_header)
+static struct udp_session *create(struct shard *shard, const struct udp_key *key, bool sends_header)
 {
     struct udp_session *udp = calloc(1, sizeof *udp + (sends_header ? PROXY_WRITE_MOST : 0));
 
@@ -258,13 +257,13 @@ static struct udp_session *create(struct shard *shard, const struct flow_key *ke
         return NULL;
     udp->key = *key;
     udp->upstream.fd = -1;
-    if (table_add(&shard->flows, &udp->entry, &udp->key, key_size(key)) == 0)
+    if (table_add(&shard->udp_sessions, &udp->entry, &udp->key, key_size(key)) == 0)
         return udp;
     free(udp);
     return NULL;
 }
 
-static const union ip *client_of(const struct flow_key *key)
+static const union ip *client_of(const struct udp_key *key)
 {
     return key_size(key) == sizeof *key ? &key->named.client : &key->peer;
 }
@@ -321,7 +320,7 @@ static void begin(struct udp_session *udp, struct listener *listener, const stru
         timer_start(listener->shard->lane, &udp->session.timer, idle_ms, check_quiet);
 }
 
-struct udp_session *udp_session_adopt(struct listener *listener, const struct flow_key *key,
+struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
                                       const struct ticket *ticket, uint64_t id, int fd,
                                       bool sends_header)
 {
@@ -336,7 +335,7 @@ struct udp_session *udp_session_adopt(struct listener *listener, const struct fl
     return udp;
 }
 
-struct udp_session *udp_session_open(struct listener *listener, const struct flow_key *key)
+struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key)
 {
     struct shard *shard = listener->shard;
     struct endpoint *endpoint = listener->serving.endpoint;

@@ -5,7 +5,7 @@
 #include "session/listener.h"
 
 /* Compared and hashed as bytes, so what an address does not use is zero. */
-struct flow_key {
+struct udp_key {
     union ip peer;
     union ip local;
     struct proxy_header named; /* a part of the key only if it names a client */
@@ -14,7 +14,7 @@ struct flow_key {
 struct udp_session {
     struct session session;
     struct table_entry entry;
-    struct flow_key key;
+    struct udp_key key;
     struct listener *listener;
     struct path to_client;
     struct path to_upstream;
@@ -28,13 +28,13 @@ struct udp_session {
     char header[];  /* for send_proxy */
 };
 
-struct udp_session *udp_session_find(struct shard *shard, const struct flow_key *key);
+struct udp_session *udp_session_find(struct shard *shard, const struct udp_key *key);
 
 /* For the listener's present endpoint. Returns NULL when the client is refused. */
-struct udp_session *udp_session_open(struct listener *listener, const struct flow_key *key);
+struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key);
 
 /* For one from another process, which stays frozen. `fd` is -1 for echo. NULL on failure. */
-struct udp_session *udp_session_adopt(struct listener *listener, const struct flow_key *key,
+struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
                                       const struct ticket *ticket, uint64_t id, int fd,
                                       bool sends_header);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/bounds.h"
-#include "upstream/upstream.h"
+#include "upstream/order.h"
 
 /* An upstream's place in a route. Routes that name the same address share one upstream. */
 struct seat {

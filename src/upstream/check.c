@@ -49,17 +49,25 @@ static void conclude(struct probe *probe, const char *failure)
 {
     const struct check *check = probe->check;
 
+    log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s", check->config->name,
+             ip_format(&probe->ip).text, failure ? failure : "passed");
     upstream_note_check(check->upstream, &check->config->check, &probe->ip, failure,
                         lane_now_ms(check->lane));
     leave(probe);
 }
 
+static void log_skipped(const struct check *check, const char *cause)
+{
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": skipped a check of %s: %s",
+                check->config->name, check->upstream->address->text, cause);
+}
+
 static void fail(struct probe *probe, int error)
 {
-    if (upstream_is_blameless(error))
-        leave(probe);
-    else
-        conclude(probe, strerror(-error));
+    if (!upstream_is_blameless(error))
+        return conclude(probe, strerror(-error));
+    log_skipped(probe->check, strerror(-error));
+    leave(probe);
 }
 
 static void on_stream(struct watch *watch, uint32_t events)
@@ -245,6 +253,7 @@ static void begin_probe(struct check *check, const union ip *ip)
     struct probe *probe = calloc(1, sizeof *probe);
 
     if (!probe || !budget_take_reserved(check->budget)) {
+        log_skipped(check, probe ? "out of descriptors" : "out of memory");
         free(probe);
         return;
     }

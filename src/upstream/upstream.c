@@ -1,7 +1,5 @@
 #include "upstream/upstream.h"
 
-#include "base/hash.h"
-
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,14 +7,6 @@
 
 enum {
     REST_MS = 10000
-};
-
-/* The order in which addresses are tried. */
-enum standing {
-    STANDING_ON_TRIAL,
-    STANDING_UP,
-    STANDING_DOWN,
-    STANDING_COUNT
 };
 
 /* With the lock held, after any change to the hosts. */
@@ -173,123 +163,16 @@ void upstream_release(struct upstream *upstream)
     free(upstream);
 }
 
-static bool is_checked(const struct visit *visit)
-{
-    return visit->config->check.interval_ms > 0;
-}
-
 bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit)
 {
-    return upstream->hosts_up > 0 || (!is_checked(visit) && upstream->retry_ms <= visit->now_ms);
+    return upstream->hosts_up > 0 ||
+           (!visit_is_checked(visit) && upstream->retry_ms <= visit->now_ms);
 }
 
-static uint64_t hash_host(const struct hash_key *key, const union ip *ip)
+/* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
+void upstream_begin_trial(struct upstream *upstream, struct host *host, const struct visit *visit)
 {
-    if (ip->sa.sa_family == AF_INET)
-        return hash_bytes(key, &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
-    return hash_bytes(key, &ip->v6.sin6_addr,
-                      ip->sa.sa_family == AF_INET6 ? sizeof ip->v6.sin6_addr : 0);
-}
-
-uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
-{
-    static const struct hash_key fixed = {{0x61726b6e657464, 0x736f75726365}};
-    const char *text = upstream->address->text;
-    struct hash_key key = {{hash_bytes(&fixed, text, strlen(text)), fixed.words[1]}};
-
-    return hash_host(&key, client);
-}
-
-/* A session that gets to try an address keeps the others from it for another rest. */
-static enum standing standing_of(struct upstream *upstream, struct host *host,
-                                 const struct visit *visit, bool may_try)
-{
-    if (!host->down)
-        return STANDING_UP;
-    if (!may_try || is_checked(visit) || host->retry_ms > visit->now_ms)
-        return STANDING_DOWN;
-    /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
     set_state(upstream, host, visit->udp ? NULL : "", visit->now_ms);
-    return STANDING_ON_TRIAL;
-}
-
-/* The addresses of one standing, by family: IPv6 first. */
-struct queues {
-    const union ip *addresses[2][ANSWER_ADDRESSES_MOST];
-    unsigned counts[2];
-};
-
-/* Rendezvous hashing again, so that only the clients of an address that goes have to move. */
-static unsigned favourite(const union ip *const *addresses, unsigned count, uint64_t client_hash)
-{
-    const struct hash_key key = {{client_hash}};
-    uint64_t top = 0;
-    unsigned best = 0;
-
-    for (unsigned i = 0; i < count; i++) {
-        uint64_t score = hash_host(&key, addresses[i]);
-        if (score > top) {
-            top = score;
-            best = i;
-        }
-    }
-    return best;
-}
-
-/* `turn` is the client's hash for source-hash, and otherwise a count. */
-static unsigned interleave(const struct queues *queues, bool hashed, uint64_t turn, union ip *out,
-                           unsigned most)
-{
-    uint64_t starts[2];
-    unsigned count = 0;
-
-    for (unsigned family = 0; family < 2; family++)
-        starts[family] =
-            hashed ? favourite(queues->addresses[family], queues->counts[family], turn) : turn;
-    for (unsigned i = 0; i < MAX(queues->counts[0], queues->counts[1]); i++)
-        for (unsigned family = 0; family < 2 && count < most; family++)
-            if (i < queues->counts[family])
-                out[count++] =
-                    *queues->addresses[family][(starts[family] + i) % queues->counts[family]];
-    return count;
-}
-
-static unsigned order_hosts(struct upstream *upstream, const struct visit *visit,
-                            union ip *addresses, unsigned most)
-{
-    struct queues queues[STANDING_COUNT] = {0};
-    unsigned count = 0;
-
-    pthread_mutex_lock(&upstream->lock);
-    bool hashed = visit->config->balance == CONFIG_BALANCE_SOURCE_HASH;
-    uint64_t turn = hashed ? upstream_hash(upstream, visit->client) : upstream->turn++;
-    for (struct host *host = upstream->hosts; host < upstream->hosts + upstream->host_count;
-         host++) {
-        const unsigned *trials = queues[STANDING_ON_TRIAL].counts;
-        struct queues *queue =
-            &queues[standing_of(upstream, host, visit, trials[0] + trials[1] == 0)];
-        unsigned family = host->ip.sa.sa_family != AF_INET6;
-        queue->addresses[family][queue->counts[family]++] = &host->ip;
-    }
-    for (unsigned standing = 0; standing < STANDING_COUNT; standing++)
-        count += interleave(&queues[standing], hashed, turn, addresses + count, most - count);
-    pthread_mutex_unlock(&upstream->lock);
-    return count;
-}
-
-unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
-                        unsigned most)
-{
-    const struct address *address = upstream->address;
-    unsigned count = 1;
-
-    if (address->kind == ADDRESS_IP && upstream->hosts_up > 0)
-        addresses[0] = address->ip;
-    else
-        count = order_hosts(upstream, visit, addresses, most);
-    for (unsigned i = 0; i < count && address->port_count > 1; i++)
-        ip_set_port(&addresses[i], (uint16_t)(address->port + visit->port_offset));
-    return count;
 }
 
 unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST])
@@ -320,7 +203,7 @@ bool upstream_is_blameless(int error)
 void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
                          int error)
 {
-    if (!error && (is_checked(visit) || upstream->hosts_up == upstream->host_count))
+    if (!error && (visit_is_checked(visit) || upstream->hosts_up == upstream->host_count))
         return;
     /* Out of ports, connect says EADDRNOTAVAIL. */
     if (upstream_is_blameless(error) || error == -EADDRNOTAVAIL)
@@ -330,7 +213,7 @@ void upstream_note_visit(struct upstream *upstream, const struct visit *visit, c
     if (error == -ECONNREFUSED && upstream->address->port_count > 1)
         return;
     /* A check over UDP would raise it again, and each fall would move the UDP flows. */
-    if (!visit->udp && visit->config->udp && is_checked(visit))
+    if (!visit->udp && visit->config->udp && visit_is_checked(visit))
         return;
 
     pthread_mutex_lock(&upstream->lock);

@@ -48,6 +48,11 @@ struct visit {
     uint64_t now_ms;
 };
 
+static inline bool visit_is_checked(const struct visit *visit)
+{
+    return visit->config->check.interval_ms > 0;
+}
+
 /* Returns NULL when out of memory. */
 struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address);
 struct upstream *upstream_hold(struct upstream *upstream);
@@ -56,9 +61,8 @@ void upstream_release(struct upstream *upstream);
 /* Whether it is up, or due to be tried again. */
 bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit);
 
-/* Writes up to `most` addresses in the order in which to try them, and returns how many. */
-unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
-                        unsigned most);
+/* With the lock held: this session may try a host that is down, and others wait another rest. */
+void upstream_begin_trial(struct upstream *upstream, struct host *host, const struct visit *visit);
 
 /* Copies the hosts, and returns how many. */
 unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST]);
@@ -87,6 +91,3 @@ void upstream_set_disabled(struct upstream *upstream, bool disabled);
 
 /* "up", "down", "disabled" or "unresolved". */
 const char *upstream_state(const struct upstream *upstream);
-
-/* The same on every machine, for a client's address and this upstream. */
-uint64_t upstream_hash(const struct upstream *upstream, const union ip *client);

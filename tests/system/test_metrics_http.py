@@ -103,15 +103,14 @@ def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
     with daemon.frozen():
         silent = [net.connect(http) for _ in range(MOST_CONNECTIONS + 8)]
     wait_until(lambda: sum(map(is_readable, silent)) == 8, "the excess to be closed")
-    daemon.wait_until_holding(sockets=MOST_CONNECTIONS)
-    held = next(sock for sock in silent if not is_readable(sock))
+    assert all(map(is_readable, silent[:8]))
     ping(net.connect(address))
-    assert daemon.held("socket") == MOST_CONNECTIONS + 1
+    assert_healthy(net, http)
+    held = silent[-1]
     cpu_before = daemon.cpu_seconds()
     assert is_readable(held, PATIENCE_S) and since_connect.reached(9)
     assert daemon.cpu_seconds() - cpu_before < 2
-    wait_until(lambda: daemon.held("socket") < MOST_CONNECTIONS, "room for a client")
-    assert_healthy(net, http)
+    daemon.wait_until_holding(sockets=1)
 
 
 def test_taken_address_fails_the_start(pool_arknetd, net):

@@ -28,7 +28,7 @@ def many_descriptors():
 
 
 def in_progress(daemon):
-    return daemon.control.metrics()("tls_handshakes")
+    return daemon.control.metrics()("tls_handshakes_in_progress")
 
 
 def wait_for_handshakes(daemon, count):

@@ -201,4 +201,4 @@ def test_check_whose_handshake_hangs_fails_and_leaves_nothing(balancer, net):
     address = net.listen().getsockname()
     db = balancer([address], upstream_tls=trusting(), check={**CHECK, "timeout": "50ms"})
     db.wait_for(address, state="down")
-    assert db.daemon.control.metrics()("tls_handshakes") <= 1
+    assert db.daemon.control.metrics()("tls_handshakes_in_progress") <= 1

@@ -187,7 +187,7 @@ def test_client_that_leaves_in_the_handshake_has_failed(tls_echo, net, size):
     client.sendall(real_hello()[:size])
     client.shutdown(socket.SHUT_WR)
     assert_ended(server.daemon, "tls", tls_failed=1)
-    assert server.daemon.control.metrics()("tls_handshakes") == 0
+    assert server.daemon.control.metrics()("tls_handshakes_in_progress") == 0
 
 
 def test_reload_takes_renewed_files_while_sessions_carry_on(arknetd, net, directory):

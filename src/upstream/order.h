@@ -1,0 +1,11 @@
+/* The order in which a session tries the addresses of one upstream. */
+#pragma once
+
+#include "upstream/upstream.h"
+
+/* Writes up to `most` addresses in the order in which to try them, and returns how many. */
+unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
+                        unsigned most);
+
+/* The same on every machine, for a client's address and this upstream. */
+uint64_t upstream_hash(const struct upstream *upstream, const union ip *client);
