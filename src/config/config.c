@@ -69,7 +69,7 @@ static int finish(struct reader *reader, struct config **config, char **problems
         free(reader->services[i].listen_lines);
     }
     free(reader->drafts);
-    free(reader->files.ids);
+    file_set_clear(&reader->files);
     X509_STORE_free(reader->system_authorities);
 
     if (reader->problems.out_of_memory) {

@@ -5,12 +5,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <search.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+struct file_id {
+    uint64_t device;
+    uint64_t inode;
+};
 
 static int64_t now_ms(void)
 {
@@ -52,18 +59,28 @@ static ssize_t read_all(int fd, size_t limit, char **text)
     return -EFBIG;
 }
 
+static int compare_ids(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct file_id));
+}
+
 static int add_to_set(struct file_set *set, const struct stat *status)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        if (set->ids[i].inode == status->st_ino && set->ids[i].device == status->st_dev)
-            return -EALREADY;
-    }
-    struct file_id *ids = reallocarray(set->ids, set->count + 1, sizeof *ids);
-    if (!ids)
+    struct file_id *id = malloc(sizeof *id);
+
+    if (!id)
         return -ENOMEM;
-    set->ids = ids;
-    ids[set->count++] = (struct file_id){status->st_dev, status->st_ino};
-    return 0;
+    *id = (struct file_id){status->st_dev, status->st_ino};
+    struct file_id **found = tsearch(id, &set->ids, compare_ids);
+    if (found && *found == id)
+        return 0;
+    free(id);
+    return found ? -EALREADY : -ENOMEM;
+}
+
+void file_set_clear(struct file_set *set)
+{
+    tdestroy(set->ids, free);
 }
 
 /* Merely opening a device can act on it, so look first. */

@@ -7,17 +7,13 @@
 
 #define FILE_LET_READ "let the user that runs arknetd read it"
 
-struct file_id {
-    dev_t device;
-    ino_t inode;
-};
-
-/* The files of one configuration. Starts zeroed; the owner frees `ids`. */
+/* The files of one configuration. Starts zeroed. */
 struct file_set {
-    struct file_id *ids;
-    size_t count;
+    void *ids; /* a tsearch tree */
     size_t bytes;
 };
+
+void file_set_clear(struct file_set *set);
 
 /*
  * Returns the contents, to free, or NULL after a problem or for a file that is in the set already.

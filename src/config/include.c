@@ -37,6 +37,20 @@ static int stops_glob(const char *path, int error)
     return error != ENOENT && error != ENOTDIR;
 }
 
+/* A pattern may match nothing, so a mistake in one would drop its endpoints without a word. */
+static void warn_if_mistyped(struct reader *reader, const config_setting_t *setting)
+{
+    const char *pattern = config_setting_get_string(setting);
+    const char *odd = strpbrk(pattern, " \t,\\${");
+
+    if (odd)
+        problems_add(
+            &reader->warnings, reader_place(reader, setting),
+            "include: \"%.200s\" matches no file, perhaps because of the '%c'; write one "
+            "pattern in each string, with / between directories and no variables or braces",
+            pattern, *odd);
+}
+
 static void include_matches(struct reader *reader, const config_setting_t *setting,
                             const char *pattern)
 {
@@ -50,6 +64,8 @@ static void include_matches(struct reader *reader, const config_setting_t *setti
                       "cannot list a directory of \"%.512s\"; let the user that runs arknetd "
                       "read it",
                       pattern);
+    else if (result == GLOB_NOMATCH)
+        warn_if_mistyped(reader, setting);
     for (size_t i = 0; result == 0 && i < matches.gl_pathc && can_go_on(reader); i++)
         include_file(reader, setting, matches.gl_pathv[i]);
     globfree(&matches);

@@ -136,7 +136,7 @@ static void pass_word(struct prepass *pass)
         emit(pass, text, strlen(text));
     else if (boolean_meant(text))
         REPORT(pass, line, "%s is not a value; write %s", text, boolean_meant(text));
-    else if (*text == '\'' || *text == '`' || strncmp(text, "\xe2\x80", 2) == 0)
+    else if (*text == '\'' || *text == '`')
         REPORT(pass, line, "%s has the wrong quotes; use straight double quotes (\")", text);
     else if (!pass_number(pass, text))
         REPORT(pass, line, "%s is not a number, true or false; put text in double quotes: \"%s\"",
@@ -180,9 +180,16 @@ static bool check_key(struct prepass *pass)
         REPORT(pass, pass->token.line, "@include is not supported; write include = \"FILE\";");
         return false;
     }
-    if (!isalpha((unsigned char)*key) || (*rest && *rest != '.') || is_boolean(key) ||
-        pass->token.length > BOUND_KEY_BYTES)
+    if (isdigit((unsigned char)*key))
+        return unexpected(pass, "write a number with no comma or space, as in 2000 or 1.5, and put "
+                                "several values in brackets");
+    if (!isalpha((unsigned char)*key) || (*rest && *rest != '.') || is_boolean(key))
         return unexpected(pass, "a setting starts with its key, as in key = value;");
+    if (pass->token.length > BOUND_KEY_BYTES) {
+        REPORT(pass, pass->token.line, "this key is too long; use at most %d bytes",
+               BOUND_KEY_BYTES);
+        return false;
+    }
     if (*rest)
         REPORT(pass, pass->token.line, "a key cannot hold a dot; write %.*s = { %s = ...; };",
                (int)(rest - key), key, rest + 1);

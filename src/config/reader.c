@@ -3,6 +3,7 @@
 #include "config/keys.h"
 #include "config/prepass.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,21 +45,36 @@ static const config_setting_t *nearest_named(const config_setting_t *setting)
     return setting;
 }
 
+/* A no-break space or a dash from a word processor looks right when the value is quoted back. */
+static void note_non_ascii(const config_setting_t *setting, char *note, size_t size)
+{
+    const char *text = config_setting_get_string(setting);
+
+    for (size_t i = 0; text && text[i]; i++) {
+        if (!isascii(text[i])) {
+            snprintf(note, size, " (character %zu of the value is not ASCII)", i + 1);
+            return;
+        }
+    }
+}
+
 void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
 {
     char message[1024];
+    char note[64] = "";
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    note_non_ascii(setting, note, sizeof note);
 
     const config_setting_t *named = nearest_named(setting);
     const char *group = config_setting_name(nearest_named(config_setting_parent(named)));
     if (group && strcmp(group, "endpoints") == 0)
         group = NULL;
-    problems_add(&reader->problems, reader_place(reader, setting), "%s%s%s: %s", group ? group : "",
-                 group ? "." : "", config_setting_name(named), message);
+    problems_add(&reader->problems, reader_place(reader, setting), "%s%s%s: %s%s",
+                 group ? group : "", group ? "." : "", config_setting_name(named), message, note);
 }
 
 char *reader_directory(struct reader *reader, const config_setting_t *setting)

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 
 static bool is_at(const struct tokenizer *tokenizer, const char *text)
 {
@@ -95,6 +96,18 @@ static void scan_escape(struct tokenizer *tokenizer)
                      "unknown escape \\%c; write \\\\ for a backslash", *at);
 }
 
+/* Text right after the closing quote means that the quote was meant to open the next string. */
+static enum token_kind end_string(struct tokenizer *tokenizer)
+{
+    if (at_line_end(tokenizer) ||
+        (!isalnum((unsigned char)*tokenizer->at) && !strchr("*[", *tokenizer->at)))
+        return TOKEN_STRING;
+    problems_add(tokenizer->problems, tokenizer->place,
+                 "text follows a closing quote; end each string with a straight \", and write \\\" "
+                 "for a quote inside one");
+    return TOKEN_BROKEN;
+}
+
 static enum token_kind scan_string(struct tokenizer *tokenizer)
 {
     const char *start = ++tokenizer->at;
@@ -107,7 +120,7 @@ static enum token_kind scan_string(struct tokenizer *tokenizer)
         }
         char passed = *tokenizer->at++;
         if (passed == '"')
-            return TOKEN_STRING;
+            return end_string(tokenizer);
         if (passed == '\\')
             scan_escape(tokenizer);
     }
@@ -116,14 +129,24 @@ static enum token_kind scan_string(struct tokenizer *tokenizer)
     return TOKEN_BROKEN;
 }
 
-static void scan_word(struct tokenizer *tokenizer, bool value_due)
+static enum token_kind scan_word(struct tokenizer *tokenizer, bool value_due)
 {
     const char *stops = value_due ? "{}()[]=;,\"#" : "{}()[]=;,\"#:";
+    const char *start = tokenizer->at;
 
-    do
+    do {
+        if (!isascii(*tokenizer->at)) {
+            problems_add(tokenizer->problems, tokenizer->place,
+                         "a character that is not ASCII%s%.*s, such as a curly quote or an "
+                         "invisible space; retype it, and put text in straight double quotes (\")",
+                         tokenizer->at > start ? " after " : "",
+                         (int)MIN(tokenizer->at - start, BOUND_KEY_BYTES), start);
+            return TOKEN_BROKEN;
+        }
         tokenizer->at++;
-    while (tokenizer->at < tokenizer->end && !strchr(stops, *tokenizer->at) &&
-           blank_length(tokenizer) == 0 && !is_at(tokenizer, "//") && !is_at(tokenizer, "/*"));
+    } while (tokenizer->at < tokenizer->end && !strchr(stops, *tokenizer->at) &&
+             blank_length(tokenizer) == 0 && !is_at(tokenizer, "//") && !is_at(tokenizer, "/*"));
+    return TOKEN_WORD;
 }
 
 struct token token_next(struct tokenizer *tokenizer, bool value_due)
@@ -140,8 +163,7 @@ struct token token_next(struct tokenizer *tokenizer, bool value_due)
         token.kind = TOKEN_MARK;
         tokenizer->at++;
     } else {
-        token.kind = TOKEN_WORD;
-        scan_word(tokenizer, value_due);
+        token.kind = scan_word(tokenizer, value_due);
     }
     token.length = (int)(tokenizer->at - token.text);
     return token;

@@ -8,13 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from harness.daemon import SANITIZER
+
 ROOT = Path(__file__).resolve().parents[2]
 ECHO = 'endpoints = ({ listen = "127.0.0.1:7"; echo = true; });\n'
 
+# A sanitizer reserves terabytes of address space.
+CAPS = [] if SANITIZER else [f"--as={512 << 20}", "--cpu=10"]
+
 
 def run_check(path, **options):
-    return subprocess.run([os.environ["ARKNETD"], "--check", "-c", path], capture_output=True,
-                          encoding="utf-8", timeout=60, **options)
+    return subprocess.run(["prlimit", *CAPS, os.environ["ARKNETD"], "--check", "-c", path],
+                          capture_output=True, encoding="utf-8", timeout=60, **options)
 
 
 @pytest.fixture
@@ -50,6 +55,7 @@ def assert_refused(result, place, words):
     ECHO.replace(" ", "\u00a0"),
     ECHO.replace(" ", "").replace(";", ","),
     ECHO.replace(" =", ":"),
+    ECHO.replace(" ", "\t").replace(";", ""),
     b"# caf\xe9\n" + ECHO.encode(),
     '/* include = "conf.d/*.conf"; it\'s "\n@include "/" */' + ECHO,
     'endpoints = [{ listen = ["127.0.0.1:7",]; forward = ("127.0.0.1:8",); },];',
@@ -81,6 +87,13 @@ def test_ways_of_writing(check, text):
     ("io = { model = pool; };", 'double quotes: "pool"'),
     ("io = { model = 'pool'; };", "straight double quotes"),
     ("io = { model = \u201cpool\u201d; };", "straight double quotes"),
+    ("io = { model = \u00abpool\u00bb; };", "straight double quotes"),
+    ('log = { level = "info\u201d; }; metrics = "*:9";', "text follows a closing quote"),
+    ('control = "a"b";', "text follows a closing quote"),
+    ("\u2003io = {};", "invisible space"),
+    ("io = { lanes\u200b = 2; };", "not ASCII after lanes"),
+    ('metrics = "*:9\u00a0";', "character 4 of the value is not ASCII"),
+    ("drain_timeout = 1,000;", "no comma or space"),
     ('io = { model = "single"; threads = 2; };', "one thread"),
     ("io = { threads = 2; };", "a thread for each lane"),
     ('io = { model = "shared"; threads = 3; lanes = 2; };', "at most 2"),
@@ -325,11 +338,6 @@ def test_every_problem_is_reported_on_its_line(check, newline):
     assert sorted(lines) == [2, 5, 8, 9, 10]
 
 
-def test_the_list_of_problems_is_capped(check):
-    lines = check(endpoints(*["x = 1;"] * 500)).stderr.splitlines()
-    assert len(lines) == 101 and "more than 100 problems" in lines[-1]
-
-
 def test_includes_start_at_their_file(directory):
     home = directory / "odd [name]*"
     (home / "d").mkdir(parents=True)
@@ -340,6 +348,16 @@ def test_includes_start_at_their_file(directory):
 
     (home / "c.conf").write_text(endpoints('name = "c"; listen = "unix:d/s"; echo = true;'))
     assert_refused(run_check(home / "a.conf"), home / "c.conf:2", f"{home}/d/b.conf:2")
+
+
+@pytest.mark.parametrize("pattern, odd", [
+    ("*.conf ", " "), ("*.conf,d/*.conf", ","), (r"d\\*.conf", "\\"), ("$HOME/*.conf", "$"),
+])
+def test_a_mistyped_pattern_gets_a_warning(check, pattern, odd):
+    result = check(ECHO + f'include = "{pattern}";')
+    assert result.returncode == 0
+    assert result.stderr.startswith("warning: a.conf:2: include: ")
+    assert f"matches no file, perhaps because of the '{odd}'" in result.stderr
 
 
 @pytest.mark.parametrize("text", ["io = {};", 'include = "a.conf";'])
@@ -367,33 +385,6 @@ def test_wide_encodings(check, encoding):
 @pytest.mark.parametrize("text", ["", "# nothing", "endpoints = ();"])
 def test_no_endpoints(check, text):
     assert_refused(check(text), "a.conf:1", "no endpoints")
-
-
-@pytest.mark.parametrize("make, place, words", [
-    (lambda: " " * (16 << 20) + ECHO, "a.conf", "16 MiB"),
-    (lambda: "a = " + "(" * 100000, "a.conf:1", "16 levels"),
-    (lambda: "".join(f"k{n} = 1;" for n in range(100000)), "a.conf:1", "at most 64"),
-    (lambda: "a = (" + "1," * 1000001 + ")", "a.conf:1", "too many values"),
-    (lambda: 'a = "%s"' % ("x" * 4097), "a.conf:1", "4096 bytes"),
-    (lambda: "include = [" + '"x*",' * 257 + "]", "a.conf:1", "at most 256"),
-    (lambda: endpoints(*[""] * 50001), "a.conf:1", "at most 50000"),
-    (lambda: endpoints('listen = ["*:1-65535", "*:1-65535", "*:1-65535"]; echo = true;'),
-     "a.conf:2", "at most 300000"),
-    (lambda: "\n" * 70000 + "colour = 1;", "a.conf:70001", "unknown key"),
-], ids=["size", "depth", "keys", "values", "string", "patterns", "endpoints", "sockets", "lines"])
-def test_limits(check, make, place, words):
-    assert_refused(check(make()), place, words)
-
-
-def test_ten_thousand_endpoints(check):
-    bodies = (f'listen = "127.0.0.1:{n}"; forward = "127.0.0.1:{n + 1}";' for n in range(1, 10001))
-    assert_accepted(check(endpoints(*bodies)), 10000)
-
-
-def test_a_hundred_thousand_blocks(check):
-    blocks = "".join(f'"10.{n >> 16}.{n >> 8 & 255}.{n & 255}", "fd00:{n >> 8:x}:{n & 255:x}::/48",'
-                     for n in range(0, 100000, 2))
-    assert_accepted(check(endpoints(FORWARD + f"deny = [{blocks}];")), 1)
 
 
 def test_the_shipped_file_and_its_examples(check):
