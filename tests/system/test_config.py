@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.daemon import SANITIZER
+from harness.tls import identity
 
 ROOT = Path(__file__).resolve().parents[2]
 ECHO = 'endpoints = ({ listen = "127.0.0.1:7"; echo = true; });\n'
@@ -387,7 +388,11 @@ def test_no_endpoints(check, text):
     assert_refused(check(text), "a.conf:1", "no endpoints")
 
 
-def test_the_shipped_file_and_its_examples(check):
+def test_the_shipped_file_and_its_examples(check, directory):
     text = (ROOT / "conf/arknetd.conf").read_text()
     assert_accepted(check(text), 1)
-    assert_accepted(check(re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)), 8)
+    (directory / "tls").mkdir()
+    for path in re.findall(r'"(tls/\w+\.pem)"', text):
+        identity().bundle(directory / path)
+    uncommented = re.sub(r"(?m)^( *)#(?=[a-z{]|  )", r"\1", text)
+    assert_accepted(check(uncommented), uncommented.count("listen = "))

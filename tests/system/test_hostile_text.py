@@ -71,11 +71,12 @@ def test_the_directory_of_the_file_and_its_sockets(pool_arknetd, net, directory,
     assert len(Metrics(found["metrics"]).by("upstream", "upstream_sessions")) == 2
     assert len(daemon.sessions(2)) == 2
 
-    (home / "a.conf").write_text(f'include = "{escapes(raw)}";')
+    (home / "a.conf").write_text(f'metrics = "{escapes(raw)}";')
+    problem = f'{shown}/a.conf:1: metrics: "{shown}"'
     result = run(daemon.control.path, "reload")
     assert result.returncode == 1 and not CONTROLS.search(result.stderr)
-    assert f"{shown}/{shown}" in result.stderr
-    wait_until(lambda: f"{shown}/{shown}" in views(daemon)["log"], "the problem in the log")
+    assert problem in result.stderr
+    wait_until(lambda: problem in views(daemon)["log"], "the problem in the log")
 
 
 @pieces
