@@ -119,7 +119,7 @@ int main(int argc, char **argv)
         status = measure(&bench);
 
     server_destroy(bench.echo);
-    config_release(bench.echo_config);
+    config_free(bench.echo_config);
     run_close(&bench.run);
     context_destroy(bench.context);
     options_clear(&bench.options);

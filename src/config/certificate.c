@@ -4,6 +4,7 @@
 #include "config/pem.h"
 
 #include <errno.h>
+#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
@@ -109,7 +110,7 @@ static bool add_name(struct name_map *names, const ASN1_STRING *name, size_t ind
     int length = ASN1_STRING_to_UTF8(&text, name);
 
     if (length < 0)
-        return true;
+        return ERR_GET_REASON(ERR_peek_last_error()) != ERR_R_MALLOC_FAILURE;
     bool right = length == 0 || strlen((char *)text) != (size_t)length ||
                  name_map_add(names, (char *)text, index) != -ENOMEM;
     OPENSSL_free(text);
@@ -120,9 +121,10 @@ bool certificate_add_names(const struct certificate_config *certificate, struct 
                            size_t index)
 {
     const X509 *own = SSL_CTX_get0_certificate(certificate->context);
-    GENERAL_NAMES *others = X509_get_ext_d2i(own, NID_subject_alt_name, NULL, NULL);
+    int found;
+    GENERAL_NAMES *others = X509_get_ext_d2i(own, NID_subject_alt_name, &found, NULL);
     bool has_dns_name = false;
-    bool right = true;
+    bool right = others || found < 0;
 
     for (int i = 0; i < sk_GENERAL_NAME_num(others); i++) {
         const GENERAL_NAME *name = sk_GENERAL_NAME_value(others, i);

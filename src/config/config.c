@@ -1,12 +1,13 @@
 #include "config/config.h"
 
+#include "config/arguments.h"
 #include "config/bounds.h"
 #include "config/certificate.h"
 #include "config/cross.h"
+#include "config/forward.h"
 #include "config/io.h"
 #include "config/keys.h"
 #include "config/name_map.h"
-#include "config/route.h"
 #include "config/service.h"
 
 #include <errno.h>
@@ -14,7 +15,6 @@
 #include <stdlib.h>
 
 static const struct config defaults = {
-    .references = 1,
     .io.model = CONFIG_MODEL_POOL,
     .drain_ms = 10000,
     .linger_ms = 3600000,
@@ -73,12 +73,12 @@ static int finish(struct reader *reader, struct config **config, char **problems
     X509_STORE_free(reader->system_authorities);
 
     if (reader->problems.out_of_memory) {
-        config_release(reader->config);
+        config_free(reader->config);
         free(reader->problems.text);
         return -ENOMEM;
     }
     if (reader->problems.count > 0) {
-        config_release(reader->config);
+        config_free(reader->config);
         *problems = reader->problems.text;
         return -EINVAL;
     }
@@ -117,34 +117,6 @@ int config_parse(const char *path, const char *text, size_t length, struct confi
     return finish(&reader, config, problems);
 }
 
-static bool add_string(config_setting_t *parent, const char *name, const char *value)
-{
-    config_setting_t *setting = config_setting_add(parent, name, CONFIG_TYPE_STRING);
-
-    return setting && config_setting_set_string(setting, value);
-}
-
-/* Builds the settings that a file would hold, so that both forms pass the same checks. */
-static bool add_arguments(config_setting_t *root, const struct config_arguments *arguments)
-{
-    config_setting_t *group = config_setting_add(root, "endpoints", CONFIG_TYPE_GROUP);
-
-    if (!group || !add_string(group, "listen", arguments->listen) ||
-        !add_string(group, "protocol", arguments->udp ? "udp" : "tcp"))
-        return false;
-    if (arguments->forward_count == 0) {
-        config_setting_t *echo = config_setting_add(group, "echo", CONFIG_TYPE_BOOL);
-        return echo && config_setting_set_bool(echo, true);
-    }
-
-    config_setting_t *forward = config_setting_add(group, "forward", CONFIG_TYPE_LIST);
-    for (size_t i = 0; forward && i < arguments->forward_count; i++) {
-        if (!add_string(forward, NULL, arguments->forward[i]))
-            return false;
-    }
-    return forward;
-}
-
 int config_from_arguments(const struct config_arguments *arguments, struct config **config,
                           char **problems)
 {
@@ -155,7 +127,7 @@ int config_from_arguments(const struct config_arguments *arguments, struct confi
     if (!begin(&reader, "command line"))
         return -ENOMEM;
     config_init(&tree);
-    if (add_arguments(config_root_setting(&tree), arguments))
+    if (arguments_add(config_root_setting(&tree), arguments))
         keys_read(&reader, keys_main, config_root_setting(&tree), reader.config);
     else
         reader.problems.out_of_memory = true;
@@ -163,9 +135,9 @@ int config_from_arguments(const struct config_arguments *arguments, struct confi
     return finish(&reader, config, problems);
 }
 
-void config_release(struct config *config)
+void config_free(struct config *config)
 {
-    if (!config || atomic_fetch_sub(&config->references, 1) > 1)
+    if (!config)
         return;
     for (size_t i = 0; i < config->endpoint_count; i++)
         endpoint_config_release(config->endpoints[i]);
@@ -190,7 +162,7 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     for (size_t i = 0; i < endpoint->listen_count; i++)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
-        route_clear(&endpoint->routes[i]);
+        forward_clear(&endpoint->routes[i]);
     for (size_t i = 0; i < endpoint->certificate_count; i++)
         certificate_clear(&endpoint->certificates[i]);
     certificate_clear(&endpoint->upstream_tls);

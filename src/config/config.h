@@ -1,5 +1,5 @@
 /*
- * The configuration as one immutable, counted value. Endpoints are counted on their own, so a
+ * The configuration as one immutable value. Endpoints are counted, so that a
  * long session keeps alive only the endpoint that admitted it. Any thread may load or release.
  */
 #pragma once
@@ -112,7 +112,6 @@ struct io_config {
 };
 
 struct config {
-    atomic_uint references;
     struct io_config io;
     struct io_config io_written; /* 0 for each count that the file leaves to the default */
     uint64_t drain_ms;
@@ -138,7 +137,7 @@ struct config_arguments {
 };
 
 /*
- * Both return 0 with a new reference in `config`, -ENOMEM, or -EINVAL with every problem found in
+ * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every problem found in
  * `problems`: escaped lines that each end in a newline, for the caller to free.
  */
 int config_load(const char *path, struct config **config, char **problems);
@@ -149,8 +148,8 @@ int config_from_arguments(const struct config_arguments *arguments, struct confi
 int config_parse(const char *path, const char *text, size_t length, struct config **config,
                  char **problems);
 
-/* The release functions take NULL. */
-void config_release(struct config *config);
+/* The first and the last take NULL. */
+void config_free(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "config/bounds.h"
 #include "config/fit.h"
-#include "config/route.h"
+#include "config/forward.h"
 #include "config/value.h"
 
 #include <stdlib.h>
@@ -113,8 +113,8 @@ bool endpoint_read_forward(struct reader *reader, const struct key *key,
     struct endpoint_config *endpoint = field;
     size_t last = endpoint->route_count;
 
-    endpoint->has_forward = route_insert(reader, endpoint, last, 1);
-    return endpoint->has_forward && route_read(reader, key, setting, &endpoint->routes[last]);
+    endpoint->has_forward = forward_insert(reader, endpoint, last, 1);
+    return endpoint->has_forward && forward_read(reader, key, setting, &endpoint->routes[last]);
 }
 
 bool endpoint_read_send_proxy(struct reader *reader, const struct key *key,

@@ -3,11 +3,11 @@
 #include "config/blocks.h"
 #include "config/bounds.h"
 #include "config/endpoint.h"
+#include "config/forward.h"
 #include "config/health.h"
 #include "config/include.h"
 #include "config/io.h"
 #include "config/nameservers.h"
-#include "config/route.h"
 #include "config/routing.h"
 #include "config/service.h"
 #include "config/suggest.h"
@@ -128,7 +128,7 @@ const struct key keys_endpoint[] = {
 };
 
 const struct key keys_upstream[] = {
-    {"address", .read = route_read_address},
+    {"address", .read = forward_read_address},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
     {0},

@@ -1,8 +1,8 @@
 #include "config/routing.h"
 
 #include "config/bounds.h"
+#include "config/forward.h"
 #include "config/name_map.h"
-#include "config/route.h"
 #include "config/value.h"
 
 #include <errno.h>
@@ -92,7 +92,8 @@ static bool read_route(struct reader *reader, const struct key *key, const confi
     bool right = count > 0 || value_mismatch(reader, keys.server_name, NAME_WANTED);
     for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
         right &= add_name(reader, routes, index, value_element(keys.server_name, i));
-    return route_read(reader, key, keys.forward, &reader->draft->endpoint->routes[index]) && right;
+    return forward_read(reader, key, keys.forward, &reader->draft->endpoint->routes[index]) &&
+           right;
 }
 
 bool routing_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
@@ -111,7 +112,7 @@ bool routing_read(struct reader *reader, const struct key *key, const config_set
     }
     endpoint->route_names = name_map_create(NAME_MAP_ANY_DEPTH);
     if (!problems_allocated(&reader->problems, endpoint->route_names) ||
-        !route_insert(reader, endpoint, 0, count))
+        !forward_insert(reader, endpoint, 0, count))
         return false;
 
     for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)

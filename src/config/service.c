@@ -69,21 +69,19 @@ bool service_read_control(struct reader *reader, const struct key *key,
            add_service(reader, key->name, config_setting_source_line(setting), &address, field);
 }
 
+static const char *refuse_metrics(const struct address *address)
+{
+    return address->port_count > 1 ? "a range has no use here; give one port"
+                                   : endpoint_refuse_listener(address);
+}
+
 bool service_read_metrics(struct reader *reader, const struct key *key,
                           const config_setting_t *setting, void *field)
 {
     struct address address;
 
-    if (!value_address(reader, setting, &address))
-        return false;
-    const char *why = address.port_count > 1 ? "a range has no use here; give one port"
-                                             : endpoint_refuse_listener(&address);
-    if (why) {
-        reader_report(reader, setting, "\"%.200s\": %s", address.text, why);
-        address_clear(&address);
-        return false;
-    }
-    return add_service(reader, key->name, config_setting_source_line(setting), &address, field);
+    return value_address_unless(reader, setting, refuse_metrics, &address) &&
+           add_service(reader, key->name, config_setting_source_line(setting), &address, field);
 }
 
 void service_default_control(struct reader *reader)

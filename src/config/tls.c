@@ -61,18 +61,28 @@ static bool read_alpn(struct reader *reader, const config_setting_t *setting,
     return right;
 }
 
-static bool read_authorities(struct reader *reader, const config_setting_t *setting,
-                             SSL_CTX *context, bool of_clients)
+/* The file is read only if `authorities` is still NULL. The caller frees them. */
+static bool trust(struct reader *reader, const config_setting_t *setting,
+                  STACK_OF(X509) * *authorities, SSL_CTX *context, bool of_clients)
 {
     struct pem pem = {0};
-    STACK_OF(X509) *authorities =
-        pem_open(reader, setting, &pem) ? pem_certificates(reader, &pem) : NULL;
-    bool right = authorities && tls_context_trust(context, authorities, of_clients);
 
-    if (authorities && !right)
-        reader->problems.out_of_memory = true;
-    sk_X509_pop_free(authorities, X509_free);
+    if (!*authorities && pem_open(reader, setting, &pem))
+        *authorities = pem_certificates(reader, &pem);
     pem_close(&pem);
+    bool right = *authorities && tls_context_trust(context, *authorities, of_clients);
+    if (*authorities && !right)
+        reader->problems.out_of_memory = true;
+    return right;
+}
+
+static bool read_upstream_ca(struct reader *reader, const config_setting_t *setting,
+                             SSL_CTX *context)
+{
+    STACK_OF(X509) *authorities = NULL;
+    bool right = trust(reader, setting, &authorities, context, false);
+
+    sk_X509_pop_free(authorities, X509_free);
     return right;
 }
 
@@ -84,7 +94,8 @@ static bool report_no_context(struct reader *reader, const config_setting_t *set
 }
 
 static bool read_certificate(struct reader *reader, const struct key *key,
-                             const config_setting_t *group, unsigned index)
+                             const config_setting_t *group, unsigned index,
+                             STACK_OF(X509) * *client_ca)
 {
     struct endpoint_config *endpoint = reader->draft->endpoint;
     struct certificate_config *certificate = &endpoint->certificates[index];
@@ -105,7 +116,7 @@ static bool read_certificate(struct reader *reader, const struct key *key,
         return report_no_context(reader, group);
     right &= certificate_load(reader, keys.certificate, keys.key, certificate);
     if (keys.ca)
-        right &= read_authorities(reader, keys.ca, certificate->context, true);
+        right &= trust(reader, keys.ca, client_ca, certificate->context, true);
     if (right && !certificate_add_names(certificate, endpoint->certificate_names, index))
         reader->problems.out_of_memory = true;
     return right;
@@ -155,8 +166,10 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
         return false;
     endpoint->certificate_count = count;
 
+    STACK_OF(X509) *client_ca = NULL;
     for (unsigned i = 0; i < count && !problems_full(problems); i++)
-        right &= read_certificate(reader, key, value_element(setting, i), i);
+        right &= read_certificate(reader, key, value_element(setting, i), i, &client_ca);
+    sk_X509_pop_free(client_ca, X509_free);
     ERR_clear_error();
     return right && check_one_guard(reader, setting);
 }
@@ -199,7 +212,7 @@ static bool read_upstream_keys(struct reader *reader, const struct tls_keys *key
                                struct endpoint_config *endpoint)
 {
     struct certificate_config *own = &endpoint->upstream_tls;
-    bool right = keys->ca ? read_authorities(reader, keys->ca, own->context, false)
+    bool right = keys->ca ? read_upstream_ca(reader, keys->ca, own->context)
                           : trust_system(reader, own->context);
 
     if (keys->server_name)

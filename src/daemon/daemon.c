@@ -29,7 +29,7 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
     if (error)
         return error;
     if (config != daemon->config)
-        config_release(daemon->config);
+        config_free(daemon->config);
     daemon->config = config;
     log_set_level(config->log_level);
     if (config->warnings)
@@ -60,8 +60,10 @@ static void on_server_stopped(struct task *task)
 
 static void cut_sessions(struct daemon *daemon, const char *cause)
 {
-    log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause,
-             server_session_count(daemon->vitals.server));
+    unsigned count = server_session_count(daemon->vitals.server);
+
+    if (count > 0)
+        log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause, count);
     server_cut(daemon->vitals.server);
     if (daemon->server_draining)
         predecessors_let_go(&daemon->predecessors);
@@ -272,7 +274,7 @@ static void destroy(struct daemon *daemon)
     http_stop(&daemon->http, !daemon->vitals.draining);
     server_destroy(daemon->vitals.server);
     io_pool_destroy(daemon->pool);
-    config_release(daemon->config);
+    config_free(daemon->config);
 }
 
 static void report_failure(unsigned lanes, int error)

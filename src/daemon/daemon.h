@@ -4,7 +4,7 @@
 #include "config/config.h"
 
 /*
- * Serves until told to stop, and returns the exit status. Takes over the reference to `config`.
+ * Serves until told to stop, and returns the exit status. Takes over `config`.
  * `path` is where that came from, or NULL, and `arguments` are for a successor.
  * Call it once, from the only thread.
  */

@@ -79,7 +79,7 @@ static int act(const struct options *options, char **argv)
 
     print_warnings(config->warnings);
     int status = print_verdict(options->path, config->endpoint_count);
-    config_release(config);
+    config_free(config);
     return status;
 }
 

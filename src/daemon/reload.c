@@ -108,7 +108,7 @@ static void loaded(struct job *job)
         fail_with_lines(daemon, reload->problems);
     else
         fail(daemon, problem.text);
-    config_release(reload->config);
+    config_free(reload->config);
     free(reload->problems);
     reload_resume(daemon);
 }

@@ -42,7 +42,7 @@ struct daemon {
     int exit_status;
 };
 
-/* Makes `config` the one in force, as server_apply does. On success it takes over the reference. */
+/* Makes `config` the one in force, as server_apply does. On success it takes over `config`. */
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct problem *problem);
 

@@ -91,7 +91,7 @@ def test_slow_and_silly_clients_hold_nothing_up(arknetd, net):
     slow[1].sendall(SCRAPE[20:])
     for sock in slow[1:]:
         assert b"arknetd_build_info" in receive_all(sock)
-    daemon.wait_until_holding(sockets=1)
+    daemon.wait_until_holding(sockets=2)  # two descriptors for the silent one
     assert_echoes(net, address)
     daemon.stop()
 

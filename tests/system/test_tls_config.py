@@ -180,7 +180,7 @@ def test_client_ca_may_be_an_intermediate_among_many(pool_arknetd, net, director
     """Their names together are too long for any handshake message."""
     subject = f"/OU={'a' * 60}" * 50
     openssl(directory, f"req -x509 -newkey ed25519 -noenc -subj {subject} -keyout key -out crt")
-    issuer = Identity(issuer=authority("other"))
+    issuer = Identity(issuer=authority("stranger"))
     (directory / "ca").write_text(
         (directory / "crt").read_text() * 30 + "\ufeff" + Path(issuer.certificate).read_text())
     served = TlsEcho(pool_arknetd, net, {**identity().files, "client_ca": str(directory / "ca")})

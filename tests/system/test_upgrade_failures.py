@@ -205,7 +205,7 @@ def test_stop_before_the_commit_abandons_the_upgrade_and_drains(service, net, st
 
 
 @pytest.mark.parametrize("attempt", range(3))
-def test_stop_after_the_commit_is_passed_on(service, net, attempt):
+def test_stop_at_the_commit_has_one_of_two_results(service, net, attempt):
     """The old process finds the signal and the commit at once, and may see either first."""
     address = net.address()
     daemon = service(echo(address), settings={"drain_timeout": "5m"})
@@ -215,8 +215,13 @@ def test_stop_after_the_commit_is_passed_on(service, net, attempt):
             os.kill(pid, signal.SIGCONT)
             ping(client)
             daemon.terminate()
-        daemon.pass_to(pid).expect_exit()
-        daemon.wait_for_state("STOPPING=1")
+        old = daemon.pass_to(pid)
+        old.expect_exit()
+        if "STOPPING=1" in old.states():
+            daemon.wait_for_state("STOPPING=1")
+        else:
+            ping(net.connect(address)).close()
+            daemon.begin_stop()
         ping(client)
     daemon.expect_exit()
 

@@ -46,7 +46,7 @@ START_TEST(defaults_are_filled_in)
     ck_assert_int_eq(endpoint->balance, CONFIG_BALANCE_ROUND_ROBIN);
     ck_assert(!endpoint->allow && !endpoint->deny && !endpoint->accept_proxy);
     ck_assert(endpoint->send_proxy == 0 && config->nameserver_count == 0);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -77,7 +77,7 @@ START_TEST(every_key_reaches_its_field)
     ck_assert(endpoint->half_close_ms == 3000 && endpoint->connect_ms == 4000);
     ck_assert(endpoint->handshake_ms == 5000 && endpoint->max_sessions == 6);
     ck_assert_str_eq(source.text, "127.0.0.2:0");
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -107,7 +107,7 @@ START_TEST(upstream_keys_reach_their_fields)
     ck_assert(check->send.size == 4 && check->expect.size == 5);
     ck_assert_mem_eq(check->send.bytes, "\0\xff\nA", 4);
     ck_assert_mem_eq(check->expect.bytes, "+OK\r\n", 5);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -122,7 +122,7 @@ START_TEST(a_check_has_defaults)
     ck_assert(empty->interval_ms == 2000 && empty->timeout_ms == 2000);
     ck_assert(empty->rise == 2 && empty->fall == 3 && !empty->send.bytes && !empty->expect.bytes);
     ck_assert(slow->timeout_ms == 9000 && slow->expect.bytes && slow->expect.size == 0);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -143,7 +143,7 @@ START_TEST(admission_keys_reach_their_fields)
     ck_assert_uint_eq(endpoint->max_sessions_per_source, 1);
     ck_assert_uint_eq(endpoint->session_rate_per_source, 2);
     ck_assert_uint_eq(endpoint->datagram_rate_per_source, 3);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -172,7 +172,7 @@ START_TEST(durations_become_milliseconds)
         snprintf(text, sizeof text, "drain_timeout = %s; " ECHO, cases[i].value);
         struct config *config = parse(text);
         ck_assert_uint_eq(config->drain_ms, cases[i].ms);
-        config_release(config);
+        config_free(config);
     }
 }
 END_TEST
@@ -197,7 +197,7 @@ START_TEST(counts_follow_the_model)
 
         ck_assert_uint_eq(config->io.lanes, cases[i].lanes);
         ck_assert_uint_eq(config->io.threads, cases[i].threads);
-        config_release(config);
+        config_free(config);
     }
 }
 END_TEST
@@ -210,7 +210,7 @@ START_TEST(relative_socket_paths_start_at_the_file)
     ck_assert_str_eq(config->endpoints[0]->listen[0].name, "/run/a");
     ck_assert_str_eq(config->endpoints[0]->name, "unix:/run/a");
     ck_assert_str_eq(config->endpoints[0]->routes[0].upstreams[0].address.name, "/run/b");
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -222,7 +222,7 @@ START_TEST(an_endpoint_outlives_its_configuration)
 
     ck_assert_int_eq(config_from_arguments(&arguments, &config, &problems), 0);
     struct endpoint_config *endpoint = endpoint_config_hold(config->endpoints[0]);
-    config_release(config);
+    config_free(config);
     ck_assert(endpoint->udp && !endpoint->tcp && !endpoint->echo);
     ck_assert_str_eq(endpoint->routes[0].upstreams[0].address.text, "[::1]:8");
     endpoint_config_release(endpoint);
@@ -248,7 +248,7 @@ START_TEST(a_file_cut_anywhere_is_refused)
         ck_assert_msg(strncmp(problems, "a.conf:", 7) == 0, "%s", problems);
         free(problems);
     }
-    config_release(parse(text));
+    config_free(parse(text));
 }
 END_TEST
 
@@ -277,7 +277,7 @@ START_TEST(forward_is_the_last_route_wherever_it_is_written)
         ck_assert_uint_eq(config_route_for(endpoint, ""), 2);
     }
     ck_assert_uint_eq(config_route_for(config->endpoints[3], "a.test"), 0);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 
@@ -297,7 +297,7 @@ START_TEST(upstream_tls_verifies_with_one_store_of_the_system)
     ck_assert_str_eq(config->endpoints[1]->upstream_server_name, "b");
     ck_assert_ptr_null(config->endpoints[2]->upstream_tls.context);
     ck_assert_ptr_null(config->warnings);
-    config_release(config);
+    config_free(config);
 }
 END_TEST
 

@@ -62,7 +62,7 @@ static void destroy_server(void)
 {
     ck_assert_uint_eq(server_session_count(server), 0);
     server_destroy(server);
-    config_release(config);
+    config_free(config);
 }
 
 static void start(struct lane *lane)

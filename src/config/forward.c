@@ -1,4 +1,4 @@
-#include "config/route.h"
+#include "config/forward.h"
 
 #include "config/bounds.h"
 #include "config/value.h"
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-const char *route_refuse_upstream(const struct address *address)
+static const char *refuse_upstream(const struct address *address)
 {
     if (address->kind == ADDRESS_SYSTEMD)
         return "systemd: is for listening; give a host and port, or unix:/path";
@@ -16,21 +16,21 @@ const char *route_refuse_upstream(const struct address *address)
     return ip_is_group(&address->ip) ? VALUE_NOT_UNICAST : NULL;
 }
 
-bool route_read_address(struct reader *reader, const struct key *key,
-                        const config_setting_t *setting, void *field)
+bool forward_read_address(struct reader *reader, const struct key *key,
+                          const config_setting_t *setting, void *field)
 {
     struct upstream_config *upstream = field;
 
     (void)key;
     upstream->line = config_setting_source_line(setting);
-    return value_address_unless(reader, setting, route_refuse_upstream, &upstream->address);
+    return value_address_unless(reader, setting, refuse_upstream, &upstream->address);
 }
 
 static bool read_upstream(struct reader *reader, const config_setting_t *setting,
                           struct upstream_config *upstream)
 {
     if (!config_setting_is_group(setting))
-        return route_read_address(reader, NULL, setting, upstream);
+        return forward_read_address(reader, NULL, setting, upstream);
     if (!keys_read(reader, keys_upstream, setting, upstream))
         return false;
     if (!upstream->address.text)
@@ -64,8 +64,8 @@ static bool is_new(struct reader *reader, const config_setting_t *setting,
     return true;
 }
 
-bool route_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
-                void *field)
+bool forward_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                  void *field)
 {
     struct route_config *route = field;
     unsigned count = value_length(setting);
@@ -99,8 +99,8 @@ bool route_read(struct reader *reader, const struct key *key, const config_setti
     return route->upstream_count == count && backups < count;
 }
 
-bool route_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,
-                  size_t count)
+bool forward_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,
+                    size_t count)
 {
     struct route_config *routes =
         reallocarray(endpoint->routes, endpoint->route_count + count, sizeof *routes);
@@ -115,7 +115,7 @@ bool route_insert(struct reader *reader, struct endpoint_config *endpoint, size_
     return true;
 }
 
-void route_clear(struct route_config *route)
+void forward_clear(struct route_config *route)
 {
     for (size_t i = 0; i < route->upstream_count; i++)
         address_clear(&route->upstreams[i].address);
