@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
 struct executor {
@@ -57,6 +58,8 @@ static void *run_thread(void *argument)
         executor->waiting--;
         pthread_mutex_unlock(&executor->lock);
         perform(job);
+        sched_yield(); /* a lane that shares this CPU then waits for one job, not for a time slice
+                        */
         pthread_mutex_lock(&executor->lock);
     }
     pthread_mutex_unlock(&executor->lock);
