@@ -39,6 +39,7 @@ include man/module.am
 include systemd/module.am
 include tests/unit/module.am
 include tests/system/module.am
+include tests/system/soak.am
 include tests/system/tls.am
 include tests/bench/module.am
 

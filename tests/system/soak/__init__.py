@@ -1,0 +1,1 @@
+"""The random scenario that test_soak.py runs."""

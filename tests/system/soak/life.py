@@ -1,0 +1,155 @@
+"""One life of the service under faults and traffic: reloads and upgrades, a rest, and a stop."""
+
+import collections
+import contextlib
+import json
+import random
+import threading
+import time
+
+from harness.daemon import echo
+from harness.streams import background, receive_all
+from harness.traffic import BOTH
+from harness.waiting import wait_until
+
+from .chaos import Chaos
+from .datagrams import Datagrams
+from .streams import Streams
+
+CLIENTS = 8
+IDLE_WINDOW_S = 0.1
+
+# What tests/faults/faults.c takes away for a whole life.
+LACKS = ("pipe_size", "mmsg", "gro_option", "gso_option", "gso_message")
+
+
+class Life:
+    """`odds` are for `Chaos.set_odds`. `tally` counts outcomes, operations and faults."""
+
+    def __init__(self, launcher, link, directory, rng, odds):
+        self.tally = collections.Counter()
+        self._rng = rng
+        self._odds = odds
+        self._running = threading.Event()
+        self._running.set()
+        self._chaos = Chaos(directory, rng.getrandbits(64))
+        self._streams = Streams(link, rng, self._running)
+        self._datagrams = Datagrams(link, rng)
+        reuseport = rng.random() < 0.3
+        self._endpoints = [*({**each, "reuseport": reuseport} for each in self._streams.endpoints),
+                           *self._datagrams.endpoints]
+        self._spare = echo(link.net.address(link.daemon_host), name="spare", protocol=BOTH)
+        # While a lost packet is awaited, a session in mid-stream looks quiet to a stop.
+        drain = "25s" if link.lossy else rng.choice(["1ms", "20ms", "300ms"])
+        lacks = [lack for lack in LACKS if rng.random() < 0.15]
+        print(f"{launcher.io} {odds=} {lacks=} {reuseport=} {drain=}")
+        self._service = launcher(*self._endpoints, net=link, faults=lacks,
+                                 environment=self._chaos.environment,
+                                 settings={"drain_timeout": drain, "log": {"sessions": False}})
+        self._processes = [self._service]
+
+    def run(self, seconds):
+        at_start = self._holdings()
+        with self._traffic():
+            self._operate(time.monotonic() + seconds)
+        self.tally += self._streams.judge(stopped=False) + self._datagrams.outcomes()
+        self._assert_nothing_leaked(at_start)
+
+        with self._traffic():
+            time.sleep(self._rng.uniform(0.05, 0.2))
+            self._service.begin_stop()
+        self._service.expect_exit()
+        self._streams.judge(stopped=True)
+        self.tally += self._chaos.struck()
+
+    @contextlib.contextmanager
+    def _traffic(self):
+        ending = threading.Event()
+
+        def repeat(action, rng):
+            while self._running.wait() and not ending.is_set():
+                action(rng)
+
+        self._chaos.set_odds(*self._odds)
+        with self._streams.serving(), self._datagrams.serving(), contextlib.ExitStack() as workers:
+            for action in [self._streams.converse] * CLIENTS + [self._datagrams.burst]:
+                rng = random.Random(self._rng.getrandbits(64))
+                workers.callback(background(repeat, action, rng).result)
+            workers.callback(ending.set)
+            yield
+
+    def _operate(self, until):
+        """Every operation happens at least once."""
+        operations = [self._reload, self._reload, self._upgrade, self._report, self._assert_idles]
+        while True:
+            for operation in self._rng.sample(operations, len(operations)):
+                time.sleep(self._rng.uniform(0, 0.3))
+                operation()
+            if time.monotonic() >= until:
+                return
+
+    def _ask(self, command):
+        """The body of the reply, or None if a fault made the request fail or cut the reply."""
+        reply = b""
+        with contextlib.suppress(ConnectionError), self._service.control.send(command) as sock:
+            reply = receive_all(sock)
+        head, _, body = reply.partition(b"\n")
+        succeeded = head == b"ok %d" % len(body)
+        assert succeeded or self._odds[1], f"{command} failed with no harsh fault: {reply}"
+        return body.decode() if succeeded else None
+
+    def _reconfigure(self):
+        """An endpoint may come or go, and others change names, so their sessions outlive them."""
+        endpoints = [{**each, "name": each["name"] + self._rng.choice(["", "", "-2"])}
+                     for each in self._endpoints]
+        self._service.configure(*endpoints, *[self._spare] * self._rng.randrange(2))
+
+    def _reload(self):
+        self._reconfigure()
+        self.tally["failed reloads" if self._ask("reload") is None else "reloads"] += 1
+
+    def _upgrade(self):
+        self._reconfigure()
+        answer = self._ask("upgrade")
+        pid = json.loads(wait_until(lambda: self._ask("status"), "a status"))["pid"]
+        if pid == self._service.pid:
+            assert answer is None, f"the old process still serves after: {answer}"
+            self.tally["failed upgrades"] += 1
+        else:
+            self._processes.append(self._service.pass_to(pid))
+            self.tally["upgrades"] += 1
+
+    def _report(self):
+        for command in "status", "sessions", "metrics":
+            self._ask(command)
+
+    def _assert_idles(self):
+        """With every peer held wherever it happens to be, the daemon must come to use no CPU."""
+        def used():
+            return [each.cpu_seconds() for each in self._processes]
+
+        def idles():
+            before = used()
+            time.sleep(IDLE_WINDOW_S)
+            return used() == before
+
+        self._processes = [each for each in self._processes if each.poll() is None]
+        self._running.clear()
+        try:
+            wait_until(idles, "the daemon to stop spinning")
+        finally:
+            self._running.set()
+
+    def _holdings(self):
+        status = self._service.control.status()
+        return {"sessions": status["sessions"], "predecessors": status["predecessors"],
+                "budget": status["descriptors"]["capacity"] - status["descriptors"]["left"],
+                "descriptors": len(self._service.descriptors())}
+
+    def _assert_nothing_leaked(self, at_start):
+        self._chaos.set_odds()
+        self._service.reload(*self._endpoints)
+        try:
+            wait_until(lambda: self._holdings() == at_start, "all to be given back")
+        except AssertionError:
+            assert self._holdings() == at_start, f"{self._holdings()} after {at_start}"

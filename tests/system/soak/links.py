@@ -1,0 +1,71 @@
+"""What lies between the test's sockets and the daemon."""
+
+import subprocess
+
+import pytest
+
+from harness.network import IPV4
+from harness.waiting import PATIENCE_S
+
+LOSS_PERCENT = 2
+MTU = 576
+
+# Classic BPF: load a random word; pass the packet if it is above the threshold, or else drop it.
+DROP_AT_RANDOM = f"4,32 0 0 4294963256,37 0 1 {2 ** 32 * LOSS_PERCENT // 100},6 0 0 0,6 0 0 2"
+WAYS_TO_LOSE = (
+    f"qdisc add dev wire root netem loss {LOSS_PERCENT}%",
+    f'qdisc add dev wire ingress\nfilter add dev wire ingress bpf da bytecode "{DROP_AT_RANDOM}"',
+)
+
+
+class Loopback:
+    """`net` makes the test's sockets, at `test_host`. `command_prefix` places the daemon."""
+
+    test_host = daemon_host = IPV4
+    command_prefix = ()
+    lossy = False
+    largest_stream = 4 << 20
+    largest_datagram = 65507
+
+    def __init__(self, net):
+        self.net = net
+
+
+class LossyWire:
+    """The same for a veth pair, from a `PrivateNetwork` to a namespace of the daemon's own."""
+
+    test_host, daemon_host = "10.0.0.1", "10.0.0.2"
+    lossy = True
+    largest_stream = 64 << 10
+    largest_datagram = 4 * MTU
+
+    def __init__(self, net):
+        self.net = net
+        self._keeper = subprocess.Popen(
+            [*net.command_prefix, "unshare", "--net", "sh", "-c", "echo; exec cat"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._keeper.stdout.readline(), "no second network namespace"
+        self.command_prefix = ("nsenter", f"--target={self._keeper.pid}", "--user", "--net",
+                               "--preserve-credentials")
+
+    def close(self):
+        self._keeper.communicate(timeout=PATIENCE_S)
+
+    def connect(self):
+        self._run(self.net, "ip",
+                  f"link add name wire type veth peer name wire netns {self._keeper.pid}")
+        for end, host in (self.net, self.test_host), (self, self.daemon_host):
+            # Unsegmented, a whole burst would cross, or be lost, as one packet.
+            self._run(end, "ip", f"address add {host}/24 dev wire\n"
+                                 f"link set wire mtu {MTU} gso_max_segs 1 up")
+            self._run(end, "tc", *WAYS_TO_LOSE)
+
+    @staticmethod
+    def _run(end, tool, *alternatives):
+        """Skips the test if the kernel takes none of them."""
+        for commands in alternatives:
+            done = subprocess.run([*end.command_prefix, tool, "-batch", "-"], input=commands,
+                                  text=True, capture_output=True, timeout=PATIENCE_S)
+            if done.returncode == 0:
+                return
+        pytest.skip(f"no lossy link: {tool}: {done.stderr.strip()}")
