@@ -19,6 +19,9 @@ static void retire(struct dial_racer *racer, int error)
     struct dial *dial = racer->dial;
 
     dial->errors[racer->index] = error;
+    /* It may be connected already, and a clean end would pass for a client with nothing to say. */
+    if (racer->watch.fd >= 0)
+        socket_prepare_reset(racer->watch.fd);
     watch_close(dial->lane, &racer->watch);
     racer->dial = NULL;
     if (--dial->racing > 0)

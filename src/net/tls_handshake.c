@@ -136,6 +136,8 @@ static bool gather(struct stream *stream)
         return true;
     if (count != -EAGAIN)
         fail(tls, count > 0 ? "out of memory" : "the peer closed the connection", NULL);
+    else if (stream->fault != STREAM_SOUND) /* a write failed, so no answer will come */
+        fail(tls, "the connection broke", NULL);
     return false;
 }
 

@@ -1,0 +1,33 @@
+"""A shortage in the kernel, at one chosen kind of call."""
+
+import pytest
+
+from harness.daemon import echo, forward
+from harness.streams import receive_until_reset
+from harness.tls import as_client, identity
+from soak.chaos import Chaos
+
+
+@pytest.fixture
+def chaos(directory):
+    return Chaos(directory, seed=0)
+
+
+def test_an_upstream_that_cannot_be_watched_is_reset(pool_arknetd, net, chaos):
+    """A clean end would pass for a client that had nothing to say."""
+    address, upstream = net.address(), net.listen()
+    daemon = pool_arknetd(forward(address, upstream.getsockname()), environment=chaos.environment)
+    daemon.control.settle()
+    chaos.set_odds(harsh=1, faults=["watch"])
+    assert net.is_refused(address)
+    assert receive_until_reset(net.accept(upstream)) == b""
+
+
+def test_a_handshake_that_cannot_be_sent_fails_at_once(pool_arknetd, net, chaos):
+    address = net.address()
+    daemon = pool_arknetd(echo(address, tls=identity().files, handshake_timeout="1h"),
+                          environment=chaos.environment)
+    chaos.set_odds(harsh=1, faults=["send"])
+    with pytest.raises(ConnectionResetError):
+        as_client(net.connect(address))
+    daemon.wait_for_log("failed: the connection broke$")
