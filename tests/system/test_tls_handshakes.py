@@ -8,13 +8,14 @@ import pytest
 from harness.daemon import echo, forward
 from harness.proxy import TRUSTED, header
 from harness.reasons import assert_ended, assert_refused
-from harness.streams import is_readable, receive_until_reset, reset
-from harness.tls import (NAME, TlsEcho, TlsRelay, TlsStream, as_client, client_context, identity,
-                         real_hello, states, trusting)
+from harness.streams import converse, is_readable, receive_until_reset, reset
+from harness.tls import (NAME, TlsEcho, TlsRelay, TlsStream, as_client, as_server, client_context,
+                         identity, real_hello, states, trusting)
 from harness.traffic import Churn, ping
 from harness.waiting import PATIENCE_S, Stopwatch, ticks, wait_until
 
 CAP = 2048
+UPSTREAM_PLACES = 512
 FLOOD = 300
 
 
@@ -102,27 +103,35 @@ def test_header_hello_and_handshake_share_one_deadline(pool_arknetd, net):
 
 
 def test_handshakes_beyond_the_cap_are_shed_and_counted(many_descriptors, pool_arknetd, net):
-    """The cap is on both kinds together, and reaching it is no fault of an upstream."""
+    """Upstreams have places above the clients' cap, and using them up is no fault of theirs."""
     inward, outward, listener = net.address(), net.address(), net.listen()
     daemon = pool_arknetd(
         echo(inward, name="in", tls=identity().files, handshake_timeout="5m"),
-        forward(outward, listener.getsockname(), name="out", upstream_tls=trusting()))
+        forward(outward, listener.getsockname(), name="out", upstream_tls=trusting(),
+                handshake_timeout="5m"))
     established, hello, stalled = ping(as_client(net.connect(inward))), real_hello(), []
     for _ in range(CAP):
         stalled.append(net.connect(inward))
         stalled[-1].sendall(hello)
-    wait_for_handshakes(daemon, CAP)
+    for client in stalled:
+        assert client.recv(1)
+    assert in_progress(daemon) == CAP
     with pytest.raises(ConnectionResetError):
         as_client(net.connect(inward))
-    assert net.is_refused(outward)
-    assert daemon.control.endpoints()["out"]["upstreams"][0]["state"] == "up"
     ping(established)
+    converse(net.connect(outward), as_server(net.accept(listener)))
 
-    reset(stalled.pop(0))
+    reset(stalled.pop())
     wait_for_handshakes(daemon, CAP - 1)
     ping(as_client(net.connect(inward)))
     assert_ended(daemon, "in", refused=1, tls_failed=1)
     assert_refused(daemon, "in", handshakes=1)
+
+    for _ in range(UPSTREAM_PLACES + 1):
+        net.connect(outward)
+    wait_for_handshakes(daemon, CAP + UPSTREAM_PLACES)
+    assert net.is_refused(outward)
+    assert daemon.control.endpoints()["out"]["upstreams"][0]["state"] == "up"
     assert_ended(daemon, "out", refused=1)
     assert_refused(daemon, "out", handshakes=1)
 
