@@ -42,6 +42,7 @@ include tests/system/module.am
 include tests/system/soak.am
 include tests/system/tls.am
 include tests/bench/module.am
+include tests/fuzz/module.am
 
 .PHONY: test-programs print-flags
 test-programs: all $(check_PROGRAMS) $(check_DATA)

@@ -1,0 +1,162 @@
+/* An input is a configuration file, in a file system that holds nothing but an empty root. */
+#include "fuzz.h"
+
+#include "base/text.h"
+#include "config/config.h"
+#include "config/prepass.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <libconfig.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define FILE_NAME "/arknetd.conf"
+
+/* libFuzzer needs the real files for its corpus. */
+static bool confined;
+
+/* No file is opened unless this has found it. */
+WRAP(int, stat64, const char *path, struct stat *status)
+{
+    if (!confined)
+        return __real_stat64(path, status);
+    errno = ENOENT;
+    return -1;
+}
+
+WRAP(int, open64, const char *path, int flags, mode_t mode)
+{
+    REQUIRE(!confined);
+    return __real_open64(path, flags, mode);
+}
+
+WRAP(char *, realpath, const char *path, char *resolved)
+{
+    REQUIRE(!resolved);
+    errno = ENOENT;
+    return strcmp(path, "/") == 0 ? strdup(path) : NULL;
+}
+
+WRAP(int, glob64, const char *pattern, int flags, int (*on_error)(const char *, int),
+     glob_t *matches)
+{
+    (void)pattern, (void)flags, (void)on_error, (void)matches;
+    return GLOB_NOMATCH;
+}
+
+/* OpenSSL would read the system's authorities by itself. */
+WRAP(int, X509_STORE_set_default_paths, void *store)
+{
+    return store != NULL;
+}
+
+/* libconfig would open the file of an @include by itself, so none may pass the pre-pass. */
+WRAP(int, config_read_string, config_t *tree, const char *text)
+{
+    for (const char *at = text; *at; at++) {
+        REQUIRE(*at != '@');
+        if (*at == '"')
+            while (*++at != '"') {
+                at += *at == '\\';
+                REQUIRE(*at);
+            }
+    }
+    return __real_config_read_string(tree, text);
+}
+
+static int parse(const char *text, size_t size, struct config **config, char **problems)
+{
+    confined = true;
+    int error = config_parse(FILE_NAME, text, size, config, problems);
+    confined = false;
+    return error;
+}
+
+/* Makes sure that the confinement holds. The seeds come from run.sh. */
+void fuzz_prepare(const char *program)
+{
+    struct config *config;
+    char *problems;
+    char *text;
+
+    REQUIRE(asprintf(&text, "include = [\"%s\", \"%s*\"];", program, program) > 0);
+    REQUIRE(parse(text, strlen(text), &config, &problems) == -EINVAL);
+    REQUIRE(strstr(problems, strerror(ENOENT)) && strchr(problems, '\n')[1] == '\0');
+    free(problems);
+    free(text);
+}
+
+/* What the rest of the daemon takes for granted. */
+static void check_endpoint(const struct endpoint_config *endpoint)
+{
+    REQUIRE(*endpoint->name && endpoint->listen_count > 0 && (endpoint->tcp || endpoint->udp));
+    REQUIRE(endpoint->echo == (endpoint->route_count == 0));
+    REQUIRE(config_route_for(endpoint, "www.example.com") <= endpoint->route_count);
+    for (size_t i = 0; i < endpoint->route_count; i++) {
+        const struct route_config *route = &endpoint->routes[i];
+
+        REQUIRE(route->upstream_count > 0);
+        for (size_t j = 0; j < route->upstream_count; j++) {
+            enum address_kind kind = route->upstreams[j].address.kind;
+            REQUIRE(route->upstreams[j].weight > 0 && kind != ADDRESS_ANY &&
+                    kind != ADDRESS_SYSTEMD);
+        }
+    }
+    if (endpoint->udp && endpoint->check.interval_ms > 0)
+        REQUIRE(endpoint->check.send.bytes && endpoint->check.expect.bytes);
+}
+
+static void check_config(const struct config *config)
+{
+    REQUIRE(config->endpoint_count > 0 && config->io.lanes > 0 && config->io.threads > 0);
+    REQUIRE(!config->warnings || fuzz_lines_are_plain(config->warnings));
+    for (size_t i = 0; i < config->endpoint_count; i++) {
+        check_endpoint(config->endpoints[i]);
+        REQUIRE(text_is_plain(config->endpoints[i]->name));
+        for (size_t j = 0; j < i; j++)
+            REQUIRE(strcmp(config->endpoints[i]->name, config->endpoints[j]->name) != 0);
+    }
+}
+
+/* libconfig takes all that the pre-pass lets through, and a second pass changes nothing. */
+static void check_prepass(const char *text, size_t size)
+{
+    struct problems problems = {0};
+    char *clean = prepass_run(&problems, FILE_NAME, text, size);
+    config_t tree;
+
+    REQUIRE(!clean == (problems.count > 0));
+    free(problems.text);
+    if (!clean)
+        return;
+    config_init(&tree);
+    REQUIRE(config_read_string(&tree, clean));
+    config_destroy(&tree);
+
+    char *again = prepass_run(&problems, FILE_NAME, clean, strlen(clean));
+    REQUIRE(again && strcmp(again, clean) == 0);
+    free(again);
+    free(clean);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct config *config;
+    char *problems;
+    int error = parse((const char *)data, size, &config, &problems);
+
+    if (error) {
+        REQUIRE(error == -EINVAL && fuzz_lines_are_plain(problems));
+        for (const char *line = problems; *line; line = strchr(line, '\n') + 1)
+            REQUIRE(strncmp(line, FILE_NAME ":", strlen(FILE_NAME ":")) == 0);
+        free(problems);
+    } else {
+        check_config(config);
+        config_free(config);
+    }
+    check_prepass((const char *)data, size);
+    return 0;
+}

@@ -1,0 +1,103 @@
+/*
+ * An input is what a client writes to the control socket of a daemon with sessions. That daemon
+ * never becomes ready, so a reload or an upgrade is queued and does not begin.
+ */
+#include "fuzz.h"
+#include "rig.h"
+#include "sample.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    REPLY_MOST = 1 << 16
+};
+
+static struct parcel sample;
+static int pair[2];
+
+void fuzz_prepare(const char *program)
+{
+    static const char *const seeds[] = {
+        "{\"command\":\"status\"}\n",
+        "{\"command\":\"metrics\"}\n",
+        "{\"command\":\"reload\"}\n",
+        "{\"command\":\"upgrade\"}\n",
+        "{\"command\":\"\\u001b\\u202e\"}\n",
+        "{\"command\":\"kill\",\"id\":2}\n",
+        "{\"command\":\"sessions\"}\n",
+        "{\"command\":\"sessions\",\"endpoint\":\"relay\"}\n",
+        "{\"command\":\"enable\",\"endpoint\":\"echo\",\"upstream\":\"\"}\n",
+        ("{\"command\":\"enable\",\"endpoint\":\"relay\",\"upstream\":\"" RIG_BACKUP "\"}\n"),
+        ("{\"command\":\"disable\",\"endpoint\":\"relay\",\"upstream\":\"" RIG_UPSTREAM "\"}\n"),
+    };
+
+    (void)program;
+    rig_prepare();
+    sample = sample_state();
+    for (size_t i = 0; i < ARRAY_LENGTH(seeds); i++)
+        fuzz_seed_text(seeds[i]);
+}
+
+static void accept_client(struct rig *rig)
+{
+    struct service *service = &rig->daemon.control.service;
+
+    service->accept(service, pair[1], &(union ip){.sa.sa_family = AF_UNIX});
+}
+
+static void answer_queued(struct rig *rig)
+{
+    struct daemon *daemon = &rig->daemon;
+
+    LIST_EACH (link, &daemon->reload.waiting) {
+        list_remove(link);
+        caller_say(CONTAINER_OF(link, struct caller, waiting), false, "no reload here");
+    }
+    if (daemon->upgrade.caller)
+        caller_say(daemon->upgrade.caller, false, "no upgrade here");
+    daemon->upgrade.caller = NULL;
+}
+
+/* Returns whether it says "ok". */
+static bool check_reply(const char *reply, size_t size)
+{
+    bool ok = strncmp(reply, "ok ", 3) == 0;
+    char *body;
+
+    REQUIRE(strlen(reply) == size && (ok || strncmp(reply, "error ", 6) == 0));
+    size_t length = strtoul(strchr(reply, ' '), &body, 10);
+    REQUIRE(*body++ == '\n' && strlen(body) == length);
+    REQUIRE(*body == '{' ? fuzz_json_is_plain(body) : fuzz_lines_are_plain(body));
+    REQUIRE(ok || strchr(body, '\n')[1] == '\0');
+    return ok;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static char reply[REPLY_MOST + 1];
+    struct rig rig;
+
+    REQUIRE(rig_open(&rig, sample.bytes.bytes, sample.bytes.end));
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+
+    /* In two parts, so that the request has to be put together. */
+    REQUIRE(write(pair[0], data, size / 2) >= 0);
+    rig_call(&rig, accept_client);
+    send(pair[0], data + size / 2, size - size / 2, 0);
+    shutdown(pair[0], SHUT_WR);
+    rig_call(&rig, answer_queued);
+    rig_call(&rig, answer_queued);
+    REQUIRE(rig.daemon.control.caller_count == 0);
+
+    ssize_t length = read(pair[0], reply, REPLY_MOST);
+    REQUIRE(length >= 0 && length < REPLY_MOST);
+    REQUIRE((length > 0) == (size >= CALLER_REQUEST_BYTES || memchr(data, '\n', size)));
+    reply[length] = '\0';
+    bool killed = length > 0 && check_reply(reply, (size_t)length) && strstr(reply, "\nkilled ");
+    REQUIRE(server_session_count(rig.daemon.vitals.server) + killed == SAMPLE_SESSIONS);
+
+    close(pair[0]);
+    rig_close(&rig);
+    return 0;
+}

@@ -1,0 +1,339 @@
+#include "rig.h"
+
+#include "fuzz.h"
+
+#include "daemon/saved_daemon.h"
+#include "net/socket.h"
+#include "session/admission.h"
+#include "session/session.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    PORT = 7910
+};
+
+#define FORBID(name)                                                                               \
+    WRAP(void, name, void)                                                                         \
+    {                                                                                              \
+        fuzz_fail(__FILE__, __LINE__, "nothing calls " #name);                                     \
+    }
+
+FORBID(connect)
+FORBID(sendmmsg)
+FORBID(spawn_successor)
+FORBID(config_load)
+
+static struct context *context;
+static struct config *config;
+
+/* The last that was made. A loader that fails may leave this one without a session. */
+static struct {
+    struct shard *shard;
+    struct ticket ticket;
+    enum protocol protocol;
+} reservation;
+
+WRAP(int, admission_restore, struct shard *shard, struct ticket *ticket, enum protocol protocol,
+     const union ip *client)
+{
+    int error = __real_admission_restore(shard, ticket, protocol, client);
+
+    reservation.shard = shard;
+    reservation.ticket = *ticket;
+    reservation.protocol = protocol;
+    return error;
+}
+
+static void finish_job(struct task *task)
+{
+    struct job *job = CONTAINER_OF(task, struct job, result);
+
+    job->work(job);
+    job->done(job);
+}
+
+/* With no second thread, an input takes the same course every time. */
+WRAP(int, executor_submit, struct executor *executor, struct lane *lane, struct job *job)
+{
+    (void)executor;
+    job->result.run = finish_job;
+    lane_post(lane, &job->result);
+    return 0;
+}
+
+/* A loopback address made from the process id, so that targets can run side by side. */
+static union ip own_address(unsigned offset)
+{
+    union ip ip = {0};
+
+    ip.v4.sin_family = AF_INET;
+    ip.v4.sin_addr.s_addr = htonl(0x7f400000U + (uint32_t)getpid());
+    ip_set_port(&ip, (uint16_t)(PORT + offset));
+    return ip;
+}
+
+void rig_prepare(void)
+{
+    union ip echo = own_address(0);
+    union ip relay = own_address(1);
+    char *problems;
+    char *text;
+
+    REQUIRE(asprintf(&text,
+                     "control = false; log = { level = \"error\"; }; endpoints = ("
+                     "{ name = \"echo\"; listen = \"%s\"; protocol = \"both\"; echo = true; },"
+                     "{ name = \"relay\"; listen = \"%s\"; protocol = \"both\";"
+                     "  forward = [\"" RIG_UPSTREAM "\", \"" RIG_BACKUP "\"];"
+                     "  max_sessions_per_source = 2; });",
+                     ip_format(&echo).text, ip_format(&relay).text) > 0);
+    REQUIRE(config_parse("rig", text, strlen(text), &config, &problems) == 0);
+    free(text);
+    REQUIRE(context_create(CONTEXT_MANUAL, RIG_LANES, NULL, &context) == 0);
+    REQUIRE(signal(SIGPIPE, SIG_IGN) != SIG_ERR);
+}
+
+struct call {
+    struct task task;
+    struct rig *rig;
+    void (*function)(struct rig *rig);
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+
+    call->function(call->rig);
+}
+
+void rig_call(struct rig *rig, void (*function)(struct rig *rig))
+{
+    struct call call = {{.run = run_call}, rig, function};
+
+    lane_post(rig->daemon.lane, &call.task);
+    /* What a socket sets off in a poll that ran no task is only seen by the next. */
+    for (int quiet = 0; quiet < 2;)
+        quiet = context_poll(context, UINT_MAX) > 0 ? 0 : quiet + 1;
+}
+
+static struct handover *handover_of(struct rig *rig)
+{
+    return &rig->daemon.succession.handover;
+}
+
+static bool is_sound(struct rig *rig)
+{
+    return !handover_of(rig)->error && !handover_of(rig)->parcel.failed;
+}
+
+/* rig_call has waited for the step already. */
+static void ignore_step(struct task *task)
+{
+    (void)task;
+}
+
+static struct task stepped = {.run = ignore_step};
+
+static void take_listeners(struct rig *rig)
+{
+    struct problem problem;
+
+    if (!format_load(&handover_of(rig)->parcel, rig->daemon.succession.old_version)) {
+        handover_of(rig)->error = -EPROTO;
+        return;
+    }
+    handover_accept(handover_of(rig), &stepped);
+    if (is_sound(rig) && daemon_apply(&rig->daemon, config, NULL, &problem) < 0)
+        handover_of(rig)->error = -EINVAL;
+}
+
+static void take_state(struct rig *rig)
+{
+    struct predecessor *old =
+        daemon_load(&rig->daemon, &handover_of(rig)->parcel, rig->daemon.succession.old_version);
+
+    /* HANDOVER_FD is not ours to close, so the old process is one that has exited. */
+    if (old) {
+        list_remove(&old->link);
+        free(old);
+    }
+    handover_restore(handover_of(rig), &stepped);
+}
+
+static void resume(struct rig *rig)
+{
+    handover_resume(rig->daemon.vitals.server, &stepped);
+}
+
+/* Takes over the parcel. Returns whether all is sound. */
+static bool deliver(struct rig *rig, struct parcel *parcel, void (*take)(struct rig *rig))
+{
+    struct parcel *own = &handover_of(rig)->parcel;
+    size_t before = rig->given.end / sizeof(int);
+
+    REQUIRE(queue_append(&rig->given, parcel->fds.bytes, parcel->fds.end));
+    if (is_sound(rig)) {
+        parcel_clear(own);
+        *own = *parcel;
+        *parcel = (struct parcel){0};
+        rig_call(rig, take);
+        parcel = own;
+    }
+    /* Those that were not taken stay open until the end, so that no number is used again. */
+    for (size_t i = 0; i < parcel_fd_count(parcel); i++)
+        if (parcel_fds(parcel)[i] >= 0)
+            ((int *)(void *)rig->given.bytes)[before + i] = -parcel_fds(parcel)[i];
+    if (parcel != own)
+        parcel_clear(parcel);
+    return is_sound(rig);
+}
+
+static bool succeed(struct rig *rig, struct parcel *listeners, struct parcel *state)
+{
+    struct daemon *daemon = &rig->daemon;
+    struct lane *lanes[RIG_LANES];
+
+    for (unsigned i = 0; i < RIG_LANES; i++)
+        lanes[i] = context_lane(context, i);
+    *daemon = (struct daemon){
+        .vitals = {.predecessors = &daemon->predecessors, .io = {.lanes = RIG_LANES}},
+        .config = config,
+        .lane = lanes[0],
+    };
+    control_init(&daemon->control, daemon);
+    predecessors_init(&daemon->predecessors);
+    daemon->predecessors.lane = daemon->lane;
+    reload_init(&daemon->reload);
+    struct server_setup setup = {.lanes = lanes, .lane_count = RIG_LANES};
+    REQUIRE(server_create(&setup, &daemon->vitals.server) == 0);
+    handover_of(rig)->server = daemon->vitals.server;
+
+    deliver(rig, listeners, take_listeners);
+    rig->loaded = deliver(rig, state, take_state);
+    if (rig->loaded) {
+        rig_call(rig, resume);
+        handover_clear(handover_of(rig));
+    }
+    return rig->loaded;
+}
+
+static void add_fd(struct parcel *parcel, int fd)
+{
+    REQUIRE(fd >= 0 && queue_append(&parcel->fds, &fd, sizeof fd));
+}
+
+static struct parcel parcel_of(const void *bytes, size_t size)
+{
+    return (struct parcel){.bytes = {fuzz_copy(bytes, size), .end = size, .capacity = size}};
+}
+
+bool rig_open(struct rig *rig, const void *bytes, size_t size)
+{
+    struct parcel listeners = parcel_of(bytes, size);
+    struct parcel state = parcel_of(bytes, size);
+
+    *rig = (struct rig){0};
+    for (unsigned i = 0; i < RIG_LISTENERS - 1; i++) {
+        union ip address = own_address(i / 2);
+        add_fd(&listeners,
+               socket_listen(&address, i == 0 || i == 2 ? SOCK_STREAM : SOCK_DGRAM, false));
+    }
+    add_fd(&listeners, socket(AF_INET, SOCK_STREAM, 0));
+    while (rig->peer_count < RIG_PAIRS) {
+        int pair[2];
+        REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+        add_fd(&state, pair[0]);
+        rig->peers[rig->peer_count++] = pair[1];
+    }
+    return succeed(rig, &listeners, &state);
+}
+
+static void offer(struct rig *rig)
+{
+    format_save(&handover_of(rig)->parcel);
+    handover_offer(handover_of(rig));
+}
+
+static void freeze_sessions(struct rig *rig)
+{
+    handover_pause(handover_of(rig), &stepped);
+}
+
+/* What the other process would receive. */
+static struct parcel copy_parcel(const struct parcel *parcel)
+{
+    struct parcel copy = parcel_of(parcel->bytes.bytes, parcel->bytes.end);
+
+    for (size_t i = 0; i < parcel_fd_count(parcel); i++)
+        add_fd(&copy, dup(parcel_fds(parcel)[i]));
+    return copy;
+}
+
+bool rig_upgrade(struct rig *rig, struct rig *next)
+{
+    struct parcel *packed = &handover_of(rig)->parcel;
+
+    rig_call(rig, offer);
+    struct parcel listeners = copy_parcel(packed);
+    rig_call(rig, freeze_sessions);
+    daemon_save(&rig->daemon, packed);
+    struct parcel state = copy_parcel(packed);
+
+    *next = (struct rig){0};
+    return succeed(next, &listeners, &state);
+}
+
+static void note_stopped(struct task *task)
+{
+    CONTAINER_OF(task, struct rig, daemon.stopped)->stopped = true;
+}
+
+/* The daemon exits after a failed load. This does the tidying up, so that leaks can be found. */
+static void undo_load(struct server *server)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < server->shard_count; i++) {
+        LIST_EACH (link, &server->shards[i]->sessions) {
+            CONTAINER_OF(link, struct session, link)->frozen = true;
+            count++;
+        }
+    }
+    if (count < server_session_count(server))
+        admission_leave(reservation.shard, &reservation.ticket, reservation.protocol);
+    server->instead_of_serving = NULL;
+}
+
+static void stop(struct rig *rig)
+{
+    struct server *server = rig->daemon.vitals.server;
+
+    if (!rig->loaded)
+        undo_load(server);
+    predecessors_let_go(&rig->daemon.predecessors);
+    handover_release(server);
+    rig->daemon.stopped.run = note_stopped;
+    server_drain(server, &rig->daemon.stopped);
+    server_cut(server);
+}
+
+void rig_close(struct rig *rig)
+{
+    rig_call(rig, stop);
+    REQUIRE(rig->stopped);
+    handover_clear(handover_of(rig));
+    server_destroy(rig->daemon.vitals.server);
+
+    const int *given = (int *)(void *)rig->given.bytes;
+    for (size_t i = 0; i < rig->given.end / sizeof(int); i++) {
+        bool was_open = close(abs(given[i])) == 0;
+        REQUIRE(given[i] < 0 ? was_open : !was_open || !rig->loaded);
+    }
+    queue_clear(&rig->given);
+    for (size_t i = 0; i < rig->peer_count; i++)
+        close(rig->peers[i]);
+}

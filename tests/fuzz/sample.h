@@ -1,0 +1,10 @@
+#pragma once
+
+#include "base/parcel.h"
+
+enum {
+    SAMPLE_SESSIONS = 5 /* whose ids count from 1 */
+};
+
+/* A state for rig_open with every kind of record that it loads. Clear it after use. */
+struct parcel sample_state(void);
