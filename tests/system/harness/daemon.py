@@ -103,9 +103,10 @@ class Daemon(Process):
                 variables["JOURNAL_STREAM"] = f"{identity.st_dev}:{identity.st_ino}"
             assignments = [f"{name}={value}" for name, value in variables.items()
                            if value is not None]
+            removals = [f"--unset={name}" for name, value in variables.items() if value is None]
             program = program or os.environ["ARKNETD"]
             super().__init__(
-                [*prefix, *activator, "env", *assignments, program, *arguments],
+                [*prefix, *activator, "env", *removals, *assignments, program, *arguments],
                 stdin=stdin, stdout=log, stderr=stderr or log, pass_fds=descriptors, **options)
 
     def configure(self, *endpoints, settings=None):
