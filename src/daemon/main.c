@@ -18,6 +18,8 @@ enum {
 
 static int out_of_memory(void)
 {
+    if (succession_is_expected())
+        succession_refuse("the new process is out of memory\n", EXIT_FAILURE);
     fputs("arknetd: out of memory\n", stderr);
     return EXIT_FAILURE;
 }

@@ -6,6 +6,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+enum {
+    RETRY_MS = 100
+};
+
 void predecessors_init(struct predecessors *predecessors)
 {
     *predecessors = (struct predecessors){.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -76,18 +80,24 @@ static void on_word(struct watch *watch, uint32_t events)
     }
 }
 
+static void listen_again(struct timer *timer)
+{
+    predecessors_listen(CONTAINER_OF(timer, struct predecessors, retry));
+}
+
 void predecessors_listen(struct predecessors *predecessors)
 {
     LIST_EACH (link, &predecessors->all) {
         struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
         if (!watch_is_active(&predecessor->channel) &&
             watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_word) < 0)
-            note_heard(predecessor);
+            timer_start(predecessors->lane, &predecessors->retry, RETRY_MS, listen_again);
     }
 }
 
 void predecessors_pause(struct predecessors *predecessors)
 {
+    timer_cancel(predecessors->lane, &predecessors->retry);
     LIST_EACH (link, &predecessors->all)
         watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
 }

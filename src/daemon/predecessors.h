@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "daemon/protocol.h"
+#include "runtime/timer.h"
 #include "runtime/watch.h"
 
 #include <pthread.h>
@@ -23,6 +24,7 @@ struct predecessors {
     pthread_mutex_t lock;
     struct list all; /* oldest first */
     struct task *gone;
+    struct timer retry; /* for a channel that could not be watched */
 };
 
 void predecessors_init(struct predecessors *predecessors);

@@ -327,4 +327,5 @@ def test_table_of_sources_stays_bounded(pool_arknetd, net):
     when_full = serve(67_000)
     # A sanitizer holds on to freed memory, and looks for leaks itself.
     if not SANITIZER:
-        assert serve(100_000) - when_full < 3 * MIB
+        # Remembering all of these would take 14 MiB; the sessions' own peak varies by a few.
+        assert serve(130_000) - when_full < 8 * MIB

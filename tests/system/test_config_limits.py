@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from harness.daemon import SANITIZER
 from harness.tls import identity
 from test_config import ECHO, FORWARD, assert_accepted, assert_refused, endpoints, run_check
 
@@ -39,8 +40,10 @@ def sockets(count):
     (300000, sockets, "at most 300000"),
 ], ids=["size", "depth", "keys", "key", "values", "string", "patterns", "endpoints", "sockets"])
 def test_a_limit_is_exact(check, directory, limit, make, words):
-    within = check(make(limit))
-    assert within.returncode in (0, 78) and words not in within.stderr
+    # libconfig grows a list by small steps, and under a sanitizer each step copies it.
+    if not SANITIZER or limit < 1000000:
+        within = check(make(limit))
+        assert within.returncode in (0, 78) and words not in within.stderr
     past = check(make(limit + 1))
     assert_refused(past, past.stderr.split(": ")[0], words)
     assert past.stderr.startswith(f"{directory}/a.conf:")

@@ -149,6 +149,7 @@ def test_sessions_and_commands_go_ahead_of_waiting_handshakes(arknetd, net):
 def test_killing_and_leaving_in_a_flood(arknetd, net):
     server = costly_echo(arknetd, net)
     clients = flood(server, net, 60)
+    server.daemon.control.wait_for_sessions(60)
     for session in server.daemon.control.sessions()[::2]:
         server.daemon.control.ask("kill", id=session["id"])
     for client in clients:
