@@ -39,8 +39,7 @@ include man/module.am
 include systemd/module.am
 include tests/unit/module.am
 include tests/system/module.am
-include tests/system/soak.am
-include tests/system/tls.am
+include tests/faults/module.am
 include tests/bench/module.am
 include tests/fuzz/module.am
 

@@ -2,6 +2,9 @@
 
 #include <stddef.h>
 
+/* Beside EXIT_SUCCESS and EXIT_FAILURE: the command line was wrong. */
+#define EXIT_USAGE 2
+
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The `type` whose field `member` is at `pointer`. */

@@ -1,6 +1,7 @@
 #include "bench/options.h"
 
 #include "base/log.h"
+#include "base/macros.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -13,7 +14,6 @@
 #define SECOND_NS 1000000000ULL
 
 enum {
-    EXIT_USAGE = 2,
     DATAGRAM_LEAST = 8,
     DATAGRAM_MOST = 65507,
     IN_FLIGHT_MOST = 4000000,

@@ -41,7 +41,7 @@ static void check_names(struct reader *reader)
     free(named);
 }
 
-static void report_clash(struct sockets *table, const struct binding *a, const struct binding *b)
+static void report_clash(struct sockets *table, const struct claim *a, const struct claim *b)
 {
     struct entry *later = a->entry > b->entry ? a->entry : b->entry;
     const struct entry *earlier = a->entry > b->entry ? b->entry : a->entry;
@@ -63,16 +63,16 @@ static void report_clash(struct sockets *table, const struct binding *a, const s
 
 static void check_clashes(struct sockets *table)
 {
-    const struct binding *holder = &table->bindings[0];
+    const struct claim *holder = &table->claims[0];
 
-    for (size_t i = 1; i < table->binding_count; i++) {
-        const struct binding *binding = &table->bindings[i];
+    for (size_t i = 1; i < table->claim_count; i++) {
+        const struct claim *claim = &table->claims[i];
 
-        if (sockets_compare_ports(holder, binding) == 0 &&
-            (holder->path || ip_covers(&holder->ip, &binding->ip)))
-            report_clash(table, holder, binding);
+        if (sockets_compare_ports(holder, claim) == 0 &&
+            (holder->path || ip_covers(&holder->ip, &claim->ip)))
+            report_clash(table, holder, claim);
         else
-            holder = binding;
+            holder = claim;
     }
 }
 

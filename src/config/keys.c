@@ -8,7 +8,7 @@
 #include "config/include.h"
 #include "config/io.h"
 #include "config/nameservers.h"
-#include "config/routing.h"
+#include "config/routes.h"
 #include "config/service.h"
 #include "config/suggest.h"
 #include "config/tls.h"
@@ -22,7 +22,7 @@
 #define UPSTREAM(field) .offset = offsetof(struct upstream_config, field)
 #define CHECK(field) .offset = offsetof(struct check_config, field)
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
-#define ROUTE(field) .offset = offsetof(struct routing_keys, field)
+#define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
 const char *const keys_models[] = {"single", "shared", "pool", NULL};
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
@@ -123,7 +123,7 @@ const struct key keys_endpoint[] = {
     {"accept_proxy", blocks_read, ENDPOINT(accept_proxy), .min = 1},
     {"tls", tls_read, .members = keys_tls},
     {"upstream_tls", tls_read_upstream, .members = keys_upstream_tls},
-    {"routes", routing_read, .members = keys_route},
+    {"routes", routes_read, .members = keys_route},
     {0},
 };
 

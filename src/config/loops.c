@@ -15,7 +15,7 @@ enum visit {
 
 struct node {
     enum visit visit;
-    const struct binding *binding; /* of a hub: the socket that first led to it */
+    const struct claim *claim; /* of a hub: the socket that first led to it */
     struct node *from;
     struct node *to;
     const struct upstream_config *via; /* what leads to `to`, unless that is a hub */
@@ -26,13 +26,13 @@ struct node {
 struct search {
     struct reader *reader;
     const struct sockets *table;
-    struct node *nodes; /* one for each binding */
+    struct node *nodes; /* one for each claim */
     struct node *hubs;  /* for tcp and for udp of each draft */
 };
 
 static const struct draft *draft_of(const struct node *node)
 {
-    return node->binding->entry->draft;
+    return node->claim->entry->draft;
 }
 
 /* `node` is on a loop. */
@@ -43,7 +43,7 @@ static void report(struct search *search, const struct node *node)
 
     struct reader *reader = search->reader;
     struct draft *draft = &reader->drafts[draft_of(node) - reader->drafts];
-    const struct entry *next = node->to->binding->entry;
+    const struct entry *next = node->to->claim->entry;
     struct place place = draft_place(draft, node->via->line);
 
     if (draft->loop_reported)
@@ -65,10 +65,10 @@ static void report(struct search *search, const struct node *node)
 /* Moves node->to on to the next socket that the node forwards to. Returns whether there is one. */
 static bool follow_upstream(struct search *search, struct node *node)
 {
-    const struct binding *binding = node->binding;
+    const struct claim *claim = node->claim;
     const struct endpoint_config *endpoint = draft_of(node)->endpoint;
     bool is_hub = node >= search->hubs;
-    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&binding->ip) - binding->entry->address->port;
+    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&claim->ip) - claim->entry->address->port;
 
     for (; node->route < endpoint->route_count; node->route++, node->upstream = 0) {
         const struct route_config *route = &endpoint->routes[node->route];
@@ -79,11 +79,11 @@ static bool follow_upstream(struct search *search, struct node *node)
 
             if ((ports == 1) != is_hub || offset >= ports)
                 continue;
-            const struct binding *found =
-                sockets_find(search->table, &upstream->address, offset, binding->udp);
+            const struct claim *found =
+                sockets_find(search->table, &upstream->address, offset, claim->udp);
             if (found && found->entry->draft->endpoint->route_count > 0) {
                 node->via = upstream;
-                node->to = &search->nodes[found - search->table->bindings];
+                node->to = &search->nodes[found - search->table->claims];
                 return true;
             }
         }
@@ -101,9 +101,9 @@ static bool advance(struct search *search, struct node *node)
     if (node >= search->hubs)
         return false;
 
-    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->binding->udp];
-    if (!node->to->binding)
-        node->to->binding = node->binding;
+    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->claim->udp];
+    if (!node->to->claim)
+        node->to->claim = node->claim;
     return true;
 }
 
@@ -128,15 +128,15 @@ static void explore(struct search *search, struct node *node)
 
 void loops_check(struct reader *reader, const struct sockets *table)
 {
-    struct node *nodes = calloc(table->binding_count + 2 * reader->draft_count, sizeof *nodes);
+    struct node *nodes = calloc(table->claim_count + 2 * reader->draft_count, sizeof *nodes);
 
     if (!problems_allocated(&reader->problems, nodes))
         return;
-    struct search search = {reader, table, nodes, nodes + table->binding_count};
+    struct search search = {reader, table, nodes, nodes + table->claim_count};
 
-    for (size_t i = 0; i < table->binding_count; i++)
-        nodes[i].binding = &table->bindings[i];
-    for (size_t i = 0; i < table->binding_count; i++) {
+    for (size_t i = 0; i < table->claim_count; i++)
+        nodes[i].claim = &table->claims[i];
+    for (size_t i = 0; i < table->claim_count; i++) {
         if (nodes[i].visit == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
             explore(&search, &nodes[i]);
     }

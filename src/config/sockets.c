@@ -27,16 +27,16 @@ static char *real_socket_path(struct problems *problems, const char *path)
 }
 
 /* Numbers the ports of each protocol and family. The paths of a protocol share one number. */
-static uint32_t port_index(const struct binding *binding)
+static uint32_t port_index(const struct claim *claim)
 {
-    uint32_t first = binding->udp ? INDEXES_A_PROTOCOL : 0;
+    uint32_t first = claim->udp ? INDEXES_A_PROTOCOL : 0;
 
-    if (binding->path)
+    if (claim->path)
         return first;
-    return first + 1 + (binding->ip.sa.sa_family == AF_INET6 ? PORTS : 0) + ip_port(&binding->ip);
+    return first + 1 + (claim->ip.sa.sa_family == AF_INET6 ? PORTS : 0) + ip_port(&claim->ip);
 }
 
-int sockets_compare_ports(const struct binding *a, const struct binding *b)
+int sockets_compare_ports(const struct claim *a, const struct claim *b)
 {
     uint32_t a_index = port_index(a);
     uint32_t b_index = port_index(b);
@@ -48,8 +48,8 @@ int sockets_compare_ports(const struct binding *a, const struct binding *b)
 /* The wildcard, being all zeros, comes first on its port. */
 static int compare_sockets(const void *left, const void *right)
 {
-    const struct binding *a = left;
-    const struct binding *b = right;
+    const struct claim *a = left;
+    const struct claim *b = right;
     int order = sockets_compare_ports(a, b);
 
     if (order || a->path)
@@ -60,10 +60,10 @@ static int compare_sockets(const void *left, const void *right)
     return order ? order : COMPARE(a->ip.v6.sin6_scope_id, b->ip.v6.sin6_scope_id);
 }
 
-static int compare_bindings(const void *left, const void *right)
+static int compare_claims(const void *left, const void *right)
 {
-    const struct binding *a = left;
-    const struct binding *b = right;
+    const struct claim *a = left;
+    const struct claim *b = right;
     int order = compare_sockets(a, b);
 
     return order ? order : COMPARE(a->entry, b->entry);
@@ -83,14 +83,14 @@ static void add_ports(struct sockets *table, struct entry *entry, union ip ip)
     const struct address *address = entry->address;
 
     for (unsigned i = 0; i < address->port_count; i++) {
-        struct binding binding = {.ip = ip, .path = entry->path, .entry = entry};
+        struct claim claim = {.ip = ip, .path = entry->path, .entry = entry};
 
-        ip_set_port(&binding.ip, (uint16_t)(address->port + i));
+        ip_set_port(&claim.ip, (uint16_t)(address->port + i));
         if (endpoint->tcp)
-            table->bindings[table->binding_count++] = binding;
-        binding.udp = true;
+            table->claims[table->claim_count++] = claim;
+        claim.udp = true;
         if (endpoint->udp && address->kind != ADDRESS_UNIX)
-            table->bindings[table->binding_count++] = binding;
+            table->claims[table->claim_count++] = claim;
     }
 }
 
@@ -121,11 +121,11 @@ static const struct draft *draft_at(const struct reader *reader, size_t index)
     return index < reader->draft_count ? &reader->drafts[index] : NULL;
 }
 
-static void sort_bindings(struct sockets *table)
+static void sort_claims(struct sockets *table)
 {
-    qsort(table->bindings, table->binding_count, sizeof(struct binding), compare_bindings);
-    for (size_t i = 0; i < table->binding_count; i++)
-        table->starts[port_index(&table->bindings[i]) + 1]++;
+    qsort(table->claims, table->claim_count, sizeof(struct claim), compare_claims);
+    for (size_t i = 0; i < table->claim_count; i++)
+        table->starts[port_index(&table->claims[i]) + 1]++;
     for (size_t i = 0; i < INDEXES; i++)
         table->starts[i + 1] += table->starts[i];
 }
@@ -158,15 +158,15 @@ bool sockets_fill(struct sockets *table, struct reader *reader)
         return false;
 
     table->entries = problems_allocated(table->problems, calloc(entries, sizeof(struct entry)));
-    table->bindings = problems_allocated(table->problems, calloc(sockets, sizeof(struct binding)));
+    table->claims = problems_allocated(table->problems, calloc(sockets, sizeof(struct claim)));
     table->starts = problems_allocated(table->problems, calloc(INDEXES + 1, sizeof(uint32_t)));
-    if (!table->entries || !table->bindings || !table->starts)
+    if (!table->entries || !table->claims || !table->starts)
         return false;
     for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
         for (size_t i = 0; i < draft->endpoint->listen_count; i++)
             add_entry(table, draft, i);
     }
-    sort_bindings(table);
+    sort_claims(table);
     return !table->problems->out_of_memory;
 }
 
@@ -175,14 +175,14 @@ void sockets_clear(struct sockets *table)
     for (size_t i = 0; i < table->entry_count; i++)
         free(table->entries[i].path);
     free(table->entries);
-    free(table->bindings);
+    free(table->claims);
     free(table->starts);
 }
 
-static const struct binding *find(const struct sockets *table, const struct binding *wanted)
+static const struct claim *find(const struct sockets *table, const struct claim *wanted)
 {
     const uint32_t *start = &table->starts[port_index(wanted)];
-    const struct binding *first = &table->bindings[start[0]];
+    const struct claim *first = &table->claims[start[0]];
 
     if (start[0] == start[1])
         return NULL;
@@ -191,10 +191,10 @@ static const struct binding *find(const struct sockets *table, const struct bind
     return bsearch(wanted, first, start[1] - start[0], sizeof *wanted, compare_sockets);
 }
 
-const struct binding *sockets_find(const struct sockets *table, const struct address *upstream,
-                                   unsigned offset, bool udp)
+const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
+                                 unsigned offset, bool udp)
 {
-    struct binding wanted = {.udp = udp, .ip = upstream->ip};
+    struct claim wanted = {.udp = udp, .ip = upstream->ip};
 
     if (upstream->kind == ADDRESS_IP) {
         ip_set_port(&wanted.ip, (uint16_t)(upstream->port + offset));
@@ -205,7 +205,7 @@ const struct binding *sockets_find(const struct sockets *table, const struct add
 
     char *path = real_socket_path(table->problems, upstream->name);
     wanted.path = path;
-    const struct binding *found = path ? find(table, &wanted) : NULL;
+    const struct claim *found = path ? find(table, &wanted) : NULL;
     free(path);
     return found;
 }

@@ -15,7 +15,7 @@ struct entry {
 };
 
 /* One socket that an entry binds. */
-struct binding {
+struct claim {
     bool udp;
     union ip ip;
     const char *path; /* or NULL */
@@ -26,9 +26,9 @@ struct sockets {
     struct problems *problems;
     struct entry *entries;
     size_t entry_count;
-    struct binding *bindings; /* by port, and the wildcard first on each */
-    size_t binding_count;
-    uint32_t *starts; /* where each port's bindings begin */
+    struct claim *claims; /* by port, and the wildcard first on each */
+    size_t claim_count;
+    uint32_t *starts; /* where each port's claims begin */
 };
 
 /* Returns whether there is a complete table with anything in it. It needs clearing either way. */
@@ -36,8 +36,8 @@ bool sockets_fill(struct sockets *table, struct reader *reader);
 void sockets_clear(struct sockets *table);
 
 /* Sockets that compare equal here share a port, and clash unless their hosts differ. */
-int sockets_compare_ports(const struct binding *a, const struct binding *b);
+int sockets_compare_ports(const struct claim *a, const struct claim *b);
 
 /* The socket that would get what is sent to the upstream's port at `offset`, or NULL. */
-const struct binding *sockets_find(const struct sockets *table, const struct address *upstream,
-                                   unsigned offset, bool udp);
+const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
+                                 unsigned offset, bool udp);

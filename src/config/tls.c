@@ -4,7 +4,7 @@
 #include "config/certificate.h"
 #include "config/name_map.h"
 #include "config/pem.h"
-#include "config/routing.h"
+#include "config/routes.h"
 #include "config/tls_context.h"
 #include "config/value.h"
 
@@ -183,7 +183,7 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     if (!text)
         return false;
     bool is_ip = inet_pton(AF_INET, text, &ip) == 1 || inet_pton(AF_INET6, text, &ip) == 1;
-    const char *why = is_ip ? NULL : routing_refuse_name(text);
+    const char *why = is_ip ? NULL : routes_refuse_name(text);
     if (why) {
         reader_report(reader, setting, "\"%.200s\": %s", text, why);
         return false;

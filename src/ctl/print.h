@@ -5,10 +5,6 @@
 
 #include <stdio.h>
 
-enum {
-    EXIT_USAGE = 2
-};
-
 void print_escaped(FILE *out, const char *text);
 
 /* Keeps the line ends of `text`, and adds the last one if it is missing. Overwrites `text`. */

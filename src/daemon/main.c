@@ -12,10 +12,6 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-enum {
-    EXIT_USAGE = 2
-};
-
 static int out_of_memory(void)
 {
     if (succession_is_expected())

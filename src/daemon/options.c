@@ -60,15 +60,15 @@ static int refuse(const char *format, ...) PRINTF_LIKE(1);
 
 static int refuse(const char *format, ...)
 {
-    char message[512];
-    char escaped[4 * sizeof message];
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    char *line = text_vline(format, arguments);
     va_end(arguments);
-    text_escape(escaped, sizeof escaped, message);
-    fprintf(stderr, "arknetd: %s\nTry 'arknetd --help'.\n", escaped);
+    if (!line)
+        return -ENOMEM;
+    fprintf(stderr, "arknetd: %sTry 'arknetd --help'.\n", line);
+    free(line);
     return -EINVAL;
 }
 

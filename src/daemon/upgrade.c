@@ -99,11 +99,11 @@ static void step_down(struct daemon *daemon)
     unsigned kept = server_session_count(daemon->vitals.server) - moved;
     char result[256];
 
-    snprintf(
-        result, sizeof result,
-        "upgraded to version %s, pid %d: moved %u sessions in a pause of %.1f ms; %u stay behind",
-        successor->version, successor->pid, moved, (double)(uv_hrtime() - upgrade->paused_ns) / 1e6,
-        kept);
+    snprintf(result, sizeof result,
+             "upgraded to version %s, pid %d: moved %u session%s in a pause of %.1f ms; %u stay%s "
+             "behind",
+             successor->version, successor->pid, moved, moved == 1 ? "" : "s",
+             (double)(uv_hrtime() - upgrade->paused_ns) / 1e6, kept, kept == 1 ? "s" : "");
     upgrade->stage = UPGRADE_DONE;
     pulse_stop(&daemon->pulse);
     sd_notifyf(0, "MAINPID=%d", successor->pid);

@@ -58,8 +58,8 @@ static void *run_thread(void *argument)
         executor->waiting--;
         pthread_mutex_unlock(&executor->lock);
         perform(job);
-        sched_yield(); /* a lane that shares this CPU then waits for one job, not for a time slice
-                        */
+        /* A lane that shares this CPU then waits for one job, not for a time slice. */
+        sched_yield();
         pthread_mutex_lock(&executor->lock);
     }
     pthread_mutex_unlock(&executor->lock);

@@ -200,6 +200,12 @@ bool upstream_is_blameless(int error)
            error == -ENOSPC || error == -EAGAIN || error == -EADDRINUSE || error == -EMSGSIZE;
 }
 
+static const char *describe(const struct visit *visit, int error)
+{
+    return error == -EPROTO && visit->config->upstream_tls.context ? "the TLS handshake failed"
+                                                                   : strerror(-error);
+}
+
 void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
                          int error)
 {
@@ -219,7 +225,7 @@ void upstream_note_visit(struct upstream *upstream, const struct visit *visit, c
     pthread_mutex_lock(&upstream->lock);
     struct host *host = find(upstream, ip);
     if (host && (error || host->down))
-        set_state(upstream, host, error ? strerror(-error) : NULL, visit->now_ms);
+        set_state(upstream, host, error ? describe(visit, error) : NULL, visit->now_ms);
     pthread_mutex_unlock(&upstream->lock);
 }
 

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import random
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from harness.balancer import Balancer
 from harness.daemon import MODELS, Launcher
 from harness.dns import NameServer
 from harness.network import Network, Ports, PrivateNetwork
+from harness.process import Process
 from harness.relay import TcpRelay, UdpRelay
 from harness.upgrade import Service, adopting_orphans
 from harness.upstreams import Upstream
@@ -119,3 +121,30 @@ def upstream(net):
 def dns(net):
     with contextlib.closing(NameServer(net)) as server:
         yield server
+
+
+@pytest.fixture
+def peer(directory):
+    """Start a program on a configuration, and wait until it listens at an IPv4 address."""
+    started = []
+
+    def start(arguments, text, address):
+        path = directory / "peer.conf"
+        path.write_text(text)
+        started.append(Process([*arguments, path], cwd=directory, stdin=subprocess.DEVNULL))
+        started[-1].wait_for_listener("tcp", address)
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def haproxy(peer):
+    def start(address, *lines):
+        text = "\n".join(["global", "maxconn 32", "nbthread 1", "listen test", "timeout client 30s",
+                          "timeout server 30s", "timeout connect 30s", *lines, ""])
+        peer(["/usr/sbin/haproxy", "-db", "-f"], text, address)
+
+    return start

@@ -20,14 +20,13 @@ from pathlib import Path
 import pytest
 
 from harness.daemon import echo, forward
+from harness.manuals import MANUALS, ROOT, items, names, source
 from harness.metrics import fetch
 from harness.network import address_text
 from harness.streams import carry
 from harness.tls import identity
 from harness.waiting import PATIENCE_S, wait_until
 
-ROOT = Path(__file__).resolve().parents[2]
-MANUALS = {path.stem: path for path in sorted(ROOT.glob("man/*.[158]"))}
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPTION_SOURCES = {
     "arknetd": "src/daemon/options.c",
@@ -84,26 +83,6 @@ LITERAL = re.compile(r"(?ms)^\.Bd -literal.*?\n(.*?)^\.Ed$")
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 
 Entry = namedtuple("Entry", "meaning default limit example")
-
-
-def source(path):
-    return (ROOT / path).read_text()
-
-
-def section(manual, title):
-    """The mdoc under a heading, up to the next."""
-    return re.search(rf"(?ms)^\.S[hs] {title}\n(.*?)(?=^\.S[hs] |\Z)", source(MANUALS[manual]))[1]
-
-
-def items(manual, title):
-    """Pairs of tag and body. A tag is without its macro: `.It Li a , b` gives "a , b"."""
-    return re.findall(r"(?ms)^\.It (?:[A-Z][a-z] )?([^\n]*)\n(.*?)(?=^\.It |\Z)",
-                      section(manual, title))
-
-
-def names(manual, title):
-    """The first word of each comma-separated part of each tag, sorted."""
-    return sorted(part.split()[0] for tag, _ in items(manual, title) for part in tag.split(" , "))
 
 
 def key_entries(title):

@@ -1,43 +1,13 @@
 """HAProxy and nginx read the headers that arknetd writes, and the other way round."""
 
-import subprocess
-
 import pytest
 
 from harness.daemon import forward
 from harness.network import IPV4, IPV6, address_text
-from harness.process import Process
 from harness.proxy import TRUSTED, header
 from harness.streams import converse, expect, receive_all
 
 HOSTS = {IPV4: "127.0.0.7", IPV6: IPV6}
-
-
-@pytest.fixture
-def peer(directory):
-    """Start a program on a configuration, and wait until it listens at an IPv4 address."""
-    started = []
-
-    def start(arguments, text, address):
-        path = directory / "peer.conf"
-        path.write_text(text)
-        started.append(Process([*arguments, path], cwd=directory, stdin=subprocess.DEVNULL))
-        started[-1].wait_for_listener("tcp", address)
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture
-def haproxy(peer):
-    def start(address, *lines):
-        text = "\n".join(["global", "maxconn 32", "nbthread 1", "listen test", "timeout client 30s",
-                          "timeout server 30s", "timeout connect 30s", *lines, ""])
-        peer(["/usr/sbin/haproxy", "-db", "-f"], text, address)
-
-    return start
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from harness.streams import MIB, background, carry, converse, expect, expect_end
 from harness.tls import (NAME, TlsEcho, TlsRelay, as_client, as_server, authority, identity,
                          trusting)
 from harness.waiting import PATIENCE_S, wait_until
-from test_proxy_peers import haproxy, peer  # noqa: F401
 
 each_version = pytest.mark.parametrize("version", ["-tls1_2", "-tls1_3"])
 

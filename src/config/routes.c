@@ -1,4 +1,4 @@
-#include "config/routing.h"
+#include "config/routes.h"
 
 #include "config/bounds.h"
 #include "config/forward.h"
@@ -14,7 +14,7 @@
 #define NAME_WANTED "a name in quotes, as in \"a.example\" or \"*.example\""
 #define TOO_LONG "the name is too long; use at most 253 characters"
 
-const char *routing_refuse_name(const char *text)
+const char *routes_refuse_name(const char *text)
 {
     char with_port[NAME_MAP_NAME_BYTES + sizeof ".:1"];
     struct address address = {0};
@@ -26,7 +26,10 @@ const char *routing_refuse_name(const char *text)
         if ((unsigned char)*at > '\x7f')
             return "clients send names in ASCII; write the form that has xn--";
     }
-    bool is_name = address_parse(with_port, &address, &why) == 0 && address.kind == ADDRESS_NAME;
+    int error = address_parse(with_port, &address, &why);
+    if (error == -ENOMEM)
+        return "out of memory";
+    bool is_name = !error && address.kind == ADDRESS_NAME;
     address_clear(&address);
     return is_name ? NULL : "not a host name; write it as in a.example, with no port or scheme";
 }
@@ -44,7 +47,7 @@ static const char *refuse_pattern(const char *text)
     if (address_parse_host(text, &ip, &why) == 0)
         return "clients never send an IP address as a name; for those that send none, give the "
                "endpoint a forward of its own";
-    return routing_refuse_name(name);
+    return routes_refuse_name(name);
 }
 
 static bool add_name(struct reader *reader, const config_setting_t *routes, unsigned index,
@@ -76,7 +79,7 @@ static bool read_route(struct reader *reader, const struct key *key, const confi
                        unsigned index)
 {
     const config_setting_t *group = value_element(routes, index);
-    struct routing_keys keys = {0};
+    struct route_keys keys = {0};
 
     if (!config_setting_is_group(group))
         return value_mismatch(reader, group, ROUTE_WANTED);
@@ -96,8 +99,8 @@ static bool read_route(struct reader *reader, const struct key *key, const confi
            right;
 }
 
-bool routing_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
-                  void *field)
+bool routes_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
 {
     struct endpoint_config *endpoint = field;
     unsigned count = value_length(setting);

@@ -3,13 +3,13 @@
 
 #include "config/keys.h"
 
-key_read_fn routing_read; /* takes the whole struct endpoint_config */
+key_read_fn routes_read; /* takes the whole struct endpoint_config */
 
 /* One route as written. */
-struct routing_keys {
+struct route_keys {
     const config_setting_t *server_name;
     const config_setting_t *forward;
 };
 
 /* Why a client could not send `text` as a server name, or NULL. */
-const char *routing_refuse_name(const char *text);
+const char *routes_refuse_name(const char *text);
