@@ -26,6 +26,7 @@ static void deliver(struct task *task)
 {
     struct job *job = CONTAINER_OF(task, struct job, result);
 
+    job->lane->jobs_out--;
     job->done(job);
 }
 
@@ -118,6 +119,7 @@ int executor_submit(struct executor *executor, struct lane *lane, struct job *jo
     bool taken = executor->started_threads > 0 && executor->waiting < executor->capacity;
     if (taken) {
         context_add_work(lane->context, 1);
+        lane->jobs_out++;
         job->lane = lane;
         list_insert(job->urgent ? &executor->urgent : &executor->ordinary, &job->link);
         executor->waiting++;

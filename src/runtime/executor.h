@@ -23,7 +23,7 @@ int executor_create(unsigned threads, unsigned capacity, struct executor **execu
 void executor_destroy(struct executor *executor);
 
 /*
- * From any lane. Jobs of a kind begin in order, and each counts as work of its lane until `done`
- * has run. Returns 0, or -EAGAIN when the queue is full or not one thread can be started.
+ * Call it on `lane`. Jobs of a kind begin in order, and each counts as work of its lane until
+ * `done` has run. Returns 0, or -EAGAIN when the queue is full or not one thread can be started.
  */
 int executor_submit(struct executor *executor, struct lane *lane, struct job *job);

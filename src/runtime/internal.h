@@ -29,6 +29,7 @@ struct lane {
     uint64_t now_ms;
     counter busy_ns;
     bool holds_work;
+    unsigned jobs_out; /* with the executor */
 
     int epoll_fd; /* readable whenever the lane has something to do */
     struct waiter waiter;

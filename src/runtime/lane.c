@@ -202,8 +202,10 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
     (void)was_running;
     current = lane;
 
-    int count = wait ? waiter_wait(&lane->waiter, lane->epoll_fd, events, EVENTS_PER_TURN)
-                     : epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, 0);
+    /* Looking again before it sleeps, a lane could take the core from the job that it waits for. */
+    int count = wait && lane->jobs_out == 0
+                    ? waiter_wait(&lane->waiter, lane->epoll_fd, events, EVENTS_PER_TURN)
+                    : epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, wait ? -1 : 0);
     uint64_t began_ns = uv_hrtime();
     lane->now_ms = began_ns / 1000000;
     for (int i = 0; i < count; i++) {
