@@ -16,12 +16,13 @@ from subjects import BUILD, LOAD_CPUS, SIDE_UPSTREAM, UPSTREAM, pinned
 @dataclass
 class Effort:
     rounds: int
+    race_rounds: int  # more, because a race is decided by a few percent
     seconds: float  # for each subject in a round
     scale: float    # of the large numbers of sessions
 
 
-FULL = Effort(rounds=5, seconds=0.4, scale=1)
-SMOKE = Effort(rounds=1, seconds=0.025, scale=0.02)
+FULL = Effort(rounds=5, race_rounds=15, seconds=0.4, scale=1)
+SMOKE = Effort(rounds=1, race_rounds=1, seconds=0.025, scale=0.02)
 
 # By mode, more than a load sends for the first, unmeasured message of all its connections.
 UNDER_WAY_BYTES = {"bulk": 16 << 20, "connect": 64 << 10}
@@ -63,7 +64,7 @@ def measure(arguments, subjects):
 def race(arguments, subjects, effort):
     """The results of each round, by label. The order turns, so that nobody is always first."""
     rounds = {subject.label: [] for subject in subjects}
-    for number in range(effort.rounds):
+    for number in range(effort.race_rounds):
         first = number % len(subjects)
         order = subjects[first:] + subjects[:first]
         for subject, result in zip(order, measure(f"{arguments} -t {effort.seconds}", order)):
