@@ -3,8 +3,9 @@
 import pytest
 
 from harness.daemon import echo, forward
-from harness.streams import receive_until_reset
+from harness.streams import MIB, carry, receive_until_reset
 from harness.tls import as_client, identity
+from harness.waiting import wait_until
 from soak.chaos import Chaos
 
 
@@ -21,6 +22,31 @@ def test_an_upstream_that_cannot_be_watched_is_reset(pool_arknetd, net, chaos):
     chaos.set_odds(harsh=1, faults=["watch"])
     assert net.is_refused(address)
     assert receive_until_reset(net.accept(upstream)) == b""
+
+
+def test_a_client_that_cannot_be_watched_is_reset_and_others_carry_on(pool_arknetd, net, chaos):
+    address = net.address()
+    daemon = pool_arknetd(echo(address), environment=chaos.environment)
+    earlier = net.connect(address)
+    carry(earlier, earlier, b"before")
+    chaos.set_odds(harsh=1, faults=["watch"])
+    assert net.is_refused(address)
+    assert daemon.reasons() == ["no_resources"]
+    carry(earlier, earlier, b"after")
+
+
+def test_a_stream_is_copied_whole_when_no_pipe_can_be_opened(pool_arknetd, net, rng, chaos):
+    address = net.address()
+    daemon = pool_arknetd(echo(address), environment=chaos.environment)
+    chaos.set_odds(mild=1, faults=["pipe"])
+    client = net.connect(address)
+
+    def wanted_a_pipe():
+        carry(client, client, rng.randbytes(4 * MIB))
+        return chaos.struck()["pipe"]
+
+    wait_until(wanted_a_pipe, "the flow to ask for a pipe")
+    assert daemon.count("splice") == 0
 
 
 def test_a_handshake_that_cannot_be_sent_fails_at_once(pool_arknetd, net, chaos):
