@@ -107,8 +107,8 @@ int courier_send(int fd, unsigned type, const struct parcel *parcel)
 
 static bool make_room(struct queue *queue, size_t size)
 {
-    *queue = (struct queue){.bytes = malloc(size + 1), .end = size, .capacity = size};
-    return queue->bytes;
+    *queue = (struct queue){.bytes = size > 0 ? malloc(size) : NULL, .end = size, .capacity = size};
+    return queue->bytes || size == 0;
 }
 
 int courier_receive(int fd, struct parcel *parcel)

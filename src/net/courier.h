@@ -11,6 +11,7 @@ int courier_send(int fd, unsigned type, const struct parcel *parcel);
 
 /*
  * Fills an empty parcel, and returns its type. Or a negative errno: -EPIPE at the end of the
- * stream, -EBADMSG for what is no parcel, -EMFILE when the descriptors do not fit.
+ * stream, -EBADMSG for what is no parcel, -EMFILE when the descriptors do not fit. An empty parcel
+ * needs no memory, so one that was sent cannot be lost for lack of it.
  */
 int courier_receive(int fd, struct parcel *parcel);

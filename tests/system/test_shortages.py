@@ -1,10 +1,14 @@
 """A shortage in the kernel, at one chosen kind of call."""
 
+import os
+import signal
+
 import pytest
 
 from harness.daemon import echo, forward
-from harness.streams import MIB, carry, receive_until_reset
+from harness.streams import MIB, carry, expect, receive_until_reset
 from harness.tls import as_client, identity
+from harness.traffic import ping
 from harness.waiting import wait_until
 from soak.chaos import Chaos
 
@@ -57,3 +61,19 @@ def test_a_handshake_that_cannot_be_sent_fails_at_once(pool_arknetd, net, chaos)
     with pytest.raises(ConnectionResetError):
         as_client(net.connect(address))
     daemon.wait_for_log("failed: the connection broke$")
+
+
+def test_a_commit_is_heard_without_memory(service, net, chaos):
+    """The successor serves once it has sent one, so the old process must not carry on too."""
+    address = net.address()
+    daemon = service(echo(address), environment=chaos.environment)
+    client = ping(net.connect(address))
+    request, pid = daemon.upgrade_until("commit")
+    with request:
+        client.sendall(b"waiting")
+        chaos.set_odds(harsh=1, faults=["memory"])
+        os.kill(pid, signal.SIGCONT)
+        outcome = daemon.wait_for_log("upgrade failed|upgraded to .*")[0]
+        chaos.set_odds()
+    assert daemon.follow(outcome).moved == 1
+    expect(client, b"waiting")
