@@ -1,4 +1,5 @@
-# Needs the ConfigMap "arknetd", made from node.conf, and an image built from the Containerfile.
+# Before you apply this file, create the ConfigMap "arknetd" from node.conf, and build an image from
+# the Containerfile.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,7 +12,7 @@ spec:
     metadata:
       labels: {app: arknetd}
     spec:
-      # More than the pause before the stop and drain_timeout together.
+      # This must be longer than the preStop sleep and arknetd's drain_timeout added together.
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
       securityContext:
@@ -26,9 +27,9 @@ spec:
             matchLabels: {app: arknetd}
       containers:
         - name: arknetd
-          image: localhost/arknetd:local  # Replace with the name under which you push it.
+          image: localhost/arknetd:local  # Replace this with the name of the image you pushed.
           env:
-            - {name: RUNTIME_DIRECTORY, value: /run/arknetd}  # For arknetctl.
+            - {name: RUNTIME_DIRECTORY, value: /run/arknetd}  # Holds arknetctl's control socket.
           ports:
             - {name: dns-tcp, containerPort: 53, protocol: TCP}
             - {name: dns-udp, containerPort: 53, protocol: UDP}
@@ -37,7 +38,8 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
           lifecycle:
-            # SIGTERM closes the listeners, so let the load balancer drop this pod first.
+            # arknetd closes its listeners as soon as it gets SIGTERM. This sleep gives the load
+            # balancer time to stop sending clients to the pod first.
             preStop:
               exec: {command: [sleep, "15"]}
           securityContext:
@@ -59,7 +61,7 @@ metadata:
   name: arknetd
 spec:
   type: LoadBalancer
-  # Keeps the client's address, which source-hash needs.
+  # This policy preserves the client's address, which source-hash needs.
   externalTrafficPolicy: Local
   selector: {app: arknetd}
   ports:

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Asks arknetd's /healthz once a second, and runs the first shell command after each pass. Runs the
-# second after two failures in a row, and when it is stopped itself.
+# Requests arknetd's /healthz once a second. Both arguments are shell commands.
+# COMMAND_IF_HEALTHY runs after each successful request.
+# COMMAND_IF_NOT runs after two failed requests in a row, and also when this script is stopped.
 set -eu
 
 usage="usage: watch-healthz.sh COMMAND_IF_HEALTHY COMMAND_IF_NOT"
