@@ -1,7 +1,7 @@
 /* Runs the load, and the upstream of --echo, on one lane: sharing a thread costs them least. */
 #include "bench/report.h"
 #include "runtime/context.h"
-#include "session/server.h"
+#include "server/server.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -8,9 +8,9 @@
 #include "bench/options.h"
 #include "bench/pattern.h"
 #include "bench/tls.h"
-#include "net/inbox.h"
-#include "net/outbox.h"
 #include "net/stream.h"
+#include "net/udp_rx.h"
+#include "net/udp_tx.h"
 
 /* A message on its way. */
 struct flight {

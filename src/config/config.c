@@ -1,14 +1,14 @@
 #include "config/config.h"
 
-#include "config/arguments.h"
-#include "config/bounds.h"
-#include "config/certificate.h"
-#include "config/cross.h"
-#include "config/forward.h"
-#include "config/io.h"
-#include "config/keys.h"
+#include "config/load/arguments.h"
 #include "config/name_map.h"
-#include "config/service.h"
+#include "config/schema.h"
+#include "config/sections/global.h"
+#include "config/sections/keys.h"
+#include "config/sections/service.h"
+#include "config/sections/upstreams.h"
+#include "config/tls/certificate.h"
+#include "config/validate/cross.h"
 
 #include <errno.h>
 #include <openssl/x509_vfy.h>

@@ -1,7 +1,7 @@
 #include "config/reader.h"
 
-#include "config/keys.h"
-#include "config/prepass.h"
+#include "config/sections/keys.h"
+#include "config/syntax/normalize.h"
 
 #include <ctype.h>
 #include <errno.h>

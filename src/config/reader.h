@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/config.h"
-#include "config/file.h"
-#include "config/problems.h"
+#include "config/errors.h"
+#include "config/syntax/file.h"
 
 #include <libconfig.h>
 

@@ -1,6 +1,6 @@
 #include "config/suggest.h"
 
-#include "config/bounds.h"
+#include "config/schema.h"
 
 #include <ctype.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 #include "config/value.h"
 
-#include "config/bounds.h"
+#include "config/schema.h"
 #include "config/suggest.h"
 
 #include <ctype.h>

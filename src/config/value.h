@@ -1,7 +1,7 @@
 /* Readers for the types of value. On failure each reports the problem and leaves its output. */
 #pragma once
 
-#include "config/keys.h"
+#include "config/sections/keys.h"
 
 #define VALUE_NOT_UNICAST "a multicast or broadcast address; give the address of one host"
 

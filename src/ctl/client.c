@@ -1,7 +1,7 @@
 #include "ctl/client.h"
 
+#include "admin/control.h"
 #include "ctl/print.h"
-#include "daemon/control.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 #include "ctl/client.h"
-#include "ctl/invocation.h"
+#include "ctl/options.h"
 #include "ctl/print.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "ctl/view.h"
 
-#include "ctl/grid.h"
 #include "ctl/print.h"
+#include "ctl/table.h"
 
 #include <stdlib.h>
 #include <string.h>

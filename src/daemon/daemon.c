@@ -1,9 +1,9 @@
 #include "daemon/daemon.h"
 
 #include "daemon/activation.h"
-#include "daemon/state.h"
-#include "net/budget.h"
-#include "net/tls.h"
+#include "daemon/internal.h"
+#include "net/fd_budget.h"
+#include "net/tls/handshake.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "daemon/daemon.h"
 #include "daemon/options.h"
-#include "daemon/succession.h"
+#include "upgrade/new_process.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "daemon/reload.h"
 
 #include "base/text.h"
-#include "daemon/state.h"
+#include "daemon/internal.h"
 
 #include <errno.h>
 #include <stdio.h>

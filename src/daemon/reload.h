@@ -1,7 +1,7 @@
 /* Reads the file again on the executor, and applies all of it or nothing. For lane 0. */
 #pragma once
 
-#include "daemon/control.h"
+#include "admin/control.h"
 #include "runtime/executor.h"
 
 struct reload {

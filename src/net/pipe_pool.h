@@ -1,7 +1,7 @@
 /* Large pipes for splice, lent out only while they hold bytes. One pool serves one lane. */
 #pragma once
 
-#include "net/budget.h"
+#include "net/fd_budget.h"
 #include "runtime/timer.h"
 
 enum {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/counter.h"
+#include "runtime/busy_poll.h"
 #include "runtime/lane.h"
-#include "runtime/waiter.h"
 
 #include <stdatomic.h>
 

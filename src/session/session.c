@@ -1,7 +1,7 @@
 #include "session/session.h"
 
 #include "base/text.h"
-#include "session/walk.h"
+#include "session/foreach.h"
 
 #include <inttypes.h>
 #include <string.h>

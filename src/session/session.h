@@ -1,7 +1,7 @@
 /* What TCP and UDP sessions have in common: bookkeeping, their upstream, and the one way to end. */
 #pragma once
 
-#include "session/admission.h"
+#include "server/admission.h"
 
 struct session;
 

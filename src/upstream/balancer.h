@@ -1,7 +1,7 @@
 /* The upstreams of one endpoint, and the choice among them. For any thread. */
 #pragma once
 
-#include "config/bounds.h"
+#include "config/schema.h"
 #include "upstream/order.h"
 
 /* An upstream's place in a route. Routes that name the same address share one upstream. */

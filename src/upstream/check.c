@@ -1,7 +1,7 @@
 #include "upstream/check.h"
 
-#include "net/dial.h"
-#include "net/proxy.h"
+#include "net/connect.h"
+#include "net/proxy_protocol.h"
 #include "net/socket.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Checks every address of one upstream, over and over. Use it on its lane only. */
 #pragma once
 
-#include "net/tls.h"
+#include "net/tls/handshake.h"
 #include "runtime/coroutine.h"
 #include "upstream/upstream.h"
 

@@ -1,7 +1,7 @@
 /* The checks and look-ups of one configuration. Use it on its lane only. */
 #pragma once
 
-#include "net/tls.h"
+#include "net/tls/handshake.h"
 #include "upstream/balancer.h"
 
 struct monitor;

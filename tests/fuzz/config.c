@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "config/config.h"
-#include "config/prepass.h"
+#include "config/syntax/normalize.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -1,7 +1,7 @@
 /* An input is the start of a stream. It is also the body of a hello that is put into records. */
 #include "fuzz.h"
 
-#include "net/hello.h"
+#include "net/tls/client_hello.h"
 
 #include <errno.h>
 #include <stdlib.h>

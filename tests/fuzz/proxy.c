@@ -1,7 +1,7 @@
 /* An input is the start of a stream, and also a datagram. */
 #include "fuzz.h"
 
-#include "net/proxy.h"
+#include "net/proxy_protocol.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,10 +2,10 @@
 
 #include "fuzz.h"
 
-#include "daemon/saved_daemon.h"
 #include "net/socket.h"
-#include "session/admission.h"
+#include "server/admission.h"
 #include "session/session.h"
+#include "upgrade/state_daemon.h"
 
 #include <errno.h>
 #include <limits.h>

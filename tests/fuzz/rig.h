@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/state.h"
+#include "daemon/internal.h"
 
 enum {
     RIG_LANES = 3,

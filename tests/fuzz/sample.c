@@ -3,7 +3,7 @@
 
 #include "rig.h"
 
-#include "daemon/saved_daemon.h"
+#include "upgrade/state_daemon.h"
 
 #include <stdarg.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/parcel.h"
+#include "upgrade/wire.h"
 
 enum {
     SAMPLE_SESSIONS = 5 /* whose ids count from 1 */

@@ -3,8 +3,8 @@
 #include "rig.h"
 #include "sample.h"
 
-#include "daemon/metrics.h"
-#include "daemon/status.h"
+#include "admin/metrics.h"
+#include "admin/status.h"
 
 void fuzz_prepare(const char *program)
 {

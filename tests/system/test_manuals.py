@@ -30,7 +30,7 @@ from harness.waiting import PATIENCE_S, wait_until
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPTION_SOURCES = {
     "arknetd": "src/daemon/options.c",
-    "arknetctl": "src/ctl/invocation.c",
+    "arknetctl": "src/ctl/options.c",
     "arknet-bench": "src/bench/options.c",
 }
 
@@ -97,7 +97,7 @@ def key_entries(title):
 
 def key_rows(table, prefix=""):
     """The C of each supported key by its dotted name. A row with only `.name` is unsupported."""
-    body = re.search(rf"(?s)struct key {table}\[\] = \{{(.*?)\n\}};", source("src/config/keys.c"))
+    body = re.search(rf"(?s)struct key {table}\[\] = \{{(.*?)\n\}};", source("src/config/sections/keys.c"))
     rows = {}
     for name, row in re.findall(r'\{"(\w+)",([^}]*)\}', body[1]):
         members = re.search(r"\.members = (\w+)", row)
@@ -220,7 +220,7 @@ def test_the_manual_has_the_keys_of_the_parser(title):
 
 
 def test_no_key_table_is_left_out():
-    text = source("src/config/keys.c")
+    text = source("src/config/sections/keys.c")
     reached = {*KEY_SECTIONS.values(), *re.findall(r"\.members = (\w+)", text), "keys_included"}
     assert set(re.findall(r"struct key (\w+)\[\]", text)) == reached
 
@@ -249,14 +249,14 @@ def test_limits_of_durations(takes):
 def test_keywords(takes):
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
-        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", source("src/config/keys.c"))[1]
+        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", source("src/config/sections/keys.c"))[1]
         listed = re.fullmatch(r"(?:one|any) of (.*)\.", entry.limit)[1].split(", ")
         assert listed == re.findall(r'"(.*?)"', known)
         assert all(takes(name, entry, keyword) for keyword in listed), name
 
 
 def test_default_durations():
-    code = "".join(map(source, ROOT.glob("src/config/*.c")))
+    code = "".join(map(source, ROOT.glob("src/config/**/*.c")))
     defaults = {field: int(ms) for field, ms in re.findall(r"\.(\w+_ms) = (\d+),", code)}
     for name, row, entry in keys_with("value_duration"):
         field = re.search(r"\w+_ms", row)[0]
@@ -269,7 +269,7 @@ def test_default_durations():
 def test_every_bound_is_stated():
     stated = {name: entry.limit for name, _, entry in every_key()}
     stated.update(tag.split(" Ta ") for tag, _ in items("arknetd.conf", "LIMITS"))
-    bounds = dict(re.findall(r"BOUND_(\w+) = (\d+)", source("src/config/bounds.h")))
+    bounds = dict(re.findall(r"BOUND_(\w+) = (\d+)", source("src/config/schema.h")))
     assert bounds.keys() == BOUND_PLACES.keys()
     for bound, place in BOUND_PLACES.items():
         assert int(bounds[bound]) in numbers(stated[place]), bound
@@ -402,7 +402,7 @@ def test_metrics_with_their_labels_and_types(daemon):
 
 def test_routes(daemon, net):
     routes = names("arknetd", "Routes")
-    code = "".join(map(source, ROOT.glob("src/daemon/*.c")))
+    code = "".join(map(source, ROOT.glob("src/admin/*.c")))
     assert routes == sorted(set(re.findall(r'"(/\w+)"', code)))
     for route in routes:
         assert fetch(net.connect(daemon.metrics_address), route).status == 200

@@ -1,7 +1,7 @@
 #include "support.h"
 #include "unit.h"
 
-#include "net/hello.h"
+#include "net/tls/client_hello.h"
 
 #include <errno.h>
 #include <openssl/ssl.h>

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/macros.h"
-#include "base/parcel.h"
+#include "upgrade/wire.h"
 
 #include <string.h>
 

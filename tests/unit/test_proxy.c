@@ -2,7 +2,7 @@
 
 #include "base/address.h"
 #include "base/macros.h"
-#include "net/proxy.h"
+#include "net/proxy_protocol.h"
 
 #include <errno.h>
 #include <stdlib.h>

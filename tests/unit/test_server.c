@@ -1,7 +1,7 @@
 #include "support.h"
 #include "unit.h"
 
-#include "session/server.h"
+#include "server/server.h"
 
 #include <errno.h>
 #include <poll.h>

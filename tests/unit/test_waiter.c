@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "runtime/waiter.h"
+#include "runtime/busy_poll.h"
 #include "support.h"
 
 #include <stdatomic.h>

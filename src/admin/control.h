@@ -1,0 +1,57 @@
+/*
+ * The clients of the control socket, on lane 0. Each sends one line of JSON, and gets "ok LENGTH"
+ * or "error LENGTH", a newline and that many bytes.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+#include "server/server.h"
+
+enum {
+    CALLER_REQUEST_BYTES = 4096
+};
+
+struct daemon;
+
+struct control {
+    struct service service;
+    struct daemon *daemon;
+    struct list callers; /* oldest first */
+    unsigned caller_count;
+    bool closed;
+};
+
+/* From its request to its reply a caller belongs to the command, and stays whatever it does. */
+struct caller {
+    struct control *control;
+    struct list link;
+    struct list waiting; /* for the command's use */
+    struct watch watch;
+    struct timer deadline;
+    bool in_command;
+    char request[CALLER_REQUEST_BYTES];
+    size_t request_size;
+    char header[32];
+    char *body;
+    struct iovec unsent[2];
+};
+
+void control_init(struct control *control, struct daemon *daemon);
+
+/* Drops every caller, except that one in a command still gets as much as its socket takes. */
+void control_close(struct control *control);
+
+/* Ends the command. Takes over `body`, where NULL stands for lack of memory. */
+void caller_reply(struct caller *caller, bool ok, char *body);
+
+/* Logs that a reload or upgrade changed nothing. `reasons` are escaped lines, or NULL when out of
+ * memory. */
+void control_log_failure(const char *what, const char *reasons);
+
+/* Replies with the same words. */
+void caller_fail(struct caller *caller, const char *what, const char *reasons);
+
+/* Ends the command with one line, which is escaped. */
+void caller_say(struct caller *caller, bool ok, const char *format, ...) PRINTF_LIKE(3);

@@ -1,0 +1,290 @@
+#include "admin/metrics.h"
+
+#include "base/text.h"
+#include "config/schema.h"
+#include "server/internal.h"
+#include "server/roster.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* One protocol of one endpoint, read once so that all its series agree. */
+struct row {
+    const struct endpoint *endpoint;
+    enum protocol protocol;
+    char name[2 * BOUND_NAME_BYTES + 1]; /* quoted */
+    counter sessions;
+    struct tally sum;
+};
+
+/* A metric whose values stand side by side in a row. */
+struct family {
+    const char *name;
+    const char *type;
+    const char *help;
+    size_t offset;
+    bool (*is_for)(const struct row *row); /* optional: then there is no protocol label */
+    const char *label;                     /* that tells the values apart, if there are several */
+    const char *const *label_values;
+    size_t count;
+};
+
+static const char *const directions[] = {[SIDE_CLIENT] = "in", [SIDE_UPSTREAM] = "out"};
+
+static const char *const handshake_kinds[] = {"full", "resumed"};
+
+static bool is_udp(const struct row *row)
+{
+    return row->protocol == PROTOCOL_UDP;
+}
+
+static bool is_tls(const struct row *row)
+{
+    return !is_udp(row) && row->endpoint->config->certificate_count > 0;
+}
+
+#define AT(field) .offset = offsetof(struct row, field)
+#define BY(name, values) .label = (name), .label_values = (values), .count = ARRAY_LENGTH(values)
+
+static const struct family families[] = {
+    {"sessions", "gauge", "Sessions that are open.", AT(sessions), .count = 1},
+    {"sessions_opened_total", "counter", "Sessions that began.", AT(sum.opened), .count = 1},
+    {"sessions_closed_total", "counter", "Sessions that ended.", AT(sum.closed),
+     BY("reason", close_reason_names)},
+    {"sessions_refused_total", "counter", "Clients that got no session.", AT(sum.refused),
+     BY("reason", refusal_names)},
+    {"bytes_total", "counter", "Bytes passed on, in from clients and out to them.", AT(sum.bytes),
+     BY("direction", directions)},
+    {"datagrams_total", "counter", "Datagrams passed on, in from clients and out to them.",
+     AT(sum.datagrams), .is_for = is_udp, BY("direction", directions)},
+    {"datagrams_dropped_total", "counter", "Datagrams that were lost here.", AT(sum.dropped),
+     .is_for = is_udp, BY("reason", drop_reason_names)},
+    {"tls_handshakes_total", "counter", "TLS handshakes that clients completed.",
+     AT(sum.handshakes), .is_for = is_tls, BY("kind", handshake_kinds)},
+};
+
+static void declare(FILE *out, const char *name, const char *type, const char *help)
+{
+    fprintf(out, "# HELP arknetd_%s %s\n# TYPE arknetd_%s %s\n", name, help, name, type);
+}
+
+static void write_gauge(FILE *out, const char *name, const char *help, long value)
+{
+    declare(out, name, "gauge", help);
+    fprintf(out, "arknetd_%s %ld\n", name, value);
+}
+
+static void write_results(FILE *out, const char *name, const char *help, uint64_t succeeded,
+                          uint64_t failed)
+{
+    declare(out, name, "counter", help);
+    fprintf(out, "arknetd_%s{result=\"success\"} %" PRIu64 "\n", name, succeeded);
+    fprintf(out, "arknetd_%s{result=\"failure\"} %" PRIu64 "\n", name, failed);
+}
+
+static void add_sessions(const struct predecessor *predecessor, void *sum)
+{
+    *(long *)sum += (long)predecessor->sessions;
+}
+
+static void write_daemon(FILE *out, const struct vitals *vitals)
+{
+    const struct budget *budget = &vitals->server->budget;
+    long lingering = 0;
+
+    declare(out, "build_info", "gauge", "The version that is running.");
+    fputs("arknetd_build_info{version=\"" PACKAGE_VERSION "\"} 1\n", out);
+    write_gauge(out, "start_time_seconds", "When counting began, in Unix time.", vitals->started);
+    write_gauge(out, "draining", "1 while a stop waits for sessions.", vitals->draining);
+    write_results(out, "reloads_total", "Reloads that were asked for.", vitals->reloads_succeeded,
+                  vitals->reloads_failed);
+    write_results(out, "upgrades_total", "Upgrades that were asked for.",
+                  vitals->upgrades_succeeded, vitals->upgrades_failed);
+    predecessors_each(vitals->predecessors, add_sessions, &lingering);
+    write_gauge(out, "predecessor_sessions", "Sessions that earlier processes still hold.",
+                lingering);
+    write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
+                !vitals->last_reload_failed);
+    write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
+                budget->capacity);
+    write_gauge(out, "descriptors_left", "Descriptors that are still free.", budget->left);
+    write_gauge(out, "tls_handshakes_in_progress", "TLS handshakes that are in progress.",
+                vitals->server->tls_quota.in_progress);
+}
+
+static void write_lanes(FILE *out, const struct server *server)
+{
+    declare(out, "lane_sessions", "gauge", "Sessions on the lane.");
+    for (unsigned i = 0; i < server->shard_count; i++)
+        fprintf(out, "arknetd_lane_sessions{lane=\"%u\"} %u\n", i, server->shards[i]->load);
+    declare(out, "lane_busy_seconds_total", "counter", "Time that the lane was not waiting.");
+    for (unsigned i = 0; i < server->shard_count; i++)
+        fprintf(out, "arknetd_lane_busy_seconds_total{lane=\"%u\"} %.6f\n", i,
+                (double)lane_busy_ns(server->shards[i]->lane) / 1e9);
+}
+
+static void write_family(FILE *out, const struct family *family, const struct row *row)
+{
+    const counter *values = (const counter *)((const char *)row + family->offset);
+
+    if (family->is_for && !family->is_for(row))
+        return;
+    for (size_t i = 0; i < family->count; i++) {
+        fprintf(out, "arknetd_%s{endpoint=\"%s\"", family->name, row->name);
+        if (!family->is_for)
+            fprintf(out, ",protocol=\"%s\"", protocol_names[row->protocol]);
+        if (family->label)
+            fprintf(out, ",%s=\"%s\"", family->label, family->label_values[i]);
+        fprintf(out, "} %" PRIu64 "\n", values[i]);
+    }
+}
+
+static void write_connect_times(FILE *out, const struct row *row)
+{
+    uint64_t count = 0;
+
+    if (row->protocol != PROTOCOL_TCP || row->endpoint->config->echo)
+        return;
+    for (size_t i = 0; i <= CONNECT_BOUND_COUNT; i++) {
+        count += row->sum.connects[i];
+        fprintf(out, "arknetd_connect_seconds_bucket{endpoint=\"%s\",le=\"", row->name);
+        if (i < CONNECT_BOUND_COUNT)
+            fprintf(out, "%g", (double)connect_bounds_us[i] / 1e6);
+        else
+            fputs("+Inf", out);
+        fprintf(out, "\"} %" PRIu64 "\n", count);
+    }
+    fprintf(out,
+            "arknetd_connect_seconds_sum{endpoint=\"%s\"} %.6f\n"
+            "arknetd_connect_seconds_count{endpoint=\"%s\"} %" PRIu64 "\n",
+            row->name, (double)row->sum.connect_us / 1e6, row->name, count);
+}
+
+static const struct {
+    const char *name;
+    const char *type;
+    const char *help;
+} upstream_families[] = {
+    {"upstream_up", "gauge", "1 while any address of the upstream is up."},
+    {"upstream_disabled", "gauge", "1 while the upstream is disabled."},
+    {"upstream_sessions", "gauge", "Sessions that are open or connecting."},
+    {"upstream_sessions_opened_total", "counter", "Sessions that reached the upstream."},
+    {"upstream_failures_total", "counter", "Failed connects and checks, and ICMP errors."},
+};
+
+/* `text` may hold any bytes. */
+static void write_labelled(FILE *out, const char *family, const struct endpoint *endpoint,
+                           const char *label, const char *text, int64_t value)
+{
+    char name[2 * BOUND_NAME_BYTES + 1];
+    char escaped[PATH_MAX];
+    char quoted[2 * sizeof escaped];
+
+    text_escape(escaped, sizeof escaped, text);
+    fprintf(out, "arknetd_%s{endpoint=\"%s\",%s=\"%s\"} %" PRId64 "\n", family,
+            text_quote(name, sizeof name, endpoint->config->name), label,
+            text_quote(quoted, sizeof quoted, escaped), value);
+}
+
+static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
+{
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++) {
+        const struct upstream *upstream = endpoint->balancer->seats[i].upstream;
+        const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
+            upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
+            upstream->failures};
+
+        if (endpoint->balancer->seats[i].is_first)
+            write_labelled(out, upstream_families[family].name, endpoint, "upstream",
+                           upstream->address->text, (int64_t)values[family]);
+    }
+}
+
+/* One file may serve twice, and a series must be there only once. */
+static void write_expiry(FILE *out, const struct endpoint *endpoint,
+                         const struct certificate_config *certificate, size_t written)
+{
+    for (size_t i = 0; i < written; i++)
+        if (strcmp(endpoint->config->certificates[i].path, certificate->path) == 0)
+            return;
+    write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
+                   certificate->path, certificate->expires);
+}
+
+static void write_expiries(FILE *out, const struct endpoint *endpoint)
+{
+    const struct endpoint_config *config = endpoint->config;
+
+    for (size_t i = 0; i < config->certificate_count; i++)
+        write_expiry(out, endpoint, &config->certificates[i], i);
+    if (config->upstream_tls.path)
+        write_expiry(out, endpoint, &config->upstream_tls, config->certificate_count);
+}
+
+/* Returns the end of the rows. */
+static struct row *read_rows(const struct roster *roster, struct row *row)
+{
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct endpoint *endpoint = roster->endpoints[i];
+        for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+            if (!account_sum(endpoint->account, protocol, &row->sum) &&
+                !endpoint_serves(endpoint, protocol))
+                continue;
+            row->endpoint = endpoint;
+            row->protocol = protocol;
+            row->sessions = endpoint->account->sessions[protocol];
+            text_quote(row->name, sizeof row->name, endpoint->config->name);
+            row++;
+        }
+    }
+    return row;
+}
+
+static bool write_endpoints(FILE *out, const struct roster *roster)
+{
+    struct row *rows = calloc(roster->count * PROTOCOL_COUNT, sizeof *rows);
+    if (!rows)
+        return false;
+
+    const struct row *end = read_rows(roster, rows);
+    for (size_t i = 0; i < ARRAY_LENGTH(families); i++) {
+        declare(out, families[i].name, families[i].type, families[i].help);
+        for (const struct row *row = rows; row < end; row++)
+            write_family(out, &families[i], row);
+    }
+    declare(out, "connect_seconds", "histogram", "Time to connect to an upstream over TCP.");
+    for (const struct row *row = rows; row < end; row++)
+        write_connect_times(out, row);
+    free(rows);
+
+    for (size_t i = 0; i < ARRAY_LENGTH(upstream_families); i++) {
+        declare(out, upstream_families[i].name, upstream_families[i].type,
+                upstream_families[i].help);
+        for (size_t k = 0; k < roster->count; k++)
+            write_upstreams(out, i, roster->endpoints[k]);
+    }
+    declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
+    for (size_t i = 0; i < roster->configured; i++)
+        write_expiries(out, roster->endpoints[i]);
+    return true;
+}
+
+char *metrics_render(const struct vitals *vitals)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+
+    struct roster *roster = server_roster(vitals->server);
+    write_daemon(out, vitals);
+    write_lanes(out, vitals->server);
+    bool whole = write_endpoints(out, roster) && !ferror(out);
+    roster_release(roster);
+    if (fclose(out) == 0 && whole)
+        return text;
+    free(text);
+    return NULL;
+}

@@ -1,0 +1,170 @@
+#include "admin/status.h"
+
+#include "base/text.h"
+#include "server/internal.h"
+#include "server/roster.h"
+
+#include <jansson.h>
+#include <unistd.h>
+
+/* A failure turns the array into NULL, which json_pack then passes up. */
+static void append(json_t **array, json_t *item)
+{
+    if (json_array_append_new(*array, item) < 0) {
+        json_decref(*array);
+        *array = NULL;
+    }
+}
+
+/* A path need not be UTF-8, and JSON must. */
+static json_t *path_string(const char *path)
+{
+    char escaped[PATH_MAX];
+
+    text_escape(escaped, sizeof escaped, path);
+    return json_string(escaped);
+}
+
+static json_t *by_reason(const char *const *names, const counter *counts, size_t count)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < count; i++) {
+        if (json_object_set_new(object, names[i], json_integer((json_int_t)counts[i])) < 0) {
+            json_decref(object);
+            return NULL;
+        }
+    }
+    return object;
+}
+
+static json_t *describe_upstream(const struct seat *seat)
+{
+    struct upstream *upstream = seat->upstream;
+    struct host hosts[ANSWER_ADDRESSES_MOST];
+    json_t *addresses = json_array();
+
+    for (unsigned i = 0, count = upstream_hosts(upstream, hosts); i < count; i++)
+        append(&addresses,
+               json_pack("{ss sb}", "address", ip_format(&hosts[i].ip).text, "up", !hosts[i].down));
+
+    /* clang-format off */
+    return json_pack("{so si sb ss sI sI sI so}",
+        "address", path_string(upstream->address->text),
+        "weight", seat->config->weight,
+        "backup", seat->config->backup,
+        "state", upstream_state(upstream),
+        "sessions", (json_int_t)upstream->sessions,
+        "sessions_total", (json_int_t)upstream->opened,
+        "failures", (json_int_t)upstream->failures,
+        "addresses", addresses);
+    /* clang-format on */
+}
+
+static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
+{
+    const struct endpoint_config *config = endpoint->config;
+    json_t *listen = json_array();
+    json_t *protocols = json_array();
+    json_t *upstreams = json_array();
+    struct tally sum = {0};
+
+    for (size_t i = 0; i < config->listen_count; i++)
+        append(&listen, path_string(config->listen[i].text));
+    for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+        account_sum(endpoint->account, protocol, &sum);
+        if (endpoint_serves(endpoint, protocol))
+            append(&protocols, json_string(protocol_names[protocol]));
+    }
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++)
+        if (endpoint->balancer->seats[i].is_first)
+            append(&upstreams, describe_upstream(&endpoint->balancer->seats[i]));
+
+    /* clang-format off */
+    return json_pack("{ss sb so so sb ss? so sI sI sI sI sI sI so so so}",
+        "name", config->name,
+        "removed", removed,
+        "listen", listen,
+        "protocols", protocols,
+        "echo", config->echo,
+        "balance", config->echo ? NULL : config_balance_name(config->balance),
+        "upstreams", upstreams,
+        "sessions", (json_int_t)account_sessions(endpoint->account),
+        "sessions_total", (json_int_t)sum.opened,
+        "bytes_in", (json_int_t)sum.bytes[SIDE_CLIENT],
+        "bytes_out", (json_int_t)sum.bytes[SIDE_UPSTREAM],
+        "datagrams_in", (json_int_t)sum.datagrams[SIDE_CLIENT],
+        "datagrams_out", (json_int_t)sum.datagrams[SIDE_UPSTREAM],
+        "closed", by_reason(close_reason_names, sum.closed, CLOSE_REASON_COUNT),
+        "refused", by_reason(refusal_names, sum.refused, REFUSAL_COUNT),
+        "dropped", by_reason(drop_reason_names, sum.dropped, DROP_REASON_COUNT));
+    /* clang-format on */
+}
+
+static json_t *describe_endpoints(struct server *server)
+{
+    struct roster *roster = server_roster(server);
+    json_t *endpoints = json_array();
+
+    for (size_t i = 0; i < roster->count; i++) {
+        bool removed = i >= roster->configured;
+        if (!removed || account_sessions(roster->endpoints[i]->account) > 0)
+            append(&endpoints, describe_endpoint(roster->endpoints[i], removed));
+    }
+    roster_release(roster);
+    return endpoints;
+}
+
+static json_t *describe_lanes(const struct server *server)
+{
+    json_t *lanes = json_array();
+
+    for (unsigned i = 0; i < server->shard_count; i++) {
+        const struct shard *shard = server->shards[i];
+        append(&lanes, json_pack("{si sI sI}", "lane", i, "sessions", (json_int_t)shard->load,
+                                 "busy_ms", (json_int_t)(lane_busy_ns(shard->lane) / 1000000)));
+    }
+    return lanes;
+}
+
+static void describe_predecessor(const struct predecessor *predecessor, void *list)
+{
+    append(list, json_pack("{si ss sI}", "pid", predecessor->pid, "version", predecessor->version,
+                           "sessions", (json_int_t)predecessor->sessions));
+}
+
+char *status_render(const struct vitals *vitals)
+{
+    struct server *server = vitals->server;
+    json_t *predecessors = json_array();
+
+    predecessors_each(vitals->predecessors, describe_predecessor, &predecessors);
+    /* clang-format off */
+    json_t *status = json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} s{sI sI} so so so}",
+        "version", PACKAGE_VERSION,
+        "pid", getpid(),
+        "state", vitals->draining ? "draining" : "running",
+        "uptime_ms", (json_int_t)(uv_hrtime() / 1000000 - vitals->started_ms),
+        "config", vitals->path ? path_string(vitals->path) : json_null(),
+        "model", config_model_name(vitals->io.model),
+        "threads", vitals->io.threads,
+        "sessions", (json_int_t)server_session_count(server),
+        "descriptors",
+            "capacity", (json_int_t)server->budget.capacity,
+            "left", (json_int_t)server->budget.left,
+        "reloads",
+            "succeeded", (json_int_t)vitals->reloads_succeeded,
+            "failed", (json_int_t)vitals->reloads_failed,
+            "last_failed", (bool)vitals->last_reload_failed,
+        "upgrades",
+            "succeeded", (json_int_t)vitals->upgrades_succeeded,
+            "failed", (json_int_t)vitals->upgrades_failed,
+        "predecessors", predecessors,
+        "lanes", describe_lanes(server),
+        "endpoints", describe_endpoints(server));
+    /* clang-format on */
+    char *text = json_dumps(status, JSON_COMPACT | JSON_ENSURE_ASCII);
+
+    json_decref(status);
+    return text;
+}

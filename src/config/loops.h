@@ -1,6 +1,0 @@
-/* Finds endpoints whose traffic would come back to them through upstreams given by address. */
-#pragma once
-
-#include "config/sockets.h"
-
-void loops_check(struct reader *reader, const struct sockets *table);

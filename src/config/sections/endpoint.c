@@ -1,0 +1,220 @@
+#include "config/sections/endpoint.h"
+
+#include "base/text.h"
+#include "config/schema.h"
+#include "config/sections/upstreams.h"
+#include "config/validate/endpoint.h"
+#include "config/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ENDPOINT_WANTED "an endpoint, as in { listen = \"127.0.0.1:7007\"; echo = true; }"
+
+/* In the order of the protocol key's keywords. */
+enum protocol {
+    PROTOCOL_TCP,
+    PROTOCOL_UDP,
+    PROTOCOL_BOTH
+};
+
+static const struct endpoint_config defaults = {
+    .references = 1,
+    .tcp = true,
+    .tcp_idle_ms = 3600000,
+    .udp_idle_ms = 60000,
+    .half_close_ms = 120000,
+    .connect_ms = 5000,
+    .handshake_ms = 10000,
+};
+
+bool endpoint_read_name(struct reader *reader, const struct key *key,
+                        const config_setting_t *setting, void *field)
+{
+    const char *name = value_string(reader, setting, "a name in quotes");
+    char **copy = field;
+
+    (void)key;
+    if (!name)
+        return false;
+    if (name[strspn(name, " ")] == '\0' || strlen(name) > BOUND_NAME_BYTES)
+        reader_report(reader, setting, "%s; use 1 to %d bytes",
+                      strlen(name) > BOUND_NAME_BYTES ? "too long" : "empty", BOUND_NAME_BYTES);
+    else if (!text_is_plain(name))
+        reader_report(reader, setting,
+                      "holds a control character or invalid UTF-8; use printable text, and save "
+                      "the file as UTF-8");
+    else
+        *copy = problems_allocated(&reader->problems, strdup(name));
+    reader->draft->name_line = config_setting_source_line(setting);
+    return *copy;
+}
+
+const char *endpoint_refuse_listener(const struct address *address)
+{
+    if (address->kind == ADDRESS_NAME)
+        return "names are never resolved for listening; write an IP address, as in 127.0.0.1:80 or "
+               "[::1]:80, or *:80 for every address";
+    return address->kind == ADDRESS_IP && ip_is_group(&address->ip) ? VALUE_NOT_UNICAST : NULL;
+}
+
+bool endpoint_read_listen(struct reader *reader, const struct key *key,
+                          const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+    struct problems *problems = &reader->problems;
+    struct draft *draft = reader->draft;
+    unsigned count = value_length(setting);
+
+    (void)key;
+    if (count == 0)
+        return value_mismatch(reader, setting, "at least one address");
+    endpoint->listen = problems_allocated(problems, calloc(count, sizeof *endpoint->listen));
+    draft->listen_lines = problems_allocated(problems, calloc(count, sizeof(unsigned)));
+
+    for (unsigned i = 0; i < count && !problems_full(problems); i++) {
+        const config_setting_t *element = value_element(setting, i);
+        size_t slot = endpoint->listen_count;
+
+        if (value_address_unless(reader, element, endpoint_refuse_listener,
+                                 &endpoint->listen[slot])) {
+            draft->listen_lines[slot] = config_setting_source_line(element);
+            endpoint->listen_count++;
+        }
+    }
+    return endpoint->listen_count == count;
+}
+
+bool endpoint_read_protocol(struct reader *reader, const struct key *key,
+                            const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+    bool right = true;
+
+    endpoint->tcp = false;
+    if (value_length(setting) == 0)
+        return value_mismatch(reader, setting, "\"tcp\", \"udp\" or [\"tcp\", \"udp\"]");
+    for (unsigned i = 0; i < value_length(setting) && !problems_full(&reader->problems); i++) {
+        enum protocol protocol;
+
+        if (value_keyword(reader, key, value_element(setting, i), &protocol)) {
+            endpoint->tcp |= protocol != PROTOCOL_UDP;
+            endpoint->udp |= protocol != PROTOCOL_TCP;
+        } else {
+            right = false;
+        }
+    }
+    return right;
+}
+
+bool endpoint_read_forward(struct reader *reader, const struct key *key,
+                           const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+    size_t last = endpoint->route_count;
+
+    endpoint->has_forward = forward_insert(reader, endpoint, last, 1);
+    return endpoint->has_forward && forward_read(reader, key, setting, &endpoint->routes[last]);
+}
+
+bool endpoint_read_send_proxy(struct reader *reader, const struct key *key,
+                              const config_setting_t *setting, void *field)
+{
+    unsigned index;
+
+    if (!value_keyword(reader, key, setting, &index))
+        return false;
+    *(unsigned *)field = index + 1;
+    return true;
+}
+
+bool endpoint_read_idle(struct reader *reader, const struct key *key,
+                        const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+
+    if (!value_duration(reader, key, setting, &endpoint->tcp_idle_ms))
+        return false;
+    endpoint->udp_idle_ms = endpoint->tcp_idle_ms;
+    return true;
+}
+
+static void name_after_listener(struct reader *reader, const config_setting_t *group)
+{
+    struct endpoint_config *endpoint = reader->draft->endpoint;
+    const char *text = endpoint->listen[0].text;
+
+    reader->draft->name_line = reader->draft->listen_lines[0];
+    if (strlen(text) <= BOUND_NAME_BYTES && text_is_plain(text))
+        endpoint->name = problems_allocated(&reader->problems, strdup(text));
+    else
+        problems_add(&reader->problems, reader_place(reader, group),
+                     "the first address cannot serve as a name; add name = \"NAME\";");
+}
+
+/* What messages call the endpoint before its keys are read. */
+static const char *find_label(const config_setting_t *group)
+{
+    const config_setting_t *setting = config_setting_get_member(group, "name");
+
+    if (!setting)
+        setting = config_setting_get_member(group, "listen");
+    if (!setting || value_length(setting) == 0)
+        return NULL;
+    return config_setting_get_string(value_element(setting, 0));
+}
+
+static void read_endpoint(struct reader *reader, const config_setting_t *group)
+{
+    struct draft *draft = &reader->drafts[reader->draft_count++];
+
+    *draft = (struct draft){
+        .endpoint = problems_allocated(&reader->problems, malloc(sizeof defaults)),
+        .file = problems_allocated(&reader->problems, strdup(reader->file)),
+    };
+    if (!draft->endpoint)
+        return;
+    *draft->endpoint = defaults;
+
+    reader->draft = draft;
+    /* The one endpoint of a command line has no line, and needs no label. */
+    reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
+    fit_check(reader, group, keys_read(reader, keys_endpoint, group, draft->endpoint));
+    if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
+        name_after_listener(reader, group);
+    reader->draft = NULL;
+    reader->endpoint = NULL;
+}
+
+bool endpoint_read_all(struct reader *reader, const struct key *key,
+                       const config_setting_t *setting, void *field)
+{
+    struct problems *problems = &reader->problems;
+    unsigned count_before = problems->count;
+    unsigned count = value_length(setting);
+
+    (void)key;
+    (void)field;
+    if (count == 0)
+        return true;
+    if (reader->draft_count + count > BOUND_ENDPOINTS) {
+        reader_report(reader, setting, "too many endpoints; use at most %d, with port ranges",
+                      BOUND_ENDPOINTS);
+        return false;
+    }
+    struct draft *drafts =
+        reallocarray(reader->drafts, reader->draft_count + count, sizeof *drafts);
+    if (!problems_allocated(problems, drafts))
+        return false;
+    reader->drafts = drafts;
+
+    for (unsigned i = 0; i < count && !problems_full(problems); i++) {
+        const config_setting_t *element = value_element(setting, i);
+
+        if (config_setting_is_group(element))
+            read_endpoint(reader, element);
+        else
+            value_mismatch(reader, element, ENDPOINT_WANTED);
+    }
+    return problems->count == count_before;
+}

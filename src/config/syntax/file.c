@@ -1,0 +1,213 @@
+#include "config/syntax/file.h"
+
+#include "config/schema.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <search.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+struct file_id {
+    uint64_t device;
+    uint64_t inode;
+};
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Returns the length or a negative errno. The caller frees `text` either way. */
+static ssize_t read_all(int fd, size_t limit, char **text)
+{
+    int64_t deadline_ms = now_ms() + (int64_t)BOUND_PIPE_WAIT_S * 1000;
+    size_t length = 0;
+    size_t capacity = 0;
+
+    while (length <= limit) {
+        if (length == capacity) {
+            capacity = capacity ? 2 * capacity : 4096;
+            char *larger = realloc(*text, capacity);
+            if (!larger)
+                return -ENOMEM;
+            *text = larger;
+        }
+        ssize_t got = read(fd, *text + length, capacity - length);
+        if (got == 0)
+            return (ssize_t)length;
+        if (got > 0) {
+            length += (size_t)got;
+        } else if (errno == EAGAIN || errno == EINTR) {
+            int64_t left_ms = deadline_ms - now_ms();
+            if (left_ms <= 0)
+                return -ETIME;
+            poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)left_ms);
+        } else {
+            return -errno;
+        }
+    }
+    return -EFBIG;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct file_id));
+}
+
+static int add_to_set(struct file_set *set, const struct stat *status)
+{
+    struct file_id *id = malloc(sizeof *id);
+
+    if (!id)
+        return -ENOMEM;
+    *id = (struct file_id){status->st_dev, status->st_ino};
+    struct file_id **found = tsearch(id, &set->ids, compare_ids);
+    if (found && *found == id)
+        return 0;
+    free(id);
+    return found ? -EALREADY : -ENOMEM;
+}
+
+void file_set_clear(struct file_set *set)
+{
+    tdestroy(set->ids, free);
+}
+
+/* Merely opening a device can act on it, so look first. */
+static int inspect(const char *path, bool pipe_allowed, struct stat *status)
+{
+    if (stat(path, status) < 0)
+        return -errno;
+    if (S_ISDIR(status->st_mode))
+        return -EISDIR;
+    return S_ISREG(status->st_mode) || (S_ISFIFO(status->st_mode) && pipe_allowed) ? 0 : -ENODEV;
+}
+
+static ssize_t open_and_read(const char *path, size_t limit, char **text)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    ssize_t length = read_all(fd, limit, text);
+    close(fd);
+    return length;
+}
+
+ssize_t file_read_regular(const char *path, size_t limit, char **text)
+{
+    struct stat status;
+    int error = inspect(path, false, &status);
+
+    return error ? error : open_and_read(path, limit, text);
+}
+
+static ssize_t read_path(struct file_set *set, const char *path, bool pipe_allowed, char **text)
+{
+    struct stat status;
+    int error = inspect(path, pipe_allowed, &status);
+
+    if (!error)
+        error = add_to_set(set, &status);
+    if (error)
+        return error;
+    ssize_t length = open_and_read(path, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
+    return S_ISFIFO(status.st_mode) && length == 0 ? -EPIPE : length;
+}
+
+const char *file_explain(int error, char *buffer, size_t size)
+{
+    if (error == EISDIR)
+        return "it is a directory";
+    return error == ENODEV ? "it is not a regular file" : strerror_r(error, buffer, size);
+}
+
+static void report(struct problems *problems, const char *path, const struct place *included_at,
+                   int error)
+{
+    char buffer[128];
+    const char *why = buffer;
+    const char *remedy = "give the path of a configuration file";
+
+    if (error == EPIPE) {
+        why = "it is a pipe that nothing writes to";
+    } else if (error == ETIME) {
+        snprintf(buffer, sizeof buffer, "the pipe did not end within %d s", BOUND_PIPE_WAIT_S);
+    } else if (error == EFBIG) {
+        snprintf(buffer, sizeof buffer, "keep all files together within %d MiB", BOUND_TEXT_MIB);
+        why = "the configuration is too large";
+        remedy = buffer;
+    } else {
+        why = file_explain(error, buffer, sizeof buffer);
+        if (error == EACCES)
+            remedy = FILE_LET_READ;
+        else if (error == EISDIR && included_at)
+            remedy = "add /*.conf to take the files in it";
+    }
+
+    if (included_at)
+        problems_add(problems, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
+                     remedy);
+    else
+        problems_add(problems, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+}
+
+char *file_read(struct problems *problems, struct file_set *set, const char *path,
+                const struct place *included_at, size_t *length)
+{
+    char *text = NULL;
+    ssize_t result = read_path(set, path, !included_at, &text);
+
+    if (result >= 0) {
+        *length = (size_t)result;
+        set->bytes += *length;
+        return text;
+    }
+    free(text);
+    if (result == -ENOMEM)
+        problems->out_of_memory = true;
+    else if (result != -EALREADY)
+        report(problems, path, included_at, (int)-result);
+    return NULL;
+}
+
+char *file_directory(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    char *directory = slash ? strndup(path, (size_t)(slash - path) + 1) : strdup(".");
+
+    if (!directory)
+        return NULL;
+    char *real = realpath(directory, NULL);
+    free(directory);
+    return real;
+}
+
+char *file_join(const char *directory, const char *path)
+{
+    char *joined;
+
+    if (asprintf(&joined, "%s/%s", *path == '/' ? "" : directory, path) < 0)
+        return NULL;
+    char *out = joined;
+    for (const char *at = joined; *at;) {
+        if (at[0] == '/' && at[1] == '/')
+            at++;
+        else if (strncmp(at, "/./", 3) == 0)
+            at += 2;
+        else
+            *out++ = *at++;
+    }
+    *out = '\0';
+    return joined;
+}

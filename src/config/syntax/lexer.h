@@ -1,0 +1,29 @@
+/* Cuts a configuration's text into tokens, dropping comments and white space. */
+#pragma once
+
+#include "config/errors.h"
+
+enum token_kind {
+    TOKEN_END,
+    TOKEN_BROKEN, /* reported already; what follows cannot be trusted */
+    TOKEN_MARK,   /* one of { } ( ) [ ] = : ; , */
+    TOKEN_STRING, /* with its quotes */
+    TOKEN_WORD,   /* anything else: a key, a number, true, false, or a mistake */
+};
+
+struct token {
+    enum token_kind kind;
+    const char *text; /* not NUL-terminated */
+    int length;
+    unsigned line;
+};
+
+struct tokenizer {
+    struct problems *problems;
+    struct place place;
+    const char *at;
+    const char *end;
+};
+
+/* Where a value is due, colons do not end a word, so an unquoted address is one token. */
+struct token token_next(struct tokenizer *tokenizer, bool value_due);

@@ -1,0 +1,13 @@
+/*
+ * Rewrites a file into the part of libconfig's syntax that every version reads alike, and refuses,
+ * with a reason, what libconfig would misread or call only a "syntax error".
+ *
+ * In the result comments and trailing commas are gone, arrays are lists, whole numbers are 64 bits
+ * wide, and every key and value is still on its line.
+ */
+#pragma once
+
+#include "config/errors.h"
+
+/* `length` is within BOUND_TEXT_MIB. Returns a string to free, or NULL after adding problems. */
+char *prepass_run(struct problems *problems, const char *file, const char *text, size_t length);

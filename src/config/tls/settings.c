@@ -1,0 +1,248 @@
+#include "config/tls/settings.h"
+
+#include "config/name_map.h"
+#include "config/schema.h"
+#include "config/sections/routes.h"
+#include "config/tls/certificate.h"
+#include "config/tls/context.h"
+#include "config/tls/pem.h"
+#include "config/value.h"
+
+#include <arpa/inet.h>
+#include <openssl/err.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TLS_WANTED "a group, as in { certificate = \"chain.pem\"; key = \"key.pem\"; }"
+#define ALPN_WANTED "a protocol's name or a list of them, as in [\"h2\", \"http/1.1\"]"
+
+static bool add_protocol(struct reader *reader, const config_setting_t *setting,
+                         struct config_bytes *alpn)
+{
+    const char *name = value_string(reader, setting, ALPN_WANTED);
+
+    if (!name)
+        return false;
+    size_t length = strlen(name);
+    if (length == 0 || length > UINT8_MAX) {
+        reader_report(reader, setting, "%s; use 1 to %d bytes", length ? "too long" : "empty",
+                      UINT8_MAX);
+        return false;
+    }
+    /* Other programs write the list as "h2,http/1.1", which here would match no client. */
+    if (strpbrk(name, ", "))
+        return value_mismatch(reader, setting, ALPN_WANTED);
+
+    char *bytes = problems_allocated(&reader->problems,
+                                     reallocarray(alpn->bytes, alpn->size + length + 2, 1));
+    if (!bytes)
+        return false;
+    bytes[alpn->size] = (char)length;
+    memcpy(bytes + alpn->size + 1, name, length + 1);
+    alpn->bytes = bytes;
+    alpn->size += 1 + length;
+    return true;
+}
+
+static bool read_alpn(struct reader *reader, const config_setting_t *setting,
+                      struct config_bytes *alpn)
+{
+    unsigned count = value_length(setting);
+    bool right = true;
+
+    if (count == 0)
+        return value_mismatch(reader, setting, ALPN_WANTED);
+    if (count > BOUND_PROTOCOLS) {
+        reader_report(reader, setting, "too many protocols; use at most %d", BOUND_PROTOCOLS);
+        return false;
+    }
+    for (unsigned i = 0; i < count; i++)
+        right &= add_protocol(reader, value_element(setting, i), alpn);
+    return right;
+}
+
+/* The file is read only if `authorities` is still NULL. The caller frees them. */
+static bool trust(struct reader *reader, const config_setting_t *setting,
+                  STACK_OF(X509) * *authorities, SSL_CTX *context, bool of_clients)
+{
+    struct pem pem = {0};
+
+    if (!*authorities && pem_open(reader, setting, &pem))
+        *authorities = pem_certificates(reader, &pem);
+    pem_close(&pem);
+    bool right = *authorities && tls_context_trust(context, *authorities, of_clients);
+    if (*authorities && !right)
+        reader->problems.out_of_memory = true;
+    return right;
+}
+
+static bool read_upstream_ca(struct reader *reader, const config_setting_t *setting,
+                             SSL_CTX *context)
+{
+    STACK_OF(X509) *authorities = NULL;
+    bool right = trust(reader, setting, &authorities, context, false);
+
+    sk_X509_pop_free(authorities, X509_free);
+    return right;
+}
+
+static bool report_no_context(struct reader *reader, const config_setting_t *setting)
+{
+    reader_report(reader, setting, "OpenSSL cannot start: %s; check the system's openssl.cnf",
+                  pem_take_reason());
+    return false;
+}
+
+static bool read_certificate(struct reader *reader, const struct key *key,
+                             const config_setting_t *group, unsigned index,
+                             STACK_OF(X509) * *client_ca)
+{
+    struct endpoint_config *endpoint = reader->draft->endpoint;
+    struct certificate_config *certificate = &endpoint->certificates[index];
+    struct tls_keys keys = {0};
+
+    if (!config_setting_is_group(group))
+        return value_mismatch(reader, group, TLS_WANTED);
+    if (!keys_read(reader, key->members, group, &keys))
+        return false;
+    if (!keys.certificate) {
+        reader_report(reader, group, "no certificate; add certificate = \"FILE\";");
+        return false;
+    }
+
+    bool right = !keys.alpn || read_alpn(reader, keys.alpn, &certificate->alpn);
+    certificate->context = tls_context_for_clients(&certificate->alpn);
+    if (!certificate->context)
+        return report_no_context(reader, group);
+    right &= certificate_load(reader, keys.certificate, keys.key, certificate);
+    if (keys.ca)
+        right &= trust(reader, keys.ca, client_ca, certificate->context, true);
+    if (right && !certificate_add_names(certificate, endpoint->certificate_names, index))
+        reader->problems.out_of_memory = true;
+    return right;
+}
+
+static const char *client_ca_of(const config_setting_t *group)
+{
+    const char *path = "";
+
+    config_setting_lookup_string(group, "client_ca", &path);
+    return path;
+}
+
+/* A client picks its certificate by the name that it sends, so it could pick the least guarded. */
+static bool check_one_guard(struct reader *reader, const config_setting_t *setting)
+{
+    for (unsigned i = 1; i < value_length(setting); i++) {
+        if (strcmp(client_ca_of(value_element(setting, 0)),
+                   client_ca_of(value_element(setting, i))) != 0) {
+            reader_report(
+                reader, value_element(setting, i),
+                "client_ca differs from the first certificate's, and a client could get past it by "
+                "asking for another name; give each the same, or use two endpoints");
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tls_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
+              void *field)
+{
+    struct endpoint_config *endpoint = field;
+    struct problems *problems = &reader->problems;
+    unsigned count = value_length(setting);
+    bool right = true;
+
+    if (count == 0)
+        return value_mismatch(reader, setting, TLS_WANTED);
+    if (count > BOUND_CERTIFICATES) {
+        reader_report(reader, setting, "too many certificates; use at most %d", BOUND_CERTIFICATES);
+        return false;
+    }
+    endpoint->certificate_names = problems_allocated(problems, name_map_create(NAME_MAP_ONE_LABEL));
+    endpoint->certificates = calloc(count, sizeof *endpoint->certificates);
+    if (!problems_allocated(problems, endpoint->certificates))
+        return false;
+    endpoint->certificate_count = count;
+
+    STACK_OF(X509) *client_ca = NULL;
+    for (unsigned i = 0; i < count && !problems_full(problems); i++)
+        right &= read_certificate(reader, key, value_element(setting, i), i, &client_ca);
+    sk_X509_pop_free(client_ca, X509_free);
+    ERR_clear_error();
+    return right && check_one_guard(reader, setting);
+}
+
+/* Neither SNI nor certificates have a trailing dot, so it is dropped. */
+static bool read_server_name(struct reader *reader, const config_setting_t *setting, char **name)
+{
+    const char *text = value_string(reader, setting, "a host name or an IP address, in quotes");
+    struct in6_addr ip;
+
+    if (!text)
+        return false;
+    bool is_ip = inet_pton(AF_INET, text, &ip) == 1 || inet_pton(AF_INET6, text, &ip) == 1;
+    const char *why = is_ip ? NULL : routes_refuse_name(text);
+    if (why) {
+        reader_report(reader, setting, "\"%.200s\": %s", text, why);
+        return false;
+    }
+    size_t length = strlen(text);
+    *name = strndup(text, length - (text[length - 1] == '.'));
+    return problems_allocated(&reader->problems, *name);
+}
+
+/* Reading the system's authorities takes tens of milliseconds, so endpoints share them. */
+static bool trust_system(struct reader *reader, SSL_CTX *context)
+{
+    if (!reader->system_authorities) {
+        reader->system_authorities = X509_STORE_new();
+        if (!reader->system_authorities ||
+            !X509_STORE_set_default_paths(reader->system_authorities)) {
+            reader->problems.out_of_memory = true;
+            return false;
+        }
+    }
+    SSL_CTX_set1_cert_store(context, reader->system_authorities);
+    return true;
+}
+
+static bool read_upstream_keys(struct reader *reader, const struct tls_keys *keys,
+                               struct endpoint_config *endpoint)
+{
+    struct certificate_config *own = &endpoint->upstream_tls;
+    bool right = keys->ca ? read_upstream_ca(reader, keys->ca, own->context)
+                          : trust_system(reader, own->context);
+
+    if (keys->server_name)
+        right &= read_server_name(reader, keys->server_name, &endpoint->upstream_server_name);
+    if (keys->certificate)
+        return certificate_load(reader, keys->certificate, keys->key, own) && right;
+    if (keys->key)
+        reader_report(reader, keys->key, "has no use alone; add certificate = \"FILE\";");
+    return right && !keys->key;
+}
+
+bool tls_read_upstream(struct reader *reader, const struct key *key,
+                       const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+    struct tls_keys keys = {0};
+
+    if (config_setting_type(setting) == CONFIG_TYPE_BOOL) {
+        if (!config_setting_get_bool(setting))
+            return true;
+    } else if (!config_setting_is_group(setting)) {
+        return value_mismatch(reader, setting, "true, or a group as in { ca = \"ca.pem\"; }");
+    } else if (!keys_read(reader, key->members, setting, &keys)) {
+        return false;
+    }
+
+    endpoint->upstream_tls.context = tls_context_for_upstreams();
+    if (!endpoint->upstream_tls.context)
+        return report_no_context(reader, setting);
+    bool right = read_upstream_keys(reader, &keys, endpoint);
+    ERR_clear_error();
+    return right;
+}

@@ -1,0 +1,211 @@
+#include "config/validate/conflicts.h"
+
+#include "config/schema.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PORTS = UINT16_MAX + 1,
+    INDEXES_A_PROTOCOL = 1 + 2 * PORTS,
+    INDEXES = 2 * INDEXES_A_PROTOCOL
+};
+
+/* Gives /var/run/a and /run/a one form. A directory that is not there yet stays as written. */
+static char *real_socket_path(struct problems *problems, const char *path)
+{
+    char *directory = file_directory(path);
+    char *real = NULL;
+
+    if (directory)
+        real = file_join(directory, strrchr(path, '/') + 1);
+    else if (errno != ENOMEM)
+        real = strdup(path);
+    free(directory);
+    return problems_allocated(problems, real);
+}
+
+/* Numbers the ports of each protocol and family. The paths of a protocol share one number. */
+static uint32_t port_index(const struct claim *claim)
+{
+    uint32_t first = claim->udp ? INDEXES_A_PROTOCOL : 0;
+
+    if (claim->path)
+        return first;
+    return first + 1 + (claim->ip.sa.sa_family == AF_INET6 ? PORTS : 0) + ip_port(&claim->ip);
+}
+
+int sockets_compare_ports(const struct claim *a, const struct claim *b)
+{
+    uint32_t a_index = port_index(a);
+    uint32_t b_index = port_index(b);
+
+    return a_index == b_index && a->path && b->path ? strcmp(a->path, b->path)
+                                                    : COMPARE(a_index, b_index);
+}
+
+/* The wildcard, being all zeros, comes first on its port. */
+static int compare_sockets(const void *left, const void *right)
+{
+    const struct claim *a = left;
+    const struct claim *b = right;
+    int order = sockets_compare_ports(a, b);
+
+    if (order || a->path)
+        return order;
+    if (a->ip.sa.sa_family == AF_INET)
+        return COMPARE(a->ip.v4.sin_addr.s_addr, b->ip.v4.sin_addr.s_addr);
+    order = memcmp(&a->ip.v6.sin6_addr, &b->ip.v6.sin6_addr, sizeof a->ip.v6.sin6_addr);
+    return order ? order : COMPARE(a->ip.v6.sin6_scope_id, b->ip.v6.sin6_scope_id);
+}
+
+static int compare_claims(const void *left, const void *right)
+{
+    const struct claim *a = left;
+    const struct claim *b = right;
+    int order = compare_sockets(a, b);
+
+    return order ? order : COMPARE(a->entry, b->entry);
+}
+
+static union ip wildcard(sa_family_t family)
+{
+    union ip ip = {0};
+
+    ip.sa.sa_family = family;
+    return ip;
+}
+
+static void add_ports(struct sockets *table, struct entry *entry, union ip ip)
+{
+    const struct endpoint_config *endpoint = entry->draft->endpoint;
+    const struct address *address = entry->address;
+
+    for (unsigned i = 0; i < address->port_count; i++) {
+        struct claim claim = {.ip = ip, .path = entry->path, .entry = entry};
+
+        ip_set_port(&claim.ip, (uint16_t)(address->port + i));
+        if (endpoint->tcp)
+            table->claims[table->claim_count++] = claim;
+        claim.udp = true;
+        if (endpoint->udp && address->kind != ADDRESS_UNIX)
+            table->claims[table->claim_count++] = claim;
+    }
+}
+
+static void add_entry(struct sockets *table, const struct draft *draft, size_t index)
+{
+    struct entry *entry = &table->entries[table->entry_count++];
+    const struct address *address = &draft->endpoint->listen[index];
+
+    *entry = (struct entry){.draft = draft, .address = address, .line = draft->listen_lines[index]};
+    if (address->kind == ADDRESS_UNIX)
+        entry->path = real_socket_path(table->problems, address->name);
+    if (address->kind == ADDRESS_SYSTEMD)
+        entry->path = problems_allocated(table->problems, strdup(address->text));
+    if (address->kind == ADDRESS_ANY) {
+        add_ports(table, entry, wildcard(AF_INET));
+        add_ports(table, entry, wildcard(AF_INET6));
+    } else {
+        add_ports(table, entry, address->ip);
+    }
+}
+
+/* The services come first, so that a clash is reported at the endpoint. NULL after the last. */
+static const struct draft *draft_at(const struct reader *reader, size_t index)
+{
+    if (index < reader->service_count)
+        return &reader->services[index];
+    index -= reader->service_count;
+    return index < reader->draft_count ? &reader->drafts[index] : NULL;
+}
+
+static void sort_claims(struct sockets *table)
+{
+    qsort(table->claims, table->claim_count, sizeof(struct claim), compare_claims);
+    for (size_t i = 0; i < table->claim_count; i++)
+        table->starts[port_index(&table->claims[i]) + 1]++;
+    for (size_t i = 0; i < INDEXES; i++)
+        table->starts[i + 1] += table->starts[i];
+}
+
+bool sockets_fill(struct sockets *table, struct reader *reader)
+{
+    const struct draft *draft;
+    size_t entries = 0;
+    size_t sockets = 0;
+
+    *table = (struct sockets){.problems = &reader->problems};
+    for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
+        const struct endpoint_config *endpoint = draft->endpoint;
+        size_t protocols = (size_t)endpoint->tcp + endpoint->udp;
+
+        for (size_t i = 0; i < endpoint->listen_count; i++, entries++) {
+            const struct address *address = &endpoint->listen[i];
+
+            sockets += protocols * address->port_count * (address->kind == ADDRESS_ANY ? 2 : 1);
+            if (sockets > BOUND_SOCKETS) {
+                problems_add(table->problems, draft_place(draft, draft->listen_lines[i]),
+                             "listen: too many sockets; use at most %d in all, counting each port, "
+                             "protocol and family",
+                             BOUND_SOCKETS);
+                return false;
+            }
+        }
+    }
+    if (sockets == 0)
+        return false;
+
+    table->entries = problems_allocated(table->problems, calloc(entries, sizeof(struct entry)));
+    table->claims = problems_allocated(table->problems, calloc(sockets, sizeof(struct claim)));
+    table->starts = problems_allocated(table->problems, calloc(INDEXES + 1, sizeof(uint32_t)));
+    if (!table->entries || !table->claims || !table->starts)
+        return false;
+    for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
+        for (size_t i = 0; i < draft->endpoint->listen_count; i++)
+            add_entry(table, draft, i);
+    }
+    sort_claims(table);
+    return !table->problems->out_of_memory;
+}
+
+void sockets_clear(struct sockets *table)
+{
+    for (size_t i = 0; i < table->entry_count; i++)
+        free(table->entries[i].path);
+    free(table->entries);
+    free(table->claims);
+    free(table->starts);
+}
+
+static const struct claim *find(const struct sockets *table, const struct claim *wanted)
+{
+    const uint32_t *start = &table->starts[port_index(wanted)];
+    const struct claim *first = &table->claims[start[0]];
+
+    if (start[0] == start[1])
+        return NULL;
+    if (ip_is_wildcard(&first->ip) && ip_is_loopback(&wanted->ip))
+        return first;
+    return bsearch(wanted, first, start[1] - start[0], sizeof *wanted, compare_sockets);
+}
+
+const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
+                                 unsigned offset, bool udp)
+{
+    struct claim wanted = {.udp = udp, .ip = upstream->ip};
+
+    if (upstream->kind == ADDRESS_IP) {
+        ip_set_port(&wanted.ip, (uint16_t)(upstream->port + offset));
+        return find(table, &wanted);
+    }
+    if (upstream->kind != ADDRESS_UNIX)
+        return NULL;
+
+    char *path = real_socket_path(table->problems, upstream->name);
+    wanted.path = path;
+    const struct claim *found = path ? find(table, &wanted) : NULL;
+    free(path);
+    return found;
+}

@@ -1,0 +1,168 @@
+#include "config/validate/endpoint.h"
+
+#include "config/value.h"
+
+static void check_action(struct reader *reader, const config_setting_t *group, bool keys_right)
+{
+    const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const config_setting_t *forward = config_setting_get_member(group, "forward");
+    struct place place = reader_place(reader, group);
+
+    if (!forward)
+        forward = config_setting_get_member(group, "routes");
+    if (forward && endpoint->echo)
+        reader_report(reader, forward, "cannot go with echo = true; keep one of the two");
+    /* A key that seems to be missing may be one that was just reported as misspelt. */
+    if (!keys_right)
+        return;
+    if (endpoint->listen_count == 0)
+        problems_add(&reader->problems, place,
+                     "the endpoint listens nowhere; add listen = \"ADDRESS:PORT\";");
+    if (!forward && !endpoint->echo)
+        problems_add(&reader->problems, place,
+                     "neither echo nor forward; add echo = true; or forward = \"ADDRESS:PORT\";");
+}
+
+static void check_listeners(struct reader *reader)
+{
+    const struct draft *draft = reader->draft;
+    const struct endpoint_config *endpoint = draft->endpoint;
+
+    for (size_t i = 0; i < endpoint->listen_count; i++) {
+        const struct address *address = &endpoint->listen[i];
+        struct place place = {reader->file, draft->listen_lines[i], reader->endpoint};
+
+        if (address->kind == ADDRESS_UNIX && endpoint->udp)
+            problems_add(&reader->problems, place,
+                         "listen: \"%s\" is a stream socket and cannot carry udp; use an IP "
+                         "address, or only tcp",
+                         address->text);
+        if (address->port == 0 && endpoint->reuseport)
+            problems_add(&reader->problems, place,
+                         "listen: \"%s\" cannot be shared by reuseport; remove reuseport, or give "
+                         "the socket an endpoint of its own",
+                         address->text);
+    }
+}
+
+static void check_upstream(struct reader *reader, const struct upstream_config *upstream,
+                           bool keys_right)
+{
+    const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const struct address *address = &upstream->address;
+    struct place place = {reader->file, upstream->line, reader->endpoint};
+
+    if (address->kind == ADDRESS_UNIX && endpoint->udp)
+        problems_add(&reader->problems, place,
+                     "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
+                     "or only tcp",
+                     address->text);
+    if (address->kind == ADDRESS_UNIX && keys_right && endpoint->upstream_tls.context &&
+        !endpoint->upstream_server_name)
+        problems_add(&reader->problems, place,
+                     "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
+                     address->text);
+    for (size_t i = 0; address->port_count > 1 && i < endpoint->listen_count; i++) {
+        const struct address *listen = &endpoint->listen[i];
+
+        if (address->port_count != listen->port_count) {
+            problems_add(&reader->problems, place,
+                         "forward: the range \"%.200s\" has %u ports but \"%.200s\" has %u; "
+                         "forward to one port, or to a range of the same length",
+                         address->text, address->port_count, listen->text, listen->port_count);
+            return;
+        }
+    }
+}
+
+static void check_routes(struct reader *reader, const config_setting_t *group, bool keys_right)
+{
+    const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const config_setting_t *source = config_setting_get_member(group, "source");
+    sa_family_t family = endpoint->source.sa.sa_family;
+    const struct address *other_family = NULL;
+    bool only_unix = keys_right && endpoint->route_count > 0;
+
+    for (size_t r = 0; r < endpoint->route_count; r++) {
+        for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++) {
+            const struct upstream_config *upstream = &endpoint->routes[r].upstreams[i];
+            const struct address *address = &upstream->address;
+
+            check_upstream(reader, upstream, keys_right);
+            only_unix &= address->kind == ADDRESS_UNIX;
+            if (!other_family && address->kind == ADDRESS_IP && address->ip.sa.sa_family != family)
+                other_family = address;
+        }
+    }
+    if (family == AF_UNSPEC || endpoint->echo)
+        return;
+    if (only_unix)
+        reader_report(reader, source, "has no use with a unix upstream; remove the key");
+    else if (ip_is_group(&endpoint->source))
+        reader_report(reader, source, VALUE_NOT_UNICAST);
+    else if (other_family)
+        reader_report(reader, source,
+                      "an IPv%d address cannot reach \"%.200s\"; give an IPv%d one, or remove the "
+                      "key to reach both families",
+                      family == AF_INET ? 4 : 6, other_family->text, family == AF_INET ? 6 : 4);
+}
+
+static void check_echo(struct reader *reader, const config_setting_t *group)
+{
+    static const char *const for_upstreams[] = {"source", "balance", "check", "send_proxy",
+                                                "upstream_tls"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++) {
+        const config_setting_t *setting = config_setting_get_member(group, for_upstreams[i]);
+
+        if (setting)
+            reader_report(reader, setting, "has no use with echo; remove the key");
+    }
+}
+
+static void check_udp_upstreams(struct reader *reader, const config_setting_t *group,
+                                bool keys_right)
+{
+    const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const struct check_config *check = &endpoint->check;
+
+    if (endpoint->send_proxy == 1)
+        reader_report(reader, config_setting_get_member(group, "send_proxy"),
+                      "version 1 cannot carry udp; write \"v2\"");
+    if (!keys_right || check->interval_ms == 0)
+        return;
+    if (!check->send.bytes)
+        reader_report(reader, config_setting_get_member(group, "check"),
+                      "over udp it needs a datagram to send; add send or send_hex");
+    if (!check->expect.bytes)
+        reader_report(reader, config_setting_get_member(group, "check"),
+                      "over udp only a reply shows that an upstream is up; add expect or "
+                      "expect_hex, or expect = \"\"; to take any reply");
+}
+
+static void refuse_over_udp(struct reader *reader, const config_setting_t *group, const char *name,
+                            bool in_use)
+{
+    if (in_use && reader->draft->endpoint->udp)
+        reader_report(reader, config_setting_get_member(group, name),
+                      "works over tcp only; remove the key, or give udp an endpoint of its own");
+}
+
+void fit_check(struct reader *reader, const config_setting_t *group, bool keys_right)
+{
+    const struct endpoint_config *endpoint = reader->draft->endpoint;
+
+    check_action(reader, group, keys_right);
+    check_listeners(reader);
+    check_routes(reader, group, keys_right);
+    refuse_over_udp(reader, group, "tls", endpoint->certificates);
+    refuse_over_udp(reader, group, "upstream_tls", endpoint->upstream_tls.context);
+    refuse_over_udp(reader, group, "routes", endpoint->route_names);
+    if (endpoint->echo)
+        check_echo(reader, group);
+    else if (endpoint->udp)
+        check_udp_upstreams(reader, group, keys_right);
+    if (keys_right && !endpoint->udp && endpoint->datagram_rate_per_source > 0)
+        reader_report(reader, config_setting_get_member(group, "datagram_rate_per_source"),
+                      "has no use without udp; remove the key, or add \"udp\" to protocol");
+}

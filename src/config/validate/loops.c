@@ -1,0 +1,144 @@
+/*
+ * A depth-first search, in which meeting a node of the current path is a loop. A socket's node
+ * follows the upstreams that are ranges, and then its endpoint's hub. The hub follows the other
+ * upstreams, which lead to the same place from every socket, so each of them is looked up once.
+ */
+#include "config/validate/loops.h"
+
+#include <stdlib.h>
+
+enum visit {
+    VISIT_NONE,
+    VISIT_ON_PATH,
+    VISIT_DONE
+};
+
+struct node {
+    enum visit visit;
+    const struct claim *claim; /* of a hub: the socket that first led to it */
+    struct node *from;
+    struct node *to;
+    const struct upstream_config *via; /* what leads to `to`, unless that is a hub */
+    size_t route;                      /* with `upstream`, the next to follow */
+    size_t upstream;
+};
+
+struct search {
+    struct reader *reader;
+    const struct sockets *table;
+    struct node *nodes; /* one for each claim */
+    struct node *hubs;  /* for tcp and for udp of each draft */
+};
+
+static const struct draft *draft_of(const struct node *node)
+{
+    return node->claim->entry->draft;
+}
+
+/* `node` is on a loop. */
+static void report(struct search *search, const struct node *node)
+{
+    if (node->to >= search->hubs)
+        node = node->to;
+
+    struct reader *reader = search->reader;
+    struct draft *draft = &reader->drafts[draft_of(node) - reader->drafts];
+    const struct entry *next = node->to->claim->entry;
+    struct place place = draft_place(draft, node->via->line);
+
+    if (draft->loop_reported)
+        return;
+    draft->loop_reported = true;
+    if (next->draft == draft)
+        problems_add(&reader->problems, place,
+                     "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
+                     "would loop; forward to another address or port",
+                     node->via->address.text, next->address->text);
+    else
+        problems_add(&reader->problems, place,
+                     "forward: \"%.200s\" is endpoint \"%.200s\" at %.512s:%u, which leads back "
+                     "here, so traffic would loop; forward one of them elsewhere",
+                     node->via->address.text, draft_label(next->draft), next->draft->file,
+                     next->line);
+}
+
+/* Moves node->to on to the next socket that the node forwards to. Returns whether there is one. */
+static bool follow_upstream(struct search *search, struct node *node)
+{
+    const struct claim *claim = node->claim;
+    const struct endpoint_config *endpoint = draft_of(node)->endpoint;
+    bool is_hub = node >= search->hubs;
+    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&claim->ip) - claim->entry->address->port;
+
+    for (; node->route < endpoint->route_count; node->route++, node->upstream = 0) {
+        const struct route_config *route = &endpoint->routes[node->route];
+
+        while (node->upstream < route->upstream_count) {
+            const struct upstream_config *upstream = &route->upstreams[node->upstream++];
+            unsigned ports = upstream->address.port_count;
+
+            if ((ports == 1) != is_hub || offset >= ports)
+                continue;
+            const struct claim *found =
+                sockets_find(search->table, &upstream->address, offset, claim->udp);
+            if (found && found->entry->draft->endpoint->route_count > 0) {
+                node->via = upstream;
+                node->to = &search->nodes[found - search->table->claims];
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* The same, with the hub after a socket's last upstream. */
+static bool advance(struct search *search, struct node *node)
+{
+    if (node->to && node->to >= search->hubs)
+        return false;
+    if (follow_upstream(search, node))
+        return true;
+    if (node >= search->hubs)
+        return false;
+
+    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->claim->udp];
+    if (!node->to->claim)
+        node->to->claim = node->claim;
+    return true;
+}
+
+static void explore(struct search *search, struct node *node)
+{
+    node->visit = VISIT_ON_PATH;
+    while (node) {
+        if (!advance(search, node)) {
+            node->visit = VISIT_DONE;
+            node = node->from;
+        } else if (node->to < search->hubs && draft_of(node->to) == draft_of(node)) {
+            report(search, node);
+        } else if (node->to->visit == VISIT_ON_PATH) {
+            report(search, node->to);
+        } else if (node->to->visit == VISIT_NONE) {
+            node->to->from = node;
+            node = node->to;
+            node->visit = VISIT_ON_PATH;
+        }
+    }
+}
+
+void loops_check(struct reader *reader, const struct sockets *table)
+{
+    struct node *nodes = calloc(table->claim_count + 2 * reader->draft_count, sizeof *nodes);
+
+    if (!problems_allocated(&reader->problems, nodes))
+        return;
+    struct search search = {reader, table, nodes, nodes + table->claim_count};
+
+    for (size_t i = 0; i < table->claim_count; i++)
+        nodes[i].claim = &table->claims[i];
+    for (size_t i = 0; i < table->claim_count; i++) {
+        if (nodes[i].visit == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
+            explore(&search, &nodes[i]);
+    }
+    free(nodes);
+}

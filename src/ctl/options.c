@@ -1,0 +1,148 @@
+#include "ctl/options.h"
+
+#include "ctl/print.h"
+
+#include <getopt.h>
+
+#define DEFAULT_SOCKET "/run/arknetd/control.sock"
+
+enum {
+    NOT_AN_OPTION = 1,
+    OPTION_JSON = 256,
+    OPTION_LIST,
+    OPTION_TIMEOUT,
+};
+
+enum {
+    HELP_COLUMN = 29,
+    LONGEST_TIMEOUT_S = 24 * 60 * 60,
+};
+
+static const struct option long_options[] = {
+    {"socket", required_argument, NULL, 's'},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"list", no_argument, NULL, OPTION_LIST},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
+};
+
+void invocation_print_help(void)
+{
+    fputs("Usage: arknetctl [OPTION...] COMMAND [ARGUMENT...]\n"
+          "\n"
+          "Inspect and control a running arknetd.\n"
+          "\n"
+          "Commands:\n",
+          stdout);
+    for (const struct command *command = command_table; command->name; command++) {
+        int width = printf("  %s", command->name);
+
+        for (size_t i = 0; command->parameters[i]; i++)
+            width += printf(command->parameters_are_optional ? " [%s]" : " %s",
+                            command->parameters[i]->name);
+        printf("%*s%s\n", HELP_COLUMN - width, "", command->summary);
+    }
+    fputs("\n"
+          "Options:\n"
+          "  -s, --socket PATH      control socket; the default is " DEFAULT_SOCKET "\n"
+          "      --json             print status or sessions as JSON\n"
+          "      --timeout SECONDS  how long to wait: 10, or 60 for reload and upgrade\n"
+          "      --list             run nothing; list the commands, or COMMAND's choices\n"
+          "  -h, --help             show this help\n"
+          "  -V, --version          show the version\n"
+          "\n"
+          "IN counts what came from clients, and OUT what went to them.\n"
+          "arknetctl exits with 0 on success, 1 on failure and 2 for a wrong command line.\n",
+          stdout);
+}
+
+static int take_word(struct invocation *invocation, const char *word)
+{
+    static const char *const amounts[COMMAND_MOST_PARAMETERS + 1] = {"none", "only one",
+                                                                     "only two"};
+    const struct command *command = invocation->command;
+
+    if (!command) {
+        invocation->command = command_find(word);
+        return invocation->command ? 0 : print_misuse("unknown command \"%.200s\"", word);
+    }
+    if (!command->parameters[invocation->argument_count])
+        return print_misuse("unexpected argument \"%.200s\"; %s takes %s", word, command->name,
+                            amounts[invocation->argument_count]);
+    invocation->arguments[invocation->argument_count++] = word;
+    return 0;
+}
+
+static int take_timeout(struct invocation *invocation, const char *word)
+{
+    long long seconds = command_parse_number(word);
+
+    if (seconds == 0 || seconds > LONGEST_TIMEOUT_S)
+        return print_misuse("\"%.200s\" is not a time-out; give 1 to %d seconds", word,
+                            LONGEST_TIMEOUT_S);
+    invocation->timeout_s = (unsigned)seconds;
+    return 0;
+}
+
+static int check_form(const struct invocation *invocation)
+{
+    const struct command *command = invocation->command;
+
+    if (invocation->action == INVOCATION_LIST)
+        return 0;
+    if (!command)
+        return print_misuse("the command is missing; give one, such as status");
+    if (invocation->json && !command->show)
+        return print_misuse("%s has no JSON form; leave out --json", command->name);
+
+    const struct parameter *missing = command->parameters[invocation->argument_count];
+    if (missing && !command->parameters_are_optional)
+        return print_misuse("%s needs %s, %s", command->name, missing->name, missing->expected);
+    return 0;
+}
+
+int invocation_parse(int argc, char **argv, struct invocation *invocation)
+{
+    int status = 0;
+
+    *invocation = (struct invocation){.socket_path = DEFAULT_SOCKET};
+    while (status == 0) {
+        /* The - keeps argv in order, so this is the word that the next option comes from. */
+        const char *word = argv[optind];
+
+        switch (getopt_long(argc, argv, "-:s:hV", long_options, NULL)) {
+        case -1:
+            while (status == 0 && optind < argc)
+                status = take_word(invocation, argv[optind++]);
+            return status ? status : check_form(invocation);
+        case NOT_AN_OPTION:
+            status = take_word(invocation, optarg);
+            break;
+        case 's':
+            invocation->socket_path = optarg;
+            break;
+        case OPTION_JSON:
+            invocation->json = true;
+            break;
+        case OPTION_TIMEOUT:
+            status = take_timeout(invocation, optarg);
+            break;
+        case OPTION_LIST:
+            invocation->action = INVOCATION_LIST;
+            break;
+        case 'h':
+            invocation->action = INVOCATION_HELP;
+            return 0;
+        case 'V':
+            invocation->action = INVOCATION_VERSION;
+            return 0;
+        case ':':
+            return print_misuse("%.200s needs a value", word);
+        default:
+            return print_misuse("unknown option \"%.200s\"", word);
+        }
+    }
+    return status;
+}

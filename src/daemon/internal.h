@@ -1,0 +1,53 @@
+/* The running daemon, for the files of this folder. While threads run, it belongs to lane 0. */
+#pragma once
+
+#include "admin/control.h"
+#include "admin/daemon_info.h"
+#include "admin/http.h"
+#include "daemon/reload.h"
+#include "daemon/systemd.h"
+#include "runtime/executor.h"
+#include "runtime/io_pool.h"
+#include "upgrade/new_process.h"
+#include "upgrade/old_process.h"
+
+enum {
+    DAEMON_SIGNAL_COUNT = 4
+};
+
+struct daemon {
+    struct vitals vitals;
+    struct config *config;
+    struct io_pool *pool;
+    struct lane *lane;
+    struct executor *executor;
+
+    struct control control;
+    struct http http;
+    struct pulse pulse;
+    struct reload reload;
+    struct upgrade upgrade;
+    struct succession succession;
+    struct predecessors predecessors;
+
+    uv_signal_t signals[DAEMON_SIGNAL_COUNT];
+    size_t signal_count;
+    struct task start;
+    struct task ready;
+    struct task stopped;
+    struct timer drain_deadline;
+    bool signalled;
+    bool server_draining;
+    bool finished;
+    int exit_status;
+};
+
+/* Makes `config` the one in force, as server_apply does. On success it takes over `config`. */
+int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
+                 struct problem *problem);
+
+/* Drains, for no longer than drain_timeout. Calling it again changes nothing. */
+void daemon_stop(struct daemon *daemon);
+
+/* After an upgrade: finishes the sessions that are left, for no longer than linger_timeout. */
+void daemon_linger(struct daemon *daemon);

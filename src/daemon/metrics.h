@@ -1,7 +1,0 @@
-/* The counters in Prometheus's text format. */
-#pragma once
-
-#include "daemon/vitals.h"
-
-/* From any thread. Returns text for the caller to free, or NULL when out of memory. */
-char *metrics_render(const struct vitals *vitals);

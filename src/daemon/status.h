@@ -1,7 +1,0 @@
-/* The answer to `arknetctl status`. */
-#pragma once
-
-#include "daemon/vitals.h"
-
-/* From any thread. Returns JSON for the caller to free, or NULL when out of memory. */
-char *status_render(const struct vitals *vitals);

@@ -1,0 +1,182 @@
+#include "net/tls/record.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <string.h>
+
+enum {
+    FLIGHT_BYTES = 16 << 10
+};
+
+static void fail(struct tls *tls, const char *cause, const char *detail)
+{
+    tls->stage = TLS_FAILED;
+    snprintf(tls->handshake->failure, sizeof tls->handshake->failure, "%s%s%s", cause,
+             detail ? ": " : "", detail ? detail : "");
+}
+
+/* Resuming verifies nothing, and earns a new ticket each time. */
+static bool resumes_expired_client(const SSL *ssl)
+{
+    const X509 *peer = SSL_session_reused(ssl) ? SSL_get0_peer_certificate(ssl) : NULL;
+
+    return peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0;
+}
+
+/* OpenSSL keeps errors by thread, so they are read here. */
+static void step(struct job *job)
+{
+    struct handshake *handshake = CONTAINER_OF(job, struct handshake, job);
+    struct tls *tls = handshake->tls;
+
+    if (handshake->orphaned)
+        return;
+    int result = SSL_do_handshake(tls->ssl);
+    if (result == 1 && resumes_expired_client(tls->ssl)) {
+        queue_clear(&tls->output);
+        fail(tls, "the certificate of the resumed session has expired", NULL);
+    } else if (result == 1) {
+        tls->stage = TLS_OPEN;
+    } else if (SSL_get_error(tls->ssl, result) != SSL_ERROR_WANT_READ) {
+        const char *cause = ERR_reason_error_string(ERR_peek_last_error());
+        long verdict = SSL_get_verify_result(tls->ssl);
+        fail(tls, cause ? cause : "the peer gave up",
+             verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict));
+    }
+    ERR_clear_error();
+}
+
+static void stepped(struct job *job)
+{
+    struct handshake *handshake = CONTAINER_OF(job, struct handshake, job);
+
+    handshake->busy = false;
+    if (handshake->orphaned)
+        tls_destroy(handshake->tls);
+    else
+        branch_finish(handshake->news);
+}
+
+static int attach(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
+                  SSL_CTX *context, unsigned most)
+{
+    if (++quota->in_progress > most) {
+        quota->in_progress--;
+        return -EAGAIN;
+    }
+    struct handshake *handshake = malloc(sizeof *handshake);
+    struct tls *tls = handshake ? tls_create(context, config) : NULL;
+    if (!tls) {
+        quota->in_progress--;
+        free(handshake);
+        return -ENOMEM;
+    }
+    *handshake =
+        (struct handshake){.job = {.work = step, .done = stepped}, .tls = tls, .quota = quota};
+    tls->handshake = handshake;
+    stream->layer = &tls->layer;
+    return 0;
+}
+
+int tls_accept(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
+               const struct certificate_config *certificate)
+{
+    int error = attach(stream, quota, config, certificate->context, TLS_ACCEPTS_BELOW);
+
+    if (!error)
+        SSL_set_accept_state(tls_of(stream)->ssl);
+    return error;
+}
+
+/* An IP address is verified as one, and may not be sent as a server name. */
+static bool expect_peer(SSL *ssl, const char *name, const union ip *ip)
+{
+    X509_VERIFY_PARAM *rules = SSL_get0_param(ssl);
+    char bare[256];
+
+    if (!name && ip->sa.sa_family == AF_INET)
+        return X509_VERIFY_PARAM_set1_ip(rules, (const void *)&ip->v4.sin_addr,
+                                         sizeof ip->v4.sin_addr);
+    if (!name)
+        return X509_VERIFY_PARAM_set1_ip(rules, (const void *)&ip->v6.sin6_addr,
+                                         sizeof ip->v6.sin6_addr);
+
+    size_t length = strlen(name);
+    snprintf(bare, sizeof bare, "%.*s", (int)length - (name[length - 1] == '.'), name);
+    return X509_VERIFY_PARAM_set1_ip_asc(rules, bare) ||
+           (X509_VERIFY_PARAM_set1_host(rules, bare, 0) && SSL_set_tlsext_host_name(ssl, bare));
+}
+
+int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
+                const struct address *upstream)
+{
+    int error = attach(stream, quota, config, config->upstream_tls.context, TLS_HANDSHAKES_MOST);
+    if (error)
+        return error;
+
+    SSL *ssl = tls_of(stream)->ssl;
+    const char *name = config->upstream_server_name ? config->upstream_server_name : upstream->name;
+    SSL_set_connect_state(ssl);
+    error = expect_peer(ssl, name, &upstream->ip) ? 0 : -ENOMEM;
+    ERR_clear_error();
+    return error;
+}
+
+/* Returns whether there is something for OpenSSL to do. */
+static bool gather(struct stream *stream)
+{
+    struct tls *tls = tls_of(stream);
+    char bytes[FLIGHT_BYTES];
+
+    if (!tls->handshake->begun && !SSL_is_server(tls->ssl))
+        return true;
+    ssize_t count = stream_read_raw(stream, bytes, sizeof bytes);
+    if (count > 0 && queue_append(&tls->input, bytes, (size_t)count))
+        return true;
+    if (count != -EAGAIN)
+        fail(tls, count > 0 ? "out of memory" : "the peer closed the connection", NULL);
+    else if (stream->fault != STREAM_SOUND) /* a write failed, so no answer will come */
+        fail(tls, "the connection broke", NULL);
+    return false;
+}
+
+int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news)
+{
+    struct tls *tls = tls_of(stream);
+    struct handshake *handshake = tls->handshake;
+
+    if (handshake->busy)
+        return -EAGAIN;
+    queue_settle(&tls->input);
+    tls_flush(stream); /* which may be an alert */
+    if (tls->stage == TLS_OPEN) {
+        handshake->quota->in_progress--;
+        free(handshake);
+        tls->handshake = NULL;
+        tls->layer.has_more = queue_size(&tls->input) > 0;
+        stream->readable = true;
+        return 0;
+    }
+    if (tls->stage == TLS_HANDSHAKING && gather(stream)) {
+        /* New clients go last: no work is wasted, and no upstream is blamed for our queue. */
+        handshake->job.urgent = handshake->begun || !SSL_is_server(tls->ssl);
+        handshake->begun = true;
+        handshake->news = news;
+        handshake->busy = executor_submit(handshake->quota->executor, lane, &handshake->job) == 0;
+        if (handshake->busy)
+            return -EAGAIN;
+        fail(tls, "no worker is free", NULL);
+    }
+    return tls->stage == TLS_FAILED ? -EPROTO : -EAGAIN;
+}
+
+const char *tls_failure(const struct stream *stream)
+{
+    return tls_of(stream)->handshake->failure;
+}
+
+bool tls_was_resumed(const struct stream *stream)
+{
+    return SSL_session_reused(tls_of(stream)->ssl);
+}

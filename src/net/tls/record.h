@@ -1,0 +1,49 @@
+/* What the handshake and the record layer share. OpenSSL sees two queues, and never the socket. */
+#pragma once
+
+#include "base/queue.h"
+#include "net/tls/handshake.h"
+
+#include <openssl/ssl.h>
+
+enum tls_stage {
+    TLS_HANDSHAKING,
+    TLS_OPEN,
+    TLS_ENDED, /* the peer's close_notify has come */
+    TLS_FAILED,
+};
+
+struct tls {
+    struct layer layer;
+    SSL *ssl;
+    struct endpoint_config *config; /* counted: OpenSSL's callbacks point into it */
+    struct queue input;
+    struct queue output;
+    enum tls_stage stage;
+    bool end_written;
+    struct handshake *handshake; /* until it has succeeded */
+};
+
+/* While `busy`, the executor has the SSL, both queues and the stage. */
+struct handshake {
+    struct job job;
+    struct tls *tls;
+    struct tls_quota *quota;
+    struct branch *news;
+    bool busy;
+    bool begun;
+    atomic_bool orphaned; /* the stream was closed while it was busy */
+    char failure[160];
+};
+
+/* Returns NULL when out of memory. */
+struct tls *tls_create(SSL_CTX *context, struct endpoint_config *config);
+void tls_destroy(struct tls *tls);
+
+/* Sends what waits, and returns whether that was all. */
+bool tls_flush(struct stream *stream);
+
+static inline struct tls *tls_of(const struct stream *stream)
+{
+    return CONTAINER_OF(stream->layer, struct tls, layer);
+}

@@ -1,0 +1,296 @@
+#include "net/udp_tx.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    SEGMENTS_MOST = 64,           /* the kernel's UDP_MAX_SEGMENTS before Linux 6.9 */
+    SEGMENTED_BYTES_MOST = 65000, /* one IP packet, with room for any header */
+    VECTORS_MOST = 4 * DATAGRAM_BATCH,
+};
+
+enum support {
+    SUPPORT_UNKNOWN,
+    SUPPORT_YES,
+    SUPPORT_NO
+};
+
+/* What one entry of sendmmsg carries. */
+struct message {
+    struct path *path;
+    struct iovec *vectors;
+    size_t vector_count;
+    size_t size;
+    size_t segment;
+    size_t datagrams;
+};
+
+struct outbox {
+    enum support segmenting;
+    bool one_by_one; /* there is no sendmmsg */
+
+    size_t queued;
+    struct path *paths[DATAGRAM_BATCH];
+    struct datagram_run runs[DATAGRAM_BATCH];
+
+    /* The call being put together, all for one socket. */
+    unsigned message_count;
+    size_t vector_count;
+    struct message messages[DATAGRAM_BATCH];
+    struct iovec vectors[VECTORS_MOST];
+    struct mmsghdr headers[DATAGRAM_BATCH];
+    struct datagram_control controls[DATAGRAM_BATCH];
+};
+
+struct outbox *outbox_create(void)
+{
+    return calloc(1, sizeof(struct outbox));
+}
+
+void outbox_destroy(struct outbox *outbox)
+{
+    free(outbox);
+}
+
+void outbox_add(struct outbox *outbox, struct path *path, const struct datagram_run *run)
+{
+    if (outbox->queued == DATAGRAM_BATCH)
+        outbox_flush(outbox);
+    outbox->paths[outbox->queued] = path;
+    outbox->runs[outbox->queued++] = *run;
+}
+
+static void add_control(struct msghdr *header, int level, int type, const void *data, size_t size)
+{
+    struct cmsghdr *item = (void *)((char *)header->msg_control + header->msg_controllen);
+
+    memset(item, 0, CMSG_SPACE(size));
+    *item = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+    memcpy(CMSG_DATA(item), data, size);
+    header->msg_controllen += CMSG_SPACE(size);
+}
+
+static void address(struct msghdr *header, struct datagram_control *control,
+                    const struct message *message)
+{
+    const union ip *to = message->path->to;
+    const union ip *from = message->path->from;
+
+    *header = (struct msghdr){
+        .msg_name = (void *)to,
+        .msg_namelen = to ? ip_length(to) : 0,
+        .msg_iov = message->vectors,
+        .msg_iovlen = message->vector_count,
+        .msg_control = control,
+    };
+    if (message->datagrams > 1) {
+        uint16_t segment = (uint16_t)message->segment;
+        add_control(header, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof segment);
+    }
+    if (from && from->sa.sa_family == AF_INET) {
+        struct in_pktinfo info = {.ipi_spec_dst = from->v4.sin_addr};
+        add_control(header, IPPROTO_IP, IP_PKTINFO, &info, sizeof info);
+    } else if (from) {
+        struct in6_pktinfo info = {from->v6.sin6_addr, from->v6.sin6_scope_id};
+        add_control(header, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof info);
+    }
+}
+
+/* sendto spares the kernel from copying and checking a header. */
+static ssize_t send_one(int fd, const struct msghdr *header)
+{
+    if (header->msg_controllen > 0 || header->msg_iovlen > 1)
+        return sendmsg(fd, header, 0);
+    return sendto(fd, header->msg_iov->iov_base, header->msg_iov->iov_len, 0, header->msg_name,
+                  header->msg_namelen);
+}
+
+/* Returns how many messages went, at least one, or the first one's error. */
+static int send_some(struct outbox *outbox, int fd, struct mmsghdr *headers, unsigned count)
+{
+    for (;;) {
+        int sent;
+        bool alone = count == 1 || outbox->one_by_one;
+        if (alone)
+            sent = send_one(fd, &headers->msg_hdr) < 0 ? -1 : 1;
+        else
+            sent = sendmmsg(fd, headers, count, 0);
+
+        if (sent > 0)
+            return sent;
+        if (errno == ENOSYS && !alone)
+            outbox->one_by_one = true;
+        else if (errno != EINTR)
+            return -errno;
+    }
+}
+
+/* On a connected socket the error may be ICMP's about an earlier datagram, so it is tried twice. */
+static int send_with_retry(struct outbox *outbox, struct path *path, struct mmsghdr *headers,
+                           unsigned count)
+{
+    int sent = send_some(outbox, path->fd, headers, count);
+    if (sent > 0 || path->to || sent == -EAGAIN)
+        return sent;
+
+    int again = send_some(outbox, path->fd, headers, count);
+    if (again != sent)
+        path->failed(path, sent, 0);
+    return again;
+}
+
+static void send_alone(struct outbox *outbox, struct path *path, struct iovec *vectors,
+                       size_t count)
+{
+    struct message one = {.path = path, .vectors = vectors, .vector_count = count};
+    struct datagram_control control;
+    struct mmsghdr header;
+
+    address(&header.msg_hdr, &control, &one);
+    int sent = send_with_retry(outbox, path, &header, 1);
+    if (sent < 0)
+        path->failed(path, sent, 1);
+}
+
+/* With a prefix, each datagram is two vectors; without, a vector may hold several. */
+static void send_apart(struct outbox *outbox, const struct message *refused)
+{
+    for (size_t i = 0; i < refused->vector_count; i++) {
+        struct iovec *whole = &refused->vectors[i];
+        if (refused->path->prefix_size > 0) {
+            send_alone(outbox, refused->path, whole, 2);
+            i++;
+            continue;
+        }
+        for (size_t offset = 0; offset < whole->iov_len; offset += refused->segment)
+            send_alone(outbox, refused->path,
+                       &(struct iovec){(char *)whole->iov_base + offset,
+                                       MIN(refused->segment, whole->iov_len - offset)},
+                       1);
+    }
+}
+
+static void recover(struct outbox *outbox, const struct message *message, int error)
+{
+    /* EINVAL and EMSGSIZE: the segment exceeds the MTU. EIO: the route segments nothing. */
+    if (message->datagrams > 1 && (error == -EINVAL || error == -EMSGSIZE || error == -EIO)) {
+        message->path->refused_segment = error == -EIO ? 1 : (uint16_t)message->segment;
+        send_apart(outbox, message);
+    } else {
+        message->path->failed(message->path, error, message->datagrams);
+    }
+}
+
+static void transmit(struct outbox *outbox)
+{
+    unsigned count = outbox->message_count;
+
+    for (unsigned i = 0; i < count; i++)
+        address(&outbox->headers[i].msg_hdr, &outbox->controls[i], &outbox->messages[i]);
+    for (unsigned i = 0; i < count;) {
+        int sent =
+            send_with_retry(outbox, outbox->messages[i].path, &outbox->headers[i], count - i);
+        if (sent > 0)
+            i += (unsigned)sent;
+        else
+            recover(outbox, &outbox->messages[i++], sent);
+    }
+    outbox->message_count = 0;
+    outbox->vector_count = 0;
+}
+
+/* A kernel without UDP_SEGMENT would ignore the request and send one merged datagram. */
+static bool kernel_segments(struct outbox *outbox, int fd)
+{
+    if (outbox->segmenting == SUPPORT_UNKNOWN) {
+        int value;
+        socklen_t size = sizeof value;
+        bool known = getsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &value, &size) == 0;
+        outbox->segmenting = known ? SUPPORT_YES : SUPPORT_NO;
+    }
+    return outbox->segmenting == SUPPORT_YES;
+}
+
+static bool can_join(struct outbox *outbox, const struct message *last, const struct path *path,
+                     size_t size)
+{
+    return last->path == path && size > 0 && size <= last->segment &&
+           last->size == last->datagrams * last->segment && last->datagrams < SEGMENTS_MOST &&
+           last->size + size <= SEGMENTED_BYTES_MOST &&
+           (path->refused_segment == 0 || last->segment < path->refused_segment) &&
+           kernel_segments(outbox, path->fd);
+}
+
+static struct message *message_for(struct outbox *outbox, struct path *path, size_t size)
+{
+    if (outbox->message_count == DATAGRAM_BATCH || outbox->vector_count + 2 > VECTORS_MOST)
+        transmit(outbox);
+    struct message *next = &outbox->messages[outbox->message_count];
+    if (outbox->message_count > 0 && can_join(outbox, next - 1, path, size))
+        return next - 1;
+
+    *next = (struct message){
+        .path = path,
+        .vectors = &outbox->vectors[outbox->vector_count],
+        .segment = size,
+    };
+    outbox->message_count++;
+    return next;
+}
+
+static void add_vector(struct outbox *outbox, struct message *message, const char *bytes,
+                       size_t size)
+{
+    message->vectors[message->vector_count++] = (struct iovec){(char *)bytes, size};
+    outbox->vector_count++;
+}
+
+static void pack_run(struct outbox *outbox, struct path *path, const struct datagram_run *run)
+{
+    size_t offset = 0;
+
+    do {
+        size_t size = MIN(run->segment, run->size - offset);
+        struct message *message = message_for(outbox, path, path->prefix_size + size);
+        if (path->prefix_size > 0)
+            add_vector(outbox, message, path->prefix, path->prefix_size);
+        if (offset > 0 && message->vector_count > 0 && path->prefix_size == 0)
+            message->vectors[message->vector_count - 1].iov_len += size;
+        else
+            add_vector(outbox, message, run->bytes + offset, size);
+        message->size += path->prefix_size + size;
+        message->datagrams++;
+        offset += size;
+    } while (offset < run->size);
+}
+
+/* Packs the run at `first` and every later one for the same path. */
+static void pack_path(struct outbox *outbox, size_t first)
+{
+    struct path *path = outbox->paths[first];
+
+    for (size_t i = first; i < outbox->queued; i++) {
+        if (outbox->paths[i] == path) {
+            pack_run(outbox, path, &outbox->runs[i]);
+            outbox->paths[i] = NULL;
+        }
+    }
+}
+
+void outbox_flush(struct outbox *outbox)
+{
+    for (size_t first = 0; first < outbox->queued; first++) {
+        const struct path *path = outbox->paths[first];
+        if (!path)
+            continue;
+        pack_path(outbox, first);
+        for (size_t i = first + 1; path->to && i < outbox->queued; i++)
+            if (outbox->paths[i] && outbox->paths[i]->fd == path->fd)
+                pack_path(outbox, i);
+        transmit(outbox);
+    }
+    outbox->queued = 0;
+}

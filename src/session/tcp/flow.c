@@ -1,0 +1,157 @@
+#include "session/tcp/flow.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    /* Splice costs more for each call and less for each byte; the gap avoids flapping. */
+    SPLICE_FROM_BYTES = 16 << 10,
+    COPY_BELOW_BYTES = 8 << 10,
+    /* What one wake-up may do before other sessions get their turn. */
+    BUDGET_READS = 4,
+    /* For this long after a small message, large flows take small steps so as not to delay more. */
+    COURTESY_MS = 20,
+    COURTESY_STEP_BYTES = 64 << 10,
+};
+
+void flow_clear(struct flow *flow, struct shard *shard)
+{
+    if (flow->pipe)
+        pipe_pool_return(&shard->pipes, flow->pipe);
+    free(flow->backlog);
+    flow->pipe = NULL;
+    flow->backlog = NULL;
+    flow->ending = false;
+}
+
+static void pass_end(struct flow *flow, struct stream *sink)
+{
+    flow->ending = !stream_finish(sink);
+    if (!flow->ending)
+        flow->state = FLOW_ENDED;
+}
+
+static size_t write_held(struct flow *flow, struct stream *sink, struct shard *shard)
+{
+    struct flow_backlog *backlog = flow->backlog;
+    size_t count;
+    size_t left;
+
+    if (backlog) {
+        count =
+            stream_write(sink, backlog->bytes + backlog->written, backlog->size - backlog->written);
+        backlog->written += count;
+        left = backlog->size - backlog->written;
+    } else {
+        count = stream_write_from_pipe(sink, flow->pipe);
+        left = flow->pipe->size;
+    }
+    if (left == 0)
+        flow_clear(flow, shard);
+    return count;
+}
+
+static struct flow_backlog *create_backlog(size_t size)
+{
+    struct flow_backlog *backlog = malloc(sizeof *backlog + size);
+
+    if (backlog)
+        *backlog = (struct flow_backlog){.size = size};
+    return backlog;
+}
+
+bool flow_keep(struct flow *flow, const char *bytes, size_t size)
+{
+    flow->backlog = create_backlog(size);
+    if (flow->backlog)
+        memcpy(flow->backlog->bytes, bytes, size);
+    return flow->backlog;
+}
+
+bool flow_empty_pipe(struct flow *flow, struct shard *shard)
+{
+    struct pipe *pipe = flow->pipe;
+    struct flow_backlog *backlog = pipe ? create_backlog(pipe->size) : NULL;
+
+    if (!backlog)
+        return !pipe;
+    /* A read from a pipe that holds enough is never short. */
+    if (read(pipe->read_fd, backlog->bytes, pipe->size) < 0) {
+        free(backlog);
+        return false;
+    }
+    pipe->size = 0;
+    flow_clear(flow, shard);
+    flow->backlog = backlog;
+    return true;
+}
+
+/* Returns the bytes that the sink took. */
+static size_t copy(struct flow *flow, struct stream *source, struct stream *sink,
+                   struct shard *shard)
+{
+    ssize_t size = stream_read(source, shard->buffer, sizeof shard->buffer);
+
+    if (size <= 0) {
+        if (size == 0)
+            pass_end(flow, sink);
+        else if (size != -EAGAIN)
+            flow->state = FLOW_CUT;
+        return 0;
+    }
+    flow->splicing = size >= SPLICE_FROM_BYTES && !source->layer && !sink->layer;
+    if (size < SPLICE_FROM_BYTES)
+        shard->small_message_ms = lane_now_ms(shard->lane);
+    size_t written = stream_write(sink, shard->buffer, (size_t)size);
+    if (written < (size_t)size && !flow_keep(flow, shard->buffer + written, (size_t)size - written))
+        flow->state = FLOW_BROKEN;
+    return written;
+}
+
+static size_t step_bytes(const struct shard *shard)
+{
+    return lane_now_ms(shard->lane) - shard->small_message_ms < COURTESY_MS ? COURTESY_STEP_BYTES
+                                                                            : PIPE_BYTES;
+}
+
+/* Returns false when the flow has to copy instead. */
+static bool fill_pipe(struct flow *flow, struct stream *source, struct shard *shard)
+{
+    flow->pipe = pipe_pool_lend(&shard->pipes);
+    if (!flow->pipe)
+        return false;
+
+    ssize_t size = stream_read_to_pipe(source, flow->pipe, step_bytes(shard));
+    if (size > 0)
+        flow->splicing = size >= COPY_BELOW_BYTES;
+    else
+        flow_clear(flow, shard);
+    return size != 0;
+}
+
+struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
+                               struct shard *shard)
+{
+    struct flow_progress progress = {0};
+    unsigned reads = 0;
+
+    while (flow_can_move(flow, source, sink)) {
+        if (sink->fault != STREAM_SOUND) {
+            flow_clear(flow, shard);
+            flow->state = FLOW_BROKEN;
+        } else if (flow->ending) {
+            pass_end(flow, sink);
+        } else if (flow_holds_bytes(flow)) {
+            progress.delivered += write_held(flow, sink, shard);
+        } else if ((reads++ >= BUDGET_READS || progress.delivered >= step_bytes(shard) / 2) &&
+                   !stream_holds_input(source)) {
+            progress.unfinished = true;
+            break;
+        } else if (!flow->splicing || !fill_pipe(flow, source, shard)) {
+            progress.delivered += copy(flow, source, sink, shard);
+        }
+    }
+    return progress;
+}

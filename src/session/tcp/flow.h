@@ -1,0 +1,61 @@
+/*
+ * Bytes going one way between two streams. What is read is written at once; only what the sink
+ * does not take is kept, and reading pauses until that has gone.
+ */
+#pragma once
+
+#include "net/stream.h"
+#include "server/lane_state.h"
+
+enum __attribute__((packed)) flow_state {
+    FLOW_OPEN,
+    FLOW_ENDED,  /* the source ended cleanly, and the sink has every byte */
+    FLOW_CUT,    /* the source was reset, and the sink has every byte from before */
+    FLOW_BROKEN, /* the sink failed, or there was no memory to keep bytes for it */
+};
+
+struct flow_backlog {
+    size_t size;
+    size_t written;
+    char bytes[];
+};
+
+/* A zeroed flow is open. It has a backlog or a pipe only while bytes wait, and never both. */
+struct flow {
+    struct flow_backlog *backlog;
+    struct pipe *pipe;
+    enum flow_state state;
+    bool splicing;
+    bool ending; /* the source has ended, and the sink is not yet finished */
+};
+
+struct flow_progress {
+    size_t delivered;
+    bool unfinished; /* out of budget while the source is still readable: no new edge will come */
+};
+
+static inline bool flow_holds_bytes(const struct flow *flow)
+{
+    return flow->backlog || flow->pipe || flow->ending;
+}
+
+static inline bool flow_can_move(const struct flow *flow, const struct stream *source,
+                                 const struct stream *sink)
+{
+    return flow->state == FLOW_OPEN &&
+           (sink->fault != STREAM_SOUND ||
+            (flow_holds_bytes(flow) ? sink->writable : source->readable));
+}
+
+/* Moves what it can within one wake-up's budget. Passing an end on is left to the caller. */
+struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
+                               struct shard *shard);
+
+/* Drops the bytes that wait. */
+void flow_clear(struct flow *flow, struct shard *shard);
+
+/* Makes a copy of the bytes wait in a flow that has none. Returns false when out of memory. */
+bool flow_keep(struct flow *flow, const char *bytes, size_t size);
+
+/* Moves what waits in a pipe to a backlog. Returns false, with no change, when out of memory. */
+bool flow_empty_pipe(struct flow *flow, struct shard *shard);

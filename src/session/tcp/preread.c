@@ -1,0 +1,102 @@
+#include "session/tcp/preread.h"
+
+#include "net/proxy_protocol.h"
+#include "net/tls/handshake.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* `verdict` is the parser's, on what was peeked. */
+static int unless_ended(const struct stream *client, ssize_t verdict)
+{
+    return verdict == -EAGAIN && stream_has_ended(client) ? -ENODATA : (int)verdict;
+}
+
+static ssize_t peek(struct relay *relay, size_t most)
+{
+    ssize_t size = stream_peek(&relay->streams[SIDE_CLIENT], relay->session.shard->buffer, most);
+
+    return size == 0 ? -ENODATA : size;
+}
+
+int greeting_read_header(struct relay *relay, union ip *destination)
+{
+    struct stream *client = &relay->streams[SIDE_CLIENT];
+    char *buffer = relay->session.shard->buffer;
+    struct proxy_header header;
+
+    ssize_t size = peek(relay, PROXY_READ_MOST);
+    if (size > 0)
+        size = proxy_parse(buffer, (size_t)size, SOCK_STREAM, &header);
+    if (size <= 0)
+        return unless_ended(client, size);
+
+    stream_skip(client, buffer, (size_t)size);
+    if (header.client.sa.sa_family != AF_UNSPEC) {
+        relay->session.client = header.client;
+        *destination = header.destination;
+    }
+    return 0;
+}
+
+int greeting_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES])
+{
+    ssize_t result = peek(relay, HELLO_MOST);
+
+    if (result > 0)
+        result = hello_parse(relay->session.shard->buffer, (size_t)result, server_name);
+    return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
+}
+
+/* Health checks often connect and leave without a word, which is not worth a line: NULL. */
+static const char *cause_of(int error)
+{
+    switch (-error) {
+    case ENODATA:
+    case ECONNRESET:
+        return NULL;
+    case EPROTO:
+        return "it sent something else";
+    case EMSGSIZE:
+        return "it is too long";
+    case ETIMEDOUT:
+        return "handshake_timeout has passed";
+    default:
+        return strerror(-error);
+    }
+}
+
+enum close_reason greeting_header_failure(const struct relay *relay, int error)
+{
+    const struct session *session = &relay->session;
+
+    if (cause_of(error))
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no PROXY header from %s: %s",
+                    session_config(session)->name, ip_format(&session->client).text,
+                    cause_of(error));
+    return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_BAD_HEADER;
+}
+
+enum close_reason greeting_shed(const struct relay *relay)
+{
+    const struct session *session = &relay->session;
+
+    admission_refuse(session->shard, session->ticket.endpoint, PROTOCOL_TCP, REFUSAL_HANDSHAKES,
+                     &session->client);
+    return CLOSE_REFUSED;
+}
+
+enum close_reason greeting_tls_failure(const struct relay *relay, int error)
+{
+    const struct session *session = &relay->session;
+    const char *cause = error == -EPROTO     ? tls_failure(&relay->streams[SIDE_CLIENT])
+                        : error == -EMSGSIZE ? "its hello is too long"
+                                             : cause_of(error);
+
+    if (error == -EAGAIN)
+        return greeting_shed(relay);
+    if (cause)
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with client %s failed: %s",
+                    session_config(session)->name, ip_format(&session->client).text, cause);
+    return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_TLS_FAILED;
+}

@@ -1,0 +1,342 @@
+#include "session/tcp/setup.h"
+
+#include "base/text.h"
+#include "net/connect.h"
+#include "net/proxy_protocol.h"
+#include "net/socket.h"
+#include "session/tcp/preread.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/* All that a session needs only until it relays. */
+struct setup {
+    struct relay *relay;
+    struct coroutine coroutine;
+    struct delay deadline;
+    struct branch news; /* of a stream, or of its handshake */
+    uint64_t handshake_began_ms;
+    const char *state;
+    uint16_t listen_port;
+    uint16_t port_offset;
+    union ip destination; /* as a PROXY header named it */
+
+    char server_name[HELLO_NAME_BYTES];
+    size_t route;
+    struct tried tried;
+    enum close_reason failure; /* of the last attempt */
+    uint64_t dial_began_ns;
+    struct dial dial;
+};
+
+static struct session *session_of(const struct setup *setup)
+{
+    return &setup->relay->session;
+}
+
+static struct stream *client_of(const struct setup *setup)
+{
+    return &setup->relay->streams[SIDE_CLIENT];
+}
+
+/* The client has been served nothing, which must not look like an empty answer. */
+static void abandon(struct session *session, enum close_reason reason)
+{
+    struct relay *relay = CONTAINER_OF(session, struct relay, session);
+
+    coroutine_abandon(&relay->setup->coroutine);
+    free(relay->setup);
+    relay_destroy(relay, reason, true);
+}
+
+static const char *state_name(const struct session *session)
+{
+    return CONTAINER_OF(session, struct relay, session)->setup->state;
+}
+
+static void on_client(struct watch *watch, uint32_t events)
+{
+    struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_CLIENT].watch);
+
+    stream_note(&relay->streams[SIDE_CLIENT], events);
+    branch_finish(&relay->setup->news);
+}
+
+static void on_upstream(struct watch *watch, uint32_t events)
+{
+    struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_UPSTREAM].watch);
+
+    stream_note(&relay->streams[SIDE_UPSTREAM], events);
+    branch_finish(&relay->setup->news);
+}
+
+/* Begins to wait for news, within what is left of handshake_timeout. */
+static int begin_listening(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct lane *lane = session_lane(session);
+    struct watch *watch = &client_of(setup)->watch;
+    uint64_t limit_ms = session_config(session)->handshake_ms;
+    uint64_t spent_ms = lane_now_ms(lane) - setup->handshake_began_ms;
+
+    if (limit_ms > 0 && spent_ms >= limit_ms)
+        return -ETIMEDOUT;
+    int error = watch_is_active(watch) ? 0 : watch_start(lane, watch, STREAM_EVENTS, on_client);
+    if (error)
+        return error;
+    branch_begin(&setup->news, &setup->coroutine, NULL);
+    if (limit_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
+    return 0;
+}
+
+/* Takes a step until it no longer returns -EAGAIN, and leaves its result or -ETIMEDOUT in `error`.
+ */
+#define AWAIT_STEP(setup, error, step)                                                             \
+    while (((error) = (step)) == -EAGAIN && !((error) = begin_listening(setup)))                   \
+    AWAIT_FIRST_OF(&(setup)->coroutine)
+
+static int shake_hands(struct setup *setup, enum side side)
+{
+    return tls_handshake(&setup->relay->streams[side], session_lane(session_of(setup)),
+                         &setup->news);
+}
+
+static bool find_route(struct setup *setup)
+{
+    const struct session *session = session_of(setup);
+    const struct endpoint_config *config = session_config(session);
+    char quoted[2 * HELLO_NAME_BYTES];
+
+    setup->route = config_route_for(config, setup->server_name);
+    if (setup->route == config->route_count)
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
+                    config->name, text_quote(quoted, sizeof quoted, setup->server_name),
+                    ip_format(&session->client).text);
+    return setup->route < config->route_count;
+}
+
+static int accept_tls(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct endpoint_config *config = session->ticket.endpoint->config;
+
+    return tls_accept(client_of(setup), &session->shard->server->tls_quota, config,
+                      config_certificate_for(config, setup->server_name));
+}
+
+/* Returns false when no upstream is left. */
+static bool choose_upstream(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct visit visit = session_visit(session, setup->port_offset);
+    struct dial *dial = &setup->dial;
+
+    if (!session_choose(session, setup->route, &visit, &setup->tried))
+        return false;
+    dial->count = upstream_order(session->chosen, &visit, dial->addresses, DIAL_ADDRESSES_MOST);
+    dial->path = session->chosen->address->name;
+    session->upstream = dial->addresses[0];
+    return true;
+}
+
+static bool would_loop(const struct setup *setup)
+{
+    if (setup->listen_port == 0 || setup->listen_port != ip_port(&setup->dial.addresses[0]))
+        return false;
+
+    union ip asked = socket_local_address(client_of(setup)->watch.fd);
+    for (unsigned i = 0; i < setup->dial.count; i++)
+        if (session_would_loop(session_of(setup), &setup->dial.addresses[i], &asked))
+            return true;
+    return false;
+}
+
+/* Until our first write the upstream may still refuse, and then it is too late to try another. */
+static bool may_hold_back_handshake(const struct setup *setup)
+{
+    const struct endpoint_config *config = session_config(session_of(setup));
+    const struct stream *client = client_of(setup);
+
+    return config->routes[setup->route].upstream_count == 1 && setup->dial.count == 1 &&
+           (config->send_proxy || config->upstream_tls.context ||
+            (!client->layer && stream_has_unread(client)));
+}
+
+static void begin_connecting(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    const struct endpoint_config *config = session_config(session);
+    struct dial *dial = &setup->dial;
+
+    dial->lane = session_lane(session);
+    dial->budget = &session->shard->server->budget;
+    dial->source = &config->source;
+    dial->speaks_first = may_hold_back_handshake(setup);
+    dial->stream = &setup->relay->streams[SIDE_UPSTREAM];
+    dial->ready = on_upstream;
+    setup->dial_began_ns = uv_hrtime();
+    if (dial_begin(dial, &setup->coroutine) && config->connect_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, dial->lane, config->connect_ms);
+}
+
+/* Tells the upstream which of its addresses failed, and returns whether one answered. */
+static bool settle_dial(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct visit visit = session_visit(session, setup->port_offset);
+    const struct dial *dial = &setup->dial;
+
+    for (unsigned i = 0; i < dial->count; i++)
+        if (dial->errors[i])
+            upstream_note_visit(session->chosen, &visit, &dial->addresses[i], dial->errors[i]);
+    if (!dial->winner) {
+        session_log_unreachable(session, dial->errors[0]);
+        setup->failure =
+            dial->errors[0] == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED;
+        return false;
+    }
+    session->upstream = *dial->winner;
+    tally_connect(session->tally, (uv_hrtime() - setup->dial_began_ns) / 1000);
+    return true;
+}
+
+/* A new socket has room for it, unless it has failed already. */
+static bool send_header(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct proxy_header header = {session->client, setup->destination};
+    char bytes[PROXY_WRITE_MOST];
+
+    if (header.destination.sa.sa_family == AF_UNSPEC)
+        header.destination = socket_local_address(client_of(setup)->watch.fd);
+    size_t size = proxy_write(bytes, session_config(session)->send_proxy, SOCK_STREAM, &header);
+    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
+}
+
+static int connect_tls(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+
+    setup->handshake_began_ms = lane_now_ms(session_lane(session));
+    return tls_connect(&setup->relay->streams[SIDE_UPSTREAM], &session->shard->server->tls_quota,
+                       session->ticket.endpoint->config, session->chosen->address);
+}
+
+/* Tells the upstream whether the connection is of use, and drops it if not. */
+static bool settle_attempt(struct setup *setup, int tls_error)
+{
+    struct session *session = session_of(setup);
+    struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
+    struct visit visit = session_visit(session, setup->port_offset);
+
+    upstream_note_visit(session->chosen, &visit, &session->upstream, tls_error);
+    if (!tls_error) {
+        session->chosen->opened++;
+        return true;
+    }
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
+                visit.config->name, session->chosen->address->text,
+                tls_error == -EPROTO ? tls_failure(stream) : strerror(-tls_error));
+    stream_close(stream, session_lane(session), false);
+    setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
+    return false;
+}
+
+static void start_relaying(struct setup *setup)
+{
+    struct relay *relay = setup->relay;
+
+    free(setup);
+    relay->setup = NULL;
+    relay_start(relay);
+}
+
+static void set_up(struct coroutine *coroutine)
+{
+    struct setup *setup = CONTAINER_OF(coroutine, struct setup, coroutine);
+    struct relay *relay = setup->relay;
+    struct session *session = &relay->session;
+    const struct endpoint_config *config = session_config(session);
+    int error = 0;
+
+    COROUTINE (coroutine) {
+        setup->state = "handshaking";
+        if (config->accept_proxy) {
+            AWAIT_STEP(setup, error, greeting_read_header(relay, &setup->destination));
+            if (error)
+                return abandon(session, greeting_header_failure(relay, error));
+            if (!admission_screen(session->shard, &session->ticket, PROTOCOL_TCP, &session->client))
+                return abandon(session, CLOSE_REFUSED);
+        }
+        if (config->certificate_count > 0 || config->route_names) {
+            AWAIT_STEP(setup, error, greeting_read_hello(relay, setup->server_name));
+            if (error)
+                return abandon(session, greeting_tls_failure(relay, error));
+            if (config->route_names && !find_route(setup))
+                return abandon(session, CLOSE_NO_ROUTE);
+        }
+        if (config->certificate_count > 0) {
+            if (!(error = accept_tls(setup)))
+                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_CLIENT));
+            if (error)
+                return abandon(session, greeting_tls_failure(relay, error));
+            counter_add(&session->tally->handshakes[tls_was_resumed(client_of(setup))], 1);
+        }
+        if (config->echo)
+            return start_relaying(setup);
+
+        setup->state = "connecting";
+        setup->failure = CLOSE_NO_UPSTREAM;
+        while (choose_upstream(setup)) {
+            if (would_loop(setup))
+                return abandon(session, CLOSE_LOOP);
+            begin_connecting(setup);
+            AWAIT_FIRST_OF(coroutine);
+            if (!settle_dial(setup))
+                continue;
+            if (config->send_proxy && !send_header(setup))
+                return abandon(session, CLOSE_UPSTREAM_RESET);
+            if (config->upstream_tls.context && !(error = connect_tls(setup)))
+                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_UPSTREAM));
+            if (error == -EAGAIN)
+                return abandon(session, greeting_shed(relay));
+            if (settle_attempt(setup, error))
+                return start_relaying(setup);
+        }
+        abandon(session, setup->failure);
+    }
+}
+
+void setup_start(struct shard *shard, const struct connection *connection)
+{
+    static const struct session_kind kind = {
+        .protocol = PROTOCOL_TCP, .close = abandon, .state = state_name};
+    struct relay *relay = calloc(1, sizeof *relay);
+    struct setup *setup = malloc(sizeof *setup);
+
+    if (!relay || !setup) {
+        admission_refuse(shard, connection->ticket.endpoint, PROTOCOL_TCP, REFUSAL_MEMORY,
+                         &connection->client);
+        socket_prepare_reset(connection->fd);
+        close(connection->fd);
+        admission_leave(shard, &connection->ticket, PROTOCOL_TCP);
+        free(relay);
+        free(setup);
+        return;
+    }
+    session_begin(&relay->session, &kind, shard, &connection->ticket, &connection->client, 0);
+    stream_init(&relay->streams[SIDE_CLIENT], connection->fd,
+                connection->client.sa.sa_family == AF_UNIX);
+    stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
+    relay->echo = session_config(&relay->session)->echo;
+    relay->setup = setup;
+    *setup = (struct setup){
+        .relay = relay,
+        .handshake_began_ms = relay->session.started_ms,
+        .listen_port = connection->listen_port,
+        .port_offset = connection->port_offset,
+    };
+    coroutine_start(&setup->coroutine, set_up);
+}

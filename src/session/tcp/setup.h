@@ -1,0 +1,16 @@
+/* Takes an accepted connection to the point where relaying starts. */
+#pragma once
+
+#include "server/admission.h"
+
+/* Accepted and admitted, and not yet a session. */
+struct connection {
+    struct ticket ticket;
+    int fd;
+    uint16_t listen_port;
+    uint16_t port_offset;
+    union ip client;
+};
+
+/* On the shard's lane. Takes over the descriptor and the ticket. */
+void setup_start(struct shard *shard, const struct connection *connection);

@@ -1,7 +1,0 @@
-/* Finds the session of each datagram that comes to a listener. */
-#pragma once
-
-#include "session/listener.h"
-
-/* Relays one batch of what waits on the listener, starting sessions as needed. */
-void udp_serve(struct listener *listener);

@@ -1,0 +1,371 @@
+#include "session/udp/session.h"
+
+#include "server/binding.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    DRAIN_QUIET_MS = 1000,
+    ADDRESSES_TRIED = 4,
+    FORSAKEN_MS = 5000,
+    THAW_GRACE_MS = 100,
+};
+
+static size_t key_size(const struct udp_key *key)
+{
+    return key->named.client.sa.sa_family == AF_UNSPEC ? offsetof(struct udp_key, named)
+                                                       : sizeof *key;
+}
+
+struct udp_session *udp_session_find(struct shard *shard, const struct udp_key *key)
+{
+    struct table_entry *entry = table_find(&shard->udp_sessions, key, key_size(key));
+
+    return entry ? CONTAINER_OF(entry, struct udp_session, entry) : NULL;
+}
+
+static void drop(const struct session *session, enum drop_reason reason, size_t count, int error)
+{
+    counter_add(&session->tally->dropped[reason], count);
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": dropped a datagram of %s: %s",
+                session_config(session)->name, ip_format(&session->client).text, strerror(-error));
+}
+
+/* `error` is 0 for a reply. */
+static void note_upstream(struct udp_session *udp, int error)
+{
+    struct session *session = &udp->session;
+    struct visit visit = session_visit(session, udp->port_offset);
+
+    if (error)
+        session_log_unreachable(session, error);
+    if (session->chosen)
+        upstream_note_visit(session->chosen, &visit, &session->upstream, error);
+    else
+        udp->refused = error && !upstream_is_blameless(error);
+}
+
+static void client_path_failed(struct path *path, int error, size_t dropped)
+{
+    drop(&CONTAINER_OF(path, struct udp_session, to_client)->session, DROP_SEND_FAILED, dropped,
+         error);
+}
+
+static void upstream_path_failed(struct path *path, int error, size_t dropped)
+{
+    struct udp_session *udp = CONTAINER_OF(path, struct udp_session, to_upstream);
+
+    if (dropped > 0)
+        drop(&udp->session, DROP_SEND_FAILED, dropped, error);
+    if (dropped == 0 || error == -ECONNREFUSED || error == -ENETUNREACH || error == -EHOSTUNREACH)
+        note_upstream(udp, error);
+}
+
+static void count_run(struct session *session, enum side side, const struct datagram_run *run)
+{
+    session_count(session, side, run->size);
+    counter_add(&session->tally->datagrams[side], datagram_run_count(run));
+}
+
+/* Cuts the run down to what the client's rate allows. Returns false if that is nothing. */
+static bool keep_to_rate(struct session *session, uint32_t rate, struct datagram_run *run)
+{
+    size_t count = datagram_run_count(run);
+    size_t allowed = source_take_datagrams(session->ticket.source, rate, count,
+                                           lane_now_ms(session_lane(session)));
+
+    counter_add(&session->tally->dropped[DROP_RATE], count - allowed);
+    run->size = MIN(run->size, allowed * run->segment);
+    return allowed > 0;
+}
+
+void udp_session_pass(struct udp_session *udp, enum side side, const struct datagram_run *run)
+{
+    struct session *session = &udp->session;
+    struct datagram_run passed = *run;
+    uint32_t rate = session->ticket.source ? session_config(session)->datagram_rate_per_source : 0;
+    bool echo = udp->upstream.fd < 0;
+
+    if (side == SIDE_CLIENT && rate > 0 && !keep_to_rate(session, rate, &passed))
+        return;
+    count_run(session, side, &passed);
+    if (side == SIDE_UPSTREAM)
+        udp->unanswered_since_ms = 0;
+    else if (udp->unanswered_since_ms == 0)
+        udp->unanswered_since_ms = session->active_ms;
+    if (echo)
+        count_run(session, SIDE_UPSTREAM, &passed);
+    outbox_add(session->shard->outbox,
+               side == SIDE_CLIENT && !echo ? &udp->to_upstream : &udp->to_client, &passed);
+}
+
+static bool upstream_is_sound(struct udp_session *udp)
+{
+    struct upstream *chosen = udp->session.chosen;
+    if (!chosen)
+        return !udp->refused;
+
+    unsigned epoch = chosen->epoch;
+    if (udp->epoch != epoch && upstream_host_is_up(chosen, &udp->session.upstream))
+        udp->epoch = epoch;
+    return udp->epoch == epoch;
+}
+
+/* Nothing checks an upstream that a reload has removed, so its falling silent has to tell. */
+static bool is_forsaken(const struct udp_session *udp, const struct endpoint *next)
+{
+    const struct session *session = &udp->session;
+
+    return (next != session->ticket.endpoint || !session->chosen) &&
+           session->bytes[SIDE_UPSTREAM] > 0 && udp->unanswered_since_ms > 0 &&
+           lane_now_ms(session_lane(session)) - udp->unanswered_since_ms >= FORSAKEN_MS &&
+           (!session->chosen || !balancer_find(next->balancer, session->chosen->address->text));
+}
+
+bool udp_session_should_move(struct udp_session *udp)
+{
+    const struct endpoint *next = udp->listener->serving.endpoint;
+
+    if (udp->upstream.fd < 0 || !next || (upstream_is_sound(udp) && !is_forsaken(udp, next)))
+        return false;
+    struct visit visit = session_visit(&udp->session, udp->port_offset);
+    visit.config = next->config;
+    /* Its own upstream may be promising too: with another address, or as due for a new try. */
+    return !next->balancer ||
+           balancer_has_promising(next->balancer, next->config->route_count - 1, &visit);
+}
+
+static void on_upstream(struct watch *watch, uint32_t events)
+{
+    struct udp_session *udp = CONTAINER_OF(watch, struct udp_session, upstream);
+    struct session *session = &udp->session;
+    const struct arrival *arrivals;
+    int count = shard_receive(session->shard, watch->fd, &udp->habit, &arrivals);
+
+    if (events & EPOLLERR)
+        socket_discard(watch->fd, MSG_ERRQUEUE);
+    if (count < 0 && count != -EAGAIN && count != -EINTR)
+        note_upstream(udp, count);
+    if (count <= 0)
+        return;
+    if (!upstream_is_sound(udp))
+        note_upstream(udp, 0);
+    for (int i = 0; i < count; i++) {
+        if (arrivals[i].truncated)
+            drop(session, DROP_TRUNCATED, 1, -EMSGSIZE);
+        else
+            udp_session_pass(udp, SIDE_UPSTREAM, &arrivals[i].run);
+    }
+    if (arrivals[count - 1].overflows != udp->overflows)
+        counter_add(&session->tally->dropped[DROP_OVERFLOW],
+                    inbox_new_overflows(&udp->overflows, &arrivals[count - 1]));
+}
+
+static void close_session(struct session *session, enum close_reason reason)
+{
+    struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+    struct shard *shard = session->shard;
+
+    outbox_flush(shard->outbox); /* it may point to our paths */
+    if (session->frozen)
+        watch_stop(shard->lane, &udp->upstream);
+    watch_close(shard->lane, &udp->upstream);
+    table_remove(&shard->udp_sessions, &udp->entry);
+    listener_drop_udp_session(udp->listener);
+    session_finish(session, reason);
+    free(udp);
+}
+
+static void check_quiet(struct timer *timer)
+{
+    struct session *session = CONTAINER_OF(timer, struct session, timer);
+    uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
+    uint64_t limit_ms = session_config(session)->udp_idle_ms;
+    bool draining = session->shard->draining;
+
+    if (draining && (limit_ms == 0 || limit_ms > DRAIN_QUIET_MS))
+        limit_ms = DRAIN_QUIET_MS;
+    if (limit_ms == 0)
+        return;
+    if (quiet_ms >= limit_ms)
+        close_session(session, draining ? CLOSE_STOPPED : CLOSE_IDLE_TIMEOUT);
+    else
+        timer_start(session_lane(session), timer, limit_ms - quiet_ms, check_quiet);
+}
+
+static void drain(struct session *session)
+{
+    check_quiet(&session->timer);
+}
+
+static const char *state_name(const struct session *session)
+{
+    (void)session;
+    return "open";
+}
+
+/* Takes over the descriptor. Returns 0 or a negative errno. */
+static int attach_upstream(struct udp_session *udp, int fd, bool sends_header)
+{
+    struct session *session = &udp->session;
+    const struct udp_key *key = &udp->key;
+    struct proxy_header own = {key->peer, key->local};
+
+    udp->upstream.fd = fd;
+    udp->to_upstream =
+        (struct path){.fd = fd, .prefix = udp->header, .failed = upstream_path_failed};
+    if (sends_header)
+        udp->to_upstream.prefix_size = (uint16_t)proxy_write(
+            udp->header, 2, SOCK_DGRAM, key_size(key) == sizeof *key ? &key->named : &own);
+    return watch_start(session_lane(session), &udp->upstream, EPOLLIN, on_upstream);
+}
+
+/* Returns CLOSE_FINISHED when the session has its socket, and otherwise why it must end. */
+static enum close_reason connect_upstream(struct udp_session *udp, const struct visit *visit,
+                                          struct tried *tried)
+{
+    struct session *session = &udp->session;
+    union ip addresses[ADDRESSES_TRIED];
+
+    do {
+        unsigned count = upstream_order(session->chosen, visit, addresses, ADDRESSES_TRIED);
+        for (unsigned i = 0; i < count; i++) {
+            session->upstream = addresses[i];
+            if (session_would_loop(session, &addresses[i], &udp->key.local))
+                return CLOSE_LOOP;
+            int fd = socket_connect(&addresses[i], SOCK_DGRAM, &visit->config->source, false);
+            if (fd >= 0) {
+                socket_hear_errors(fd, addresses[i].sa.sa_family);
+                session->chosen->opened++;
+                return attach_upstream(udp, fd, visit->config->send_proxy) < 0 ? CLOSE_NO_RESOURCES
+                                                                               : CLOSE_FINISHED;
+            }
+            note_upstream(udp, fd);
+        }
+    } while (session_choose(session, visit->config->route_count - 1, visit, tried));
+    return CLOSE_CONNECT_FAILED;
+}
+
+/* Returns NULL when out of memory. */
+static struct udp_session *create(struct shard *shard, const struct udp_key *key, bool sends_header)
+{
+    struct udp_session *udp = calloc(1, sizeof *udp + (sends_header ? PROXY_WRITE_MOST : 0));
+
+    if (!udp)
+        return NULL;
+    udp->key = *key;
+    udp->upstream.fd = -1;
+    if (table_add(&shard->udp_sessions, &udp->entry, &udp->key, key_size(key)) == 0)
+        return udp;
+    free(udp);
+    return NULL;
+}
+
+static const union ip *client_of(const struct udp_key *key)
+{
+    return key_size(key) == sizeof *key ? &key->named.client : &key->peer;
+}
+
+static void on_frozen(struct watch *watch, uint32_t events)
+{
+    (void)watch;
+    (void)events;
+}
+
+/* Changing a watch cannot fail, as starting one again could. Edge-triggered, it stays quiet. */
+static void retarget(struct udp_session *udp, uint32_t events, watch_ready *ready)
+{
+    if (udp->upstream.fd < 0)
+        return;
+    watch_moved(session_lane(&udp->session), &udp->upstream, ready);
+    watch_rearm(session_lane(&udp->session), &udp->upstream, events);
+}
+
+static bool freeze(struct session *session)
+{
+    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLET, on_frozen);
+    timer_cancel(session_lane(session), &session->timer);
+    session->frozen = true;
+    return true;
+}
+
+/* Its datagrams may be waiting in the listener, so it does not expire before they are read. */
+static void thaw(struct session *session)
+{
+    session->frozen = false;
+    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLIN, on_upstream);
+    timer_start(session_lane(session), &session->timer, THAW_GRACE_MS, check_quiet);
+}
+
+static void begin(struct udp_session *udp, struct listener *listener, const struct ticket *ticket,
+                  uint64_t id)
+{
+    static const struct session_kind kind = {PROTOCOL_UDP, close_session, state_name,
+                                             drain,        freeze,        thaw};
+    uint64_t idle_ms = ticket->endpoint->config->udp_idle_ms;
+
+    session_begin(&udp->session, &kind, listener->shard, ticket, client_of(&udp->key), id);
+    udp->listener = listener;
+    udp->port_offset = listener->serving.port_offset;
+    listener->udp_sessions++;
+    udp->to_client = (struct path){
+        .fd = listener->watch.fd,
+        .to = &udp->key.peer,
+        .from = ip_is_wildcard(&listener->binding->site.address) ? &udp->key.local : NULL,
+        .failed = client_path_failed,
+    };
+    if (idle_ms > 0)
+        timer_start(listener->shard->lane, &udp->session.timer, idle_ms, check_quiet);
+}
+
+struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
+                                      const struct ticket *ticket, uint64_t id, int fd,
+                                      bool sends_header)
+{
+    struct udp_session *udp = create(listener->shard, key, sends_header);
+
+    if (!udp)
+        return NULL;
+    begin(udp, listener, ticket, id);
+    if (fd >= 0 && attach_upstream(udp, fd, sends_header) < 0)
+        return NULL;
+    freeze(&udp->session);
+    return udp;
+}
+
+struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key)
+{
+    struct shard *shard = listener->shard;
+    struct endpoint *endpoint = listener->serving.endpoint;
+    const struct endpoint_config *config = endpoint->config;
+    struct ticket ticket = {.endpoint = endpoint};
+    struct visit visit = {config, client_of(key), listener->serving.port_offset, true,
+                          lane_now_ms(shard->lane)};
+    struct tried tried = {0};
+
+    if (!admission_enter(shard, shard, &ticket, PROTOCOL_UDP, &key->peer, visit.client))
+        return NULL;
+    struct upstream *chosen =
+        config->echo ? NULL
+                     : balancer_choose(endpoint->balancer, config->route_count - 1, &visit, &tried);
+    bool has_way = chosen || config->echo;
+    struct udp_session *udp = has_way ? create(shard, key, config->send_proxy) : NULL;
+    if (!udp) {
+        if (chosen)
+            chosen->sessions--;
+        admission_refuse(shard, endpoint, PROTOCOL_UDP,
+                         has_way ? REFUSAL_MEMORY : REFUSAL_NO_UPSTREAM, visit.client);
+        admission_leave(shard, &ticket, PROTOCOL_UDP);
+        return NULL;
+    }
+    begin(udp, listener, &ticket, 0);
+    udp->session.chosen = chosen;
+
+    enum close_reason failure = chosen ? connect_upstream(udp, &visit, &tried) : CLOSE_FINISHED;
+    if (failure == CLOSE_FINISHED)
+        return udp;
+    close_session(&udp->session, failure);
+    return NULL;
+}

@@ -1,0 +1,45 @@
+/* A UDP session: one client at one local address, on the lane of the socket that it came to. */
+#pragma once
+
+#include "net/proxy_protocol.h"
+#include "server/listener.h"
+
+/* Compared and hashed as bytes, so what an address does not use is zero. */
+struct udp_key {
+    union ip peer;
+    union ip local;
+    struct proxy_header named; /* a part of the key only if it names a client */
+};
+
+struct udp_session {
+    struct session session;
+    struct table_entry entry;
+    struct udp_key key;
+    struct listener *listener;
+    struct path to_client;
+    struct path to_upstream;
+    struct watch upstream; /* its descriptor is -1 for echo */
+    uint16_t port_offset;
+    struct inbox_habit habit;
+    bool refused; /* by an upstream of which there is no other record: `chosen` is NULL */
+    uint32_t overflows;
+    uint64_t unanswered_since_ms; /* 0 after a reply */
+    unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
+    char header[];  /* for send_proxy */
+};
+
+struct udp_session *udp_session_find(struct shard *shard, const struct udp_key *key);
+
+/* For the listener's present endpoint. Returns NULL when the client is refused. */
+struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key);
+
+/* For one from another process, which stays frozen. `fd` is -1 for echo. NULL on failure. */
+struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
+                                      const struct ticket *ticket, uint64_t id, int fd,
+                                      bool sends_header);
+
+/* Whether its upstream has failed, and a new session would get one that has not. */
+bool udp_session_should_move(struct udp_session *udp);
+
+/* Queues what came from `side` for the other one. The bytes must last until the end of the turn. */
+void udp_session_pass(struct udp_session *udp, enum side side, const struct datagram_run *run);

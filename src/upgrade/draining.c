@@ -1,0 +1,128 @@
+#include "upgrade/draining.h"
+
+#include "base/macros.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    RETRY_MS = 100
+};
+
+void predecessors_init(struct predecessors *predecessors)
+{
+    *predecessors = (struct predecessors){.lock = PTHREAD_MUTEX_INITIALIZER};
+    list_init(&predecessors->all);
+}
+
+struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,
+                                     const char *version, unsigned sessions)
+{
+    struct predecessor *predecessor = malloc(sizeof *predecessor);
+    if (!predecessor)
+        return NULL;
+
+    *predecessor = (struct predecessor){
+        .owner = predecessors, .channel.fd = channel, .pid = pid, .sessions = sessions};
+    text_escape(predecessor->version, sizeof predecessor->version, version);
+    pthread_mutex_lock(&predecessors->lock);
+    list_insert(&predecessors->all, &predecessor->link);
+    pthread_mutex_unlock(&predecessors->lock);
+    return predecessor;
+}
+
+static void note_heard(struct predecessor *predecessor)
+{
+    if (predecessor->heard)
+        lane_post(predecessor->owner->lane, predecessor->heard);
+    predecessor->heard = NULL;
+}
+
+void predecessors_await(struct predecessors *predecessors, struct task *gone)
+{
+    bool empty = list_is_empty(&predecessors->all);
+
+    predecessors->gone = empty ? NULL : gone;
+    if (empty)
+        lane_post(predecessors->lane, gone);
+}
+
+static void forget(struct predecessor *predecessor)
+{
+    struct predecessors *owner = predecessor->owner;
+
+    note_heard(predecessor);
+    watch_stop(owner->lane, &predecessor->channel);
+    watch_close(owner->lane, &predecessor->channel);
+    pthread_mutex_lock(&owner->lock);
+    list_remove(&predecessor->link);
+    pthread_mutex_unlock(&owner->lock);
+    free(predecessor);
+    if (owner->gone)
+        predecessors_await(owner, owner->gone);
+}
+
+static void on_word(struct watch *watch, uint32_t events)
+{
+    struct predecessor *predecessor = CONTAINER_OF(watch, struct predecessor, channel);
+    uint32_t word;
+    ssize_t size = recv(watch->fd, &word, sizeof word, MSG_DONTWAIT);
+
+    (void)events;
+    if (size == sizeof word) {
+        pthread_mutex_lock(&predecessor->owner->lock);
+        predecessor->sessions = ntohl(word);
+        pthread_mutex_unlock(&predecessor->owner->lock);
+        note_heard(predecessor);
+    } else if (size >= 0 || (errno != EAGAIN && errno != EINTR)) {
+        forget(predecessor);
+    }
+}
+
+static void listen_again(struct timer *timer)
+{
+    predecessors_listen(CONTAINER_OF(timer, struct predecessors, retry));
+}
+
+void predecessors_listen(struct predecessors *predecessors)
+{
+    LIST_EACH (link, &predecessors->all) {
+        struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
+        if (!watch_is_active(&predecessor->channel) &&
+            watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_word) < 0)
+            timer_start(predecessors->lane, &predecessors->retry, RETRY_MS, listen_again);
+    }
+}
+
+void predecessors_pause(struct predecessors *predecessors)
+{
+    timer_cancel(predecessors->lane, &predecessors->retry);
+    LIST_EACH (link, &predecessors->all)
+        watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
+}
+
+void predecessors_stop(struct predecessors *predecessors)
+{
+    LIST_EACH (link, &predecessors->all)
+        shutdown(CONTAINER_OF(link, struct predecessor, link)->channel.fd, SHUT_WR);
+}
+
+void predecessors_let_go(struct predecessors *predecessors)
+{
+    LIST_EACH (link, &predecessors->all)
+        forget(CONTAINER_OF(link, struct predecessor, link));
+}
+
+void predecessors_each(struct predecessors *predecessors,
+                       void (*visit)(const struct predecessor *predecessor, void *context),
+                       void *context)
+{
+    pthread_mutex_lock(&predecessors->lock);
+    LIST_EACH (link, &predecessors->all) {
+        const struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
+        if (predecessor->sessions > 0)
+            visit(predecessor, context);
+    }
+    pthread_mutex_unlock(&predecessors->lock);
+}

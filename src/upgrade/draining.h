@@ -1,0 +1,53 @@
+/* Earlier processes that are still finishing sessions. Lane 0 changes them; any thread may list. */
+#pragma once
+
+#include "base/list.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+#include "upgrade/protocol.h"
+
+#include <pthread.h>
+
+struct predecessor {
+    struct list link;
+    struct predecessors *owner;
+    struct watch
+        channel; /* it sends its count of sessions, and hears of a stop when this is shut */
+    pid_t pid;
+    char version[VERSION_BYTES];
+    unsigned sessions;
+    struct task *heard; /* runs at its first word, or NULL */
+};
+
+struct predecessors {
+    struct lane *lane;
+    pthread_mutex_t lock;
+    struct list all; /* oldest first */
+    struct task *gone;
+    struct timer retry; /* for a channel that could not be watched */
+};
+
+void predecessors_init(struct predecessors *predecessors);
+
+/* Takes over the channel, and does not read it yet. Returns NULL when out of memory. */
+struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,
+                                     const char *version, unsigned sessions);
+
+void predecessors_listen(struct predecessors *predecessors);
+
+/* Until predecessors_listen, every channel stays open, even if its process ends. */
+void predecessors_pause(struct predecessors *predecessors);
+
+/* Tells each to drain. */
+void predecessors_stop(struct predecessors *predecessors);
+
+/* Posts `gone` when none is left, which may be now. */
+void predecessors_await(struct predecessors *predecessors, struct task *gone);
+
+/* Closes every channel. Unless a successor has them too, the predecessors then drain. */
+void predecessors_let_go(struct predecessors *predecessors);
+
+/* From any thread. Skips those without sessions, which are about to exit. */
+void predecessors_each(struct predecessors *predecessors,
+                       void (*visit)(const struct predecessor *predecessor, void *context),
+                       void *context);

@@ -1,0 +1,145 @@
+#include "upgrade/successor.h"
+
+#include "base/text.h"
+#include "upgrade/courier.h"
+#include "upgrade/spawn.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    PREPARING_S = 15,
+    PAUSED_S = 3,
+};
+
+int successor_open(struct successor *successor)
+{
+    int ends[2];
+
+    *successor = (struct successor){.channel = -1, .far_end = -1, .pidfd = -1};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    successor->channel = ends[0];
+    successor->far_end = ends[1];
+    return 0;
+}
+
+static void close_if_open(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+void successor_close(struct successor *successor)
+{
+    close_if_open(&successor->channel);
+    close_if_open(&successor->far_end);
+    close_if_open(&successor->pidfd);
+    free(successor->reasons);
+    successor->reasons = NULL;
+}
+
+void successor_interrupt(const struct successor *successor)
+{
+    shutdown(successor->channel, SHUT_RDWR);
+}
+
+void successor_signal(const struct successor *successor, int number)
+{
+    syscall(SYS_pidfd_send_signal, successor->pidfd, number, NULL, 0);
+}
+
+#define FAIL(successor, ...) ((successor)->reasons = text_line(__VA_ARGS__), false)
+
+/*
+ * Waits for a message, unless sending has failed with `error`. After any trouble the channel is
+ * shut and then read once more: either the successor's message is there by then, or sending it
+ * fails.
+ */
+static bool expect(struct successor *successor, int error, enum message wanted,
+                   struct parcel *parcel)
+{
+    int type = error ? error : courier_receive(successor->channel, parcel);
+
+    if (type < 0) {
+        error = type;
+        successor_interrupt(successor);
+        parcel_clear(parcel);
+        type = courier_receive(successor->channel, parcel);
+    }
+    if (type == (int)wanted)
+        return true;
+
+    struct unpacker from = unpack(parcel);
+    const char *said = type == MESSAGE_FAILED ? unpack_text(&from) : "";
+    if (*said) {
+        successor->reasons = strdup(said);
+        return false;
+    }
+    if (error == -EPIPE)
+        return FAIL(successor, "the new process ended without a word; see its log");
+    if (error == -ETIMEDOUT)
+        return FAIL(successor, "the new process did not answer within %d s, and was killed",
+                    wanted == MESSAGE_COMMIT ? PAUSED_S : PREPARING_S);
+    if (error && error != -EBADMSG)
+        return FAIL(successor, "cannot talk to the new process: %s", strerror(-error));
+    return FAIL(successor, "the new process does not speak this version's protocol");
+}
+
+/* Sends a message, and waits for the empty one that answers it. */
+static bool exchange(struct successor *successor, enum message type, const struct parcel *parcel,
+                     enum message wanted)
+{
+    struct parcel answer = {0};
+    bool good = expect(successor, courier_send(successor->channel, type, parcel), wanted, &answer);
+
+    parcel_clear(&answer);
+    return good;
+}
+
+static bool agree_on_format(struct successor *successor, struct parcel *hello)
+{
+    struct unpacker from = unpack(hello);
+    uint64_t oldest = unpack_number(&from, UINT32_MAX);
+    uint64_t newest = unpack_number(&from, UINT32_MAX);
+
+    text_escape(successor->version, sizeof successor->version, unpack_text(&from));
+    if (hello->failed)
+        return FAIL(successor, "the new process does not speak this version's protocol");
+    if (oldest > STATE_FORMAT || newest < STATE_FORMAT)
+        return FAIL(successor,
+                    "version %s reads state formats %" PRIu64 " to %" PRIu64
+                    ", and this one writes %d; restart instead",
+                    successor->version, oldest, newest, STATE_FORMAT);
+    return true;
+}
+
+bool successor_prepare(struct successor *successor, char **arguments,
+                       const struct parcel *listeners)
+{
+    struct parcel hello = {0};
+
+    successor->pid = spawn_successor(arguments, successor->far_end);
+    close_if_open(&successor->far_end);
+    if (successor->pid < 0)
+        return FAIL(successor, "cannot start %s: %s", spawn_path(), strerror(-successor->pid));
+    successor->pidfd = (int)syscall(SYS_pidfd_open, successor->pid, 0);
+    if (successor->pidfd < 0 && errno != ESRCH)
+        return FAIL(successor, "cannot keep track of the new process: %s", strerror(errno));
+
+    courier_set_patience(successor->channel, PREPARING_S);
+    bool agreed = expect(successor, 0, MESSAGE_HELLO, &hello) && agree_on_format(successor, &hello);
+    parcel_clear(&hello);
+    return agreed && exchange(successor, MESSAGE_LISTENERS, listeners, MESSAGE_PREPARED);
+}
+
+bool successor_commit(struct successor *successor, const struct parcel *state)
+{
+    courier_set_patience(successor->channel, PAUSED_S);
+    return exchange(successor, MESSAGE_STATE, state, MESSAGE_COMMIT);
+}
