@@ -24,6 +24,7 @@ EXTRA_DIST = .clang-format .clang-tidy .flake8 LICENSE conf/arknetd.conf depende
 	README.md docs
 
 tests_unit_run_SOURCES =
+tests_unit_run_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/tests/unit
 tests_unit_run_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
 tests_unit_run_LDADD = libarknet.a $(DEPS_LIBS) $(CHECK_LIBS)
 if HAVE_CHECK
@@ -48,7 +49,7 @@ test-programs: all $(check_PROGRAMS) $(check_DATA)
 
 # One flag a line, for the linters.
 print-flags:
-	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(CHECK_CFLAGS) $(CFLAGS)
+	@printf '%s\n' $(DEFS) $(tests_unit_run_CPPFLAGS) $(CPPFLAGS) $(tests_unit_run_CFLAGS) $(CFLAGS)
 
 # A configuration that the operator has edited is neither replaced nor removed.
 shipped_conf = $(srcdir)/conf/arknetd.conf

@@ -12,7 +12,7 @@ from harness.streams import receive_until_reset
 from harness.tls import NAME, made_up_hello
 from harness.traffic import ping
 from harness.waiting import wait_until
-from test_ctl import output, run
+from harness.ctl import output, run
 
 CONTROLS = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\ufffd]|\nforged")
 

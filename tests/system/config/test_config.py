@@ -3,24 +3,13 @@
 import os
 import random
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness.daemon import SANITIZER
+from harness.config_check import (ECHO, FORWARD, LISTEN, assert_accepted, assert_refused,
+                                  endpoints, run_check)
+from harness.manuals import ROOT
 from harness.tls import identity
-
-ROOT = Path(__file__).resolve().parents[2]
-ECHO = 'endpoints = ({ listen = "127.0.0.1:7"; echo = true; });\n'
-
-# A sanitizer reserves terabytes of address space.
-CAPS = [] if SANITIZER else [f"--as={512 << 20}", "--cpu=10"]
-
-
-def run_check(path, **options):
-    return subprocess.run(["prlimit", *CAPS, os.environ["ARKNETD"], "--check", "-c", path],
-                          capture_output=True, encoding="utf-8", timeout=60, **options)
 
 
 @pytest.fixture
@@ -29,22 +18,6 @@ def check(directory):
         (directory / "a.conf").write_bytes(text if isinstance(text, bytes) else text.encode())
         return run_check("a.conf", cwd=directory)
     return run
-
-
-def endpoints(*bodies):
-    """The first endpoint is on line 2, and each has one line."""
-    return "endpoints = (\n" + "".join("{ %s },\n" % body for body in bodies) + ");\n"
-
-
-def assert_accepted(result, count):
-    assert (result.returncode, result.stderr) == (0, "")
-    assert re.fullmatch(rf".*: OK, {count} endpoints?\n", result.stdout)
-
-
-def assert_refused(result, place, words):
-    assert (result.returncode, result.stdout) == (78, "")
-    [line] = result.stderr.splitlines()
-    assert line.startswith(f"{place}: ") and words in line and "; " in line
 
 
 @pytest.mark.parametrize("text", [
@@ -152,10 +125,6 @@ def test_ways_of_writing(check, text):
 ])
 def test_wrong_settings(check, text, words):
     assert_refused(check(ECHO + text), "a.conf:2", words)
-
-
-LISTEN = 'listen = "127.0.0.1:7"; '
-FORWARD = LISTEN + 'forward = "127.0.0.1:8"; '
 
 
 @pytest.mark.parametrize("body, words", [

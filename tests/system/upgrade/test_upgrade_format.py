@@ -25,7 +25,7 @@ from harness.traffic import assert_echoes, ping
 from harness.upgrade import lasting
 from harness.waiting import PATIENCE_S, Stopwatch, wait_until
 
-SAMPLE = Path(__file__).with_name("samples") / "format-1"
+SAMPLE = Path(__file__).parents[1] / "samples" / "format-1"
 RECORDING = json.loads((SAMPLE / "recording.json").read_text())
 BODIES = {LISTENERS: (SAMPLE / "listeners.bin").read_bytes(),
           STATE: (SAMPLE / "state.bin").read_bytes()}

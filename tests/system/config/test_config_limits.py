@@ -9,7 +9,8 @@ import pytest
 
 from harness.daemon import SANITIZER
 from harness.tls import identity
-from test_config import ECHO, FORWARD, assert_accepted, assert_refused, endpoints, run_check
+from harness.config_check import (ECHO, FORWARD, assert_accepted, assert_refused, endpoints,
+                                  run_check)
 
 
 @pytest.fixture

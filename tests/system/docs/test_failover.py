@@ -18,7 +18,7 @@ from harness.process import Process
 from harness.streams import background, receive_all
 from harness.waiting import PATIENCE_S, wait_until
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "conf/examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "conf/examples"
 SERVICE = ("10.77.0.100", 53)
 NODES = ["10.77.0.11", "10.77.0.12"]
 UPSTREAMS = ["10.77.0.21", "10.77.0.22", "10.77.0.23"]

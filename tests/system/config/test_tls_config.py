@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.tls import VERSIONS, Identity, TlsEcho, authority, client_context, identity
-from test_config import assert_accepted, assert_refused, endpoints, run_check
+from harness.config_check import assert_accepted, assert_refused, endpoints, run_check
 
 ECHO = "echo = true; "
 FORWARD = 'forward = "db:8"; '

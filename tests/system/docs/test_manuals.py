@@ -28,6 +28,7 @@ from harness.tls import identity
 from harness.waiting import PATIENCE_S, wait_until
 
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+KEYS_SOURCE = "src/config/sections/keys.c"
 OPTION_SOURCES = {
     "arknetd": "src/daemon/options.c",
     "arknetctl": "src/ctl/options.c",
@@ -97,7 +98,7 @@ def key_entries(title):
 
 def key_rows(table, prefix=""):
     """The C of each supported key by its dotted name. A row with only `.name` is unsupported."""
-    body = re.search(rf"(?s)struct key {table}\[\] = \{{(.*?)\n\}};", source("src/config/sections/keys.c"))
+    body = re.search(rf"(?s)struct key {table}\[\] = \{{(.*?)\n\}};", source(KEYS_SOURCE))
     rows = {}
     for name, row in re.findall(r'\{"(\w+)",([^}]*)\}', body[1]):
         members = re.search(r"\.members = (\w+)", row)
@@ -220,7 +221,7 @@ def test_the_manual_has_the_keys_of_the_parser(title):
 
 
 def test_no_key_table_is_left_out():
-    text = source("src/config/sections/keys.c")
+    text = source(KEYS_SOURCE)
     reached = {*KEY_SECTIONS.values(), *re.findall(r"\.members = (\w+)", text), "keys_included"}
     assert set(re.findall(r"struct key (\w+)\[\]", text)) == reached
 
@@ -249,7 +250,7 @@ def test_limits_of_durations(takes):
 def test_keywords(takes):
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
-        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", source("src/config/sections/keys.c"))[1]
+        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", source(KEYS_SOURCE))[1]
         listed = re.fullmatch(r"(?:one|any) of (.*)\.", entry.limit)[1].split(", ")
         assert listed == re.findall(r'"(.*?)"', known)
         assert all(takes(name, entry, keyword) for keyword in listed), name

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.ctl import BUILD, output, run
 from harness.daemon import echo
 from harness.network import UNIX, address_text
 from harness.streams import background, carry, receive_until_reset
 from harness.waiting import PATIENCE_S, Stopwatch, ticks
-
-BUILD = Path(os.environ["ARKNET_BUILD"]).resolve()
 
 UPSTREAM = {"address": "127.0.0.1:5432", "weight": 1, "backup": False, "state": "up",
             "sessions": 3, "sessions_total": 9, "failures": 0,
@@ -42,17 +41,6 @@ STATUS = {"version": "9.9", "pid": 123, "state": "running", "uptime_ms": 3720000
                                    "dropped": {"overflow": 4}}]}
 SESSION = {"id": 1, "endpoint": "db", "protocol": "tcp", "state": "open", "client": "unix",
            "upstream": None, "lane": 1, "age_ms": 5, "idle_ms": 2, "bytes_in": 1, "bytes_out": 2}
-
-
-def run(path, *arguments, prefix=(), stdout=subprocess.PIPE):
-    return subprocess.run([*prefix, BUILD / "arknetctl", "-s", path, *arguments], stdout=stdout,
-                          stderr=subprocess.PIPE, encoding="utf-8", timeout=PATIENCE_S,
-                          env={**os.environ, "LC_ALL": "C", "POSIXLY_CORRECT": "1"})
-
-
-def output(result):
-    assert (result.returncode, result.stderr) == (0, "")
-    return result.stdout
 
 
 def assert_fails(result, words, status=1):
