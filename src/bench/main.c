@@ -1,5 +1,6 @@
 /* Runs the load, and the upstream of --echo, on one lane: sharing a thread costs them least. */
 #include "bench/report.h"
+#include "config/load/load.h"
 #include "runtime/context.h"
 #include "server/server.h"
 

@@ -1,6 +1,6 @@
 /*
  * The configuration as one immutable value. Endpoints are counted, so that a
- * long session keeps alive only the endpoint that admitted it. Any thread may load or release.
+ * long session keeps alive only the endpoint that admitted it. Any thread may release one.
  */
 #pragma once
 
@@ -128,33 +128,14 @@ struct config {
     struct endpoint_config *metrics;
 };
 
-/* The one endpoint of a command line. */
-struct config_arguments {
-    const char *listen;
-    const char **forward;
-    size_t forward_count; /* 0 means echo */
-    bool udp;             /* UDP instead of TCP */
-};
-
-/*
- * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every problem found in
- * `problems`: escaped lines that each end in a newline, for the caller to free.
- */
-int config_load(const char *path, struct config **config, char **problems);
-int config_from_arguments(const struct config_arguments *arguments, struct config **config,
-                          char **problems);
-
-/* The same as config_load, as if the file at `path` held these bytes. */
-int config_parse(const char *path, const char *text, size_t length, struct config **config,
-                 char **problems);
-
 /* The first and the last take NULL. */
 void config_free(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 
-const char *config_model_name(enum config_model model);
-const char *config_balance_name(enum config_balance balance);
+/* By enum config_model and enum config_balance. Both end with NULL. */
+extern const char *const config_model_names[];
+extern const char *const config_balance_names[];
 
 /* `server_name` is as a client sent it, or empty. Without a match this is the first certificate. */
 const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,

@@ -3,10 +3,14 @@
 #include "base/text.h"
 #include "config/schema.h"
 
+#include <ctype.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <sys/param.h>
 
 enum {
     MESSAGE_BYTES = 2048
@@ -64,4 +68,59 @@ void *problems_allocated(struct problems *problems, void *memory)
     if (!memory)
         problems->out_of_memory = true;
     return memory;
+}
+
+enum {
+    PREFIX_BYTES_MIN = 3
+};
+
+static bool alike(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* Letters to add, drop, change or swap with a neighbour. */
+static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    size_t rows[3][BOUND_KEY_BYTES + 1] = {0};
+
+    for (size_t i = 0; i <= a_length; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i + 2) % 3];
+        const size_t *two_above = rows[(i + 1) % 3];
+
+        for (size_t j = 0; j <= b_length; j++) {
+            if (i == 0 || j == 0) {
+                row[j] = i + j;
+                continue;
+            }
+            size_t cost = MIN(above[j], row[j - 1]) + 1;
+            size_t changed = above[j - 1] + !alike(a[i - 1], b[j - 1]);
+            cost = MIN(cost, changed);
+            if (i > 1 && j > 1 && alike(a[i - 1], b[j - 2]) && alike(a[i - 2], b[j - 1]))
+                cost = MIN(cost, two_above[j - 2] + 1);
+            row[j] = cost;
+        }
+    }
+    return rows[a_length % 3][b_length];
+}
+
+void suggest_offer(struct suggestion *suggestion, const char *candidate)
+{
+    size_t used = strlen(suggestion->choices);
+    snprintf(suggestion->choices + used, sizeof suggestion->choices - used, "%s%s",
+             used > 0 ? ", " : "", candidate);
+
+    size_t word_length = strnlen(suggestion->word, BOUND_KEY_BYTES);
+    size_t length = strnlen(candidate, BOUND_KEY_BYTES);
+    size_t shorter = MIN(word_length, length);
+    size_t distance = edit_distance(suggestion->word, word_length, candidate, length);
+    bool prefix =
+        shorter >= PREFIX_BYTES_MIN && strncasecmp(suggestion->word, candidate, shorter) == 0;
+
+    if ((prefix || distance <= MAX(length / 3, 1)) &&
+        (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = candidate;
+        suggestion->distance = distance;
+    }
 }

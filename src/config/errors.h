@@ -4,6 +4,7 @@
 #include "base/macros.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Starts zeroed. The owner frees `text`. */
 struct problems {
@@ -28,3 +29,13 @@ bool problems_full(const struct problems *problems);
 
 /* Passes on the result of an allocation, noting a failure. */
 void *problems_allocated(struct problems *problems, void *memory);
+
+/* Set `word`, zero the rest, and offer every candidate. */
+struct suggestion {
+    const char *word;
+    const char *best; /* NULL if none is close */
+    size_t distance;
+    char choices[512]; /* every candidate, for when none is close */
+};
+
+void suggest_offer(struct suggestion *suggestion, const char *candidate);

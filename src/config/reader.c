@@ -1,7 +1,6 @@
 #include "config/reader.h"
 
-#include "config/sections/keys.h"
-#include "config/syntax/normalize.h"
+#include "base/path.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -9,28 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-void reader_parse(struct reader *reader, const char *file, const char *text, size_t length,
-                  const struct key *keys)
-{
-    char *clean = prepass_run(&reader->problems, file, text, length);
-    const char *outer_file = reader->file;
-    config_t tree;
-
-    if (!clean)
-        return;
-    reader->file = file;
-    config_init(&tree);
-    if (config_read_string(&tree, clean))
-        keys_read(reader, keys, config_root_setting(&tree), reader->config);
-    else
-        problems_add(&reader->problems,
-                     (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},
-                     "%s; a setting is written key = value;", config_error_text(&tree));
-    config_destroy(&tree);
-    reader->file = outer_file;
-    free(clean);
-}
 
 struct place reader_place(const struct reader *reader, const config_setting_t *setting)
 {
@@ -79,7 +56,7 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
 
 char *reader_directory(struct reader *reader, const config_setting_t *setting)
 {
-    char *directory = file_directory(reader->file);
+    char *directory = path_directory(reader->file);
     char buffer[128];
 
     if (!directory && errno == ENOMEM)
@@ -96,7 +73,7 @@ char *reader_path(struct reader *reader, const config_setting_t *setting, const 
 
     if (path[0] != '/' && !directory)
         return NULL;
-    char *absolute = file_join(directory ? directory : "/", path);
+    char *absolute = path_join(directory ? directory : "/", path);
     free(directory);
     return problems_allocated(&reader->problems, absolute);
 }

@@ -1,11 +1,9 @@
-/* The state of one load, shared by the files of this folder and by nothing else. */
+/* The state of one load, shared by the files under this folder and by nothing else. */
 #pragma once
 
 #include "config/config.h"
 #include "config/errors.h"
-#include "config/syntax/file.h"
-
-#include <libconfig.h>
+#include "config/schema.h"
 
 /* An endpoint, with the lines that the checks across endpoints report. It may be incomplete. */
 struct draft {
@@ -17,7 +15,14 @@ struct draft {
     bool loop_reported;
 };
 
+/* The files of one configuration. Starts zeroed. */
+struct file_set {
+    void *ids; /* a tsearch tree */
+    size_t bytes;
+};
+
 struct reader {
+    const struct key_home *homes;
     struct problems problems;
     struct problems warnings;
     struct config *config;
@@ -35,12 +40,6 @@ struct reader {
     const char *endpoint; /* as messages name it, or NULL outside one */
     struct draft *draft;
 };
-
-struct key;
-
-/* Reads `text`, as the contents of `file`, into the configuration by the table `keys`. */
-void reader_parse(struct reader *reader, const char *file, const char *text, size_t length,
-                  const struct key *keys);
 
 struct place reader_place(const struct reader *reader, const config_setting_t *setting);
 

@@ -1,6 +1,39 @@
-/* How large a configuration may be. arknetd.conf(5) lists these. */
+/* What a configuration may hold: how a key is described and read, and how large things may be. */
 #pragma once
 
+#include <libconfig.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+struct key;
+struct reader;
+
+/* Stores the setting's value in `field` and returns true, or reports why not. */
+typedef bool key_read_fn(struct reader *reader, const struct key *key,
+                         const config_setting_t *setting, void *field);
+
+/* A table ends with a key that has no name. */
+struct key {
+    const char *name;
+    key_read_fn *read; /* its type */
+    size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
+    unsigned min;      /* value_count, value_duration and blocks_read */
+    unsigned max;
+    const char *const *keywords; /* value_keyword; ends with NULL */
+    const struct key *members;   /* value_group, and others that read groups */
+};
+
+/* Where the keys of a table belong, for the message about one that is in the wrong group. */
+struct key_home {
+    const struct key *keys; /* NULL ends a list */
+    const char *where;
+};
+
+/* Reads every member of `group` into `target`. Returns whether all were right. */
+bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+               void *target);
+
+/* arknetd.conf(5) lists these. */
 enum {
     BOUND_TEXT_MIB = 16,    /* all files together */
     BOUND_VALUES = 1000000, /* in one file */

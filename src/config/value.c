@@ -1,7 +1,8 @@
 #include "config/value.h"
 
+#include "config/errors.h"
+#include "config/name_map.h"
 #include "config/schema.h"
-#include "config/suggest.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -283,4 +284,24 @@ bool value_address_unless(struct reader *reader, const config_setting_t *setting
         address_clear(address);
     }
     return !why;
+}
+
+const char *value_refuse_server_name(const char *text)
+{
+    char with_port[NAME_MAP_NAME_BYTES + sizeof ".:1"];
+    struct address address = {0};
+    const char *why;
+
+    if (snprintf(with_port, sizeof with_port, "%s:1", text) >= (int)sizeof with_port)
+        return VALUE_NAME_TOO_LONG;
+    for (const char *at = text; *at; at++) {
+        if ((unsigned char)*at > '\x7f')
+            return "clients send names in ASCII; write the form that has xn--";
+    }
+    int error = address_parse(with_port, &address, &why);
+    if (error == -ENOMEM)
+        return "out of memory";
+    bool is_name = !error && address.kind == ADDRESS_NAME;
+    address_clear(&address);
+    return is_name ? NULL : "not a host name; write it as in a.example, with no port or scheme";
 }

@@ -1,8 +1,9 @@
 /* Readers for the types of value. On failure each reports the problem and leaves its output. */
 #pragma once
 
-#include "config/sections/keys.h"
+#include "config/reader.h"
 
+#define VALUE_NAME_TOO_LONG "the name is too long; use at most 253 characters"
 #define VALUE_NOT_UNICAST "a multicast or broadcast address; give the address of one host"
 
 key_read_fn value_boolean;  /* bool */
@@ -34,3 +35,6 @@ bool value_parse_address(struct reader *reader, const config_setting_t *setting,
 /* A single value counts as a list of one. */
 unsigned value_length(const config_setting_t *setting);
 const config_setting_t *value_element(const config_setting_t *setting, unsigned index);
+
+/* Why a client could not send `text` as a server name, or NULL. */
+const char *value_refuse_server_name(const char *text);

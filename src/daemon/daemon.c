@@ -1,7 +1,7 @@
 #include "daemon/daemon.h"
 
-#include "daemon/activation.h"
 #include "daemon/internal.h"
+#include "daemon/systemd.h"
 #include "net/fd_budget.h"
 #include "net/tls/handshake.h"
 
@@ -157,7 +157,7 @@ static void on_ready(struct task *task)
     if (!daemon->vitals.draining) {
         log_line(LOG_LEVEL_INFO,
                  "version %s is ready: endpoints %zu, model %s, lanes %u, threads %u",
-                 PACKAGE_VERSION, config->endpoint_count, config_model_name(config->io.model),
+                 PACKAGE_VERSION, config->endpoint_count, config_model_names[config->io.model],
                  config->io.lanes, config->io.threads);
         sd_notify(0, "READY=1");
         pulse_start(&daemon->pulse, &daemon->vitals);

@@ -1,7 +1,7 @@
 /* The command line of arknetd. */
 #pragma once
 
-#include "config/config.h"
+#include "config/load/load.h"
 
 enum options_action {
     OPTIONS_RUN,

@@ -1,6 +1,7 @@
 #include "daemon/reload.h"
 
 #include "base/text.h"
+#include "config/load/load.h"
 #include "daemon/internal.h"
 
 #include <errno.h>

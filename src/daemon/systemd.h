@@ -1,9 +1,10 @@
-/* What the service manager hears from time to time, and only after every lane has had a turn. */
+/* What arknetd takes from the service manager, and what it reports there. */
 #pragma once
 
 #include "admin/daemon_info.h"
 #include "runtime/timer.h"
 #include "server/foreach.h"
+#include "server/server.h"
 
 /* Starts zeroed, and belongs to lane 0. */
 struct pulse {
@@ -22,3 +23,6 @@ void pulse_start(struct pulse *pulse, const struct vitals *vitals);
 void pulse_now(struct pulse *pulse);
 
 void pulse_stop(struct pulse *pulse);
+
+/* On lane 0, before the first configuration. One that cannot be used is logged and closed. */
+void activation_inherit(struct server *server);

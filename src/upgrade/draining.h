@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
-#include "upgrade/protocol.h"
+#include "upgrade/wire.h"
 
 #include <pthread.h>
 

@@ -2,9 +2,8 @@
 
 #include "base/text.h"
 #include "daemon/internal.h"
-#include "upgrade/courier.h"
-#include "upgrade/protocol.h"
 #include "upgrade/state_daemon.h"
+#include "upgrade/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
 
 #include "runtime/coroutine.h"
 #include "upgrade/freeze.h"
-#include "upgrade/protocol.h"
+#include "upgrade/wire.h"
 
 struct daemon;
 

@@ -1,7 +1,7 @@
 #include "upgrade/spawn.h"
 
 #include "base/macros.h"
-#include "upgrade/protocol.h"
+#include "upgrade/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 /* The records of a handover that are the daemon's own, each written and read side by side. */
 #pragma once
 
-#include "upgrade/protocol.h"
 #include "upgrade/wire.h"
 
 struct daemon;

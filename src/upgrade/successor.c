@@ -1,8 +1,8 @@
 #include "upgrade/successor.h"
 
 #include "base/text.h"
-#include "upgrade/courier.h"
 #include "upgrade/spawn.h"
+#include "upgrade/wire.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,6 @@
 /* The old process's end of the talk with the new one. The calls that return bool block. */
 #pragma once
 
-#include "upgrade/protocol.h"
 #include "upgrade/wire.h"
 
 struct successor {

@@ -1,6 +1,7 @@
 /*
- * Values packed for another process, and the descriptors that go with them. A failure sticks, so
- * that it can be looked for once, at the end. docs/state-format.md has the encoding.
+ * The messages between a daemon and its successor: values, and the descriptors that go with them.
+ * A failure sticks, so that it can be looked for once, at the end. docs/state-format.md has the
+ * encoding.
  */
 #pragma once
 
@@ -70,3 +71,40 @@ static inline bool unpack_expect(struct unpacker *from, bool sound)
     from->parcel->failed |= !sound;
     return !from->parcel->failed;
 }
+
+/* From now on, a call fails with -ETIMEDOUT once the other side has done nothing for so long. */
+void courier_set_patience(int fd, unsigned seconds);
+
+/* Returns 0 or a negative errno. An empty parcel arrives whole or not at all. */
+int courier_send(int fd, unsigned type, const struct parcel *parcel);
+
+/*
+ * Fills an empty parcel, and returns its type. Or a negative errno: -EPIPE at the end of the
+ * stream, -EBADMSG for what is no parcel, -EMFILE when the descriptors do not fit. An empty parcel
+ * needs no memory, so one that was sent cannot be lost for lack of it.
+ */
+int courier_receive(int fd, struct parcel *parcel);
+
+#define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
+#define HANDOVER_FD 3
+
+enum {
+    STATE_FORMAT = 1,
+    VERSION_BYTES = 64,
+};
+
+/* Beside those of session/handover.h. */
+enum {
+    RECORD_DAEMON = 6,
+    RECORD_PREDECESSOR = 7,
+    RECORD_FORMAT = 8,
+};
+
+enum message {
+    MESSAGE_HELLO = 1,
+    MESSAGE_LISTENERS = 2,
+    MESSAGE_PREPARED = 3,
+    MESSAGE_STATE = 4,
+    MESSAGE_COMMIT = 5,
+    MESSAGE_FAILED = 6,
+};

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "config/config.h"
+#include "config/load/load.h"
 #include "config/syntax/normalize.h"
 
 #include <errno.h>

@@ -2,6 +2,7 @@
 
 #include "fuzz.h"
 
+#include "config/load/load.h"
 #include "net/socket.h"
 #include "server/admission.h"
 #include "session/session.h"

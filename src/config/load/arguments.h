@@ -1,7 +1,7 @@
 /* Turns a command line into the settings that a file would hold, to pass the same checks. */
 #pragma once
 
-#include "config/config.h"
+#include "config/load/load.h"
 
 #include <libconfig.h>
 

@@ -1,7 +1,7 @@
 /* Reads endpoints into the reader's drafts, and checks each on its own. */
 #pragma once
 
-#include "config/sections/keys.h"
+#include "config/reader.h"
 
 key_read_fn endpoint_read_all;
 
@@ -16,3 +16,6 @@ key_read_fn endpoint_read_idle;
 
 /* Why nothing can listen on the address, or NULL. */
 const char *endpoint_refuse_listener(const struct address *address);
+
+/* struct cidr_set *, owned. An empty list leaves NULL, and is wrong if key->min is 1. */
+key_read_fn blocks_read;

@@ -1,20 +1,13 @@
 #include "config/sections/keys.h"
 
+#include "config/errors.h"
 #include "config/schema.h"
-#include "config/sections/blocks.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
-#include "config/sections/health.h"
-#include "config/sections/nameservers.h"
-#include "config/sections/routes.h"
-#include "config/sections/service.h"
 #include "config/sections/upstreams.h"
-#include "config/suggest.h"
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
-
-#include <string.h>
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
@@ -24,14 +17,12 @@
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
-const char *const keys_models[] = {"single", "shared", "pool", NULL};
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
-const char *const keys_balances[] = {"round-robin", "least-sessions", "source-hash", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
 
 static const struct key keys_io[] = {
-    {"model", value_keyword, IO(model), .keywords = keys_models},
+    {"model", value_keyword, IO(model), .keywords = config_model_names},
     {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
     {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
     {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
@@ -78,21 +69,21 @@ static const struct key keys_route[] = {
     {0},
 };
 
+static const struct key keys_included[] = {
+    {"endpoints", .read = endpoint_read_all},
+    {0},
+};
+
 const struct key keys_main[] = {
     {"endpoints", .read = endpoint_read_all},
     {"io", io_read, TOP(io), .members = keys_io},
     {"log", value_group, .members = keys_log},
     {"drain_timeout", value_duration, TOP(drain_ms)},
     {"linger_timeout", value_duration, TOP(linger_ms)},
-    {"include", .read = include_read},
+    {"include", include_read, .members = keys_included},
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},
     {"nameservers", .read = nameservers_read},
-    {0},
-};
-
-const struct key keys_included[] = {
-    {"endpoints", .read = endpoint_read_all},
     {0},
 };
 
@@ -117,7 +108,7 @@ const struct key keys_endpoint[] = {
      .max = BOUND_RATE},
     {"allow", blocks_read, ENDPOINT(allow), .min = 1},
     {"deny", blocks_read, ENDPOINT(deny)},
-    {"balance", value_keyword, ENDPOINT(balance), .keywords = keys_balances},
+    {"balance", value_keyword, ENDPOINT(balance), .keywords = config_balance_names},
     {"check", health_read, ENDPOINT(check), .members = keys_check},
     {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
     {"accept_proxy", blocks_read, ENDPOINT(accept_proxy), .min = 1},
@@ -134,11 +125,7 @@ const struct key keys_upstream[] = {
     {0},
 };
 
-/* Where a key that is in the wrong group should go. */
-static const struct {
-    const struct key *keys;
-    const char *where;
-} homes[] = {
+const struct key_home keys_homes[] = {
     {keys_main, "at the top level of the main file"},
     {keys_io, "in io = { ... };"},
     {keys_log, "in log = { ... };"},
@@ -148,58 +135,5 @@ static const struct {
     {keys_tls, "in tls = { ... };"},
     {keys_route, "in a route, as in routes = ( { ... } ); or in upstream_tls = { ... };"},
     {keys_upstream_tls, "in upstream_tls = { ... };"},
+    {0},
 };
-
-static const struct key *find(const struct key *keys, const char *name)
-{
-    for (const struct key *key = keys; key->name; key++) {
-        if (strcmp(key->name, name) == 0)
-            return key;
-    }
-    return NULL;
-}
-
-static void report_unknown(struct reader *reader, const struct key *keys,
-                           const config_setting_t *setting)
-{
-    const char *name = config_setting_name(setting);
-    struct place place = reader_place(reader, setting);
-    struct suggestion suggestion = {.word = name};
-
-    /* These more often stand for a key of the group that they are in, such as idle_timeout. */
-    bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0 ||
-                 (keys == keys_tls && strcmp(name, "ca") == 0);
-    for (size_t i = 0; i < ARRAY_LENGTH(homes) && !vague; i++) {
-        if (find(homes[i].keys, name)) {
-            problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
-                         name, homes[i].where);
-            return;
-        }
-    }
-    for (const struct key *key = keys; key->name; key++)
-        suggest_offer(&suggestion, key->name);
-    if (suggestion.best)
-        problems_add(&reader->problems, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
-                     suggestion.best);
-    else
-        problems_add(&reader->problems, place, "unknown key \"%s\"; the keys here are %s", name,
-                     suggestion.choices);
-}
-
-bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
-               void *target)
-{
-    unsigned count = (unsigned)config_setting_length(group);
-    unsigned right = 0;
-
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
-        const config_setting_t *setting = config_setting_get_elem(group, i);
-        const struct key *key = find(keys, config_setting_name(setting));
-
-        if (!key)
-            report_unknown(reader, keys, setting);
-        else
-            right += key->read(reader, key, setting, (char *)target + key->offset);
-    }
-    return right == count;
-}

@@ -1,8 +1,13 @@
 #include "config/sections/upstreams.h"
 
+#include "config/name_map.h"
 #include "config/schema.h"
+#include "config/sections/keys.h"
 #include "config/value.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -115,9 +120,164 @@ bool forward_insert(struct reader *reader, struct endpoint_config *endpoint, siz
     return true;
 }
 
-void forward_clear(struct route_config *route)
+#define ROUTE_WANTED "a route, as in { server_name = \"a.example\"; forward = \"127.0.0.1:80\"; }"
+#define NAME_WANTED "a name in quotes, as in \"a.example\" or \"*.example\""
+
+static const char *refuse_pattern(const char *text)
 {
-    for (size_t i = 0; i < route->upstream_count; i++)
-        address_clear(&route->upstreams[i].address);
-    free(route->upstreams);
+    const char *name = strncmp(text, "*.", 2) == 0 ? text + 2 : text;
+    const char *why;
+    union ip ip;
+
+    if (strcmp(text, "*") == 0)
+        return "not a name; for all other names, give the endpoint a forward of its own";
+    if (strchr(name, '*') || text[0] == '.')
+        return "a wildcard is a whole first label; write it as in *.example";
+    if (address_parse_host(text, &ip, &why) == 0)
+        return "clients never send an IP address as a name; for those that send none, give the "
+               "endpoint a forward of its own";
+    return value_refuse_server_name(name);
+}
+
+static bool add_name(struct reader *reader, const config_setting_t *routes, unsigned index,
+                     const config_setting_t *setting)
+{
+    struct name_map *names = reader->draft->endpoint->route_names;
+    const char *text = value_string(reader, setting, NAME_WANTED);
+
+    if (!text)
+        return false;
+    const char *why = refuse_pattern(text);
+    int error = why ? -EINVAL : name_map_add(names, text, index);
+
+    if (error == -ENOMEM) {
+        reader->problems.out_of_memory = true;
+    } else if (error == -EEXIST) {
+        unsigned earlier = (unsigned)name_map_find(names, text, index);
+
+        reader_report(reader, setting,
+                      "\"%.200s\" is in the route on line %u already; list it once", text,
+                      config_setting_source_line(value_element(routes, earlier)));
+    } else if (error) {
+        reader_report(reader, setting, "\"%.200s\": %s", text, why ? why : VALUE_NAME_TOO_LONG);
+    }
+    return !error;
+}
+
+static bool read_route(struct reader *reader, const struct key *key, const config_setting_t *routes,
+                       unsigned index)
+{
+    const config_setting_t *group = value_element(routes, index);
+    struct route_keys keys = {0};
+
+    if (!config_setting_is_group(group))
+        return value_mismatch(reader, group, ROUTE_WANTED);
+    if (!keys_read(reader, key->members, group, &keys))
+        return false;
+    if (!keys.server_name || !keys.forward) {
+        reader_report(reader, group, "no %s; write " ROUTE_WANTED,
+                      keys.server_name ? "forward" : "server_name");
+        return false;
+    }
+
+    unsigned count = value_length(keys.server_name);
+    bool right = count > 0 || value_mismatch(reader, keys.server_name, NAME_WANTED);
+    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
+        right &= add_name(reader, routes, index, value_element(keys.server_name, i));
+    return forward_read(reader, key, keys.forward, &reader->draft->endpoint->routes[index]) &&
+           right;
+}
+
+bool routes_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
+{
+    struct endpoint_config *endpoint = field;
+    unsigned count = value_length(setting);
+    bool right = true;
+
+    if (count == 0)
+        return value_mismatch(reader, setting, ROUTE_WANTED);
+    if (count > BOUND_ROUTES) {
+        reader_report(reader, setting, "too many routes; use at most %d, with lists of names",
+                      BOUND_ROUTES);
+        return false;
+    }
+    endpoint->route_names = name_map_create(NAME_MAP_ANY_DEPTH);
+    if (!problems_allocated(&reader->problems, endpoint->route_names) ||
+        !forward_insert(reader, endpoint, 0, count))
+        return false;
+
+    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
+        right &= read_route(reader, key, setting, i);
+    return right;
+}
+
+#define HEX_WANTED "pairs of hexadecimal digits in quotes, as in \"00ff\" or \"00 ff\""
+
+static const struct check_config defaults = {.interval_ms = 2000, .rise = 2, .fall = 3};
+
+bool health_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
+{
+    struct check_config *check = field;
+
+    *check = defaults;
+    bool right = value_group(reader, key, setting, check);
+    if (check->timeout_ms == 0)
+        check->timeout_ms = check->interval_ms;
+    return right;
+}
+
+static bool store(struct reader *reader, const config_setting_t *setting, const char *bytes,
+                  size_t size, struct config_bytes *field)
+{
+    const char *name = config_setting_name(setting);
+    int stem = (int)strcspn(name, "_");
+
+    if (field->bytes) {
+        reader_report(reader, setting, "%.*s and %.*s_hex are both set; keep one of the two", stem,
+                      name, stem, name);
+        return false;
+    }
+    if (size > BOUND_CHECK_BYTES) {
+        reader_report(reader, setting, "too long; use at most %d bytes", BOUND_CHECK_BYTES);
+        return false;
+    }
+    field->bytes = problems_allocated(&reader->problems, calloc(size + 1, 1));
+    if (!field->bytes)
+        return false;
+    memcpy(field->bytes, bytes, size);
+    field->size = size;
+    return true;
+}
+
+bool health_read_text(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                      void *field)
+{
+    const char *text = value_string(reader, setting, "text in quotes, as in \"PING\\r\\n\"");
+
+    (void)key;
+    return text && store(reader, setting, text, strlen(text), field);
+}
+
+/* Takes bytes as dumps show them: "00ff", "00 FF", "00:ff" or "0x00, 0xff". */
+bool health_read_hex(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                     void *field)
+{
+    const char *text = value_string(reader, setting, HEX_WANTED);
+    char bytes[BOUND_CHECK_BYTES + 1] = "";
+    size_t size = 0;
+
+    (void)key;
+    if (!text)
+        return false;
+    while (*(text += strspn(text, " \t:,")) && size < sizeof bytes) {
+        if (strncasecmp(text, "0x", 2) == 0)
+            text += 2;
+        if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+            return value_mismatch(reader, setting, HEX_WANTED);
+        bytes[size++] = (char)strtoul((char[]){text[0], text[1], '\0'}, NULL, 16);
+        text += 2;
+    }
+    return store(reader, setting, bytes, size, field);
 }

@@ -1,7 +1,7 @@
-/* Reads a `forward`: the upstreams that a session chooses from. */
+/* The keys that say where sessions go: forward, routes and check. */
 #pragma once
 
-#include "config/sections/keys.h"
+#include "config/reader.h"
 
 /* struct route_config, zeroed. After a problem it holds the upstreams that were right. */
 key_read_fn forward_read;
@@ -12,4 +12,16 @@ key_read_fn forward_read_address; /* takes the whole struct upstream_config */
 bool forward_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,
                     size_t count);
 
-void forward_clear(struct route_config *route);
+key_read_fn routes_read; /* takes the whole struct endpoint_config */
+
+/* One route as written. */
+struct route_keys {
+    const config_setting_t *server_name;
+    const config_setting_t *forward;
+};
+
+key_read_fn health_read; /* struct check_config */
+
+/* struct config_bytes */
+key_read_fn health_read_text;
+key_read_fn health_read_hex;

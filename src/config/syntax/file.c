@@ -1,6 +1,7 @@
 #include "config/syntax/file.h"
 
 #include "config/schema.h"
+#include "config/syntax/normalize.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -181,33 +182,24 @@ char *file_read(struct problems *problems, struct file_set *set, const char *pat
     return NULL;
 }
 
-char *file_directory(const char *path)
+void file_parse(struct reader *reader, const char *file, const char *text, size_t length,
+                const struct key *keys)
 {
-    const char *slash = strrchr(path, '/');
-    char *directory = slash ? strndup(path, (size_t)(slash - path) + 1) : strdup(".");
+    char *clean = prepass_run(&reader->problems, file, text, length);
+    const char *outer_file = reader->file;
+    config_t tree;
 
-    if (!directory)
-        return NULL;
-    char *real = realpath(directory, NULL);
-    free(directory);
-    return real;
-}
-
-char *file_join(const char *directory, const char *path)
-{
-    char *joined;
-
-    if (asprintf(&joined, "%s/%s", *path == '/' ? "" : directory, path) < 0)
-        return NULL;
-    char *out = joined;
-    for (const char *at = joined; *at;) {
-        if (at[0] == '/' && at[1] == '/')
-            at++;
-        else if (strncmp(at, "/./", 3) == 0)
-            at += 2;
-        else
-            *out++ = *at++;
-    }
-    *out = '\0';
-    return joined;
+    if (!clean)
+        return;
+    reader->file = file;
+    config_init(&tree);
+    if (config_read_string(&tree, clean))
+        keys_read(reader, keys, config_root_setting(&tree), reader->config);
+    else
+        problems_add(&reader->problems,
+                     (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},
+                     "%s; a setting is written key = value;", config_error_text(&tree));
+    config_destroy(&tree);
+    reader->file = outer_file;
+    free(clean);
 }

@@ -1,17 +1,11 @@
-/* Reads a configuration's files, and finds what they refer to. */
+/* Reads a configuration's files, and parses them. */
 #pragma once
 
-#include "config/errors.h"
+#include "config/reader.h"
 
 #include <sys/types.h>
 
 #define FILE_LET_READ "let the user that runs arknetd read it"
-
-/* The files of one configuration. Starts zeroed. */
-struct file_set {
-    void *ids; /* a tsearch tree */
-    size_t bytes;
-};
 
 void file_set_clear(struct file_set *set);
 
@@ -28,10 +22,6 @@ ssize_t file_read_regular(const char *path, size_t limit, char **text);
 /* Why a file could not be read. The result may be in `buffer`. */
 const char *file_explain(int error, char *buffer, size_t size);
 
-/* Each returns a string to free, or NULL with errno set. */
-
-/* The real, absolute path of the directory that holds `path`. */
-char *file_directory(const char *path);
-
-/* `path` as seen from the absolute `directory`, without "." steps and doubled slashes. */
-char *file_join(const char *directory, const char *path);
+/* Reads `text`, as the contents of `file`, into the configuration by the table `keys`. */
+void file_parse(struct reader *reader, const char *file, const char *text, size_t length,
+                const struct key *keys);

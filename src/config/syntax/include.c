@@ -1,6 +1,8 @@
 #include "config/syntax/include.h"
 
+#include "base/path.h"
 #include "config/schema.h"
+#include "config/syntax/file.h"
 #include "config/value.h"
 
 #include <errno.h>
@@ -10,7 +12,8 @@
 
 #define WILDCARDS "*?["
 
-static void include_file(struct reader *reader, const config_setting_t *setting, const char *path)
+static void include_file(struct reader *reader, const struct key *key,
+                         const config_setting_t *setting, const char *path)
 {
     struct place place = reader_place(reader, setting);
     size_t length;
@@ -21,7 +24,7 @@ static void include_file(struct reader *reader, const config_setting_t *setting,
     }
     char *text = file_read(&reader->problems, &reader->files, path, &place, &length);
     if (text)
-        reader_parse(reader, path, text, length, keys_included);
+        file_parse(reader, path, text, length, key->members);
     free(text);
 }
 
@@ -51,8 +54,8 @@ static void warn_if_mistyped(struct reader *reader, const config_setting_t *sett
             pattern, *odd);
 }
 
-static void include_matches(struct reader *reader, const config_setting_t *setting,
-                            const char *pattern)
+static void include_matches(struct reader *reader, const struct key *key,
+                            const config_setting_t *setting, const char *pattern)
 {
     glob_t matches = {0};
     int result = glob(pattern, 0, stops_glob, &matches);
@@ -67,7 +70,7 @@ static void include_matches(struct reader *reader, const config_setting_t *setti
     else if (result == GLOB_NOMATCH)
         warn_if_mistyped(reader, setting);
     for (size_t i = 0; result == 0 && i < matches.gl_pathc && can_go_on(reader); i++)
-        include_file(reader, setting, matches.gl_pathv[i]);
+        include_file(reader, key, setting, matches.gl_pathv[i]);
     globfree(&matches);
 }
 
@@ -85,12 +88,13 @@ static char *join_pattern(const char *directory, const char *pattern)
         *out++ = *at;
     }
     *out = '\0';
-    char *joined = file_join(quoted, pattern);
+    char *joined = path_join(quoted, pattern);
     free(quoted);
     return joined;
 }
 
-static void include_pattern(struct reader *reader, const config_setting_t *setting)
+static void include_pattern(struct reader *reader, const struct key *key,
+                            const config_setting_t *setting)
 {
     const char *pattern = config_setting_get_string(setting);
 
@@ -107,13 +111,13 @@ static void include_pattern(struct reader *reader, const config_setting_t *setti
         return;
 
     bool wild = strpbrk(pattern, WILDCARDS);
-    char *path = wild ? join_pattern(directory, pattern) : file_join(directory, pattern);
+    char *path = wild ? join_pattern(directory, pattern) : path_join(directory, pattern);
     if (!path)
         reader->problems.out_of_memory = true;
     else if (wild)
-        include_matches(reader, setting, path);
+        include_matches(reader, key, setting, path);
     else
-        include_file(reader, setting, path);
+        include_file(reader, key, setting, path);
     free(path);
     free(directory);
 }
@@ -123,7 +127,6 @@ bool include_read(struct reader *reader, const struct key *key, const config_set
 {
     unsigned count_before = reader->problems.count;
 
-    (void)key;
     (void)field;
     if (value_length(setting) > BOUND_PATTERNS) {
         reader_report(reader, setting, "too many entries; use at most %d, with globs for more",
@@ -131,6 +134,6 @@ bool include_read(struct reader *reader, const struct key *key, const config_set
         return false;
     }
     for (unsigned i = 0; i < value_length(setting) && can_go_on(reader); i++)
-        include_pattern(reader, value_element(setting, i));
+        include_pattern(reader, key, value_element(setting, i));
     return reader->problems.count == count_before;
 }

@@ -1,7 +1,8 @@
-/* OpenSSL contexts, set up with everything that does not come from a file. */
+/* OpenSSL contexts, and the certificates and CAs in them. */
 #pragma once
 
 #include "config/config.h"
+#include "config/reader.h"
 
 #include <openssl/ssl.h>
 
@@ -11,3 +12,11 @@ SSL_CTX *tls_context_for_upstreams(void);
 
 /* Requires peers to chain up to one of these. Returns false when out of memory. */
 bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool of_clients);
+
+/* `key` may be NULL. Fills in the path and the expiry, and warns if the dates are wrong. */
+bool certificate_load(struct reader *reader, const config_setting_t *chain,
+                      const config_setting_t *key, struct certificate_config *certificate);
+
+/* Gives `index` to those of its names that have no value yet. Returns false when out of memory. */
+bool certificate_add_names(const struct certificate_config *certificate, struct name_map *names,
+                           size_t index);

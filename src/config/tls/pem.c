@@ -1,6 +1,7 @@
 #include "config/tls/pem.h"
 
 #include "config/schema.h"
+#include "config/syntax/file.h"
 #include "config/value.h"
 
 #include <errno.h>

@@ -2,8 +2,6 @@
 
 #include "config/name_map.h"
 #include "config/schema.h"
-#include "config/sections/routes.h"
-#include "config/tls/certificate.h"
 #include "config/tls/context.h"
 #include "config/tls/pem.h"
 #include "config/value.h"
@@ -183,7 +181,7 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     if (!text)
         return false;
     bool is_ip = inet_pton(AF_INET, text, &ip) == 1 || inet_pton(AF_INET6, text, &ip) == 1;
-    const char *why = is_ip ? NULL : routes_refuse_name(text);
+    const char *why = is_ip ? NULL : value_refuse_server_name(text);
     if (why) {
         reader_report(reader, setting, "\"%.200s\": %s", text, why);
         return false;

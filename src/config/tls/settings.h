@@ -1,7 +1,7 @@
 /* The tls and upstream_tls keys. */
 #pragma once
 
-#include "config/sections/keys.h"
+#include "config/reader.h"
 
 /* These take the whole struct endpoint_config, and leave OpenSSL's error queue empty. */
 key_read_fn tls_read;

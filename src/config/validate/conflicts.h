@@ -1,4 +1,4 @@
-/* Every socket that a configuration would bind, sorted, for the checks across endpoints. */
+/* Checks across endpoints: repeated names, clashing listeners and forwarding loops. */
 #pragma once
 
 #include "config/reader.h"
@@ -41,3 +41,6 @@ int sockets_compare_ports(const struct claim *a, const struct claim *b);
 /* The socket that would get what is sent to the upstream's port at `offset`, or NULL. */
 const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
                                  unsigned offset, bool udp);
+
+/* Takes incomplete drafts too, so that one run finds every problem. */
+void cross_check(struct reader *reader);

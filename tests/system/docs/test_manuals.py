@@ -101,7 +101,7 @@ def key_rows(table, prefix=""):
     body = re.search(rf"(?s)struct key {table}\[\] = \{{(.*?)\n\}};", source(KEYS_SOURCE))
     rows = {}
     for name, row in re.findall(r'\{"(\w+)",([^}]*)\}', body[1]):
-        members = re.search(r"\.members = (\w+)", row)
+        members = re.search(r"\.members = (?!keys_included)(\w+)", row)
         rows |= key_rows(members[1], f"{prefix}{name}.") if members else {prefix + name: row}
     return rows
 
@@ -222,7 +222,7 @@ def test_the_manual_has_the_keys_of_the_parser(title):
 
 def test_no_key_table_is_left_out():
     text = source(KEYS_SOURCE)
-    reached = {*KEY_SECTIONS.values(), *re.findall(r"\.members = (\w+)", text), "keys_included"}
+    reached = {*KEY_SECTIONS.values(), *re.findall(r"\.members = (\w+)", text)}
     assert set(re.findall(r"struct key (\w+)\[\]", text)) == reached
 
 
@@ -248,9 +248,10 @@ def test_limits_of_durations(takes):
 
 
 def test_keywords(takes):
+    code = source(KEYS_SOURCE) + source("src/config/config.c")
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
-        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", source(KEYS_SOURCE))[1]
+        known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", code)[1]
         listed = re.fullmatch(r"(?:one|any) of (.*)\.", entry.limit)[1].split(", ")
         assert listed == re.findall(r'"(.*?)"', known)
         assert all(takes(name, entry, keyword) for keyword in listed), name

@@ -1,6 +1,7 @@
 #include "unit.h"
 
 #include "config/config.h"
+#include "config/load/load.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -26,7 +27,7 @@ START_TEST(defaults_are_filled_in)
     struct config *config = parse(ECHO);
     const struct endpoint_config *endpoint = config->endpoints[0];
 
-    ck_assert_str_eq(config_model_name(config->io.model), "pool");
+    ck_assert_str_eq(config_model_names[config->io.model], "pool");
     ck_assert_uint_ge(config->io.lanes, 2);
     ck_assert_uint_eq(config->io.threads, config->io.lanes);
     ck_assert_uint_ge(config->io.workers, 1);

@@ -1,6 +1,7 @@
 #include "support.h"
 #include "unit.h"
 
+#include "config/load/load.h"
 #include "server/server.h"
 
 #include <errno.h>

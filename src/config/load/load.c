@@ -1,0 +1,132 @@
+#include "config/load/load.h"
+
+#include "config/load/arguments.h"
+#include "config/sections/global.h"
+#include "config/sections/keys.h"
+#include "config/syntax/file.h"
+#include "config/validate/conflicts.h"
+
+#include <errno.h>
+#include <openssl/x509_vfy.h>
+#include <stdlib.h>
+
+static const struct config defaults = {
+    .io.model = CONFIG_MODEL_POOL,
+    .drain_ms = 10000,
+    .linger_ms = 3600000,
+    .log_level = LOG_LEVEL_INFO,
+};
+
+static bool begin(struct reader *reader, const char *file)
+{
+    *reader = (struct reader){.file = file, .homes = keys_homes};
+    reader->config = problems_allocated(&reader->problems, malloc(sizeof defaults));
+    if (reader->config)
+        *reader->config = defaults;
+    return reader->config;
+}
+
+static void complete(struct reader *reader)
+{
+    struct config *config = reader->config;
+
+    if (reader->draft_count == 0) {
+        problems_add(&reader->problems, (struct place){.file = reader->file, .line = 1},
+                     "no endpoints; add some, as in "
+                     "endpoints = ( { listen = \"127.0.0.1:7007\"; echo = true; } );");
+        return;
+    }
+    config->io_written = config->io;
+    io_fill_defaults(&config->io);
+    config->endpoints = calloc(reader->draft_count, sizeof(struct endpoint_config *));
+    if (!problems_allocated(&reader->problems, config->endpoints))
+        return;
+    config->endpoint_count = reader->draft_count;
+    for (size_t i = 0; i < reader->draft_count; i++)
+        config->endpoints[i] = endpoint_config_hold(reader->drafts[i].endpoint);
+}
+
+static int finish(struct reader *reader, struct config **config, char **problems)
+{
+    service_default_control(reader);
+    cross_check(reader);
+    reader->config->warnings = reader->warnings.text;
+    reader->problems.out_of_memory |= reader->warnings.out_of_memory;
+    if (reader->problems.count == 0 && !reader->problems.out_of_memory)
+        complete(reader);
+
+    for (size_t i = 0; i < reader->draft_count; i++) {
+        endpoint_config_release(reader->drafts[i].endpoint);
+        free(reader->drafts[i].file);
+        free(reader->drafts[i].listen_lines);
+    }
+    for (size_t i = 0; i < reader->service_count; i++) {
+        free(reader->services[i].file);
+        free(reader->services[i].listen_lines);
+    }
+    free(reader->drafts);
+    file_set_clear(&reader->files);
+    X509_STORE_free(reader->system_authorities);
+
+    if (reader->problems.out_of_memory) {
+        config_free(reader->config);
+        free(reader->problems.text);
+        return -ENOMEM;
+    }
+    if (reader->problems.count > 0) {
+        config_free(reader->config);
+        *problems = reader->problems.text;
+        return -EINVAL;
+    }
+    *config = reader->config;
+    return 0;
+}
+
+int config_load(const char *path, struct config **config, char **problems)
+{
+    struct reader reader;
+    size_t length;
+
+    if (!begin(&reader, path))
+        return -ENOMEM;
+    char *text = file_read(&reader.problems, &reader.files, path, NULL, &length);
+    if (text)
+        file_parse(&reader, path, text, length, keys_main);
+    free(text);
+    return finish(&reader, config, problems);
+}
+
+int config_parse(const char *path, const char *text, size_t length, struct config **config,
+                 char **problems)
+{
+    struct reader reader;
+
+    if (!begin(&reader, path))
+        return -ENOMEM;
+    if (length > (size_t)BOUND_TEXT_MIB << 20) {
+        problems_add(&reader.problems, (struct place){.file = path},
+                     "the configuration is too large; keep it within %d MiB", BOUND_TEXT_MIB);
+    } else {
+        reader.files.bytes = length;
+        file_parse(&reader, path, text, length, keys_main);
+    }
+    return finish(&reader, config, problems);
+}
+
+int config_from_arguments(const struct config_arguments *arguments, struct config **config,
+                          char **problems)
+{
+    struct reader reader;
+    config_t tree;
+
+    /* As a file name this has no slash, so relative paths start at the working directory. */
+    if (!begin(&reader, "command line"))
+        return -ENOMEM;
+    config_init(&tree);
+    if (arguments_add(config_root_setting(&tree), arguments))
+        keys_read(&reader, keys_main, config_root_setting(&tree), reader.config);
+    else
+        reader.problems.out_of_memory = true;
+    config_destroy(&tree);
+    return finish(&reader, config, problems);
+}

@@ -1,0 +1,59 @@
+#include "config/schema.h"
+
+#include "config/reader.h"
+
+#include <string.h>
+
+static const struct key *find(const struct key *keys, const char *name)
+{
+    for (const struct key *key = keys; key->name; key++) {
+        if (strcmp(key->name, name) == 0)
+            return key;
+    }
+    return NULL;
+}
+
+static void report_unknown(struct reader *reader, const struct key *keys,
+                           const config_setting_t *setting)
+{
+    const char *name = config_setting_name(setting);
+    struct place place = reader_place(reader, setting);
+    struct suggestion suggestion = {.word = name};
+
+    /* These more often stand for a key of the group that they are in, such as idle_timeout. */
+    bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0 ||
+                 (find(keys, "client_ca") && strcmp(name, "ca") == 0);
+    for (const struct key_home *home = reader->homes; home->keys && !vague; home++) {
+        if (find(home->keys, name)) {
+            problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
+                         name, home->where);
+            return;
+        }
+    }
+    for (const struct key *key = keys; key->name; key++)
+        suggest_offer(&suggestion, key->name);
+    if (suggestion.best)
+        problems_add(&reader->problems, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
+                     suggestion.best);
+    else
+        problems_add(&reader->problems, place, "unknown key \"%s\"; the keys here are %s", name,
+                     suggestion.choices);
+}
+
+bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+               void *target)
+{
+    unsigned count = (unsigned)config_setting_length(group);
+    unsigned right = 0;
+
+    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
+        const config_setting_t *setting = config_setting_get_elem(group, i);
+        const struct key *key = find(keys, config_setting_name(setting));
+
+        if (!key)
+            report_unknown(reader, keys, setting);
+        else
+            right += key->read(reader, key, setting, (char *)target + key->offset);
+    }
+    return right == count;
+}

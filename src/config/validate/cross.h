@@ -1,7 +1,0 @@
-/* Checks across endpoints: repeated names, clashing listeners and forwarding loops. */
-#pragma once
-
-#include "config/reader.h"
-
-/* Takes incomplete drafts too, so that one run finds every problem. */
-void cross_check(struct reader *reader);
