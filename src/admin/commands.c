@@ -4,158 +4,159 @@
 #include "admin/sessions.h"
 #include "admin/status.h"
 #include "daemon/internal.h"
+#include "server/endpoint_table.h"
 #include "server/internal.h"
-#include "server/roster.h"
 
 #include <jansson.h>
 #include <string.h>
 
 static void render(struct job *job)
 {
-    struct rendering *rendering = CONTAINER_OF(job, struct rendering, job);
+    struct render_job *render_job = CONTAINER_OF(job, struct render_job, job);
 
-    rendering->body = rendering->render(rendering);
+    render_job->body = render_job->render(render_job);
 }
 
-static void discard(struct rendering *rendering)
+static void discard(struct render_job *render_job)
 {
-    if (rendering->clear)
-        rendering->clear(rendering);
-    free(rendering);
+    if (render_job->clear)
+        render_job->clear(render_job);
+    free(render_job);
 }
 
 static void rendered(struct job *job)
 {
-    struct rendering *rendering = CONTAINER_OF(job, struct rendering, job);
+    struct render_job *render_job = CONTAINER_OF(job, struct render_job, job);
 
-    caller_reply(rendering->caller, true, rendering->body);
-    discard(rendering);
+    control_reply(render_job->client, true, render_job->body);
+    discard(render_job);
 }
 
-void command_render(struct rendering *rendering)
+void command_render(struct render_job *render_job)
 {
-    struct daemon *daemon = rendering->caller->control->daemon;
+    struct daemon *daemon = render_job->client->control->daemon;
 
-    rendering->job = (struct job){.work = render, .done = rendered, .urgent = true};
-    if (executor_submit(daemon->executor, daemon->lane, &rendering->job) < 0) {
-        caller_say(rendering->caller, false, "no worker is free; try again");
-        discard(rendering);
+    render_job->job = (struct job){.work = render, .done = rendered, .urgent = true};
+    if (executor_submit(daemon->executor, daemon->lane, &render_job->job) < 0) {
+        control_say(render_job->client, false, "no worker is free; try again");
+        discard(render_job);
     }
 }
 
-struct endpoint *command_find_endpoint(struct caller *caller, const char *name)
+struct endpoint *command_find_endpoint(struct control_client *client, const char *name)
 {
-    struct endpoint *endpoint = roster_find(caller->control->daemon->vitals.server->roster, name);
+    struct endpoint *endpoint =
+        endpoint_table_find(client->control->daemon->info.server->endpoints, name);
 
     if (!endpoint)
-        caller_say(caller, false, "there is no endpoint \"%.200s\"; arknetctl status lists them",
-                   name);
+        control_say(client, false, "there is no endpoint \"%.200s\"; arknetctl status lists them",
+                    name);
     return endpoint;
 }
 
-static void report(struct caller *caller, char *(*render_report)(struct rendering *))
+static void report(struct control_client *client, char *(*render_report)(struct render_job *))
 {
-    struct rendering *rendering = malloc(sizeof *rendering);
+    struct render_job *render_job = malloc(sizeof *render_job);
 
-    if (!rendering) {
-        caller_reply(caller, false, NULL);
+    if (!render_job) {
+        control_reply(client, false, NULL);
         return;
     }
-    *rendering = (struct rendering){.caller = caller, .render = render_report};
-    command_render(rendering);
+    *render_job = (struct render_job){.client = client, .render = render_report};
+    command_render(render_job);
 }
 
-static char *render_status(struct rendering *rendering)
+static char *render_status(struct render_job *render_job)
 {
-    return status_render(&rendering->caller->control->daemon->vitals);
+    return status_render(&render_job->client->control->daemon->info);
 }
 
-static char *render_metrics(struct rendering *rendering)
+static char *render_metrics(struct render_job *render_job)
 {
-    return metrics_render(&rendering->caller->control->daemon->vitals);
+    return metrics_render(&render_job->client->control->daemon->info);
 }
 
-static void run_status(struct caller *caller, const json_t *request)
-{
-    (void)request;
-    report(caller, render_status);
-}
-
-static void run_metrics(struct caller *caller, const json_t *request)
+static void run_status(struct control_client *client, const json_t *request)
 {
     (void)request;
-    report(caller, render_metrics);
+    report(client, render_status);
 }
 
-static void run_reload(struct caller *caller, const json_t *request)
+static void run_metrics(struct control_client *client, const json_t *request)
 {
     (void)request;
-    reload_request(caller->control->daemon, caller);
+    report(client, render_metrics);
 }
 
-static void run_upgrade(struct caller *caller, const json_t *request)
+static void run_reload(struct control_client *client, const json_t *request)
 {
     (void)request;
-    upgrade_request(caller->control->daemon, caller);
+    reload_request(client->control->daemon, client);
 }
 
-static void run_sessions(struct caller *caller, const json_t *request)
+static void run_upgrade(struct control_client *client, const json_t *request)
+{
+    (void)request;
+    upgrade_request(client->control->daemon, client);
+}
+
+static void run_sessions(struct control_client *client, const json_t *request)
 {
     const json_t *endpoint = json_object_get(request, "endpoint");
 
     if (endpoint && !json_is_string(endpoint))
-        caller_say(caller, false, "\"endpoint\" must be a name");
+        control_say(client, false, "\"endpoint\" must be a name");
     else
-        sessions_list(caller, json_string_value(endpoint));
+        sessions_list(client, json_string_value(endpoint));
 }
 
-static void run_kill(struct caller *caller, const json_t *request)
+static void run_kill(struct control_client *client, const json_t *request)
 {
     json_int_t id = json_integer_value(json_object_get(request, "id"));
 
     if (id <= 0)
-        caller_say(caller, false, "\"id\" must be a session's number");
+        control_say(client, false, "\"id\" must be a session's number");
     else
-        sessions_kill(caller, (uint64_t)id);
+        sessions_kill(client, (uint64_t)id);
 }
 
-static void set_disabled(struct caller *caller, const json_t *request, bool disabled)
+static void set_disabled(struct control_client *client, const json_t *request, bool disabled)
 {
     const char *name = json_string_value(json_object_get(request, "endpoint"));
     const char *address = json_string_value(json_object_get(request, "upstream"));
     if (!name || !address) {
-        caller_say(caller, false, "the request must name an \"endpoint\" and an \"upstream\"");
+        control_say(client, false, "the request must name an \"endpoint\" and an \"upstream\"");
         return;
     }
-    const struct endpoint *endpoint = command_find_endpoint(caller, name);
+    const struct endpoint *endpoint = command_find_endpoint(client, name);
     if (!endpoint)
         return;
 
     struct upstream *upstream = balancer_find(endpoint->balancer, address);
     if (!upstream) {
-        caller_say(caller, false,
-                   "endpoint \"%s\" has no upstream \"%.200s\"; arknetctl status lists them", name,
-                   address);
+        control_say(client, false,
+                    "endpoint \"%s\" has no upstream \"%.200s\"; arknetctl status lists them", name,
+                    address);
         return;
     }
     upstream_set_disabled(upstream, disabled);
-    caller_say(caller, true, "endpoint \"%s\": upstream %s is %s; sessions open: %u", name, address,
-               disabled ? "disabled" : "enabled", upstream->sessions);
+    control_say(client, true, "endpoint \"%s\": upstream %s is %s; sessions open: %u", name,
+                address, disabled ? "disabled" : "enabled", upstream->sessions);
 }
 
-static void run_disable(struct caller *caller, const json_t *request)
+static void run_disable(struct control_client *client, const json_t *request)
 {
-    set_disabled(caller, request, true);
+    set_disabled(client, request, true);
 }
 
-static void run_enable(struct caller *caller, const json_t *request)
+static void run_enable(struct control_client *client, const json_t *request)
 {
-    set_disabled(caller, request, false);
+    set_disabled(client, request, false);
 }
 
 static const struct command {
     const char *name;
-    void (*run)(struct caller *caller, const json_t *request);
+    void (*run)(struct control_client *client, const json_t *request);
     bool changes_state; /* which an upgrade may have packed already */
 } commands[] = {
     {"status", run_status, false},     {"metrics", run_metrics, false},
@@ -172,25 +173,25 @@ static const struct command *find(const char *name)
     return NULL;
 }
 
-void command_run(struct caller *caller, const char *request, size_t size)
+void command_run(struct control_client *client, const char *request, size_t size)
 {
     json_error_t error;
     json_t *parsed = json_loadb(request, size, JSON_REJECT_DUPLICATES, &error);
     const char *name = json_string_value(json_object_get(parsed, "command"));
     const struct command *command = find(name);
-    const char *obstacle = upgrade_obstacle(&caller->control->daemon->upgrade);
+    const char *busy_reason = upgrade_busy_reason(&client->control->daemon->upgrade);
 
     log_line(LOG_LEVEL_DEBUG, "control: %.*s", (int)size, request);
-    if (command && command->changes_state && obstacle)
-        caller_say(caller, false, "%s", obstacle);
+    if (command && command->changes_state && busy_reason)
+        control_say(client, false, "%s", busy_reason);
     else if (command)
-        command->run(caller, parsed);
+        command->run(client, parsed);
     else if (!parsed)
-        caller_say(caller, false, "the request is not JSON: %s; use arknetctl", error.text);
+        control_say(client, false, "the request is not JSON: %s; use arknetctl", error.text);
     else if (!name)
-        caller_say(caller, false, "the request names no \"command\"; use arknetctl");
+        control_say(client, false, "the request names no \"command\"; use arknetctl");
     else
-        caller_say(caller, false, "unknown command \"%.100s\"; the daemon is version %s", name,
-                   PACKAGE_VERSION);
+        control_say(client, false, "unknown command \"%.100s\"; the daemon is version %s", name,
+                    PACKAGE_VERSION);
     json_decref(parsed);
 }

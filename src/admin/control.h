@@ -10,7 +10,7 @@
 #include "server/server.h"
 
 enum {
-    CALLER_REQUEST_BYTES = 4096
+    CONTROL_REQUEST_BYTES = 4096
 };
 
 struct daemon;
@@ -18,20 +18,20 @@ struct daemon;
 struct control {
     struct service service;
     struct daemon *daemon;
-    struct list callers; /* oldest first */
-    unsigned caller_count;
+    struct list clients; /* oldest first */
+    unsigned client_count;
     bool closed;
 };
 
 /* From its request to its reply a caller belongs to the command, and stays whatever it does. */
-struct caller {
+struct control_client {
     struct control *control;
     struct list link;
     struct list waiting; /* for the command's use */
     struct watch watch;
     struct timer deadline;
     bool in_command;
-    char request[CALLER_REQUEST_BYTES];
+    char request[CONTROL_REQUEST_BYTES];
     size_t request_size;
     char header[32];
     char *body;
@@ -44,14 +44,14 @@ void control_init(struct control *control, struct daemon *daemon);
 void control_close(struct control *control);
 
 /* Ends the command. Takes over `body`, where NULL stands for lack of memory. */
-void caller_reply(struct caller *caller, bool ok, char *body);
+void control_reply(struct control_client *client, bool ok, char *body);
 
 /* Logs that a reload or upgrade changed nothing. `reasons` are escaped lines, or NULL when out of
  * memory. */
 void control_log_failure(const char *what, const char *reasons);
 
 /* Replies with the same words. */
-void caller_fail(struct caller *caller, const char *what, const char *reasons);
+void control_fail(struct control_client *client, const char *what, const char *reasons);
 
 /* Ends the command with one line, which is escaped. */
-void caller_say(struct caller *caller, bool ok, const char *format, ...) PRINTF_LIKE(3);
+void control_say(struct control_client *client, bool ok, const char *format, ...) PRINTF_LIKE(3);

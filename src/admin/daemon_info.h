@@ -7,7 +7,7 @@
 
 #include <time.h>
 
-struct vitals {
+struct daemon_info {
     /* Constant once the threads run. */
     struct server *server;
     const char *path; /* NULL in the form with no file */

@@ -9,9 +9,10 @@
 #include <unistd.h>
 
 enum {
-    CLIENTS_MOST = 2 * HTTP_SEATS, /* with those that were dropped and are not yet closed */
+    CLOSING_OR_OPEN_MAX =
+        2 * HTTP_CLIENTS_MAX, /* with those that were dropped and are not yet closed */
     SILENCE_S = 10,
-    PATIENCE_MS = 2000,
+    TIMEOUT_MS = 2000,
     LOOK_MS = 10,
 };
 
@@ -47,7 +48,7 @@ static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection
                                   const char *method, const char *version, const char *upload,
                                   size_t *upload_size, void **state)
 {
-    const struct vitals *vitals = ((struct http *)owner)->vitals;
+    const struct daemon_info *info = ((struct http *)owner)->info;
     bool health = strcmp(path, "/healthz") == 0;
 
     (void)version;
@@ -59,25 +60,25 @@ static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET or HEAD\n");
     if (!health)
-        return respond(connection, MHD_HTTP_OK, PROMETHEUS_TEXT, metrics_render(vitals));
-    return vitals->draining ? say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "draining\n")
-                            : say(connection, MHD_HTTP_OK, "ok\n");
+        return respond(connection, MHD_HTTP_OK, PROMETHEUS_TEXT, metrics_render(info));
+    return info->draining ? say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "draining\n")
+                          : say(connection, MHD_HTTP_OK, "ok\n");
 }
 
-static void release_seat(struct http *http, unsigned index)
+static void forget_client(struct http *http, unsigned index)
 {
-    close(http->seats[index].copy);
-    http->seated--;
-    memmove(&http->seats[index], &http->seats[index + 1],
-            (http->seated - index) * sizeof http->seats[0]);
+    close(http->open[index].copy);
+    http->open_count--;
+    memmove(&http->open[index], &http->open[index + 1],
+            (http->open_count - index) * sizeof http->open[0]);
 }
 
 static void note_closed(struct http *http, int fd)
 {
     pthread_mutex_lock(&http->lock);
-    for (unsigned i = 0; i < http->seated; i++) {
-        if (http->seats[i].fd == fd) {
-            release_seat(http, i);
+    for (unsigned i = 0; i < http->open_count; i++) {
+        if (http->open[i].fd == fd) {
+            forget_client(http, i);
             break;
         }
     }
@@ -96,19 +97,20 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
 }
 
 /* The oldest makes room, so that slow clients cannot keep a health probe out. */
-static bool seat(struct http *http, int fd)
+static bool track_client(struct http *http, int fd)
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
     if (copy < 0)
         return false;
     pthread_mutex_lock(&http->lock);
-    if (http->seated == HTTP_SEATS) {
-        LOG_LIMITED(LOG_LEVEL_WARNING, "metrics: dropped the oldest of %d clients", HTTP_SEATS);
-        shutdown(http->seats[0].copy, SHUT_RDWR);
-        release_seat(http, 0);
+    if (http->open_count == HTTP_CLIENTS_MAX) {
+        LOG_LIMITED(LOG_LEVEL_WARNING, "metrics: dropped the oldest of %d clients",
+                    HTTP_CLIENTS_MAX);
+        shutdown(http->open[0].copy, SHUT_RDWR);
+        forget_client(http, 0);
     }
-    http->seats[http->seated++] = (struct http_seat){fd, copy};
+    http->open[http->open_count++] = (struct http_client){fd, copy};
     pthread_mutex_unlock(&http->lock);
     return true;
 }
@@ -118,7 +120,7 @@ static void accept_client(struct service *service, int fd, const union ip *clien
 {
     struct http *http = CONTAINER_OF(service, struct http, service);
 
-    if (++http->clients > CLIENTS_MOST || !seat(http, fd)) {
+    if (++http->clients > CLOSING_OR_OPEN_MAX || !track_client(http, fd)) {
         close(fd);
         http->clients--;
     } else if (MHD_add_connection(http->server, fd, &client->sa, ip_length(client)) == MHD_NO) {
@@ -126,28 +128,28 @@ static void accept_client(struct service *service, int fd, const union ip *clien
     }
 }
 
-bool http_start(struct http *http, const struct vitals *vitals)
+bool http_start(struct http *http, const struct daemon_info *info)
 {
     if (http->server)
         return true;
     http->service.accept = accept_client;
-    http->vitals = vitals;
+    http->info = info;
     pthread_mutex_init(&http->lock, NULL);
     http->server =
         MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0,
                          NULL, NULL, on_request, http, MHD_OPTION_CONNECTION_LIMIT,
-                         2U * CLIENTS_MOST, MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
+                         2U * CLOSING_OR_OPEN_MAX, MHD_OPTION_NOTIFY_CONNECTION, on_connection,
+                         http, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
     return http->server;
 }
 
-void http_stop(struct http *http, bool patient)
+void http_stop(struct http *http, bool wait_for_clients)
 {
-    for (int waited_ms = 0; patient && http->clients > 0 && waited_ms < PATIENCE_MS;
+    for (int waited_ms = 0; wait_for_clients && http->clients > 0 && waited_ms < TIMEOUT_MS;
          waited_ms += LOOK_MS)
         uv_sleep(LOOK_MS);
     if (http->server)
         MHD_stop_daemon(http->server);
-    while (http->seated > 0)
-        release_seat(http, 0);
+    while (http->open_count > 0)
+        forget_client(http, 0);
 }

@@ -6,10 +6,10 @@
 struct MHD_Daemon;
 
 enum {
-    HTTP_SEATS = 32
+    HTTP_CLIENTS_MAX = 32
 };
 
-struct http_seat {
+struct http_client {
     int fd; /* the library's, which only names the client */
     int copy;
 };
@@ -17,17 +17,18 @@ struct http_seat {
 /* Starts zeroed. */
 struct http {
     struct service service;
-    const struct vitals *vitals;
+    const struct daemon_info *info;
     struct MHD_Daemon *server;
     atomic_uint clients;
     pthread_mutex_t lock;
-    struct http_seat seats[HTTP_SEATS]; /* oldest first */
-    unsigned seated;
+    struct http_client open[HTTP_CLIENTS_MAX]; /* oldest first */
+    unsigned open_count;
 };
 
 /* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */
-bool http_start(struct http *http, const struct vitals *vitals);
+bool http_start(struct http *http, const struct daemon_info *info);
 
-/* After the lanes have finished, and before the server goes. If `patient`, clients get two seconds.
+/* After the lanes have finished, and before the server goes. If `wait_for_clients`, clients get two
+ * seconds.
  */
-void http_stop(struct http *http, bool patient);
+void http_stop(struct http *http, bool wait_for_clients);

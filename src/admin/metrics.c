@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "config/schema.h"
+#include "server/endpoint_table.h"
 #include "server/internal.h"
-#include "server/roster.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@ struct row {
     enum protocol protocol;
     char name[2 * BOUND_NAME_BYTES + 1]; /* quoted */
     counter sessions;
-    struct tally sum;
+    struct counters sum;
 };
 
 /* A metric whose values stand side by side in a row. */
@@ -88,40 +88,40 @@ static void add_sessions(const struct predecessor *predecessor, void *sum)
     *(long *)sum += (long)predecessor->sessions;
 }
 
-static void write_daemon(FILE *out, const struct vitals *vitals)
+static void write_daemon(FILE *out, const struct daemon_info *info)
 {
-    const struct budget *budget = &vitals->server->budget;
+    const struct fd_budget *budget = &info->server->budget;
     long lingering = 0;
 
     declare(out, "build_info", "gauge", "The version that is running.");
     fputs("arknetd_build_info{version=\"" PACKAGE_VERSION "\"} 1\n", out);
-    write_gauge(out, "start_time_seconds", "When counting began, in Unix time.", vitals->started);
-    write_gauge(out, "draining", "1 while a stop waits for sessions.", vitals->draining);
-    write_results(out, "reloads_total", "Reloads that were asked for.", vitals->reloads_succeeded,
-                  vitals->reloads_failed);
-    write_results(out, "upgrades_total", "Upgrades that were asked for.",
-                  vitals->upgrades_succeeded, vitals->upgrades_failed);
-    predecessors_each(vitals->predecessors, add_sessions, &lingering);
+    write_gauge(out, "start_time_seconds", "When counting began, in Unix time.", info->started);
+    write_gauge(out, "draining", "1 while a stop waits for sessions.", info->draining);
+    write_results(out, "reloads_total", "Reloads that were asked for.", info->reloads_succeeded,
+                  info->reloads_failed);
+    write_results(out, "upgrades_total", "Upgrades that were asked for.", info->upgrades_succeeded,
+                  info->upgrades_failed);
+    predecessors_each(info->predecessors, add_sessions, &lingering);
     write_gauge(out, "predecessor_sessions", "Sessions that earlier processes still hold.",
                 lingering);
     write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
-                !vitals->last_reload_failed);
+                !info->last_reload_failed);
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
                 budget->capacity);
     write_gauge(out, "descriptors_left", "Descriptors that are still free.", budget->left);
     write_gauge(out, "tls_handshakes_in_progress", "TLS handshakes that are in progress.",
-                vitals->server->tls_quota.in_progress);
+                info->server->tls_quota.in_progress);
 }
 
 static void write_lanes(FILE *out, const struct server *server)
 {
     declare(out, "lane_sessions", "gauge", "Sessions on the lane.");
-    for (unsigned i = 0; i < server->shard_count; i++)
-        fprintf(out, "arknetd_lane_sessions{lane=\"%u\"} %u\n", i, server->shards[i]->load);
+    for (unsigned i = 0; i < server->lane_count; i++)
+        fprintf(out, "arknetd_lane_sessions{lane=\"%u\"} %u\n", i, server->lane_states[i]->load);
     declare(out, "lane_busy_seconds_total", "counter", "Time that the lane was not waiting.");
-    for (unsigned i = 0; i < server->shard_count; i++)
+    for (unsigned i = 0; i < server->lane_count; i++)
         fprintf(out, "arknetd_lane_busy_seconds_total{lane=\"%u\"} %.6f\n", i,
-                (double)lane_busy_ns(server->shards[i]->lane) / 1e9);
+                (double)lane_busy_ns(server->lane_states[i]->lane) / 1e9);
 }
 
 static void write_family(FILE *out, const struct family *family, const struct row *row)
@@ -189,13 +189,13 @@ static void write_labelled(FILE *out, const char *family, const struct endpoint 
 
 static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
 {
-    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++) {
-        const struct upstream *upstream = endpoint->balancer->seats[i].upstream;
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->member_count; i++) {
+        const struct upstream *upstream = endpoint->balancer->members[i].upstream;
         const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
             upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
             upstream->failures};
 
-        if (endpoint->balancer->seats[i].is_first)
+        if (endpoint->balancer->members[i].is_first)
             write_labelled(out, upstream_families[family].name, endpoint, "upstream",
                            upstream->address->text, (int64_t)values[family]);
     }
@@ -223,17 +223,17 @@ static void write_expiries(FILE *out, const struct endpoint *endpoint)
 }
 
 /* Returns the end of the rows. */
-static struct row *read_rows(const struct roster *roster, struct row *row)
+static struct row *read_rows(const struct endpoint_table *table, struct row *row)
 {
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct endpoint *endpoint = roster->endpoints[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const struct endpoint *endpoint = table->endpoints[i];
         for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-            if (!account_sum(endpoint->account, protocol, &row->sum) &&
+            if (!stats_sum(endpoint->stats, protocol, &row->sum) &&
                 !endpoint_serves(endpoint, protocol))
                 continue;
             row->endpoint = endpoint;
             row->protocol = protocol;
-            row->sessions = endpoint->account->sessions[protocol];
+            row->sessions = endpoint->stats->sessions[protocol];
             text_quote(row->name, sizeof row->name, endpoint->config->name);
             row++;
         }
@@ -241,13 +241,13 @@ static struct row *read_rows(const struct roster *roster, struct row *row)
     return row;
 }
 
-static bool write_endpoints(FILE *out, const struct roster *roster)
+static bool write_endpoints(FILE *out, const struct endpoint_table *table)
 {
-    struct row *rows = calloc(roster->count * PROTOCOL_COUNT, sizeof *rows);
+    struct row *rows = calloc(table->count * PROTOCOL_COUNT, sizeof *rows);
     if (!rows)
         return false;
 
-    const struct row *end = read_rows(roster, rows);
+    const struct row *end = read_rows(table, rows);
     for (size_t i = 0; i < ARRAY_LENGTH(families); i++) {
         declare(out, families[i].name, families[i].type, families[i].help);
         for (const struct row *row = rows; row < end; row++)
@@ -261,16 +261,16 @@ static bool write_endpoints(FILE *out, const struct roster *roster)
     for (size_t i = 0; i < ARRAY_LENGTH(upstream_families); i++) {
         declare(out, upstream_families[i].name, upstream_families[i].type,
                 upstream_families[i].help);
-        for (size_t k = 0; k < roster->count; k++)
-            write_upstreams(out, i, roster->endpoints[k]);
+        for (size_t k = 0; k < table->count; k++)
+            write_upstreams(out, i, table->endpoints[k]);
     }
     declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
-    for (size_t i = 0; i < roster->configured; i++)
-        write_expiries(out, roster->endpoints[i]);
+    for (size_t i = 0; i < table->configured; i++)
+        write_expiries(out, table->endpoints[i]);
     return true;
 }
 
-char *metrics_render(const struct vitals *vitals)
+char *metrics_render(const struct daemon_info *info)
 {
     char *text;
     size_t size;
@@ -278,11 +278,11 @@ char *metrics_render(const struct vitals *vitals)
     if (!out)
         return NULL;
 
-    struct roster *roster = server_roster(vitals->server);
-    write_daemon(out, vitals);
-    write_lanes(out, vitals->server);
-    bool whole = write_endpoints(out, roster) && !ferror(out);
-    roster_release(roster);
+    struct endpoint_table *table = server_endpoints(info->server);
+    write_daemon(out, info);
+    write_lanes(out, info->server);
+    bool whole = write_endpoints(out, table) && !ferror(out);
+    endpoint_table_release(table);
     if (fclose(out) == 0 && whole)
         return text;
     free(text);

@@ -4,4 +4,4 @@
 #include "admin/daemon_info.h"
 
 /* From any thread. Returns text for the caller to free, or NULL when out of memory. */
-char *metrics_render(const struct vitals *vitals);
+char *metrics_render(const struct daemon_info *info);

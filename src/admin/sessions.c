@@ -22,32 +22,32 @@ struct record {
 };
 
 struct listing {
-    struct rendering rendering;
-    struct walk walk;
-    struct account *only; /* counted, or NULL */
+    struct render_job render_job;
+    struct foreach_session iterator;
+    struct endpoint_stats *only; /* counted, or NULL */
     size_t count;
     struct record records[];
 };
 
-struct hunt {
-    struct walk walk;
-    struct caller *caller;
+struct kill_request {
+    struct foreach_session iterator;
+    struct control_client *client;
     uint64_t id;
     bool found;
 };
 
-static void note_session(struct walk *walk, struct session *session)
+static void note_session(struct foreach_session *iterator, struct session *session)
 {
-    struct listing *listing = CONTAINER_OF(walk, struct listing, walk);
+    struct listing *listing = CONTAINER_OF(iterator, struct listing, iterator);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    if (listing->only && session->ticket.endpoint->account != listing->only)
+    if (listing->only && session->admission.endpoint->stats != listing->only)
         return;
     listing->records[listing->count++] = (struct record){
         .id = session->id,
-        .endpoint = endpoint_hold(session->ticket.endpoint),
+        .endpoint = endpoint_hold(session->admission.endpoint),
         .protocol = session->kind->protocol,
-        .lane = session->shard->index,
+        .lane = session->lane_state->index,
         .state = session->kind->state(session),
         .client = session->client,
         .upstream = session->upstream,
@@ -83,9 +83,9 @@ static bool write_record(FILE *out, const struct record *record)
 }
 
 /* Record by record: as one tree, a long list would take many times the memory. */
-static char *render(struct rendering *rendering)
+static char *render(struct render_job *render_job)
 {
-    struct listing *listing = CONTAINER_OF(rendering, struct listing, rendering);
+    struct listing *listing = CONTAINER_OF(render_job, struct listing, render_job);
     char *text;
     size_t size;
     FILE *out = open_memstream(&text, &size);
@@ -107,24 +107,24 @@ static char *render(struct rendering *rendering)
     return NULL;
 }
 
-static void clear(struct rendering *rendering)
+static void clear(struct render_job *render_job)
 {
-    struct listing *listing = CONTAINER_OF(rendering, struct listing, rendering);
+    struct listing *listing = CONTAINER_OF(render_job, struct listing, render_job);
 
     for (size_t i = 0; i < listing->count; i++)
         endpoint_release(listing->records[i].endpoint);
-    account_release(listing->only);
+    stats_release(listing->only);
 }
 
-static void listed(struct walk *walk)
+static void listed(struct foreach_session *iterator)
 {
-    command_render(&CONTAINER_OF(walk, struct listing, walk)->rendering);
+    command_render(&CONTAINER_OF(iterator, struct listing, iterator)->render_job);
 }
 
-void sessions_list(struct caller *caller, const char *endpoint_name)
+void sessions_list(struct control_client *client, const char *endpoint_name)
 {
-    struct server *server = caller->control->daemon->vitals.server;
-    struct endpoint *only = endpoint_name ? command_find_endpoint(caller, endpoint_name) : NULL;
+    struct server *server = client->control->daemon->info.server;
+    struct endpoint *only = endpoint_name ? command_find_endpoint(client, endpoint_name) : NULL;
 
     if (endpoint_name && !only)
         return;
@@ -133,52 +133,54 @@ void sessions_list(struct caller *caller, const char *endpoint_name)
     size_t capacity = server_session_count(server);
     struct listing *listing = malloc(sizeof *listing + capacity * sizeof(struct record));
     if (!listing) {
-        caller_reply(caller, false, NULL);
+        control_reply(client, false, NULL);
         return;
     }
     *listing = (struct listing){
-        .rendering = {.caller = caller, .render = render, .clear = clear},
-        .walk = {.visit = note_session, .finish = listed, .last_id = last_id},
-        .only = only ? account_hold(only->account) : NULL,
+        .render_job = {.client = client, .render = render, .clear = clear},
+        .iterator = {.visit = note_session, .finish = listed, .last_id = last_id},
+        .only = only ? stats_hold(only->stats) : NULL,
     };
-    walk_start(&listing->walk, server);
+    foreach_session_start(&listing->iterator, server);
 }
 
-static void kill_if_hunted(struct walk *walk, struct session *session)
+static void kill_if_matching(struct foreach_session *iterator, struct session *session)
 {
-    struct hunt *hunt = CONTAINER_OF(walk, struct hunt, walk);
+    struct kill_request *request = CONTAINER_OF(iterator, struct kill_request, iterator);
 
-    if (session->id == hunt->id && !session->frozen) {
-        hunt->found = true;
+    if (session->id == request->id && !session->frozen) {
+        request->found = true;
         session_close(session, CLOSE_KILLED);
     }
 }
 
-static void hunted(struct walk *walk)
+static void reply_to_kill(struct foreach_session *iterator)
 {
-    struct hunt *hunt = CONTAINER_OF(walk, struct hunt, walk);
+    struct kill_request *request = CONTAINER_OF(iterator, struct kill_request, iterator);
 
-    if (hunt->found)
-        caller_say(hunt->caller, true, "killed session %" PRIu64, hunt->id);
+    if (request->found)
+        control_say(request->client, true, "killed session %" PRIu64, request->id);
     else
-        caller_say(hunt->caller, false,
-                   "there is no session %" PRIu64 "; arknetctl sessions lists them", hunt->id);
-    free(hunt);
+        control_say(request->client, false,
+                    "there is no session %" PRIu64 "; arknetctl sessions lists them", request->id);
+    free(request);
 }
 
-void sessions_kill(struct caller *caller, uint64_t id)
+void sessions_kill(struct control_client *client, uint64_t id)
 {
-    struct server *server = caller->control->daemon->vitals.server;
-    struct hunt *hunt = malloc(sizeof *hunt);
+    struct server *server = client->control->daemon->info.server;
+    struct kill_request *request = malloc(sizeof *request);
 
-    if (!hunt) {
-        caller_reply(caller, false, NULL);
+    if (!request) {
+        control_reply(client, false, NULL);
         return;
     }
-    *hunt = (struct hunt){
-        .walk = {.visit = kill_if_hunted, .finish = hunted, .last_id = server->last_session_id},
-        .caller = caller,
+    *request = (struct kill_request){
+        .iterator = {.visit = kill_if_matching,
+                     .finish = reply_to_kill,
+                     .last_id = server->last_session_id},
+        .client = client,
         .id = id,
     };
-    walk_start(&hunt->walk, server);
+    foreach_session_start(&request->iterator, server);
 }

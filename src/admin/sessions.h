@@ -4,6 +4,6 @@
 #include "admin/control.h"
 
 /* With a NULL name, those of every endpoint. */
-void sessions_list(struct caller *caller, const char *endpoint_name);
+void sessions_list(struct control_client *client, const char *endpoint_name);
 
-void sessions_kill(struct caller *caller, uint64_t id);
+void sessions_kill(struct control_client *client, uint64_t id);

@@ -1,8 +1,8 @@
 #include "admin/status.h"
 
 #include "base/text.h"
+#include "server/endpoint_table.h"
 #include "server/internal.h"
-#include "server/roster.h"
 
 #include <jansson.h>
 #include <unistd.h>
@@ -38,10 +38,10 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
-static json_t *describe_upstream(const struct seat *seat)
+static json_t *describe_upstream(const struct member *member)
 {
-    struct upstream *upstream = seat->upstream;
-    struct host hosts[ANSWER_ADDRESSES_MOST];
+    struct upstream *upstream = member->upstream;
+    struct host hosts[ANSWER_ADDRESSES_MAX];
     json_t *addresses = json_array();
 
     for (unsigned i = 0, count = upstream_hosts(upstream, hosts); i < count; i++)
@@ -51,8 +51,8 @@ static json_t *describe_upstream(const struct seat *seat)
     /* clang-format off */
     return json_pack("{so si sb ss sI sI sI so}",
         "address", path_string(upstream->address->text),
-        "weight", seat->config->weight,
-        "backup", seat->config->backup,
+        "weight", member->config->weight,
+        "backup", member->config->backup,
         "state", upstream_state(upstream),
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
@@ -67,18 +67,18 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     json_t *listen = json_array();
     json_t *protocols = json_array();
     json_t *upstreams = json_array();
-    struct tally sum = {0};
+    struct counters sum = {0};
 
     for (size_t i = 0; i < config->listen_count; i++)
         append(&listen, path_string(config->listen[i].text));
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-        account_sum(endpoint->account, protocol, &sum);
+        stats_sum(endpoint->stats, protocol, &sum);
         if (endpoint_serves(endpoint, protocol))
             append(&protocols, json_string(protocol_names[protocol]));
     }
-    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->seat_count; i++)
-        if (endpoint->balancer->seats[i].is_first)
-            append(&upstreams, describe_upstream(&endpoint->balancer->seats[i]));
+    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->member_count; i++)
+        if (endpoint->balancer->members[i].is_first)
+            append(&upstreams, describe_upstream(&endpoint->balancer->members[i]));
 
     /* clang-format off */
     return json_pack("{ss sb so so sb ss? so sI sI sI sI sI sI so so so}",
@@ -89,7 +89,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
         "upstreams", upstreams,
-        "sessions", (json_int_t)account_sessions(endpoint->account),
+        "sessions", (json_int_t)stats_sessions(endpoint->stats),
         "sessions_total", (json_int_t)sum.opened,
         "bytes_in", (json_int_t)sum.bytes[SIDE_CLIENT],
         "bytes_out", (json_int_t)sum.bytes[SIDE_UPSTREAM],
@@ -103,15 +103,15 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
 
 static json_t *describe_endpoints(struct server *server)
 {
-    struct roster *roster = server_roster(server);
+    struct endpoint_table *table = server_endpoints(server);
     json_t *endpoints = json_array();
 
-    for (size_t i = 0; i < roster->count; i++) {
-        bool removed = i >= roster->configured;
-        if (!removed || account_sessions(roster->endpoints[i]->account) > 0)
-            append(&endpoints, describe_endpoint(roster->endpoints[i], removed));
+    for (size_t i = 0; i < table->count; i++) {
+        bool removed = i >= table->configured;
+        if (!removed || stats_sessions(table->endpoints[i]->stats) > 0)
+            append(&endpoints, describe_endpoint(table->endpoints[i], removed));
     }
-    roster_release(roster);
+    endpoint_table_release(table);
     return endpoints;
 }
 
@@ -119,10 +119,11 @@ static json_t *describe_lanes(const struct server *server)
 {
     json_t *lanes = json_array();
 
-    for (unsigned i = 0; i < server->shard_count; i++) {
-        const struct shard *shard = server->shards[i];
-        append(&lanes, json_pack("{si sI sI}", "lane", i, "sessions", (json_int_t)shard->load,
-                                 "busy_ms", (json_int_t)(lane_busy_ns(shard->lane) / 1000000)));
+    for (unsigned i = 0; i < server->lane_count; i++) {
+        const struct lane_state *lane_state = server->lane_states[i];
+        append(&lanes,
+               json_pack("{si sI sI}", "lane", i, "sessions", (json_int_t)lane_state->load,
+                         "busy_ms", (json_int_t)(lane_busy_ns(lane_state->lane) / 1000000)));
     }
     return lanes;
 }
@@ -133,32 +134,32 @@ static void describe_predecessor(const struct predecessor *predecessor, void *li
                            "sessions", (json_int_t)predecessor->sessions));
 }
 
-char *status_render(const struct vitals *vitals)
+char *status_render(const struct daemon_info *info)
 {
-    struct server *server = vitals->server;
+    struct server *server = info->server;
     json_t *predecessors = json_array();
 
-    predecessors_each(vitals->predecessors, describe_predecessor, &predecessors);
+    predecessors_each(info->predecessors, describe_predecessor, &predecessors);
     /* clang-format off */
     json_t *status = json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} s{sI sI} so so so}",
         "version", PACKAGE_VERSION,
         "pid", getpid(),
-        "state", vitals->draining ? "draining" : "running",
-        "uptime_ms", (json_int_t)(uv_hrtime() / 1000000 - vitals->started_ms),
-        "config", vitals->path ? path_string(vitals->path) : json_null(),
-        "model", config_model_names[vitals->io.model],
-        "threads", vitals->io.threads,
+        "state", info->draining ? "draining" : "running",
+        "uptime_ms", (json_int_t)(uv_hrtime() / 1000000 - info->started_ms),
+        "config", info->path ? path_string(info->path) : json_null(),
+        "model", config_model_names[info->io.model],
+        "threads", info->io.threads,
         "sessions", (json_int_t)server_session_count(server),
         "descriptors",
             "capacity", (json_int_t)server->budget.capacity,
             "left", (json_int_t)server->budget.left,
         "reloads",
-            "succeeded", (json_int_t)vitals->reloads_succeeded,
-            "failed", (json_int_t)vitals->reloads_failed,
-            "last_failed", (bool)vitals->last_reload_failed,
+            "succeeded", (json_int_t)info->reloads_succeeded,
+            "failed", (json_int_t)info->reloads_failed,
+            "last_failed", (bool)info->last_reload_failed,
         "upgrades",
-            "succeeded", (json_int_t)vitals->upgrades_succeeded,
-            "failed", (json_int_t)vitals->upgrades_failed,
+            "succeeded", (json_int_t)info->upgrades_succeeded,
+            "failed", (json_int_t)info->upgrades_failed,
         "predecessors", predecessors,
         "lanes", describe_lanes(server),
         "endpoints", describe_endpoints(server));

@@ -16,7 +16,7 @@
 enum {
     IPV4_BITS = 32,
     IPV6_BITS = 128,
-    SLOT_RANGES_MOST = 4
+    SLOT_RANGES_MAX = 4
 };
 
 /* An address as a number. */
@@ -269,7 +269,7 @@ static int fill_slots(struct family *family, struct node node)
         while (end < node.end && slot_of(&node, family->ranges[end].first) == slot)
             end++;
         node.slots[slot].range = begin;
-        if (end - begin > SLOT_RANGES_MOST) {
+        if (end - begin > SLOT_RANGES_MAX) {
             node.slots[slot].node = family->node_count;
             if (add_node(family, begin, end) < 0)
                 return -ENOMEM;

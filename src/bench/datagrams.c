@@ -38,25 +38,25 @@ static void check(struct client *client, const char *bytes, size_t size, uint64_
 static void on_ready(struct watch *watch, uint32_t events)
 {
     struct client *client = CONTAINER_OF(watch, struct client, stream.watch);
-    struct inbox *inbox = client->target->run->inbox;
-    const struct arrival *arrivals;
-    int count = inbox_receive(inbox, watch->fd, &client->habit, &arrivals);
+    struct udp_rx *udp_rx = client->target->run->udp_rx;
+    const struct udp_message *messages;
+    int count = udp_rx_receive(udp_rx, watch->fd, &client->rx_hint, &messages);
     uint64_t now_ns = uv_hrtime();
 
     (void)events;
     for (int i = 0; i < count; i++) {
-        const struct datagram_run *run = &arrivals[i].run;
+        const struct datagram_run *run = &messages[i].run;
         for (size_t k = 0, offset = 0; k < datagram_run_count(run); k++, offset += run->segment)
             check(client, run->bytes + offset, MIN(run->segment, run->size - offset), now_ns);
     }
-    inbox_clear(inbox);
+    udp_rx_clear(udp_rx);
     if (count < 0 && count != -EAGAIN && count != -EINTR)
         client_failed(client, strerror(-count));
     client_refill(client, now_ns);
 }
 
 /* What was not sent is counted as lost when its time is up. */
-static void send_failed(struct path *path, int error, size_t dropped)
+static void send_failed(struct udp_path *path, int error, size_t dropped)
 {
     (void)dropped;
     if (error != -EAGAIN && error != -ENOBUFS)
@@ -70,9 +70,9 @@ static void flush(struct client *client)
 
     if (client->written == 0)
         return;
-    outbox_add(run->outbox, &client->path,
+    udp_tx_add(run->udp_tx, &client->path,
                &(struct datagram_run){run->buffer, client->written, run->options->size});
-    outbox_flush(run->outbox);
+    udp_tx_flush(run->udp_tx);
     client->written = 0;
 }
 
@@ -85,7 +85,7 @@ static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
     if (client->stream.watch.fd < 0) {
         if (!client_connect(client, SOCK_DGRAM, EPOLLIN, on_ready))
             return;
-        client->path = (struct path){
+        client->path = (struct udp_path){
             .fd = client->stream.watch.fd,
             .refused_segment = !run->options->segment,
             .failed = send_failed,

@@ -59,10 +59,10 @@ static void load(struct task *task)
 static void start_echo(struct task *task)
 {
     struct bench *bench = CONTAINER_OF(task, struct bench, start);
-    struct problem problem;
+    struct error_text error_text;
 
-    if (server_apply(bench->echo, bench->echo_config, &bench->load, &problem) < 0)
-        log_line(LOG_LEVEL_ERROR, "--echo: %s", problem.text);
+    if (server_apply(bench->echo, bench->echo_config, &bench->load, &error_text) < 0)
+        log_line(LOG_LEVEL_ERROR, "--echo: %s", error_text.text);
 }
 
 static int create_echo(struct bench *bench)
@@ -72,12 +72,12 @@ static int create_echo(struct bench *bench)
         .udp = bench->options.mode == MODE_UDP,
     };
     struct server_setup setup = {.lanes = &bench->run.lane, .lane_count = 1};
-    char *problems;
+    char *errors;
 
-    int error = config_from_arguments(&arguments, &bench->echo_config, &problems);
+    int error = config_from_arguments(&arguments, &bench->echo_config, &errors);
     if (error == -EINVAL) {
-        fputs(problems, stderr);
-        free(problems);
+        fputs(errors, stderr);
+        free(errors);
     }
     return error ? error : server_create(&setup, &bench->echo);
 }
@@ -88,7 +88,7 @@ static int measure(struct bench *bench)
 
     if (!error) {
         bench->run.lane = context_lane(bench->context, 0);
-        lane_wait_plainly(bench->run.lane); /* or it would treat a quicker server differently */
+        lane_disable_busy_poll(bench->run.lane);
         error = run_open(&bench->run);
     }
     if (!error && bench->options.echo)
@@ -114,7 +114,7 @@ int main(int argc, char **argv)
 
     log_set_program("arknet-bench");
     signal(SIGPIPE, SIG_IGN);
-    budget_raise_limit();
+    fd_budget_raise_limit();
     int status = options_parse(argc, argv, &bench.options);
     if (status < 0)
         status = measure(&bench);

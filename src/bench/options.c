@@ -14,9 +14,9 @@
 #define SECOND_NS 1000000000ULL
 
 enum {
-    DATAGRAM_LEAST = 8,
-    DATAGRAM_MOST = 65507,
-    IN_FLIGHT_MOST = 4000000,
+    DATAGRAM_MIN = 8,
+    DATAGRAM_MAX = 65507,
+    IN_FLIGHT_MAX = 4000000,
 };
 
 enum {
@@ -98,16 +98,16 @@ static const struct unit times[] = {
     {"m", 60 * SECOND_NS}, {"h", 3600 * SECOND_NS},  {0},
 };
 
-static bool read_number(const char *name, const struct unit *units, uint64_t most, uint64_t *value)
+static bool read_number(const char *name, const struct unit *units, uint64_t max, uint64_t *value)
 {
-    double least = units == times ? 1e6 : 1;
+    double min = units == times ? 1e6 : 1;
     char *end;
     double number = strtod(optarg, &end);
     bool numeric = end > optarg && end == optarg + strspn(optarg, "0123456789.");
 
     for (const struct unit *unit = units; numeric && unit->suffix; unit++) {
         double scaled = number * (double)unit->factor;
-        if (strcasecmp(end, unit->suffix) == 0 && scaled >= least && scaled <= (double)most &&
+        if (strcasecmp(end, unit->suffix) == 0 && scaled >= min && scaled <= (double)max &&
             (units == times || scaled == (double)(uint64_t)scaled)) {
             *value = (uint64_t)scaled;
             return true;
@@ -116,7 +116,7 @@ static bool read_number(const char *name, const struct unit *units, uint64_t mos
     if (units == times)
         return REFUSE("--%s \"%.100s\": give a time such as 500ms, 30s or 5m, from 1ms to 24h",
                       name, optarg);
-    return REFUSE("--%s \"%.100s\": give a whole number from 1 to %" PRIu64, name, optarg, most);
+    return REFUSE("--%s \"%.100s\": give a whole number from 1 to %" PRIu64, name, optarg, max);
 }
 
 static bool read_echo(struct options *options)
@@ -193,8 +193,8 @@ static bool read_word(const char *word, struct options *options)
                 return true;
         return REFUSE("unknown mode \"%.100s\"; choose tcp, udp, bulk, connect or idle", word);
     }
-    if (options->target_count == TARGETS_MOST)
-        return REFUSE("too many addresses; give at most %d", TARGETS_MOST);
+    if (options->target_count == TARGETS_MAX)
+        return REFUSE("too many addresses; give at most %d", TARGETS_MAX);
 
     struct address *address = &options->targets[options->target_count++];
     if (address_parse(word, address, &why) < 0)
@@ -233,11 +233,10 @@ static bool complete(struct options *options)
     fill(&options->duration_ns, options->count ? UINT64_MAX : 5 * SECOND_NS);
     fill(&options->count, UINT64_MAX);
     fill(&options->slice_ns, options->target_count > 1 ? SECOND_NS / 40 : UINT64_MAX);
-    if (mode == MODE_UDP && (options->size < DATAGRAM_LEAST || options->size > DATAGRAM_MOST))
-        return REFUSE("--size: a numbered datagram has %d to %d bytes", DATAGRAM_LEAST,
-                      DATAGRAM_MOST);
-    if (options->connections * options->depth > IN_FLIGHT_MOST)
-        return REFUSE("--connections times --depth must be at most %d", IN_FLIGHT_MOST);
+    if (mode == MODE_UDP && (options->size < DATAGRAM_MIN || options->size > DATAGRAM_MAX))
+        return REFUSE("--size: a numbered datagram has %d to %d bytes", DATAGRAM_MIN, DATAGRAM_MAX);
+    if (options->connections * options->depth > IN_FLIGHT_MAX)
+        return REFUSE("--connections times --depth must be at most %d", IN_FLIGHT_MAX);
     return true;
 }
 

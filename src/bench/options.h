@@ -4,7 +4,7 @@
 #include "base/address.h"
 
 enum {
-    TARGETS_MOST = 16
+    TARGETS_MAX = 16
 };
 
 enum mode {
@@ -18,7 +18,7 @@ enum mode {
 
 struct options {
     enum mode mode;
-    struct address targets[TARGETS_MOST]; /* ADDRESS_IP or ADDRESS_UNIX */
+    struct address targets[TARGETS_MAX]; /* ADDRESS_IP or ADDRESS_UNIX */
     unsigned target_count;
     uint64_t connections;
     uint64_t size;

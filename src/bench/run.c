@@ -62,7 +62,7 @@ static void send_due(struct client *client, uint64_t now_ns)
         run->carrier->flush(client);
 }
 
-static void carry_on(struct run *run, uint64_t now_ns)
+static void advance(struct run *run, uint64_t now_ns)
 {
     /* A silent server would cost a time-out for each group of clients. */
     bool is_silent = now_ns > run->last_reply_ns + run->options->timeout_ns;
@@ -79,7 +79,7 @@ static void carry_on(struct run *run, uint64_t now_ns)
 void client_refill(struct client *client, uint64_t now_ns)
 {
     send_due(client, now_ns);
-    carry_on(client->target->run, now_ns);
+    advance(client->target->run, now_ns);
 }
 
 /* Lets the messages go whose time has come. The lane's timers are too coarse for this. */
@@ -106,7 +106,7 @@ static void on_pace(struct watch *watch, uint32_t events)
             send_due(client, now_ns);
         }
     }
-    carry_on(run, now_ns);
+    advance(run, now_ns);
 }
 
 static void begin_turn(struct run *run, enum phase phase, struct target *target)
@@ -284,7 +284,7 @@ static int open_target(struct run *run, unsigned index)
         clients[i] = (struct client){
             .target = target,
             .index = i,
-            .position = (i * TARGETS_MOST + index) * 7919,
+            .position = (i * TARGETS_MAX + index) * 7919,
             .flights = (struct flight *)(clients + options->connections) + i * options->depth,
             .stream.watch.fd = -1,
         };
@@ -295,11 +295,11 @@ int run_open(struct run *run)
 {
     run->carrier = run->options->mode == MODE_UDP ? &datagram_carrier : &stream_carrier;
     run->targets = calloc(run->options->target_count, sizeof *run->targets);
-    run->inbox = inbox_create();
-    run->outbox = outbox_create();
+    run->udp_rx = udp_rx_create();
+    run->udp_tx = udp_tx_create();
     run->buffer = malloc(PATTERN_SPAN);
     run->tls = run->options->tls ? bench_tls_create() : NULL;
-    if (!run->targets || !run->inbox || !run->outbox || !run->buffer ||
+    if (!run->targets || !run->udp_rx || !run->udp_tx || !run->buffer ||
         (run->options->tls && !run->tls))
         return -ENOMEM;
     run->pace.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -315,8 +315,8 @@ void run_close(struct run *run)
     for (unsigned i = 0; run->targets && i < run->options->target_count; i++)
         free(run->targets[i].clients);
     free(run->targets);
-    inbox_destroy(run->inbox);
-    outbox_destroy(run->outbox);
+    udp_rx_destroy(run->udp_rx);
+    udp_tx_destroy(run->udp_tx);
     free(run->buffer);
     bench_tls_destroy(run->tls);
 }

@@ -29,8 +29,8 @@ struct client {
     struct flight *flights; /* as many as the depth */
     struct stream stream;   /* a UDP flow uses only the watch */
     SSL *tls;
-    struct path path;
-    struct inbox_habit habit;
+    struct udp_path path;
+    struct udp_rx_hint rx_hint;
     uint64_t issued;  /* messages */
     uint64_t written; /* bytes */
     uint64_t read;
@@ -79,8 +79,8 @@ struct run {
     const struct carrier *carrier;
     struct target *targets;
     SSL_CTX *tls; /* NULL without --tls */
-    struct inbox *inbox;
-    struct outbox *outbox;
+    struct udp_rx *udp_rx;
+    struct udp_tx *udp_tx;
     char *buffer; /* of PATTERN_SPAN bytes */
     struct timer sweep;
     struct timer retry;

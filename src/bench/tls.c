@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 enum {
-    BUFFER_LEAST = 4 << 10,
-    BUFFER_MOST = 256 << 10,
+    BUFFER_MIN = 4 << 10,
+    BUFFER_MAX = 256 << 10,
 };
 
 static char failure[128];
@@ -47,7 +47,7 @@ SSL *bench_tls_open(SSL_CTX *context, int fd, const struct address *server,
     BIO *buffer = BIO_new(BIO_f_buffer()); /* so that one system call moves many records */
 
     if (!tls || !wire || !buffer || (name && !SSL_set_tlsext_host_name(tls, name)) ||
-        BIO_set_buffer_size(buffer, (long)MIN(BUFFER_LEAST + in_flight_bytes, BUFFER_MOST)) <= 0) {
+        BIO_set_buffer_size(buffer, (long)MIN(BUFFER_MIN + in_flight_bytes, BUFFER_MAX)) <= 0) {
         BIO_free(buffer);
         BIO_free(wire);
         SSL_free(tls);

@@ -16,7 +16,7 @@ enum {
     MESSAGE_BYTES = 2048
 };
 
-static void append(struct problems *problems, struct place place, const char *message)
+static void append(struct errors *errors, struct place place, const char *message)
 {
     char number[16] = "";
     char endpoint[BOUND_NAME_BYTES + 16] = "";
@@ -30,24 +30,24 @@ static void append(struct problems *problems, struct place place, const char *me
     snprintf(line, sizeof line, "%.1024s%s: %s%s", place.file, number, endpoint, message);
 
     size_t room = 4 * strlen(line) + 1;
-    char *text = problems_allocated(problems, realloc(problems->text, problems->length + room + 1));
+    char *text = errors_allocated(errors, realloc(errors->text, errors->length + room + 1));
     if (!text)
         return;
-    problems->text = text;
-    problems->length += text_escape(text + problems->length, room, line);
-    text[problems->length++] = '\n';
-    text[problems->length] = '\0';
+    errors->text = text;
+    errors->length += text_escape(text + errors->length, room, line);
+    text[errors->length++] = '\n';
+    text[errors->length] = '\0';
 }
 
-void problems_add(struct problems *problems, struct place place, const char *format, ...)
+void errors_add(struct errors *errors, struct place place, const char *format, ...)
 {
     char message[MESSAGE_BYTES];
 
-    if (problems_full(problems))
+    if (errors_full(errors))
         return;
-    if (++problems->count > BOUND_PROBLEMS) {
+    if (++errors->count > BOUND_ERRORS) {
         snprintf(message, sizeof message, "more than %d problems; fix those above and check again",
-                 BOUND_PROBLEMS);
+                 BOUND_ERRORS);
         place = (struct place){.file = place.file};
     } else {
         va_list arguments;
@@ -55,18 +55,18 @@ void problems_add(struct problems *problems, struct place place, const char *for
         vsnprintf(message, sizeof message, format, arguments);
         va_end(arguments);
     }
-    append(problems, place, message);
+    append(errors, place, message);
 }
 
-bool problems_full(const struct problems *problems)
+bool errors_full(const struct errors *errors)
 {
-    return problems->count > BOUND_PROBLEMS || problems->out_of_memory;
+    return errors->count > BOUND_ERRORS || errors->out_of_memory;
 }
 
-void *problems_allocated(struct problems *problems, void *memory)
+void *errors_allocated(struct errors *errors, void *memory)
 {
     if (!memory)
-        problems->out_of_memory = true;
+        errors->out_of_memory = true;
     return memory;
 }
 

@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 /* Starts zeroed. The owner frees `text`. */
-struct problems {
+struct errors {
     char *text;
     size_t length;
     unsigned count;
@@ -21,14 +21,13 @@ struct place {
 };
 
 /* Escapes the line. Formats cut what the user wrote short, so that the remedy always fits. */
-void problems_add(struct problems *problems, struct place place, const char *format, ...)
-    PRINTF_LIKE(3);
+void errors_add(struct errors *errors, struct place place, const char *format, ...) PRINTF_LIKE(3);
 
 /* Whether nothing more will be listed, so that looking further is pointless. */
-bool problems_full(const struct problems *problems);
+bool errors_full(const struct errors *errors);
 
 /* Passes on the result of an allocation, noting a failure. */
-void *problems_allocated(struct problems *problems, void *memory);
+void *errors_allocated(struct errors *errors, void *memory);
 
 /* Set `word`, zero the rest, and offer every candidate. */
 struct suggestion {

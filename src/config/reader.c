@@ -50,8 +50,8 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
     const char *group = config_setting_name(nearest_named(config_setting_parent(named)));
     if (group && strcmp(group, "endpoints") == 0)
         group = NULL;
-    problems_add(&reader->problems, reader_place(reader, setting), "%s%s%s: %s%s",
-                 group ? group : "", group ? "." : "", config_setting_name(named), message, note);
+    errors_add(&reader->errors, reader_place(reader, setting), "%s%s%s: %s%s", group ? group : "",
+               group ? "." : "", config_setting_name(named), message, note);
 }
 
 char *reader_directory(struct reader *reader, const config_setting_t *setting)
@@ -60,7 +60,7 @@ char *reader_directory(struct reader *reader, const config_setting_t *setting)
     char buffer[128];
 
     if (!directory && errno == ENOMEM)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (!directory)
         reader_report(reader, setting, "cannot find where this path starts: %s; make it absolute",
                       strerror_r(errno, buffer, sizeof buffer));
@@ -75,7 +75,7 @@ char *reader_path(struct reader *reader, const config_setting_t *setting, const 
         return NULL;
     char *absolute = path_join(directory ? directory : "/", path);
     free(directory);
-    return problems_allocated(&reader->problems, absolute);
+    return errors_allocated(&reader->errors, absolute);
 }
 
 const char *draft_label(const struct draft *draft)

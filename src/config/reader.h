@@ -23,8 +23,8 @@ struct file_set {
 
 struct reader {
     const struct key_home *homes;
-    struct problems problems;
-    struct problems warnings;
+    struct errors errors;
+    struct errors warnings;
     struct config *config;
     struct file_set files;
     size_t include_count;
@@ -33,7 +33,7 @@ struct reader {
     struct draft services[2]; /* control and metrics, whose endpoints `config` owns */
     size_t service_count;
     bool control_given;
-    struct x509_store_st *system_authorities; /* NULL until an endpoint needs them */
+    struct x509_store_st *system_cas; /* NULL until an endpoint needs them */
 
     /* Where the reader is now. */
     const char *file;     /* as messages name it */

@@ -25,28 +25,28 @@ static void report_unknown(struct reader *reader, const struct key *keys,
                  (find(keys, "client_ca") && strcmp(name, "ca") == 0);
     for (const struct key_home *home = reader->homes; home->keys && !vague; home++) {
         if (find(home->keys, name)) {
-            problems_add(&reader->problems, place, "key \"%s\" does not belong here; put it %s",
-                         name, home->where);
+            errors_add(&reader->errors, place, "key \"%s\" does not belong here; put it %s", name,
+                       home->where);
             return;
         }
     }
     for (const struct key *key = keys; key->name; key++)
         suggest_offer(&suggestion, key->name);
     if (suggestion.best)
-        problems_add(&reader->problems, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
-                     suggestion.best);
+        errors_add(&reader->errors, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
+                   suggestion.best);
     else
-        problems_add(&reader->problems, place, "unknown key \"%s\"; the keys here are %s", name,
-                     suggestion.choices);
+        errors_add(&reader->errors, place, "unknown key \"%s\"; the keys here are %s", name,
+                   suggestion.choices);
 }
 
-bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
-               void *target)
+bool schema_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+                 void *target)
 {
     unsigned count = (unsigned)config_setting_length(group);
     unsigned right = 0;
 
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++) {
         const config_setting_t *setting = config_setting_get_elem(group, i);
         const struct key *key = find(keys, config_setting_name(setting));
 

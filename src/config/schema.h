@@ -17,7 +17,7 @@ struct key {
     const char *name;
     key_read_fn *read; /* its type */
     size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
-    unsigned min;      /* value_count, value_duration and blocks_read */
+    unsigned min;      /* value_count, value_duration and endpoint_read_cidrs */
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
     const struct key *members;   /* value_group, and others that read groups */
@@ -30,8 +30,8 @@ struct key_home {
 };
 
 /* Reads every member of `group` into `target`. Returns whether all were right. */
-bool keys_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
-               void *target);
+bool schema_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
+                 void *target);
 
 /* arknetd.conf(5) lists these. */
 enum {
@@ -61,5 +61,5 @@ enum {
     BOUND_SESSIONS = 100000000,
     BOUND_RATE = 10000000, /* a second */
     BOUND_DURATION_DAYS = 365,
-    BOUND_PROBLEMS = 100,
+    BOUND_ERRORS = 100,
 };

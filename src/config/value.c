@@ -201,7 +201,7 @@ bool value_group(struct reader *reader, const struct key *key, const config_sett
     char wanted[2 * BOUND_KEY_BYTES + 32];
 
     if (config_setting_is_group(setting))
-        return keys_read(reader, key->members, setting, field);
+        return schema_read(reader, key->members, setting, field);
     snprintf(wanted, sizeof wanted, "a group, as in %s = { %s = ...; };", key->name,
              key->members[0].name);
     return value_mismatch(reader, setting, wanted);
@@ -227,7 +227,7 @@ static bool make_absolute(struct reader *reader, const config_setting_t *setting
         return false;
     if (asprintf(&text, "unix:%s", path) < 0) {
         free(path);
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
         return false;
     }
     free(address->name);
@@ -251,7 +251,7 @@ bool value_parse_address(struct reader *reader, const config_setting_t *setting,
 
     int error = address_parse(text, &parsed, &why);
     if (error == -ENOMEM)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (error)
         reader_report(reader, setting, "\"%.200s\": %s", text, why);
     if (error)

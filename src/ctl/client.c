@@ -176,14 +176,14 @@ static int receive_reply(const struct client *client, char **body)
 int client_ask(const char *path, unsigned timeout_s, const json_t *request, char **body)
 {
     struct client client = {path, timeout_s, now_us() + (int64_t)timeout_s * US_PER_S, -1};
-    char line[CALLER_REQUEST_BYTES];
+    char line[CONTROL_REQUEST_BYTES];
     size_t length = json_dumpb(request, line, sizeof line, JSON_COMPACT);
 
     if (length == 0)
         return print_out_of_memory();
     if (length >= sizeof line)
         return print_misuse("the arguments are too long; a request may have %d bytes",
-                            CALLER_REQUEST_BYTES);
+                            CONTROL_REQUEST_BYTES);
     line[length++] = '\n';
 
     int status = open_connection(&client);

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 enum {
-    COMMAND_MOST_PARAMETERS = 2,
+    COMMAND_MAX_PARAMETERS = 2,
 };
 
 struct parameter {
@@ -23,7 +23,7 @@ struct parameter {
 struct command {
     const char *name;
     const char *summary;
-    const struct parameter *parameters[COMMAND_MOST_PARAMETERS + 1]; /* ends with NULL */
+    const struct parameter *parameters[COMMAND_MAX_PARAMETERS + 1]; /* ends with NULL */
     bool parameters_are_optional;
     unsigned timeout_s;
     view *show; /* NULL if the reply is text, not JSON */

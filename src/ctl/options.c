@@ -28,7 +28,7 @@ static const struct option long_options[] = {
     {0},
 };
 
-void invocation_print_help(void)
+void options_print_help(void)
 {
     fputs("Usage: arknetctl [OPTION...] COMMAND [ARGUMENT...]\n"
           "\n"
@@ -58,56 +58,55 @@ void invocation_print_help(void)
           stdout);
 }
 
-static int take_word(struct invocation *invocation, const char *word)
+static int take_word(struct options *options, const char *word)
 {
-    static const char *const amounts[COMMAND_MOST_PARAMETERS + 1] = {"none", "only one",
-                                                                     "only two"};
-    const struct command *command = invocation->command;
+    static const char *const amounts[COMMAND_MAX_PARAMETERS + 1] = {"none", "only one", "only two"};
+    const struct command *command = options->command;
 
     if (!command) {
-        invocation->command = command_find(word);
-        return invocation->command ? 0 : print_misuse("unknown command \"%.200s\"", word);
+        options->command = command_find(word);
+        return options->command ? 0 : print_misuse("unknown command \"%.200s\"", word);
     }
-    if (!command->parameters[invocation->argument_count])
+    if (!command->parameters[options->argument_count])
         return print_misuse("unexpected argument \"%.200s\"; %s takes %s", word, command->name,
-                            amounts[invocation->argument_count]);
-    invocation->arguments[invocation->argument_count++] = word;
+                            amounts[options->argument_count]);
+    options->arguments[options->argument_count++] = word;
     return 0;
 }
 
-static int take_timeout(struct invocation *invocation, const char *word)
+static int take_timeout(struct options *options, const char *word)
 {
     long long seconds = command_parse_number(word);
 
     if (seconds == 0 || seconds > LONGEST_TIMEOUT_S)
         return print_misuse("\"%.200s\" is not a time-out; give 1 to %d seconds", word,
                             LONGEST_TIMEOUT_S);
-    invocation->timeout_s = (unsigned)seconds;
+    options->timeout_s = (unsigned)seconds;
     return 0;
 }
 
-static int check_form(const struct invocation *invocation)
+static int check_form(const struct options *options)
 {
-    const struct command *command = invocation->command;
+    const struct command *command = options->command;
 
-    if (invocation->action == INVOCATION_LIST)
+    if (options->action == OPTIONS_LIST)
         return 0;
     if (!command)
         return print_misuse("the command is missing; give one, such as status");
-    if (invocation->json && !command->show)
+    if (options->json && !command->show)
         return print_misuse("%s has no JSON form; leave out --json", command->name);
 
-    const struct parameter *missing = command->parameters[invocation->argument_count];
+    const struct parameter *missing = command->parameters[options->argument_count];
     if (missing && !command->parameters_are_optional)
         return print_misuse("%s needs %s, %s", command->name, missing->name, missing->expected);
     return 0;
 }
 
-int invocation_parse(int argc, char **argv, struct invocation *invocation)
+int options_parse(int argc, char **argv, struct options *options)
 {
     int status = 0;
 
-    *invocation = (struct invocation){.socket_path = DEFAULT_SOCKET};
+    *options = (struct options){.socket_path = DEFAULT_SOCKET};
     while (status == 0) {
         /* The - keeps argv in order, so this is the word that the next option comes from. */
         const char *word = argv[optind];
@@ -115,28 +114,28 @@ int invocation_parse(int argc, char **argv, struct invocation *invocation)
         switch (getopt_long(argc, argv, "-:s:hV", long_options, NULL)) {
         case -1:
             while (status == 0 && optind < argc)
-                status = take_word(invocation, argv[optind++]);
-            return status ? status : check_form(invocation);
+                status = take_word(options, argv[optind++]);
+            return status ? status : check_form(options);
         case NOT_AN_OPTION:
-            status = take_word(invocation, optarg);
+            status = take_word(options, optarg);
             break;
         case 's':
-            invocation->socket_path = optarg;
+            options->socket_path = optarg;
             break;
         case OPTION_JSON:
-            invocation->json = true;
+            options->json = true;
             break;
         case OPTION_TIMEOUT:
-            status = take_timeout(invocation, optarg);
+            status = take_timeout(options, optarg);
             break;
         case OPTION_LIST:
-            invocation->action = INVOCATION_LIST;
+            options->action = OPTIONS_LIST;
             break;
         case 'h':
-            invocation->action = INVOCATION_HELP;
+            options->action = OPTIONS_HELP;
             return 0;
         case 'V':
-            invocation->action = INVOCATION_VERSION;
+            options->action = OPTIONS_VERSION;
             return 0;
         case ':':
             return print_misuse("%.200s needs a value", word);

@@ -3,25 +3,25 @@
 
 #include "ctl/command.h"
 
-enum invocation_action {
-    INVOCATION_RUN,
-    INVOCATION_LIST,
-    INVOCATION_HELP,
-    INVOCATION_VERSION,
+enum options_action {
+    OPTIONS_RUN,
+    OPTIONS_LIST,
+    OPTIONS_HELP,
+    OPTIONS_VERSION,
 };
 
 /* The strings are those of argv. */
-struct invocation {
-    enum invocation_action action;
+struct options {
+    enum options_action action;
     const char *socket_path;
     unsigned timeout_s; /* 0 leaves it to the command */
     bool json;
-    const struct command *command; /* never NULL for INVOCATION_RUN */
-    const char *arguments[COMMAND_MOST_PARAMETERS];
+    const struct command *command; /* never NULL for OPTIONS_RUN */
+    const char *arguments[COMMAND_MAX_PARAMETERS];
     size_t argument_count;
 };
 
 /* Returns 0, or an exit status after printing what is wrong. */
-int invocation_parse(int argc, char **argv, struct invocation *invocation);
+int options_parse(int argc, char **argv, struct options *options);
 
-void invocation_print_help(void);
+void options_print_help(void);

@@ -11,7 +11,7 @@ enum {
     RECORD_TITLE_WIDTH = 15,
 };
 
-static int write_field(FILE *out, const struct grid_field *field, const json_t *object)
+static int write_field(FILE *out, const struct table_field *field, const json_t *object)
 {
     char detail[80];
 
@@ -39,12 +39,12 @@ static int measure(const char *text)
 }
 
 /* Writes every cell, the titles first, with a NUL after each. */
-static int write_cells(FILE *out, const struct grid_field *fields, const json_t *rows)
+static int write_cells(FILE *out, const struct table_field *fields, const json_t *rows)
 {
-    for (const struct grid_field *field = fields; field->title; field++)
+    for (const struct table_field *field = fields; field->title; field++)
         fprintf(out, "%s%c", field->title, '\0');
     for (size_t row = 0; row < json_array_size(rows); row++) {
-        for (const struct grid_field *field = fields; field->title; field++) {
+        for (const struct table_field *field = fields; field->title; field++) {
             int status = write_field(out, field, json_array_get(rows, row));
             if (status)
                 return status;
@@ -54,7 +54,7 @@ static int write_cells(FILE *out, const struct grid_field *fields, const json_t 
     return check_rows(rows);
 }
 
-static int align(FILE *out, const struct grid_field *fields, const char *cells, const char *end)
+static int align(FILE *out, const struct table_field *fields, const char *cells, const char *end)
 {
     size_t count = 1;
     while (fields[count].title)
@@ -74,7 +74,7 @@ static int align(FILE *out, const struct grid_field *fields, const char *cells, 
     }
     for (const char *cell = cells; cell < end; cell += strlen(cell) + 1) {
         int padding = widths[column] - measure(cell);
-        int before = fields[column].side == GRID_RIGHT ? padding : 0;
+        int before = fields[column].side == TABLE_RIGHT ? padding : 0;
 
         fprintf(out, "%*s%s", before, "", cell);
         column = (column + 1) % count;
@@ -87,7 +87,7 @@ static int align(FILE *out, const struct grid_field *fields, const char *cells, 
     return 0;
 }
 
-int grid_print_table(FILE *out, const struct grid_field *fields, const json_t *rows)
+int table_print_table(FILE *out, const struct table_field *fields, const json_t *rows)
 {
     char *cells = NULL;
     size_t size = 0;
@@ -105,11 +105,11 @@ int grid_print_table(FILE *out, const struct grid_field *fields, const json_t *r
     return status;
 }
 
-int grid_print_record(FILE *out, const struct grid_field *fields, const json_t *object)
+int table_print_record(FILE *out, const struct table_field *fields, const json_t *object)
 {
     int status = 0;
 
-    for (const struct grid_field *field = fields; status == 0 && field->title; field++) {
+    for (const struct table_field *field = fields; status == 0 && field->title; field++) {
         fprintf(out, "%-*s", RECORD_TITLE_WIDTH, field->title);
         status = write_field(out, field, object);
         fputc('\n', out);
@@ -117,7 +117,7 @@ int grid_print_record(FILE *out, const struct grid_field *fields, const json_t *
     return status;
 }
 
-int grid_print_values(FILE *out, const struct grid_field *field, const json_t *rows)
+int table_print_values(FILE *out, const struct table_field *field, const json_t *rows)
 {
     int status = check_rows(rows);
 

@@ -3,24 +3,24 @@
 
 #include "ctl/cell.h"
 
-enum grid_side {
-    GRID_LEFT,
-    GRID_RIGHT,
+enum table_side {
+    TABLE_LEFT,
+    TABLE_RIGHT,
 };
 
 /* An array of these ends with a zeroed one. */
-struct grid_field {
+struct table_field {
     const char *title;
     const char *key; /* NULL gives `write` the whole object */
     cell_writer *write;
-    enum grid_side side;
+    enum table_side side;
 };
 
 /* A line of titles, then a line for each object in `rows`. LC_CTYPE must be UTF-8. */
-int grid_print_table(FILE *out, const struct grid_field *fields, const json_t *rows);
+int table_print_table(FILE *out, const struct table_field *fields, const json_t *rows);
 
 /* A line for each field of one object: its title, then its value. */
-int grid_print_record(FILE *out, const struct grid_field *fields, const json_t *object);
+int table_print_record(FILE *out, const struct table_field *fields, const json_t *object);
 
 /* One field of each object in `rows`, a line each, with no title. */
-int grid_print_values(FILE *out, const struct grid_field *field, const json_t *rows);
+int table_print_values(FILE *out, const struct table_field *field, const json_t *rows);

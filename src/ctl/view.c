@@ -84,88 +84,94 @@ static bool write_resolved(FILE *out, const json_t *upstream)
     return cell_join(out, addresses, write_address);
 }
 
-static const struct grid_field daemon_fields[] = {
-    {"Version", "version", cell_text, GRID_LEFT},
-    {"PID", "pid", cell_count, GRID_LEFT},
-    {"State", "state", cell_text, GRID_LEFT},
-    {"Uptime", "uptime_ms", cell_duration, GRID_LEFT},
-    {"Configuration", "config", cell_text, GRID_LEFT},
-    {"Reloads", "reloads", write_results, GRID_LEFT},
-    {"Upgrades", "upgrades", write_results, GRID_LEFT},
-    {"Model", "model", cell_text, GRID_LEFT},
-    {"Threads", "threads", cell_count, GRID_LEFT},
-    {"Sessions", "sessions", cell_count, GRID_LEFT},
-    {"Descriptors", "descriptors", write_descriptors, GRID_LEFT},
+static const struct table_field daemon_fields[] = {
+    {"Version", "version", cell_text, TABLE_LEFT},
+    {"PID", "pid", cell_count, TABLE_LEFT},
+    {"State", "state", cell_text, TABLE_LEFT},
+    {"Uptime", "uptime_ms", cell_duration, TABLE_LEFT},
+    {"Configuration", "config", cell_text, TABLE_LEFT},
+    {"Reloads", "reloads", write_results, TABLE_LEFT},
+    {"Upgrades", "upgrades", write_results, TABLE_LEFT},
+    {"Model", "model", cell_text, TABLE_LEFT},
+    {"Threads", "threads", cell_count, TABLE_LEFT},
+    {"Sessions", "sessions", cell_count, TABLE_LEFT},
+    {"Descriptors", "descriptors", write_descriptors, TABLE_LEFT},
     {0},
 };
 
-static const struct grid_field predecessor_fields[] = {
-    {"PREDECESSOR", "pid", cell_count, GRID_RIGHT},
-    {"VERSION", "version", cell_text, GRID_LEFT},
-    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
+static const struct table_field predecessor_fields[] = {
+    {"PREDECESSOR", "pid", cell_count, TABLE_RIGHT},
+    {"VERSION", "version", cell_text, TABLE_LEFT},
+    {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
     {0},
 };
 
-static const struct grid_field lane_fields[] = {
-    {"LANE", "lane", cell_count, GRID_RIGHT},
-    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
-    {"BUSY", "busy_ms", cell_duration, GRID_RIGHT},
+static const struct table_field lane_fields[] = {
+    {"LANE", "lane", cell_count, TABLE_RIGHT},
+    {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
+    {"BUSY", "busy_ms", cell_duration, TABLE_RIGHT},
     {0},
 };
 
-static const struct grid_field route_fields[] = {
-    {"ENDPOINT", NULL, write_endpoint_name, GRID_LEFT},
-    {"PROTOCOL", "protocols", cell_texts, GRID_LEFT},
-    {"LISTEN", "listen", cell_texts, GRID_LEFT},
-    {"MODE", NULL, write_mode, GRID_LEFT},
+static const struct table_field route_fields[] = {
+    {"ENDPOINT", NULL, write_endpoint_name, TABLE_LEFT},
+    {"PROTOCOL", "protocols", cell_texts, TABLE_LEFT},
+    {"LISTEN", "listen", cell_texts, TABLE_LEFT},
+    {"MODE", NULL, write_mode, TABLE_LEFT},
     {0},
 };
 
-static const struct grid_field upstream_fields[] = {
-    {"ENDPOINT", "endpoint", cell_text, GRID_LEFT},
-    {"UPSTREAM", "address", cell_text, GRID_LEFT},
-    {"STATE", "state", cell_text, GRID_LEFT},
-    {"ROLE", "backup", write_role, GRID_LEFT},
-    {"WEIGHT", "weight", cell_count, GRID_RIGHT},
-    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
-    {"TOTAL", "sessions_total", cell_count, GRID_RIGHT},
-    {"FAILURES", "failures", cell_count, GRID_RIGHT},
-    {"RESOLVED", NULL, write_resolved, GRID_LEFT},
+static const struct table_field upstream_fields[] = {
+    {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"UPSTREAM", "address", cell_text, TABLE_LEFT},
+    {"STATE", "state", cell_text, TABLE_LEFT},
+    {"ROLE", "backup", write_role, TABLE_LEFT},
+    {"WEIGHT", "weight", cell_count, TABLE_RIGHT},
+    {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
+    {"TOTAL", "sessions_total", cell_count, TABLE_RIGHT},
+    {"FAILURES", "failures", cell_count, TABLE_RIGHT},
+    {"RESOLVED", NULL, write_resolved, TABLE_LEFT},
     {0},
 };
 
-static const struct grid_field traffic_fields[] = {
-    {"ENDPOINT", "name", cell_text, GRID_LEFT},
-    {"SESSIONS", "sessions", cell_count, GRID_RIGHT},
-    {"TOTAL", "sessions_total", cell_count, GRID_RIGHT},
-    {"IN", "bytes_in", cell_bytes, GRID_RIGHT},
-    {"OUT", "bytes_out", cell_bytes, GRID_RIGHT},
-    {"DATAGRAMS-IN", "datagrams_in", cell_count, GRID_RIGHT},
-    {"DATAGRAMS-OUT", "datagrams_out", cell_count, GRID_RIGHT},
+static const struct table_field traffic_fields[] = {
+    {"ENDPOINT", "name", cell_text, TABLE_LEFT},
+    {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
+    {"TOTAL", "sessions_total", cell_count, TABLE_RIGHT},
+    {"IN", "bytes_in", cell_bytes, TABLE_RIGHT},
+    {"OUT", "bytes_out", cell_bytes, TABLE_RIGHT},
+    {"DATAGRAMS-IN", "datagrams_in", cell_count, TABLE_RIGHT},
+    {"DATAGRAMS-OUT", "datagrams_out", cell_count, TABLE_RIGHT},
     {0},
 };
 
-static const struct grid_field reason_fields[] = {
-    {"ENDPOINT", "name", cell_text, GRID_LEFT},
-    {"EVENT", "event", cell_text, GRID_LEFT},
-    {"REASON", "reason", cell_text, GRID_LEFT},
-    {"COUNT", "count", cell_count, GRID_RIGHT},
+static const struct table_field reason_fields[] = {
+    {"ENDPOINT", "name", cell_text, TABLE_LEFT},
+    {"EVENT", "event", cell_text, TABLE_LEFT},
+    {"REASON", "reason", cell_text, TABLE_LEFT},
+    {"COUNT", "count", cell_count, TABLE_RIGHT},
     {0},
 };
 
-static const struct grid_field session_fields[] = {
-    {"ID", "id", cell_count, GRID_RIGHT},           {"ENDPOINT", "endpoint", cell_text, GRID_LEFT},
-    {"PROTOCOL", "protocol", cell_text, GRID_LEFT}, {"STATE", "state", cell_text, GRID_LEFT},
-    {"CLIENT", "client", cell_text, GRID_LEFT},     {"UPSTREAM", "upstream", cell_text, GRID_LEFT},
-    {"LANE", "lane", cell_count, GRID_RIGHT},       {"AGE", "age_ms", cell_duration, GRID_RIGHT},
-    {"IDLE", "idle_ms", cell_duration, GRID_RIGHT}, {"IN", "bytes_in", cell_bytes, GRID_RIGHT},
-    {"OUT", "bytes_out", cell_bytes, GRID_RIGHT},   {0},
+static const struct table_field session_fields[] = {
+    {"ID", "id", cell_count, TABLE_RIGHT},
+    {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"PROTOCOL", "protocol", cell_text, TABLE_LEFT},
+    {"STATE", "state", cell_text, TABLE_LEFT},
+    {"CLIENT", "client", cell_text, TABLE_LEFT},
+    {"UPSTREAM", "upstream", cell_text, TABLE_LEFT},
+    {"LANE", "lane", cell_count, TABLE_RIGHT},
+    {"AGE", "age_ms", cell_duration, TABLE_RIGHT},
+    {"IDLE", "idle_ms", cell_duration, TABLE_RIGHT},
+    {"IN", "bytes_in", cell_bytes, TABLE_RIGHT},
+    {"OUT", "bytes_out", cell_bytes, TABLE_RIGHT},
+    {0},
 };
 
-static int print_section(FILE *out, const struct grid_field *fields, const json_t *rows)
+static int print_section(FILE *out, const struct table_field *fields, const json_t *rows)
 {
     fputc('\n', out);
-    return grid_print_table(out, fields, rows);
+    return table_print_table(out, fields, rows);
 }
 
 static int add_upstreams(json_t *rows, const json_t *endpoint)
@@ -213,7 +219,7 @@ static int add_reasons(json_t *rows, const json_t *endpoint)
 }
 
 /* A section of the rows that `add` makes of each endpoint, unless there are none. */
-static int print_details(FILE *out, const struct grid_field *fields, const json_t *endpoints,
+static int print_details(FILE *out, const struct table_field *fields, const json_t *endpoints,
                          int (*add)(json_t *rows, const json_t *endpoint))
 {
     json_t *rows = json_array();
@@ -231,7 +237,7 @@ int view_status(FILE *out, const json_t *reply)
 {
     const json_t *endpoints = json_object_get(reply, "endpoints");
     const json_t *predecessors = json_object_get(reply, "predecessors");
-    int status = grid_print_record(out, daemon_fields, reply);
+    int status = table_print_record(out, daemon_fields, reply);
 
     if (status == 0 && (!json_is_array(predecessors) || json_array_size(predecessors) > 0))
         status = print_section(out, predecessor_fields, predecessors);
@@ -248,7 +254,7 @@ int view_status(FILE *out, const json_t *reply)
 
 int view_endpoint_names(FILE *out, const json_t *reply)
 {
-    return grid_print_values(out, &traffic_fields[0], json_object_get(reply, "endpoints"));
+    return table_print_values(out, &traffic_fields[0], json_object_get(reply, "endpoints"));
 }
 
 const json_t *view_find_endpoint(const json_t *reply, const char *name)
@@ -267,15 +273,15 @@ const json_t *view_find_endpoint(const json_t *reply, const char *name)
 
 int view_upstream_addresses(FILE *out, const json_t *reply)
 {
-    return grid_print_values(out, &upstream_fields[1], json_object_get(reply, "upstreams"));
+    return table_print_values(out, &upstream_fields[1], json_object_get(reply, "upstreams"));
 }
 
 int view_sessions(FILE *out, const json_t *reply)
 {
-    return grid_print_table(out, session_fields, json_object_get(reply, "sessions"));
+    return table_print_table(out, session_fields, json_object_get(reply, "sessions"));
 }
 
 int view_session_ids(FILE *out, const json_t *reply)
 {
-    return grid_print_values(out, &session_fields[0], json_object_get(reply, "sessions"));
+    return table_print_values(out, &session_fields[0], json_object_get(reply, "sessions"));
 }

@@ -14,18 +14,18 @@
 #include <unistd.h>
 
 enum {
-    DESCRIPTORS_LEAST = 16,
-    JOBS_MOST = TLS_HANDSHAKES_MOST + 64 /* so that a flood leaves room for commands */
+    DESCRIPTORS_MIN = 16,
+    JOBS_MAX = TLS_HANDSHAKES_MAX + 64 /* so that a flood leaves room for commands */
 };
 
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
-                 struct problem *problem)
+                 struct error_text *error_text)
 {
-    if (config->metrics && !http_start(&daemon->http, &daemon->vitals)) {
-        *problem = (struct problem){"metrics: cannot start the thread that serves them"};
+    if (config->metrics && !http_start(&daemon->http, &daemon->info)) {
+        *error_text = (struct error_text){"metrics: cannot start the thread that serves them"};
         return -EAGAIN;
     }
-    int error = server_apply(daemon->vitals.server, config, applied, problem);
+    int error = server_apply(daemon->info.server, config, applied, error_text);
     if (error)
         return error;
     if (config != daemon->config)
@@ -44,9 +44,9 @@ static void on_stopped(struct task *task)
     daemon->finished = true;
     timer_cancel(daemon->lane, &daemon->drain_deadline);
     upgrade_close(daemon);
-    pulse_stop(&daemon->pulse);
+    notifier_stop(&daemon->notifier);
     /* The service goes on, so those who asked just before an upgrade get their answers. */
-    if (daemon->vitals.draining)
+    if (daemon->info.draining)
         control_close(&daemon->control);
     io_pool_release(daemon->pool);
 }
@@ -60,13 +60,13 @@ static void on_server_stopped(struct task *task)
 
 static void cut_sessions(struct daemon *daemon, const char *cause)
 {
-    unsigned count = server_session_count(daemon->vitals.server);
+    unsigned count = server_session_count(daemon->info.server);
 
     if (count > 0)
         log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause, count);
-    server_cut(daemon->vitals.server);
+    server_cut(daemon->info.server);
     if (daemon->server_draining)
-        predecessors_let_go(&daemon->predecessors);
+        predecessors_disconnect(&daemon->predecessors);
 }
 
 static void on_drain_deadline(struct timer *timer)
@@ -91,7 +91,7 @@ static void drain(struct daemon *daemon, uint64_t limit_ms, void (*on_deadline)(
         return;
     daemon->server_draining = true;
     daemon->stopped.run = on_server_stopped;
-    server_drain(daemon->vitals.server, &daemon->stopped);
+    server_drain(daemon->info.server, &daemon->stopped);
 }
 
 void daemon_linger(struct daemon *daemon)
@@ -101,8 +101,8 @@ void daemon_linger(struct daemon *daemon)
 
 void daemon_stop(struct daemon *daemon)
 {
-    daemon->vitals.draining = true;
-    pulse_now(&daemon->pulse);
+    daemon->info.draining = true;
+    notifier_now(&daemon->notifier);
     if (upgrade_interrupt(&daemon->upgrade))
         return;
     predecessors_stop(&daemon->predecessors);
@@ -113,8 +113,8 @@ static void on_stop_signal(uv_signal_t *handle, int number)
 {
     struct daemon *daemon = handle->data;
 
-    if (daemon->succession.under_way)
-        succession_refuse("the new process was told to stop\n", EXIT_FAILURE);
+    if (daemon->new_process.under_way)
+        new_process_refuse("the new process was told to stop\n", EXIT_FAILURE);
     if (daemon->signalled) {
         cut_sessions(daemon, "told again to stop");
         return;
@@ -123,7 +123,7 @@ static void on_stop_signal(uv_signal_t *handle, int number)
     if (daemon->upgrade.stage != UPGRADE_DONE)
         sd_notify(0, "STOPPING=1");
     log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
-             server_session_count(daemon->vitals.server));
+             server_session_count(daemon->info.server));
     daemon_stop(daemon);
 }
 
@@ -154,13 +154,13 @@ static void on_ready(struct task *task)
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, ready);
     const struct config *config = daemon->config;
 
-    if (!daemon->vitals.draining) {
+    if (!daemon->info.draining) {
         log_line(LOG_LEVEL_INFO,
                  "version %s is ready: endpoints %zu, model %s, lanes %u, threads %u",
                  PACKAGE_VERSION, config->endpoint_count, config_model_names[config->io.model],
                  config->io.lanes, config->io.threads);
         sd_notify(0, "READY=1");
-        pulse_start(&daemon->pulse, &daemon->vitals);
+        notifier_start(&daemon->notifier, &daemon->info);
     }
     reload_resume(daemon);
 }
@@ -168,20 +168,20 @@ static void on_ready(struct task *task)
 static void start(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, start);
-    struct problem problem;
+    struct error_text error_text;
 
     daemon->exit_status = EXIT_SUCCESS;
     /* A signal that was pending is handled before this task. */
-    if (daemon->vitals.draining)
+    if (daemon->info.draining)
         return;
     daemon->ready.run = on_ready;
-    if (succession_is_expected()) {
-        succession_start(daemon);
+    if (new_process_is_expected()) {
+        new_process_start(daemon);
         return;
     }
-    activation_inherit(daemon->vitals.server);
-    if (daemon_apply(daemon, daemon->config, &daemon->ready, &problem) < 0) {
-        log_line(LOG_LEVEL_ERROR, "%s", problem.text);
+    systemd_inherit_sockets(daemon->info.server);
+    if (daemon_apply(daemon, daemon->config, &daemon->ready, &error_text) < 0) {
+        log_line(LOG_LEVEL_ERROR, "%s", error_text.text);
         daemon->exit_status = EXIT_FAILURE;
         daemon_stop(daemon);
     }
@@ -203,7 +203,7 @@ static int create_server(struct daemon *daemon)
         .control = &daemon->control.service,
         .metrics = &daemon->http.service,
     };
-    int error = server_create(&setup, &daemon->vitals.server);
+    int error = server_create(&setup, &daemon->info.server);
     free(lanes);
     return error;
 }
@@ -218,7 +218,7 @@ static int build(struct daemon *daemon)
     const struct io_config *io = &daemon->config->io;
 
     /* libuv aborts if it cannot have its first few. */
-    if (sysconf(_SC_OPEN_MAX) < DESCRIPTORS_LEAST)
+    if (sysconf(_SC_OPEN_MAX) < DESCRIPTORS_MIN)
         return -EMFILE;
     int error = io_pool_create(models[io->model], io->lanes, io->threads, &daemon->pool);
     if (error)
@@ -234,7 +234,7 @@ static int build(struct daemon *daemon)
         error = uv_signal_start(handle, signals[i].handle, signals[i].number);
     }
     if (!error)
-        error = executor_create(io->workers, JOBS_MOST, &daemon->executor);
+        error = executor_create(io->workers, JOBS_MAX, &daemon->executor);
     return error ? error : create_server(daemon);
 }
 
@@ -270,9 +270,9 @@ static void destroy(struct daemon *daemon)
     for (size_t i = 0; i < daemon->signal_count; i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     executor_destroy(daemon->executor);
-    executor_destroy(daemon->upgrade.talker);
-    http_stop(&daemon->http, !daemon->vitals.draining);
-    server_destroy(daemon->vitals.server);
+    executor_destroy(daemon->upgrade.executor);
+    http_stop(&daemon->http, !daemon->info.draining);
+    server_destroy(daemon->info.server);
     io_pool_destroy(daemon->pool);
     config_free(daemon->config);
 }
@@ -283,19 +283,19 @@ static void report_failure(unsigned lanes, int error)
 
     snprintf(line, sizeof line, "cannot start %u lanes: %s%s\n", lanes, strerror(-error),
              error == -EMFILE ? "; raise the descriptor limit, or lower io.lanes" : "");
-    if (succession_is_expected())
-        succession_refuse(line, EXIT_FAILURE);
+    if (new_process_is_expected())
+        new_process_refuse(line, EXIT_FAILURE);
     log_lines(LOG_LEVEL_ERROR, line);
 }
 
 int daemon_run(struct config *config, const char *path, char **arguments)
 {
     struct daemon daemon = {
-        .vitals = {.path = path,
-                   .predecessors = &daemon.predecessors,
-                   .io = config->io,
-                   .started = time(NULL),
-                   .started_ms = uv_hrtime() / 1000000},
+        .info = {.path = path,
+                 .predecessors = &daemon.predecessors,
+                 .io = config->io,
+                 .started = time(NULL),
+                 .started_ms = uv_hrtime() / 1000000},
         .config = config,
         .upgrade.arguments = arguments,
         .exit_status = EXIT_FAILURE,
@@ -306,7 +306,7 @@ int daemon_run(struct config *config, const char *path, char **arguments)
     reload_init(&daemon.reload);
     mask_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
-    budget_raise_limit();
+    fd_budget_raise_limit();
     log_set_level(config->log_level);
 
     int error = log_start();

@@ -16,7 +16,7 @@ enum {
 };
 
 struct daemon {
-    struct vitals vitals;
+    struct daemon_info info;
     struct config *config;
     struct io_pool *pool;
     struct lane *lane;
@@ -24,10 +24,10 @@ struct daemon {
 
     struct control control;
     struct http http;
-    struct pulse pulse;
+    struct notifier notifier;
     struct reload reload;
     struct upgrade upgrade;
-    struct succession succession;
+    struct new_process new_process;
     struct predecessors predecessors;
 
     uv_signal_t signals[DAEMON_SIGNAL_COUNT];
@@ -44,7 +44,7 @@ struct daemon {
 
 /* Makes `config` the one in force, as server_apply does. On success it takes over `config`. */
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
-                 struct problem *problem);
+                 struct error_text *error_text);
 
 /* Drains, for no longer than drain_timeout. Calling it again changes nothing. */
 void daemon_stop(struct daemon *daemon);

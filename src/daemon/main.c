@@ -14,8 +14,8 @@
 
 static int out_of_memory(void)
 {
-    if (succession_is_expected())
-        succession_refuse("the new process is out of memory\n", EXIT_FAILURE);
+    if (new_process_is_expected())
+        new_process_refuse("the new process is out of memory\n", EXIT_FAILURE);
     fputs("arknetd: out of memory\n", stderr);
     return EXIT_FAILURE;
 }
@@ -50,7 +50,7 @@ static int print_verdict(const char *path, size_t endpoint_count)
 static int act(const struct options *options, char **argv)
 {
     struct config *config;
-    char *problems;
+    char *errors;
 
     if (options->action == OPTIONS_HELP) {
         options_print_help();
@@ -61,15 +61,15 @@ static int act(const struct options *options, char **argv)
         return finish_output();
     }
 
-    int error = options->path ? config_load(options->path, &config, &problems)
-                              : config_from_arguments(&options->arguments, &config, &problems);
+    int error = options->path ? config_load(options->path, &config, &errors)
+                              : config_from_arguments(&options->arguments, &config, &errors);
     if (error == -ENOMEM)
         return out_of_memory();
-    if (error && succession_is_expected())
-        succession_refuse(problems, EX_CONFIG);
+    if (error && new_process_is_expected())
+        new_process_refuse(errors, EX_CONFIG);
     if (error) {
-        fputs(problems, stderr);
-        free(problems);
+        fputs(errors, stderr);
+        free(errors);
         return options->path ? EX_CONFIG : EXIT_USAGE;
     }
     if (options->action == OPTIONS_RUN)

@@ -12,8 +12,8 @@
 static void note_failure(struct daemon *daemon, const char *reasons)
 {
     control_log_failure("reload", reasons);
-    counter_add(&daemon->vitals.reloads_failed, 1);
-    daemon->vitals.last_reload_failed = true;
+    counter_add(&daemon->info.reloads_failed, 1);
+    daemon->info.last_reload_failed = true;
 }
 
 static void fail_with_lines(struct daemon *daemon, const char *reasons)
@@ -21,7 +21,7 @@ static void fail_with_lines(struct daemon *daemon, const char *reasons)
     note_failure(daemon, reasons);
     LIST_EACH (link, &daemon->reload.served) {
         list_remove(link);
-        caller_fail(CONTAINER_OF(link, struct caller, waiting), "reload", reasons);
+        control_fail(CONTAINER_OF(link, struct control_client, waiting), "reload", reasons);
     }
 }
 
@@ -39,21 +39,21 @@ static void succeed(struct task *task)
     size_t count = daemon->config->endpoint_count;
 
     log_line(LOG_LEVEL_INFO, "reloaded: endpoints %zu", count);
-    counter_add(&daemon->vitals.reloads_succeeded, 1);
-    daemon->vitals.last_reload_failed = false;
+    counter_add(&daemon->info.reloads_succeeded, 1);
+    daemon->info.last_reload_failed = false;
     LIST_EACH (link, &daemon->reload.served) {
         list_remove(link);
-        caller_say(CONTAINER_OF(link, struct caller, waiting), true, "reloaded: endpoints %zu",
-                   count);
+        control_say(CONTAINER_OF(link, struct control_client, waiting), true,
+                    "reloaded: endpoints %zu", count);
     }
-    pulse_now(&daemon->pulse);
+    notifier_now(&daemon->notifier);
     reload_resume(daemon);
 }
 
 /* A default that now comes out differently, because the CPUs changed, is not the file's doing. */
 static const char *changed_io_key(const struct daemon *daemon, const struct config *config)
 {
-    const struct io_config *running = &daemon->vitals.io;
+    const struct io_config *running = &daemon->info.io;
     const struct io_config *before = &daemon->config->io_written;
     const struct io_config *written = &config->io_written;
 
@@ -68,23 +68,23 @@ static const char *changed_io_key(const struct daemon *daemon, const struct conf
     return NULL;
 }
 
-static int apply(struct daemon *daemon, struct config *config, struct problem *problem)
+static int apply(struct daemon *daemon, struct config *config, struct error_text *error_text)
 {
     const char *key = changed_io_key(daemon, config);
 
-    if (daemon->vitals.draining) {
-        *problem = (struct problem){"the daemon is stopping"};
+    if (daemon->info.draining) {
+        *error_text = (struct error_text){"the daemon is stopping"};
         return -ESHUTDOWN;
     }
     if (key) {
-        snprintf(problem->text, sizeof problem->text,
+        snprintf(error_text->text, sizeof error_text->text,
                  "io.%s cannot change in a reload; set it back, or run arknetctl upgrade, which "
                  "applies it with no downtime",
                  key);
         return -EINVAL;
     }
     daemon->reload.applied.run = succeed;
-    return daemon_apply(daemon, config, &daemon->reload.applied, problem);
+    return daemon_apply(daemon, config, &daemon->reload.applied, error_text);
 }
 
 static void load(struct job *job)
@@ -93,24 +93,24 @@ static void load(struct job *job)
     struct reload *reload = &daemon->reload;
 
     reload->config = NULL;
-    reload->problems = NULL;
-    config_load(daemon->vitals.path, &reload->config, &reload->problems);
+    reload->errors = NULL;
+    config_load(daemon->info.path, &reload->config, &reload->errors);
 }
 
 static void loaded(struct job *job)
 {
     struct daemon *daemon = CONTAINER_OF(job, struct daemon, reload.job);
     struct reload *reload = &daemon->reload;
-    struct problem problem = {"out of memory"};
+    struct error_text error_text = {"out of memory"};
 
-    if (reload->config && apply(daemon, reload->config, &problem) == 0)
+    if (reload->config && apply(daemon, reload->config, &error_text) == 0)
         return;
-    if (reload->problems)
-        fail_with_lines(daemon, reload->problems);
+    if (reload->errors)
+        fail_with_lines(daemon, reload->errors);
     else
-        fail(daemon, problem.text);
+        fail(daemon, error_text.text);
     config_free(reload->config);
-    free(reload->problems);
+    free(reload->errors);
     reload_resume(daemon);
 }
 
@@ -123,9 +123,9 @@ static void begin(struct daemon *daemon)
         list_remove(link);
         list_insert(&reload->served, link);
     }
-    if (daemon->vitals.draining)
+    if (daemon->info.draining)
         fail(daemon, "the daemon is stopping");
-    else if (!daemon->vitals.path)
+    else if (!daemon->info.path)
         fail(daemon, "arknetd was started with --listen, so there is no file to read");
     else if (executor_submit(daemon->executor, daemon->lane, &reload->job) < 0)
         fail(daemon, "no worker is free; try again");
@@ -151,21 +151,21 @@ void reload_init(struct reload *reload)
     list_init(&reload->served);
 }
 
-void reload_request(struct daemon *daemon, struct caller *caller)
+void reload_request(struct daemon *daemon, struct control_client *client)
 {
     struct reload *reload = &daemon->reload;
 
-    const char *why = upgrade_obstacle(&daemon->upgrade);
+    const char *why = upgrade_busy_reason(&daemon->upgrade);
     if (why) {
         char *line = text_line("%s", why);
         note_failure(daemon, line);
-        if (caller)
-            caller_fail(caller, "reload", line);
+        if (client)
+            control_fail(client, "reload", line);
         free(line);
         return;
     }
-    if (caller)
-        list_insert(&reload->waiting, &caller->waiting);
+    if (client)
+        list_insert(&reload->waiting, &client->waiting);
     reload->wanted = true;
     if (!reload->busy)
         reload_resume(daemon);

@@ -14,12 +14,12 @@ struct reload {
 
     /* From the executor. */
     struct config *config;
-    char *problems;
+    char *errors;
 };
 
 /* Reloads that are asked for wait for reload_resume. */
 void reload_init(struct reload *reload);
 void reload_resume(struct daemon *daemon);
 
-/* `caller` gets the result, unless it is NULL. */
-void reload_request(struct daemon *daemon, struct caller *caller);
+/* `client` gets the result, unless it is NULL. */
+void reload_request(struct daemon *daemon, struct control_client *client);

@@ -1,7 +1,7 @@
 #include "daemon/systemd.h"
 
+#include "server/endpoint_table.h"
 #include "server/internal.h"
-#include "server/roster.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,12 +14,12 @@
 
 enum {
     PERIOD_MS = 2000,
-    PULSES_PER_WATCHDOG = 3
+    NOTIFICATIONS_PER_WATCHDOG = 3
 };
 
-static struct lane *lane_of(const struct pulse *pulse)
+static struct lane *lane_of(const struct notifier *notifier)
 {
-    return server_lane(pulse->vitals->server);
+    return server_lane(notifier->info->server);
 }
 
 static const char *plural(size_t count)
@@ -27,13 +27,13 @@ static const char *plural(size_t count)
     return count == 1 ? "" : "s";
 }
 
-static void describe(const struct vitals *vitals, char *text, size_t size)
+static void describe(const struct daemon_info *info, char *text, size_t size)
 {
-    const struct server *server = vitals->server;
+    const struct server *server = info->server;
     unsigned open = server_session_count(server);
-    size_t endpoints = server->roster->configured;
+    size_t endpoints = server->endpoints->configured;
 
-    if (vitals->draining)
+    if (info->draining)
         snprintf(text, size, "STATUS=Draining: %u session%s open\n", open, plural(open));
     else
         snprintf(text, size,
@@ -44,64 +44,65 @@ static void describe(const struct vitals *vitals, char *text, size_t size)
 
 static void on_timer(struct timer *timer)
 {
-    pulse_now(CONTAINER_OF(timer, struct pulse, timer));
+    notifier_now(CONTAINER_OF(timer, struct notifier, timer));
 }
 
-static bool visit(struct tour *tour, struct shard *shard)
+static bool visit(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    (void)tour;
-    (void)shard;
+    (void)foreach;
+    (void)lane_state;
     return true;
 }
 
-static void report(struct tour *tour)
+static void report(struct foreach_lane *foreach)
 {
-    struct pulse *pulse = CONTAINER_OF(tour, struct pulse, tour);
-    bool draining = pulse->vitals->draining;
-    char status[sizeof pulse->status];
+    struct notifier *notifier = CONTAINER_OF(foreach, struct notifier, foreach);
+    bool draining = notifier->info->draining;
+    char status[sizeof notifier->status];
 
-    if (pulse->period_ms == 0)
+    if (notifier->period_ms == 0)
         return;
-    describe(pulse->vitals, status, sizeof status);
-    bool changed = strcmp(status, pulse->status) != 0;
-    if (changed || draining || pulse->feeds_watchdog)
-        sd_notifyf(0, "%s%s%s", changed ? status : "", pulse->feeds_watchdog ? "WATCHDOG=1\n" : "",
+    describe(notifier->info, status, sizeof status);
+    bool changed = strcmp(status, notifier->status) != 0;
+    if (changed || draining || notifier->feeds_watchdog)
+        sd_notifyf(0, "%s%s%s", changed ? status : "",
+                   notifier->feeds_watchdog ? "WATCHDOG=1\n" : "",
                    draining ? "EXTEND_TIMEOUT_USEC=30000000\n" : "");
-    memcpy(pulse->status, status, sizeof status);
-    timer_start(lane_of(pulse), &pulse->timer, pulse->period_ms, on_timer);
+    memcpy(notifier->status, status, sizeof status);
+    timer_start(lane_of(notifier), &notifier->timer, notifier->period_ms, on_timer);
 }
 
-void pulse_start(struct pulse *pulse, const struct vitals *vitals)
+void notifier_start(struct notifier *notifier, const struct daemon_info *info)
 {
     uint64_t watchdog_us;
 
     if (!getenv("NOTIFY_SOCKET"))
         return;
-    pulse->vitals = vitals;
-    pulse->tour = (struct tour){.visit = visit, .finish = report};
-    pulse->feeds_watchdog = sd_watchdog_enabled(0, &watchdog_us) > 0;
-    pulse->period_ms = pulse->feeds_watchdog
-                           ? MIN(watchdog_us / 1000 / PULSES_PER_WATCHDOG + 1, PERIOD_MS)
-                           : PERIOD_MS;
-    pulse_now(pulse);
+    notifier->info = info;
+    notifier->foreach = (struct foreach_lane){.visit = visit, .finish = report};
+    notifier->feeds_watchdog = sd_watchdog_enabled(0, &watchdog_us) > 0;
+    notifier->period_ms = notifier->feeds_watchdog
+                              ? MIN(watchdog_us / 1000 / NOTIFICATIONS_PER_WATCHDOG + 1, PERIOD_MS)
+                              : PERIOD_MS;
+    notifier_now(notifier);
 }
 
-void pulse_now(struct pulse *pulse)
+void notifier_now(struct notifier *notifier)
 {
-    if (pulse->period_ms > 0 && !pulse->tour.under_way) {
-        timer_cancel(lane_of(pulse), &pulse->timer);
-        tour_start(&pulse->tour, pulse->vitals->server);
+    if (notifier->period_ms > 0 && !notifier->foreach.under_way) {
+        timer_cancel(lane_of(notifier), &notifier->timer);
+        foreach_lane_start(&notifier->foreach, notifier->info->server);
     }
 }
 
-void pulse_stop(struct pulse *pulse)
+void notifier_stop(struct notifier *notifier)
 {
-    if (pulse->period_ms > 0)
-        timer_cancel(lane_of(pulse), &pulse->timer);
-    pulse->period_ms = 0;
+    if (notifier->period_ms > 0)
+        timer_cancel(lane_of(notifier), &notifier->timer);
+    notifier->period_ms = 0;
 }
 
-void activation_inherit(struct server *server)
+void systemd_inherit_sockets(struct server *server)
 {
     char **names = NULL;
     int count = sd_listen_fds_with_names(0, &names);

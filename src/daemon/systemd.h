@@ -7,22 +7,22 @@
 #include "server/server.h"
 
 /* Starts zeroed, and belongs to lane 0. */
-struct pulse {
-    const struct vitals *vitals;
+struct notifier {
+    const struct daemon_info *info;
     struct timer timer;
-    struct tour tour;
+    struct foreach_lane foreach;
     uint64_t period_ms; /* 0 while stopped */
     bool feeds_watchdog;
     char status[128]; /* as last sent */
 };
 
 /* Does nothing without a service manager. */
-void pulse_start(struct pulse *pulse, const struct vitals *vitals);
+void notifier_start(struct notifier *notifier, const struct daemon_info *info);
 
 /* Brings the next one forward, for news. */
-void pulse_now(struct pulse *pulse);
+void notifier_now(struct notifier *notifier);
 
-void pulse_stop(struct pulse *pulse);
+void notifier_stop(struct notifier *notifier);
 
 /* On lane 0, before the first configuration. One that cannot be used is logged and closed. */
-void activation_inherit(struct server *server);
+void systemd_inherit_sockets(struct server *server);

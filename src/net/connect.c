@@ -12,114 +12,118 @@ enum {
 };
 
 static void on_stagger(struct timer *timer);
-static void on_racer(struct watch *watch, uint32_t events);
+static void on_attempt(struct watch *watch, uint32_t events);
 
-static void retire(struct dial_racer *racer, int error)
+static void retire(struct connect_attempt *attempt, int error)
 {
-    struct dial *dial = racer->dial;
+    struct connector *connector = attempt->connector;
 
-    dial->errors[racer->index] = error;
+    connector->errors[attempt->index] = error;
     /* It may be connected already, and a clean end would pass for a client with nothing to say. */
-    if (racer->watch.fd >= 0)
-        socket_prepare_reset(racer->watch.fd);
-    watch_close(dial->lane, &racer->watch);
-    racer->dial = NULL;
-    if (--dial->racing > 0)
-        budget_give(dial->budget, 1);
+    if (attempt->watch.fd >= 0)
+        socket_prepare_reset(attempt->watch.fd);
+    watch_close(connector->lane, &attempt->watch);
+    attempt->connector = NULL;
+    if (--connector->in_flight > 0)
+        fd_budget_give(connector->budget, 1);
 }
 
 /* Those after the winner had less time, so nothing is known of them. */
-static void stop_racing(struct branch *branch)
+static void cancel_attempts(struct branch *branch)
 {
-    struct dial *dial = CONTAINER_OF(branch, struct dial, branch);
+    struct connector *connector = CONTAINER_OF(branch, struct connector, branch);
 
-    timer_cancel(dial->lane, &dial->stagger);
-    for (struct dial_racer *racer = dial->racers; dial->racing > 0; racer++)
-        if (racer->dial)
-            retire(racer,
-                   dial->winner && dial->winner < &dial->addresses[racer->index] ? 0 : -ETIMEDOUT);
+    timer_cancel(connector->lane, &connector->stagger);
+    for (struct connect_attempt *attempt = connector->attempts; connector->in_flight > 0; attempt++)
+        if (attempt->connector)
+            retire(attempt,
+                   connector->winner && connector->winner < &connector->addresses[attempt->index]
+                       ? 0
+                       : -ETIMEDOUT);
 }
 
-static int start_racer(struct dial *dial)
+static int start_attempt(struct connector *connector)
 {
-    const union ip *address = &dial->addresses[dial->next];
-    struct dial_racer *racer = dial->racers;
+    const union ip *address = &connector->addresses[connector->next];
+    struct connect_attempt *attempt = connector->attempts;
     int fd = address->sa.sa_family == AF_UNIX
-                 ? socket_connect_unix(dial->path)
-                 : socket_connect(address, SOCK_STREAM, dial->source, dial->speaks_first);
+                 ? socket_connect_unix(connector->path)
+                 : socket_connect(address, SOCK_STREAM, connector->source, connector->speaks_first);
 
-    while (racer->dial)
-        racer++;
-    *racer = (struct dial_racer){.watch.fd = fd, .dial = dial, .index = dial->next};
-    dial->racing++;
-    int error = fd < 0 ? fd : watch_start(dial->lane, &racer->watch, STREAM_EVENTS, on_racer);
+    while (attempt->connector)
+        attempt++;
+    *attempt =
+        (struct connect_attempt){.watch.fd = fd, .connector = connector, .index = connector->next};
+    connector->in_flight++;
+    int error =
+        fd < 0 ? fd : watch_start(connector->lane, &attempt->watch, STREAM_EVENTS, on_attempt);
     if (error)
-        retire(racer, error);
+        retire(attempt, error);
     return error;
 }
 
 /* Starts one more if it can. Returns whether there is still anything to wait for. */
-static bool advance(struct dial *dial)
+static bool advance(struct connector *connector)
 {
-    while (dial->next < dial->count && dial->racing < DIAL_RACERS_MOST &&
-           (dial->racing == 0 || budget_take(dial->budget, 1))) {
-        int error = start_racer(dial);
-        if (error == -EAGAIN && dial->addresses[dial->next].sa.sa_family == AF_UNIX) {
-            dial->errors[dial->next] = -ETIMEDOUT;
-            timer_start(dial->lane, &dial->stagger, UNIX_RETRY_MS, on_stagger);
+    while (connector->next < connector->count && connector->in_flight < CONNECT_ATTEMPTS_MAX &&
+           (connector->in_flight == 0 || fd_budget_take(connector->budget, 1))) {
+        int error = start_attempt(connector);
+        if (error == -EAGAIN && connector->addresses[connector->next].sa.sa_family == AF_UNIX) {
+            connector->errors[connector->next] = -ETIMEDOUT;
+            timer_start(connector->lane, &connector->stagger, UNIX_RETRY_MS, on_stagger);
             return true;
         }
-        dial->next++;
+        connector->next++;
         if (!error)
             break;
     }
-    if (dial->next < dial->count)
-        timer_start(dial->lane, &dial->stagger, STAGGER_MS, on_stagger);
+    if (connector->next < connector->count)
+        timer_start(connector->lane, &connector->stagger, STAGGER_MS, on_stagger);
     else
-        timer_cancel(dial->lane, &dial->stagger);
-    return dial->racing > 0;
+        timer_cancel(connector->lane, &connector->stagger);
+    return connector->in_flight > 0;
 }
 
 static void on_stagger(struct timer *timer)
 {
-    struct dial *dial = CONTAINER_OF(timer, struct dial, stagger);
+    struct connector *connector = CONTAINER_OF(timer, struct connector, stagger);
 
-    if (!advance(dial))
-        branch_finish(&dial->branch);
+    if (!advance(connector))
+        branch_finish(&connector->branch);
 }
 
-static void on_racer(struct watch *watch, uint32_t events)
+static void on_attempt(struct watch *watch, uint32_t events)
 {
-    struct dial_racer *racer = CONTAINER_OF(watch, struct dial_racer, watch);
-    struct dial *dial = racer->dial;
-    const union ip *address = &dial->addresses[racer->index];
+    struct connect_attempt *attempt = CONTAINER_OF(watch, struct connect_attempt, watch);
+    struct connector *connector = attempt->connector;
+    const union ip *address = &connector->addresses[attempt->index];
     struct stream stream;
 
     stream_init(&stream, watch->fd, address->sa.sa_family == AF_UNIX);
     /* With bytes to read, the server did accept: it spoke, and was then reset. */
     if ((events & EPOLLERR) && !stream_has_unread(&stream)) {
         int error = socket_take_error(watch->fd);
-        retire(racer, error ? error : -ECONNRESET);
-        on_stagger(&dial->stagger);
+        retire(attempt, error ? error : -ECONNRESET);
+        on_stagger(&connector->stagger);
         return;
     }
     stream.watch = *watch;
-    *dial->stream = stream;
-    watch_moved(dial->lane, &dial->stream->watch, dial->ready);
-    stream_note(dial->stream, events);
+    *connector->stream = stream;
+    watch_moved(connector->lane, &connector->stream->watch, connector->ready);
+    stream_note(connector->stream, events);
 
     *watch = (struct watch){.fd = -1};
-    retire(racer, 0);
-    dial->winner = address;
-    stop_racing(&dial->branch);
-    branch_finish(&dial->branch);
+    retire(attempt, 0);
+    connector->winner = address;
+    cancel_attempts(&connector->branch);
+    branch_finish(&connector->branch);
 }
 
-bool dial_begin(struct dial *dial, struct coroutine *owner)
+bool connector_begin(struct connector *connector, struct coroutine *owner)
 {
-    memset(&dial->winner, 0, sizeof *dial - offsetof(struct dial, winner));
-    if (!advance(dial))
+    memset(&connector->winner, 0, sizeof *connector - offsetof(struct connector, winner));
+    if (!advance(connector))
         return false;
-    branch_begin(&dial->branch, owner, stop_racing);
+    branch_begin(&connector->branch, owner, cancel_attempts);
     return true;
 }

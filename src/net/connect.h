@@ -9,38 +9,38 @@
 #include "runtime/coroutine.h"
 
 enum {
-    DIAL_ADDRESSES_MOST = 8,
-    DIAL_RACERS_MOST = 4
+    CONNECT_ADDRESSES_MAX = 8,
+    CONNECT_ATTEMPTS_MAX = 4
 };
 
-struct dial_racer {
+struct connect_attempt {
     struct watch watch;
-    struct dial *dial;
+    struct connector *connector;
     unsigned index;
 };
 
-struct dial {
+struct connector {
     /* The owner sets these, and has one descriptor in the budget; each further racer takes one. */
     struct lane *lane;
-    struct budget *budget;
+    struct fd_budget *budget;
     const union ip *source;
     const char *path; /* for an address that is AF_UNIX */
     bool speaks_first;
-    union ip addresses[DIAL_ADDRESSES_MOST];
+    union ip addresses[CONNECT_ADDRESSES_MAX];
     unsigned count;
     struct stream *stream; /* gets the connection, watched by `ready` */
     watch_ready *ready;
 
     /* The outcome, also when it was cancelled. One that hung or was overtaken has -ETIMEDOUT. */
     const union ip *winner;
-    int errors[DIAL_ADDRESSES_MOST];
+    int errors[CONNECT_ADDRESSES_MAX];
 
     struct branch branch;
     struct timer stagger;
     unsigned next;
-    unsigned racing;
-    struct dial_racer racers[DIAL_RACERS_MOST];
+    unsigned in_flight;
+    struct connect_attempt attempts[CONNECT_ATTEMPTS_MAX];
 };
 
 /* Returns false, and begins no branch, when every address has failed at once. */
-bool dial_begin(struct dial *dial, struct coroutine *owner);
+bool connector_begin(struct connector *connector, struct coroutine *owner);

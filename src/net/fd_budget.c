@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 enum {
-    RESERVE_LEAST = 8,
-    RESERVE_MOST = 128,
+    RESERVE_MIN = 8,
+    RESERVE_MAX = 128,
     TABLE_PRESIZE = 65536
 };
 
@@ -18,7 +18,7 @@ static long current_limit(void)
     return MIN(sysconf(_SC_OPEN_MAX), INT_MAX);
 }
 
-void budget_raise_limit(void)
+void fd_budget_raise_limit(void)
 {
     struct rlimit limit;
 
@@ -45,15 +45,15 @@ static long count_open(void)
     return count - 3; /* ".", ".." and the directory itself */
 }
 
-void budget_init(struct budget *budget)
+void fd_budget_init(struct fd_budget *budget)
 {
     long limit = current_limit();
 
-    budget->capacity = limit - count_open() - MIN(MAX(limit / 16, RESERVE_LEAST), RESERVE_MOST);
+    budget->capacity = limit - count_open() - MIN(MAX(limit / 16, RESERVE_MIN), RESERVE_MAX);
     budget->left = budget->capacity;
 }
 
-static bool take_above(struct budget *budget, long count, long floor)
+static bool take_above(struct fd_budget *budget, long count, long floor)
 {
     long left = budget->left;
 
@@ -63,17 +63,17 @@ static bool take_above(struct budget *budget, long count, long floor)
     return count == 0;
 }
 
-bool budget_take(struct budget *budget, long count)
+bool fd_budget_take(struct fd_budget *budget, long count)
 {
     return take_above(budget, count, 0);
 }
 
-bool budget_take_reserved(struct budget *budget)
+bool fd_budget_take_reserved(struct fd_budget *budget)
 {
-    return take_above(budget, 1, -RESERVE_LEAST / 2);
+    return take_above(budget, 1, -RESERVE_MIN / 2);
 }
 
-void budget_give(struct budget *budget, long count)
+void fd_budget_give(struct fd_budget *budget, long count)
 {
     budget->left += count;
 }

@@ -4,23 +4,23 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#define BUDGET_REMEDY "raise the descriptor limit (LimitNOFILE, ulimit -n)"
+#define FD_BUDGET_REMEDY "raise the descriptor limit (LimitNOFILE, ulimit -n)"
 
-struct budget {
+struct fd_budget {
     long capacity;
     atomic_long left;
 };
 
 /* Raises the soft descriptor limit to the hard one. Call it before there is a second thread. */
-void budget_raise_limit(void);
+void fd_budget_raise_limit(void);
 
 /* The limit, less what is open now and a reserve for housekeeping. */
-void budget_init(struct budget *budget);
+void fd_budget_init(struct fd_budget *budget);
 
-bool budget_take(struct budget *budget, long count);
+bool fd_budget_take(struct fd_budget *budget, long count);
 
 /* Takes one, from the reserve if sessions hold all the rest. */
-bool budget_take_reserved(struct budget *budget);
+bool fd_budget_take_reserved(struct fd_budget *budget);
 
 /* A negative count charges for descriptors that are needed whatever is left. */
-void budget_give(struct budget *budget, long count);
+void fd_budget_give(struct fd_budget *budget, long count);

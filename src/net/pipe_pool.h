@@ -18,7 +18,7 @@ struct pipe {
 /* The owner sets `lane` and `budget`, and zeroes the rest. */
 struct pipe_pool {
     struct lane *lane;
-    struct budget *budget;
+    struct fd_budget *budget;
     struct pipe *spare;
     unsigned count; /* lent and spare */
     bool lent_lately;

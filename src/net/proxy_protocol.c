@@ -12,7 +12,7 @@
 #define V2_SIGNATURE "\r\n\r\n\0\r\nQUIT\n"
 
 enum {
-    V1_BYTES_MOST = 107
+    V1_BYTES_MAX = 107
 };
 
 /* Offsets in a version 2 header. */
@@ -148,10 +148,10 @@ static int take_line(struct cursor *cursor, struct proxy_header *header)
 
 static ssize_t parse_v1(const char *bytes, size_t size, struct proxy_header *header)
 {
-    struct cursor cursor = {bytes, bytes + MIN(size, V1_BYTES_MOST)};
+    struct cursor cursor = {bytes, bytes + MIN(size, V1_BYTES_MAX)};
     int error = take_line(&cursor, header);
 
-    if (error == -EAGAIN && size >= V1_BYTES_MOST)
+    if (error == -EAGAIN && size >= V1_BYTES_MAX)
         return -EPROTO;
     return error ? error : cursor.at - bytes;
 }
@@ -209,7 +209,7 @@ static ssize_t parse_v2(const uint8_t *bytes, size_t size, int type, struct prox
     if (length - V2_AT_ADDRESSES < v2_address_bytes[family] ||
         (type == SOCK_DGRAM && size < length))
         return -EPROTO;
-    if (length > PROXY_READ_MOST)
+    if (length > PROXY_READ_MAX)
         return -EMSGSIZE;
     if (size < length)
         return -EAGAIN;
@@ -259,10 +259,10 @@ static size_t write_v1(char *out, union ip *ends)
     char hosts[2][INET6_ADDRSTRLEN];
 
     if (!ends)
-        return (size_t)snprintf(out, PROXY_WRITE_MOST, V1_UNKNOWN "\r\n");
+        return (size_t)snprintf(out, PROXY_WRITE_MAX, V1_UNKNOWN "\r\n");
     for (size_t i = 0; i < 2; i++)
         inet_ntop(ends[i].sa.sa_family, host_of(&ends[i]), hosts[i], sizeof hosts[i]);
-    return (size_t)snprintf(out, PROXY_WRITE_MOST, "PROXY TCP%c %.39s %.39s %hu %hu\r\n",
+    return (size_t)snprintf(out, PROXY_WRITE_MAX, "PROXY TCP%c %.39s %.39s %hu %hu\r\n",
                             ends->sa.sa_family == AF_INET ? '4' : '6', hosts[0], hosts[1],
                             ip_port(&ends[0]), ip_port(&ends[1]));
 }
@@ -287,7 +287,7 @@ static size_t write_v2(uint8_t *out, int type, union ip *ends)
     return sizeof local + v2_address_bytes[family];
 }
 
-size_t proxy_write(char out[PROXY_WRITE_MOST], unsigned version, int type,
+size_t proxy_write(char out[PROXY_WRITE_MAX], unsigned version, int type,
                    const struct proxy_header *header)
 {
     union ip both[] = {header->client, header->destination};

@@ -26,12 +26,12 @@ enum {
 struct resolver {
     struct lane *lane;
     ares_channel channel;
-    struct list lines;
+    struct list sockets;
     struct timer timer;
 };
 
 /* A socket of the library's. */
-struct line {
+struct resolver_socket {
     struct list link;
     struct resolver *resolver;
     struct watch watch;
@@ -58,7 +58,7 @@ static void on_timer(struct timer *timer)
 
 static void on_ready(struct watch *watch, uint32_t events)
 {
-    struct resolver *resolver = CONTAINER_OF(watch, struct line, watch)->resolver;
+    struct resolver *resolver = CONTAINER_OF(watch, struct resolver_socket, watch)->resolver;
 
     ares_process_fd(resolver->channel, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
                     events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
@@ -70,20 +70,20 @@ static void on_socket_state(void *owner, ares_socket_t fd, int readable, int wri
     struct resolver *resolver = owner;
     uint32_t events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0);
 
-    LIST_EACH (link, &resolver->lines) {
-        struct line *line = CONTAINER_OF(link, struct line, link);
-        if (line->watch.fd == fd) {
-            watch_stop(resolver->lane, &line->watch);
+    LIST_EACH (link, &resolver->sockets) {
+        struct resolver_socket *socket = CONTAINER_OF(link, struct resolver_socket, link);
+        if (socket->watch.fd == fd) {
+            watch_stop(resolver->lane, &socket->watch);
             list_remove(link);
-            free(line);
+            free(socket);
         }
     }
-    struct line *line = events ? malloc(sizeof *line) : NULL;
-    if (!line)
+    struct resolver_socket *socket = events ? malloc(sizeof *socket) : NULL;
+    if (!socket)
         return;
-    *line = (struct line){.resolver = resolver, .watch.fd = fd};
-    list_insert(&resolver->lines, &line->link);
-    watch_start(resolver->lane, &line->watch, events, on_ready);
+    *socket = (struct resolver_socket){.resolver = resolver, .watch.fd = fd};
+    list_insert(&resolver->sockets, &socket->link);
+    watch_start(resolver->lane, &socket->watch, events, on_ready);
 }
 
 static int set_servers(ares_channel channel, const union ip *servers, size_t count)
@@ -114,7 +114,7 @@ struct resolver *resolver_create(struct lane *lane, const union ip *servers, siz
 
     if (resolver) {
         resolver->lane = lane;
-        list_init(&resolver->lines);
+        list_init(&resolver->sockets);
         status = ares_init_options(&resolver->channel, &options,
                                    ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
                                        ARES_OPT_QUERY_CACHE);
@@ -145,7 +145,7 @@ static void read_answer(struct answer *answer, const struct ares_addrinfo *found
     for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
         ttl_s = MIN(ttl_s, alias->ttl);
     for (const struct ares_addrinfo_node *node = found->nodes;
-         node && answer->count < ANSWER_ADDRESSES_MOST; node = node->ai_next) {
+         node && answer->count < ANSWER_ADDRESSES_MAX; node = node->ai_next) {
         union ip ip = {0};
 
         memcpy(&ip, node->ai_addr, node->ai_addrlen);

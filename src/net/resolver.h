@@ -5,7 +5,7 @@
 #include "runtime/lane.h"
 
 enum {
-    ANSWER_ADDRESSES_MOST = 64
+    ANSWER_ADDRESSES_MAX = 64
 };
 
 struct resolver;
@@ -13,7 +13,7 @@ struct resolver;
 struct answer {
     const char *failure; /* static; NULL when there are addresses */
     bool is_absent;      /* the failure is the server's word that there are none */
-    union ip addresses[ANSWER_ADDRESSES_MOST];
+    union ip addresses[ANSWER_ADDRESSES_MAX];
     unsigned count;
     unsigned ttl_s; /* the shortest, of aliases too; 0 from the hosts file */
 };

@@ -14,7 +14,7 @@
 enum {
     KEEPALIVE_AFTER_S = 60,
     PRIVATE_FILE_MODE = 0660,
-    DISCARDS_MOST = 16384,           /* more than a buffer holds; a flood cannot keep us at it */
+    DISCARDS_MAX = 16384,            /* more than a buffer holds; a flood cannot keep us at it */
     DATAGRAM_BUFFER_BYTES = 4 << 20, /* a ceiling, not an allocation; the kernel may lower it */
 };
 
@@ -259,7 +259,7 @@ void socket_file_remove(struct socket_file *file)
     file->path = NULL;
 }
 
-void socket_hear_errors(int fd, int family)
+void socket_enable_recverr(int fd, int family)
 {
     set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
                family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
@@ -267,7 +267,7 @@ void socket_hear_errors(int fd, int family)
 
 void socket_discard(int fd, int flags)
 {
-    for (int i = 0; i < DISCARDS_MOST && recv(fd, NULL, 0, flags) >= 0; i++)
+    for (int i = 0; i < DISCARDS_MAX && recv(fd, NULL, 0, flags) >= 0; i++)
         continue;
 }
 

@@ -59,7 +59,7 @@ void socket_tune_stream(int fd, int family);
 void socket_keep_alive(int fd);
 
 /* Otherwise UDP hears only of closed ports. After EPOLLERR, discard with MSG_ERRQUEUE. */
-void socket_hear_errors(int fd, int family);
+void socket_enable_recverr(int fd, int family);
 
 /* Drops the datagrams that wait, or with MSG_ERRQUEUE the errors. */
 void socket_discard(int fd, int flags);

@@ -25,7 +25,7 @@ void stream_init(struct stream *stream, int fd, bool is_unix)
  */
 static void fail(struct stream *stream, int error)
 {
-    if (stream->fault != STREAM_SOUND)
+    if (stream->fault != STREAM_OK)
         return;
     bool ended_first = stream->end_seen || (error == EPIPE && !stream->short_splice);
     stream->fault = ended_first ? STREAM_GONE : STREAM_RESET;
@@ -197,9 +197,8 @@ bool stream_has_unread(const struct stream *stream)
 
 bool stream_has_undelivered(const struct stream *stream)
 {
-    return stream->fault == STREAM_SOUND &&
-           ((stream->layer && stream->layer->has_unsent) ||
-            (!stream->is_unix && queue_has_bytes(stream, SIOCOUTQ)));
+    return stream->fault == STREAM_OK && ((stream->layer && stream->layer->has_unsent) ||
+                                          (!stream->is_unix && queue_has_bytes(stream, SIOCOUTQ)));
 }
 
 uint64_t stream_sent_ago_ms(const struct stream *stream)

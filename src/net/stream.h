@@ -13,7 +13,7 @@
 #define STREAM_EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
 
 enum __attribute__((packed)) stream_fault {
-    STREAM_SOUND,
+    STREAM_OK,
     STREAM_GONE,  /* the peer ended its stream cleanly, and takes no more */
     STREAM_RESET, /* the peer's stream was cut */
 };
@@ -48,8 +48,8 @@ struct stream {
     bool end_seen : 1;         /* the peer's FIN arrived before any error */
     bool end_sent : 1;
     bool hung_up : 1;
-    bool short_splice : 1; /* the last write may have swallowed an error */
-    uint32_t put_off;      /* events that its owner has yet to pass to stream_note */
+    bool short_splice : 1;   /* the last write may have swallowed an error */
+    uint32_t pending_events; /* events that its owner has yet to pass to stream_note */
 };
 
 void stream_init(struct stream *stream, int fd, bool is_unix);
@@ -69,7 +69,7 @@ void stream_skip(struct stream *stream, void *buffer, size_t size);
 /* Whether an event has said that no more will come than what waits already. */
 static inline bool stream_has_ended(const struct stream *stream)
 {
-    return stream->end_seen || stream->hung_up || stream->fault != STREAM_SOUND;
+    return stream->end_seen || stream->hung_up || stream->fault != STREAM_OK;
 }
 
 /* Fills an empty pipe. Returns the bytes moved, -EAGAIN, or 0 when only stream_read can go on. */

@@ -9,62 +9,62 @@
 enum {
     /* Any datagram or coalesced run fits. The odd size spreads the buffers over the cache. */
     BUFFER_BYTES = 65536 + 5 * 64,
-    RECEIVE_MOST = DATAGRAM_BATCH / 2,
+    RECEIVE_MAX = DATAGRAM_BATCH / 2,
     RECEIVE_LEAST = DATAGRAM_BATCH / 8,
     /* A batch that finds one datagram has paid for a second, failed receive. */
     SINGLES_AFTER_ONE = 7,
 };
 
-struct inbox {
+struct udp_rx {
     unsigned used;
     bool one_by_one; /* there is no recvmmsg */
     struct mmsghdr headers[DATAGRAM_BATCH];
     struct iovec vectors[DATAGRAM_BATCH];
     struct datagram_control controls[DATAGRAM_BATCH];
-    struct arrival arrivals[DATAGRAM_BATCH];
+    struct udp_message messages[DATAGRAM_BATCH];
     char buffers[DATAGRAM_BATCH][BUFFER_BYTES];
 };
 
-struct inbox *inbox_create(void)
+struct udp_rx *udp_rx_create(void)
 {
-    struct inbox *inbox = malloc(sizeof *inbox);
+    struct udp_rx *udp_rx = malloc(sizeof *udp_rx);
 
-    if (!inbox)
+    if (!udp_rx)
         return NULL;
-    inbox->one_by_one = false;
-    inbox->used = DATAGRAM_BATCH;
-    inbox_clear(inbox);
-    return inbox;
+    udp_rx->one_by_one = false;
+    udp_rx->used = DATAGRAM_BATCH;
+    udp_rx_clear(udp_rx);
+    return udp_rx;
 }
 
-void inbox_destroy(struct inbox *inbox)
+void udp_rx_destroy(struct udp_rx *udp_rx)
 {
-    free(inbox);
+    free(udp_rx);
 }
 
-bool inbox_is_full(const struct inbox *inbox)
+bool udp_rx_is_full(const struct udp_rx *udp_rx)
 {
-    return DATAGRAM_BATCH - inbox->used < RECEIVE_LEAST;
+    return DATAGRAM_BATCH - udp_rx->used < RECEIVE_LEAST;
 }
 
-void inbox_clear(struct inbox *inbox)
+void udp_rx_clear(struct udp_rx *udp_rx)
 {
-    for (unsigned i = 0; i < inbox->used; i++) {
-        inbox->arrivals[i] = (struct arrival){.run.bytes = inbox->buffers[i]};
-        inbox->vectors[i] = (struct iovec){inbox->buffers[i], BUFFER_BYTES};
-        inbox->headers[i].msg_hdr = (struct msghdr){
-            .msg_name = &inbox->arrivals[i].peer,
+    for (unsigned i = 0; i < udp_rx->used; i++) {
+        udp_rx->messages[i] = (struct udp_message){.run.bytes = udp_rx->buffers[i]};
+        udp_rx->vectors[i] = (struct iovec){udp_rx->buffers[i], BUFFER_BYTES};
+        udp_rx->headers[i].msg_hdr = (struct msghdr){
+            .msg_name = &udp_rx->messages[i].peer,
             .msg_namelen = sizeof(union ip),
-            .msg_iov = &inbox->vectors[i],
+            .msg_iov = &udp_rx->vectors[i],
             .msg_iovlen = 1,
-            .msg_control = &inbox->controls[i],
-            .msg_controllen = sizeof inbox->controls[i],
+            .msg_control = &udp_rx->controls[i],
+            .msg_controllen = sizeof udp_rx->controls[i],
         };
     }
-    inbox->used = 0;
+    udp_rx->used = 0;
 }
 
-static void read_destination_v4(struct arrival *arrival, const void *data)
+static void read_destination_v4(struct udp_message *message, const void *data)
 {
     struct in_pktinfo info;
 
@@ -72,55 +72,55 @@ static void read_destination_v4(struct arrival *arrival, const void *data)
     /* For a datagram that was queued before the socket was ours. */
     if (info.ipi_spec_dst.s_addr == INADDR_ANY)
         info.ipi_spec_dst = info.ipi_addr;
-    arrival->local = (union ip){0}; /* a dual-stack socket has just reported the mapped form */
-    arrival->local.v4.sin_family = AF_INET;
-    arrival->local.v4.sin_addr = info.ipi_spec_dst;
-    arrival->to_group = info.ipi_addr.s_addr != info.ipi_spec_dst.s_addr;
+    message->local = (union ip){0}; /* a dual-stack socket has just reported the mapped form */
+    message->local.v4.sin_family = AF_INET;
+    message->local.v4.sin_addr = info.ipi_spec_dst;
+    message->to_group = info.ipi_addr.s_addr != info.ipi_spec_dst.s_addr;
 }
 
-static void read_destination_v6(struct arrival *arrival, const void *data)
+static void read_destination_v6(struct udp_message *message, const void *data)
 {
     struct in6_pktinfo info;
 
     memcpy(&info, data, sizeof info);
-    arrival->local.v6.sin6_family = AF_INET6;
-    arrival->to_group = IN6_IS_ADDR_MULTICAST(&info.ipi6_addr);
-    if (!arrival->to_group)
-        arrival->local.v6.sin6_addr = info.ipi6_addr;
+    message->local.v6.sin6_family = AF_INET6;
+    message->to_group = IN6_IS_ADDR_MULTICAST(&info.ipi6_addr);
+    if (!message->to_group)
+        message->local.v6.sin6_addr = info.ipi6_addr;
     if (IN6_IS_ADDR_LINKLOCAL(&info.ipi6_addr))
-        arrival->local.v6.sin6_scope_id = info.ipi6_ifindex;
+        message->local.v6.sin6_scope_id = info.ipi6_ifindex;
 }
 
-static void describe(struct arrival *arrival, struct mmsghdr *received)
+static void describe(struct udp_message *message, struct mmsghdr *received)
 {
     struct msghdr *header = &received->msg_hdr;
 
-    arrival->run.size = received->msg_len;
-    arrival->run.segment = received->msg_len;
-    arrival->truncated = header->msg_flags & MSG_TRUNC;
-    ip_unmap(&arrival->peer);
+    message->run.size = received->msg_len;
+    message->run.segment = received->msg_len;
+    message->truncated = header->msg_flags & MSG_TRUNC;
+    ip_unmap(&message->peer);
     for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
         if (item->cmsg_level == IPPROTO_UDP && item->cmsg_type == UDP_GRO) {
             int segment;
             memcpy(&segment, CMSG_DATA(item), sizeof segment);
-            arrival->run.segment = (size_t)segment;
+            message->run.segment = (size_t)segment;
         } else if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SO_RXQ_OVFL) {
-            memcpy(&arrival->overflows, CMSG_DATA(item), sizeof arrival->overflows);
+            memcpy(&message->overflows, CMSG_DATA(item), sizeof message->overflows);
         } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
-            read_destination_v4(arrival, CMSG_DATA(item));
+            read_destination_v4(message, CMSG_DATA(item));
         } else if (item->cmsg_level == IPPROTO_IPV6 && item->cmsg_type == IPV6_PKTINFO) {
-            read_destination_v6(arrival, CMSG_DATA(item));
+            read_destination_v6(message, CMSG_DATA(item));
         }
     }
 }
 
-static int receive(struct inbox *inbox, int fd, struct mmsghdr *headers, unsigned room)
+static int receive(struct udp_rx *udp_rx, int fd, struct mmsghdr *headers, unsigned room)
 {
-    if (room > 1 && !inbox->one_by_one) {
+    if (room > 1 && !udp_rx->one_by_one) {
         int count = recvmmsg(fd, headers, room, 0, NULL);
         if (count >= 0 || errno != ENOSYS)
             return count < 0 ? -errno : count;
-        inbox->one_by_one = true;
+        udp_rx->one_by_one = true;
     }
     ssize_t size = recvmsg(fd, &headers->msg_hdr, 0);
     if (size < 0)
@@ -129,30 +129,30 @@ static int receive(struct inbox *inbox, int fd, struct mmsghdr *headers, unsigne
     return 1;
 }
 
-int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
-                  const struct arrival **arrivals)
+int udp_rx_receive(struct udp_rx *udp_rx, int fd, struct udp_rx_hint *rx_hint,
+                   const struct udp_message **messages)
 {
-    unsigned first = inbox->used;
-    unsigned room = habit->singles > 0 ? 1 : MIN(DATAGRAM_BATCH - first, RECEIVE_MOST);
-    int count = receive(inbox, fd, &inbox->headers[first], room);
+    unsigned first = udp_rx->used;
+    unsigned room = rx_hint->singles > 0 ? 1 : MIN(DATAGRAM_BATCH - first, RECEIVE_MAX);
+    int count = receive(udp_rx, fd, &udp_rx->headers[first], room);
 
-    if (habit->singles > 0)
-        habit->singles--;
+    if (rx_hint->singles > 0)
+        rx_hint->singles--;
     else if (count == 1)
-        habit->singles = SINGLES_AFTER_ONE;
-    for (int i = 0; i < count; i++, inbox->used++)
-        describe(&inbox->arrivals[inbox->used], &inbox->headers[inbox->used]);
-    *arrivals = &inbox->arrivals[first];
+        rx_hint->singles = SINGLES_AFTER_ONE;
+    for (int i = 0; i < count; i++, udp_rx->used++)
+        describe(&udp_rx->messages[udp_rx->used], &udp_rx->headers[udp_rx->used]);
+    *messages = &udp_rx->messages[first];
     return count;
 }
 
 /* The kernel's count only grows, and wraps. */
-uint32_t inbox_new_overflows(uint32_t *seen, const struct arrival *arrival)
+uint32_t udp_rx_new_overflows(uint32_t *seen, const struct udp_message *message)
 {
-    uint32_t more = arrival->overflows - *seen;
+    uint32_t more = message->overflows - *seen;
 
     if (more > INT32_MAX)
         return 0;
-    *seen = arrival->overflows;
+    *seen = message->overflows;
     return more;
 }

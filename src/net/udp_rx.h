@@ -3,7 +3,7 @@
 
 #include "net/datagram.h"
 
-struct arrival {
+struct udp_message {
     struct datagram_run run;
     union ip peer;
     union ip local; /* without a port; AF_UNSPEC unless the socket reports destinations */
@@ -12,28 +12,28 @@ struct arrival {
     uint32_t overflows; /* how often the socket's buffer has been full, ever */
 };
 
-struct inbox;
+struct udp_rx;
 
 /* What the inbox remembers of one socket, whose readiness is level-triggered. Starts zeroed. */
-struct inbox_habit {
+struct udp_rx_hint {
     uint8_t singles; /* receives to go before a batch is tried again */
 };
 
 /* Returns NULL when out of memory. The buffers take up memory only once they are used. */
-struct inbox *inbox_create(void);
-void inbox_destroy(struct inbox *inbox);
+struct udp_rx *udp_rx_create(void);
+void udp_rx_destroy(struct udp_rx *udp_rx);
 
-/* Whether inbox_clear should come before the next receive. */
-bool inbox_is_full(const struct inbox *inbox);
+/* Whether udp_rx_clear should come before the next receive. */
+bool udp_rx_is_full(const struct udp_rx *udp_rx);
 
 /*
- * Returns the number of arrivals, which stay valid until inbox_clear, or a negative errno. On a
+ * Returns the number of arrivals, which stay valid until udp_rx_clear, or a negative errno. On a
  * connected socket that may be an ICMP error, which the call has then consumed.
  */
-int inbox_receive(struct inbox *inbox, int fd, struct inbox_habit *habit,
-                  const struct arrival **arrivals);
+int udp_rx_receive(struct udp_rx *udp_rx, int fd, struct udp_rx_hint *rx_hint,
+                   const struct udp_message **messages);
 
-void inbox_clear(struct inbox *inbox);
+void udp_rx_clear(struct udp_rx *udp_rx);
 
 /* The overflows of the arrival's socket since `seen`, which is brought up to date. */
-uint32_t inbox_new_overflows(uint32_t *seen, const struct arrival *arrival);
+uint32_t udp_rx_new_overflows(uint32_t *seen, const struct udp_message *message);

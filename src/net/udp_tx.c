@@ -7,9 +7,9 @@
 #include <sys/param.h>
 
 enum {
-    SEGMENTS_MOST = 64,           /* the kernel's UDP_MAX_SEGMENTS before Linux 6.9 */
-    SEGMENTED_BYTES_MOST = 65000, /* one IP packet, with room for any header */
-    VECTORS_MOST = 4 * DATAGRAM_BATCH,
+    SEGMENTS_MAX = 64,           /* the kernel's UDP_MAX_SEGMENTS before Linux 6.9 */
+    SEGMENTED_BYTES_MAX = 65000, /* one IP packet, with room for any header */
+    VECTORS_MAX = 4 * DATAGRAM_BATCH,
 };
 
 enum support {
@@ -20,7 +20,7 @@ enum support {
 
 /* What one entry of sendmmsg carries. */
 struct message {
-    struct path *path;
+    struct udp_path *path;
     struct iovec *vectors;
     size_t vector_count;
     size_t size;
@@ -28,39 +28,39 @@ struct message {
     size_t datagrams;
 };
 
-struct outbox {
+struct udp_tx {
     enum support segmenting;
     bool one_by_one; /* there is no sendmmsg */
 
     size_t queued;
-    struct path *paths[DATAGRAM_BATCH];
+    struct udp_path *paths[DATAGRAM_BATCH];
     struct datagram_run runs[DATAGRAM_BATCH];
 
     /* The call being put together, all for one socket. */
     unsigned message_count;
     size_t vector_count;
     struct message messages[DATAGRAM_BATCH];
-    struct iovec vectors[VECTORS_MOST];
+    struct iovec vectors[VECTORS_MAX];
     struct mmsghdr headers[DATAGRAM_BATCH];
     struct datagram_control controls[DATAGRAM_BATCH];
 };
 
-struct outbox *outbox_create(void)
+struct udp_tx *udp_tx_create(void)
 {
-    return calloc(1, sizeof(struct outbox));
+    return calloc(1, sizeof(struct udp_tx));
 }
 
-void outbox_destroy(struct outbox *outbox)
+void udp_tx_destroy(struct udp_tx *udp_tx)
 {
-    free(outbox);
+    free(udp_tx);
 }
 
-void outbox_add(struct outbox *outbox, struct path *path, const struct datagram_run *run)
+void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run)
 {
-    if (outbox->queued == DATAGRAM_BATCH)
-        outbox_flush(outbox);
-    outbox->paths[outbox->queued] = path;
-    outbox->runs[outbox->queued++] = *run;
+    if (udp_tx->queued == DATAGRAM_BATCH)
+        udp_tx_flush(udp_tx);
+    udp_tx->paths[udp_tx->queued] = path;
+    udp_tx->runs[udp_tx->queued++] = *run;
 }
 
 static void add_control(struct msghdr *header, int level, int type, const void *data, size_t size)
@@ -109,11 +109,11 @@ static ssize_t send_one(int fd, const struct msghdr *header)
 }
 
 /* Returns how many messages went, at least one, or the first one's error. */
-static int send_some(struct outbox *outbox, int fd, struct mmsghdr *headers, unsigned count)
+static int send_some(struct udp_tx *udp_tx, int fd, struct mmsghdr *headers, unsigned count)
 {
     for (;;) {
         int sent;
-        bool alone = count == 1 || outbox->one_by_one;
+        bool alone = count == 1 || udp_tx->one_by_one;
         if (alone)
             sent = send_one(fd, &headers->msg_hdr) < 0 ? -1 : 1;
         else
@@ -122,27 +122,27 @@ static int send_some(struct outbox *outbox, int fd, struct mmsghdr *headers, uns
         if (sent > 0)
             return sent;
         if (errno == ENOSYS && !alone)
-            outbox->one_by_one = true;
+            udp_tx->one_by_one = true;
         else if (errno != EINTR)
             return -errno;
     }
 }
 
 /* On a connected socket the error may be ICMP's about an earlier datagram, so it is tried twice. */
-static int send_with_retry(struct outbox *outbox, struct path *path, struct mmsghdr *headers,
+static int send_with_retry(struct udp_tx *udp_tx, struct udp_path *path, struct mmsghdr *headers,
                            unsigned count)
 {
-    int sent = send_some(outbox, path->fd, headers, count);
+    int sent = send_some(udp_tx, path->fd, headers, count);
     if (sent > 0 || path->to || sent == -EAGAIN)
         return sent;
 
-    int again = send_some(outbox, path->fd, headers, count);
+    int again = send_some(udp_tx, path->fd, headers, count);
     if (again != sent)
         path->failed(path, sent, 0);
     return again;
 }
 
-static void send_alone(struct outbox *outbox, struct path *path, struct iovec *vectors,
+static void send_alone(struct udp_tx *udp_tx, struct udp_path *path, struct iovec *vectors,
                        size_t count)
 {
     struct message one = {.path = path, .vectors = vectors, .vector_count = count};
@@ -150,117 +150,117 @@ static void send_alone(struct outbox *outbox, struct path *path, struct iovec *v
     struct mmsghdr header;
 
     address(&header.msg_hdr, &control, &one);
-    int sent = send_with_retry(outbox, path, &header, 1);
+    int sent = send_with_retry(udp_tx, path, &header, 1);
     if (sent < 0)
         path->failed(path, sent, 1);
 }
 
 /* With a prefix, each datagram is two vectors; without, a vector may hold several. */
-static void send_apart(struct outbox *outbox, const struct message *refused)
+static void send_apart(struct udp_tx *udp_tx, const struct message *refused)
 {
     for (size_t i = 0; i < refused->vector_count; i++) {
         struct iovec *whole = &refused->vectors[i];
         if (refused->path->prefix_size > 0) {
-            send_alone(outbox, refused->path, whole, 2);
+            send_alone(udp_tx, refused->path, whole, 2);
             i++;
             continue;
         }
         for (size_t offset = 0; offset < whole->iov_len; offset += refused->segment)
-            send_alone(outbox, refused->path,
+            send_alone(udp_tx, refused->path,
                        &(struct iovec){(char *)whole->iov_base + offset,
                                        MIN(refused->segment, whole->iov_len - offset)},
                        1);
     }
 }
 
-static void recover(struct outbox *outbox, const struct message *message, int error)
+static void recover(struct udp_tx *udp_tx, const struct message *message, int error)
 {
     /* EINVAL and EMSGSIZE: the segment exceeds the MTU. EIO: the route segments nothing. */
     if (message->datagrams > 1 && (error == -EINVAL || error == -EMSGSIZE || error == -EIO)) {
         message->path->refused_segment = error == -EIO ? 1 : (uint16_t)message->segment;
-        send_apart(outbox, message);
+        send_apart(udp_tx, message);
     } else {
         message->path->failed(message->path, error, message->datagrams);
     }
 }
 
-static void transmit(struct outbox *outbox)
+static void transmit(struct udp_tx *udp_tx)
 {
-    unsigned count = outbox->message_count;
+    unsigned count = udp_tx->message_count;
 
     for (unsigned i = 0; i < count; i++)
-        address(&outbox->headers[i].msg_hdr, &outbox->controls[i], &outbox->messages[i]);
+        address(&udp_tx->headers[i].msg_hdr, &udp_tx->controls[i], &udp_tx->messages[i]);
     for (unsigned i = 0; i < count;) {
         int sent =
-            send_with_retry(outbox, outbox->messages[i].path, &outbox->headers[i], count - i);
+            send_with_retry(udp_tx, udp_tx->messages[i].path, &udp_tx->headers[i], count - i);
         if (sent > 0)
             i += (unsigned)sent;
         else
-            recover(outbox, &outbox->messages[i++], sent);
+            recover(udp_tx, &udp_tx->messages[i++], sent);
     }
-    outbox->message_count = 0;
-    outbox->vector_count = 0;
+    udp_tx->message_count = 0;
+    udp_tx->vector_count = 0;
 }
 
 /* A kernel without UDP_SEGMENT would ignore the request and send one merged datagram. */
-static bool kernel_segments(struct outbox *outbox, int fd)
+static bool kernel_segments(struct udp_tx *udp_tx, int fd)
 {
-    if (outbox->segmenting == SUPPORT_UNKNOWN) {
+    if (udp_tx->segmenting == SUPPORT_UNKNOWN) {
         int value;
         socklen_t size = sizeof value;
         bool known = getsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &value, &size) == 0;
-        outbox->segmenting = known ? SUPPORT_YES : SUPPORT_NO;
+        udp_tx->segmenting = known ? SUPPORT_YES : SUPPORT_NO;
     }
-    return outbox->segmenting == SUPPORT_YES;
+    return udp_tx->segmenting == SUPPORT_YES;
 }
 
-static bool can_join(struct outbox *outbox, const struct message *last, const struct path *path,
+static bool can_join(struct udp_tx *udp_tx, const struct message *last, const struct udp_path *path,
                      size_t size)
 {
     return last->path == path && size > 0 && size <= last->segment &&
-           last->size == last->datagrams * last->segment && last->datagrams < SEGMENTS_MOST &&
-           last->size + size <= SEGMENTED_BYTES_MOST &&
+           last->size == last->datagrams * last->segment && last->datagrams < SEGMENTS_MAX &&
+           last->size + size <= SEGMENTED_BYTES_MAX &&
            (path->refused_segment == 0 || last->segment < path->refused_segment) &&
-           kernel_segments(outbox, path->fd);
+           kernel_segments(udp_tx, path->fd);
 }
 
-static struct message *message_for(struct outbox *outbox, struct path *path, size_t size)
+static struct message *message_for(struct udp_tx *udp_tx, struct udp_path *path, size_t size)
 {
-    if (outbox->message_count == DATAGRAM_BATCH || outbox->vector_count + 2 > VECTORS_MOST)
-        transmit(outbox);
-    struct message *next = &outbox->messages[outbox->message_count];
-    if (outbox->message_count > 0 && can_join(outbox, next - 1, path, size))
+    if (udp_tx->message_count == DATAGRAM_BATCH || udp_tx->vector_count + 2 > VECTORS_MAX)
+        transmit(udp_tx);
+    struct message *next = &udp_tx->messages[udp_tx->message_count];
+    if (udp_tx->message_count > 0 && can_join(udp_tx, next - 1, path, size))
         return next - 1;
 
     *next = (struct message){
         .path = path,
-        .vectors = &outbox->vectors[outbox->vector_count],
+        .vectors = &udp_tx->vectors[udp_tx->vector_count],
         .segment = size,
     };
-    outbox->message_count++;
+    udp_tx->message_count++;
     return next;
 }
 
-static void add_vector(struct outbox *outbox, struct message *message, const char *bytes,
+static void add_vector(struct udp_tx *udp_tx, struct message *message, const char *bytes,
                        size_t size)
 {
     message->vectors[message->vector_count++] = (struct iovec){(char *)bytes, size};
-    outbox->vector_count++;
+    udp_tx->vector_count++;
 }
 
-static void pack_run(struct outbox *outbox, struct path *path, const struct datagram_run *run)
+static void pack_run(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run)
 {
     size_t offset = 0;
 
     do {
         size_t size = MIN(run->segment, run->size - offset);
-        struct message *message = message_for(outbox, path, path->prefix_size + size);
+        struct message *message = message_for(udp_tx, path, path->prefix_size + size);
         if (path->prefix_size > 0)
-            add_vector(outbox, message, path->prefix, path->prefix_size);
+            add_vector(udp_tx, message, path->prefix, path->prefix_size);
         if (offset > 0 && message->vector_count > 0 && path->prefix_size == 0)
             message->vectors[message->vector_count - 1].iov_len += size;
         else
-            add_vector(outbox, message, run->bytes + offset, size);
+            add_vector(udp_tx, message, run->bytes + offset, size);
         message->size += path->prefix_size + size;
         message->datagrams++;
         offset += size;
@@ -268,29 +268,29 @@ static void pack_run(struct outbox *outbox, struct path *path, const struct data
 }
 
 /* Packs the run at `first` and every later one for the same path. */
-static void pack_path(struct outbox *outbox, size_t first)
+static void pack_path(struct udp_tx *udp_tx, size_t first)
 {
-    struct path *path = outbox->paths[first];
+    struct udp_path *path = udp_tx->paths[first];
 
-    for (size_t i = first; i < outbox->queued; i++) {
-        if (outbox->paths[i] == path) {
-            pack_run(outbox, path, &outbox->runs[i]);
-            outbox->paths[i] = NULL;
+    for (size_t i = first; i < udp_tx->queued; i++) {
+        if (udp_tx->paths[i] == path) {
+            pack_run(udp_tx, path, &udp_tx->runs[i]);
+            udp_tx->paths[i] = NULL;
         }
     }
 }
 
-void outbox_flush(struct outbox *outbox)
+void udp_tx_flush(struct udp_tx *udp_tx)
 {
-    for (size_t first = 0; first < outbox->queued; first++) {
-        const struct path *path = outbox->paths[first];
+    for (size_t first = 0; first < udp_tx->queued; first++) {
+        const struct udp_path *path = udp_tx->paths[first];
         if (!path)
             continue;
-        pack_path(outbox, first);
-        for (size_t i = first + 1; path->to && i < outbox->queued; i++)
-            if (outbox->paths[i] && outbox->paths[i]->fd == path->fd)
-                pack_path(outbox, i);
-        transmit(outbox);
+        pack_path(udp_tx, first);
+        for (size_t i = first + 1; path->to && i < udp_tx->queued; i++)
+            if (udp_tx->paths[i] && udp_tx->paths[i]->fd == path->fd)
+                pack_path(udp_tx, i);
+        transmit(udp_tx);
     }
-    outbox->queued = 0;
+    udp_tx->queued = 0;
 }

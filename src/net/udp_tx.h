@@ -7,7 +7,7 @@
 #include "net/datagram.h"
 
 /* One peer, as reached through one socket. */
-struct path {
+struct udp_path {
     int fd;
     uint16_t refused_segment; /* the route does not segment this size or more; 0 if none known */
     uint16_t prefix_size;
@@ -15,17 +15,17 @@ struct path {
     const union ip *to;   /* NULL on a connected socket */
     const union ip *from; /* NULL for the socket's own address */
     /* Reports a negative errno and the datagrams it cost. It must leave the outbox alone. */
-    void (*failed)(struct path *path, int error, size_t dropped);
+    void (*failed)(struct udp_path *path, int error, size_t dropped);
 };
 
-struct outbox;
+struct udp_tx;
 
 /* Returns NULL when out of memory. */
-struct outbox *outbox_create(void);
-void outbox_destroy(struct outbox *outbox);
+struct udp_tx *udp_tx_create(void);
+void udp_tx_destroy(struct udp_tx *udp_tx);
 
 /* The path and the bytes must last until the flush, which a full outbox does by itself. */
-void outbox_add(struct outbox *outbox, struct path *path, const struct datagram_run *run);
+void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run);
 
 /* Never waits: what a full socket does not take is dropped, and reported to its path. */
-void outbox_flush(struct outbox *outbox);
+void udp_tx_flush(struct udp_tx *udp_tx);

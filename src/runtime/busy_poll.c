@@ -3,14 +3,14 @@
 #include <uv.h>
 
 enum {
-    LOOK_NS = 50000,
-    MISSES_MOST = 8, /* so that slow traffic wastes one look in 256 waits */
+    POLL_NS = 50000,
+    MISSES_MAX = 8, /* so that slow traffic wastes one look in 256 waits */
 };
 
 /* Without sched_yield, which would give a busy neighbour its whole time slice. */
-static int keep_looking(int epoll_fd, struct epoll_event *events, int capacity)
+static int poll_briefly(int epoll_fd, struct epoll_event *events, int capacity)
 {
-    uint64_t until_ns = uv_hrtime() + LOOK_NS;
+    uint64_t until_ns = uv_hrtime() + POLL_NS;
     int count;
 
     do
@@ -19,22 +19,23 @@ static int keep_looking(int epoll_fd, struct epoll_event *events, int capacity)
     return count;
 }
 
-int waiter_wait(struct waiter *waiter, int epoll_fd, struct epoll_event *events, int capacity)
+int busy_poll_wait(struct busy_poll *busy_poll, int epoll_fd, struct epoll_event *events,
+                   int capacity)
 {
-    if (waiter->plain || waiter->skips > 0) {
-        waiter->skips -= !waiter->plain;
+    if (busy_poll->disabled || busy_poll->skips > 0) {
+        busy_poll->skips -= !busy_poll->disabled;
         return epoll_wait(epoll_fd, events, capacity, -1);
     }
     int count = epoll_wait(epoll_fd, events, capacity, 0);
     if (count != 0)
         return count;
 
-    count = keep_looking(epoll_fd, events, capacity);
+    count = poll_briefly(epoll_fd, events, capacity);
     if (count != 0) {
-        waiter->misses = 0;
+        busy_poll->misses = 0;
         return count;
     }
-    waiter->skips = (1U << waiter->misses) - 1;
-    waiter->misses += waiter->misses < MISSES_MOST;
+    busy_poll->skips = (1U << busy_poll->misses) - 1;
+    busy_poll->misses += busy_poll->misses < MISSES_MAX;
     return epoll_wait(epoll_fd, events, capacity, -1);
 }

@@ -8,11 +8,12 @@
 #include <sys/epoll.h>
 
 /* For one thread at a time. Starts zeroed. */
-struct waiter {
-    bool plain;      /* always sleeps at once */
+struct busy_poll {
+    bool disabled;   /* always sleeps at once */
     unsigned misses; /* how often in a row looking again was in vain */
     unsigned skips;  /* waits to go before it is tried again */
 };
 
 /* As epoll_wait with no time-out. */
-int waiter_wait(struct waiter *waiter, int epoll_fd, struct epoll_event *events, int capacity);
+int busy_poll_wait(struct busy_poll *busy_poll, int epoll_fd, struct epoll_event *events,
+                   int capacity);

@@ -18,7 +18,7 @@ struct executor {
     bool closing;
     unsigned idle_threads;
     unsigned started_threads;
-    unsigned most_threads;
+    unsigned max_threads;
     pthread_t threads[];
 };
 
@@ -77,7 +77,7 @@ int executor_create(unsigned threads, unsigned capacity, struct executor **execu
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .capacity = capacity,
-        .most_threads = threads,
+        .max_threads = threads,
     };
     list_init(&created->urgent);
     list_init(&created->ordinary);
@@ -105,7 +105,7 @@ static void start_thread_if_needed(struct executor *executor)
     pthread_t *thread = &executor->threads[executor->started_threads];
 
     if (executor->waiting >= executor->idle_threads &&
-        executor->started_threads < executor->most_threads &&
+        executor->started_threads < executor->max_threads &&
         pthread_create(thread, NULL, run_thread, executor) == 0) {
         pthread_setname_np(*thread, "arknetd-cpu");
         executor->started_threads++;

@@ -20,7 +20,7 @@ enum {
 
 struct lane {
     /* Written by any thread, so on a cache line of its own. */
-    _Alignas(64) _Atomic(struct task *) inbox; /* newest first */
+    _Alignas(64) _Atomic(struct task *) posted; /* newest first */
 
     _Alignas(64) atomic_bool running; /* orders one thread's turn before the next thread's */
     struct context *context;
@@ -32,7 +32,7 @@ struct lane {
     unsigned jobs_out; /* with the executor */
 
     int epoll_fd; /* readable whenever the lane has something to do */
-    struct waiter waiter;
+    struct busy_poll busy_poll;
     struct watch_slot *slots;
     uint32_t slot_capacity;
     uint32_t free_slot;

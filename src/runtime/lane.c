@@ -96,9 +96,9 @@ uint64_t lane_busy_ns(const struct lane *lane)
     return lane->busy_ns;
 }
 
-void lane_wait_plainly(struct lane *lane)
+void lane_disable_busy_poll(struct lane *lane)
 {
-    lane->waiter.plain = true;
+    lane->busy_poll.disabled = true;
 }
 
 uv_loop_t *lane_loop(struct lane *lane)
@@ -113,12 +113,12 @@ void lane_wake(struct lane *lane)
 
 void lane_post(struct lane *lane, struct task *task)
 {
-    struct task *newest = atomic_load_explicit(&lane->inbox, memory_order_relaxed);
+    struct task *newest = atomic_load_explicit(&lane->posted, memory_order_relaxed);
 
     context_add_work(lane->context, 1);
     do
         task->next = newest;
-    while (!atomic_compare_exchange_weak(&lane->inbox, &newest, task));
+    while (!atomic_compare_exchange_weak(&lane->posted, &newest, task));
     /* Whoever found the inbox empty sees to the wake-up; a turn does so as it ends. */
     if (!newest && current != lane)
         lane_wake(lane);
@@ -139,13 +139,13 @@ void lane_defer(struct lane *lane, struct task *task)
     lane->deferred = task;
 }
 
-static void take_inbox(struct lane *lane)
+static void take_posted(struct lane *lane)
 {
     struct task **end = &lane->tasks;
 
     while (*end)
         end = &(*end)->next;
-    for (struct task *task = atomic_exchange(&lane->inbox, NULL), *older; task; task = older) {
+    for (struct task *task = atomic_exchange(&lane->posted, NULL), *older; task; task = older) {
         older = task->next;
         task->next = *end;
         *end = task;
@@ -183,7 +183,7 @@ static void end_turn(struct lane *lane, unsigned tasks_run)
 {
     set_clock(lane);
     /* libuv's new watchers and closing handles do not make its descriptor readable. */
-    if (lane->tasks || lane->inbox || uv_backend_timeout(&lane->loop) == 0)
+    if (lane->tasks || lane->posted || uv_backend_timeout(&lane->loop) == 0)
         lane_wake(lane);
 
     bool holds_work = lane->timers || lane->watch_count > 0;
@@ -204,7 +204,7 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
 
     /* Looking again before it sleeps, a lane could take the core from the job that it waits for. */
     int count = wait && lane->jobs_out == 0
-                    ? waiter_wait(&lane->waiter, lane->epoll_fd, events, EVENTS_PER_TURN)
+                    ? busy_poll_wait(&lane->busy_poll, lane->epoll_fd, events, EVENTS_PER_TURN)
                     : epoll_wait(lane->epoll_fd, events, EVENTS_PER_TURN, wait ? -1 : 0);
     uint64_t began_ns = uv_hrtime();
     lane->now_ms = began_ns / 1000000;
@@ -216,8 +216,8 @@ unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks)
             watch_deliver(lane, key, events[i].events);
     }
     timer_fire_due(lane);
-    if (lane->inbox)
-        take_inbox(lane);
+    if (lane->posted)
+        take_posted(lane);
     unsigned tasks_run = run_tasks(&lane->tasks, max_tasks);
     run_tasks(&lane->deferred, UINT_MAX);
     end_turn(lane, tasks_run);

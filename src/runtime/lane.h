@@ -35,7 +35,7 @@ uint64_t lane_now_ms(const struct lane *lane);
 uint64_t lane_busy_ns(const struct lane *lane);
 
 /* Before it runs: the lane sleeps whenever it has nothing to do, however soon more may come. */
-void lane_wait_plainly(struct lane *lane);
+void lane_disable_busy_poll(struct lane *lane);
 
 /*
  * For libuv handles, used on the lane or while no thread runs it. A handle is not work: hold a

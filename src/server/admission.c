@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
-bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum protocol protocol,
-                      enum refusal refusal, const union ip *client)
+bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
+                      enum protocol protocol, enum refusal refusal, const union ip *client)
 {
     static const char *const causes[REFUSAL_COUNT] = {
         [REFUSAL_MAX_SESSIONS] = "max_sessions is reached",
-        [REFUSAL_DESCRIPTORS] = ("out of descriptors; " BUDGET_REMEDY),
+        [REFUSAL_DESCRIPTORS] = ("out of descriptors; " FD_BUDGET_REMEDY),
         [REFUSAL_MEMORY] = "out of memory",
         [REFUSAL_DENIED] = "allow and deny keep it out",
         [REFUSAL_UNTRUSTED] = "it is not in accept_proxy",
@@ -18,28 +18,28 @@ bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum 
     };
     static struct log_limit limits[REFUSAL_COUNT];
 
-    counter_add(&account_tally(endpoint->account, here->index, protocol)->refused[refusal], 1);
+    counter_add(&stats_counters(endpoint->stats, here->index, protocol)->refused[refusal], 1);
     log_line_limited(&limits[refusal], LOG_LEVEL_WARNING,
                      "endpoint \"%s\": refused a %s client: %s (from %s)", endpoint->config->name,
                      protocol_names[protocol], causes[refusal], ip_format(client).text);
     return false;
 }
 
-bool admission_screen(struct shard *here, struct ticket *ticket, enum protocol protocol,
+bool admission_screen(struct lane_state *here, struct admission *admission, enum protocol protocol,
                       const union ip *client)
 {
-    const struct endpoint *endpoint = ticket->endpoint;
+    const struct endpoint *endpoint = admission->endpoint;
     const struct endpoint_config *config = endpoint->config;
     enum refusal refusal = REFUSAL_DENIED;
 
     if ((config->deny && cidr_set_contains(config->deny, client)) ||
         (config->allow && !cidr_set_contains(config->allow, client)))
         return admission_refuse(here, endpoint, protocol, refusal, client);
-    if (!endpoint->sources)
+    if (!endpoint->source_limits)
         return true;
-    ticket->source =
-        sources_enter(endpoint->sources, config, client, lane_now_ms(here->lane), &refusal);
-    return ticket->source || admission_refuse(here, endpoint, protocol, refusal, client);
+    admission->source = source_limits_enter(endpoint->source_limits, config, client,
+                                            lane_now_ms(here->lane), &refusal);
+    return admission->source || admission_refuse(here, endpoint, protocol, refusal, client);
 }
 
 static long descriptors_needed(const struct endpoint *endpoint, enum protocol protocol)
@@ -47,66 +47,70 @@ static long descriptors_needed(const struct endpoint *endpoint, enum protocol pr
     return (protocol == PROTOCOL_TCP) + !endpoint->config->echo;
 }
 
-static void give_back_places(struct shard *here, const struct ticket *ticket,
+static void give_back_places(struct lane_state *here, const struct admission *admission,
                              enum protocol protocol)
 {
-    if (ticket->source)
-        sources_leave(ticket->endpoint->sources, ticket->source, lane_now_ms(here->lane));
-    ticket->endpoint->account->sessions[protocol]--;
+    if (admission->source)
+        source_limits_leave(admission->endpoint->source_limits, admission->source,
+                            lane_now_ms(here->lane));
+    admission->endpoint->stats->sessions[protocol]--;
 }
 
-bool admission_enter(struct shard *here, struct shard *shard, struct ticket *ticket,
-                     enum protocol protocol, const union ip *peer, const union ip *client)
+bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
+                     struct admission *admission, enum protocol protocol, const union ip *peer,
+                     const union ip *client)
 {
-    struct endpoint *endpoint = ticket->endpoint;
+    struct endpoint *endpoint = admission->endpoint;
     const struct endpoint_config *config = endpoint->config;
-    struct budget *budget = &shard->server->budget;
+    struct fd_budget *budget = &lane_state->server->budget;
 
     if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
         return admission_refuse(here, endpoint, protocol, REFUSAL_UNTRUSTED, peer);
-    if (client && !admission_screen(here, ticket, protocol, client))
+    if (client && !admission_screen(here, admission, protocol, client))
         return false;
 
-    uint32_t most = config->max_sessions;
-    unsigned alike = ++endpoint->account->sessions[protocol];
-    bool capped = most > 0 && alike + endpoint->account->sessions[!protocol] > most;
+    uint32_t max = config->max_sessions;
+    unsigned alike = ++endpoint->stats->sessions[protocol];
+    bool capped = max > 0 && alike + endpoint->stats->sessions[!protocol] > max;
     /* UDP echo needs no descriptor, yet its table must have a cap. */
-    bool table_full = most == 0 && alike > budget->capacity;
+    bool table_full = max == 0 && alike > budget->capacity;
 
-    if (capped || table_full || !budget_take(budget, descriptors_needed(endpoint, protocol))) {
-        give_back_places(here, ticket, protocol);
+    if (capped || table_full || !fd_budget_take(budget, descriptors_needed(endpoint, protocol))) {
+        give_back_places(here, admission, protocol);
         return admission_refuse(here, endpoint, protocol,
                                 capped ? REFUSAL_MAX_SESSIONS : REFUSAL_DESCRIPTORS,
                                 client ? client : peer);
     }
-    shard->load++;
+    lane_state->load++;
     endpoint_hold(endpoint);
     return true;
 }
 
-int admission_restore(struct shard *shard, struct ticket *ticket, enum protocol protocol,
-                      const union ip *client)
+int admission_restore(struct lane_state *lane_state, struct admission *admission,
+                      enum protocol protocol, const union ip *client)
 {
     static const struct endpoint_config no_caps;
-    struct endpoint *endpoint = ticket->endpoint;
+    struct endpoint *endpoint = admission->endpoint;
     enum refusal refusal;
 
-    if (endpoint->sources && !(ticket->source = sources_enter(endpoint->sources, &no_caps, client,
-                                                              lane_now_ms(shard->lane), &refusal)))
+    if (endpoint->source_limits &&
+        !(admission->source = source_limits_enter(endpoint->source_limits, &no_caps, client,
+                                                  lane_now_ms(lane_state->lane), &refusal)))
         return -ENOMEM;
     /* They are open already, so the budget may go negative. */
-    budget_give(&shard->server->budget, -descriptors_needed(endpoint, protocol));
-    endpoint->account->sessions[protocol]++;
-    shard->load++;
+    fd_budget_give(&lane_state->server->budget, -descriptors_needed(endpoint, protocol));
+    endpoint->stats->sessions[protocol]++;
+    lane_state->load++;
     endpoint_hold(endpoint);
     return 0;
 }
 
-void admission_leave(struct shard *shard, const struct ticket *ticket, enum protocol protocol)
+void admission_leave(struct lane_state *lane_state, const struct admission *admission,
+                     enum protocol protocol)
 {
-    budget_give(&shard->server->budget, descriptors_needed(ticket->endpoint, protocol));
-    give_back_places(shard, ticket, protocol);
-    endpoint_release(ticket->endpoint);
-    if (--shard->load == 0 && shard->draining)
-        server_request_review(shard->server);
+    fd_budget_give(&lane_state->server->budget, descriptors_needed(admission->endpoint, protocol));
+    give_back_places(lane_state, admission, protocol);
+    endpoint_release(admission->endpoint);
+    if (--lane_state->load == 0 && lane_state->draining)
+        server_request_advance(lane_state->server);
 }

@@ -5,29 +5,31 @@
 #include "server/internal.h"
 
 /* What a session holds of its endpoint, from before it begins until it has ended. */
-struct ticket {
+struct admission {
     struct endpoint *endpoint;
-    struct source *source; /* NULL unless the endpoint has caps by source */
+    struct source_usage *source; /* NULL unless the endpoint has caps by source */
 };
 
 /*
- * For a peer at `ticket->endpoint`: reserves a place there and on `shard`, the descriptors, and a
- * reference to the endpoint. `client` is NULL while a PROXY header has yet to name it.
+ * For a peer at `ticket->endpoint`: reserves a place there and on `lane_state`, the descriptors,
+ * and a reference to the endpoint. `client` is NULL while a PROXY header has yet to name it.
  */
-bool admission_enter(struct shard *here, struct shard *shard, struct ticket *ticket,
-                     enum protocol protocol, const union ip *peer, const union ip *client);
+bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
+                     struct admission *admission, enum protocol protocol, const union ip *peer,
+                     const union ip *client);
 
 /* Applies the rules and caps that go by the client's address, once that is known. */
-bool admission_screen(struct shard *here, struct ticket *ticket, enum protocol protocol,
+bool admission_screen(struct lane_state *here, struct admission *admission, enum protocol protocol,
                       const union ip *client);
 
-/* On the lane of `shard`: gives back all that was reserved. */
-void admission_leave(struct shard *shard, const struct ticket *ticket, enum protocol protocol);
+/* On the lane of `lane_state`: gives back all that was reserved. */
+void admission_leave(struct lane_state *lane_state, const struct admission *admission,
+                     enum protocol protocol);
 
 /* Returns false. */
-bool admission_refuse(struct shard *here, const struct endpoint *endpoint, enum protocol protocol,
-                      enum refusal refusal, const union ip *client);
+bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
+                      enum protocol protocol, enum refusal refusal, const union ip *client);
 
 /* As admission_enter, for a session that another process admitted. 0 or a negative errno. */
-int admission_restore(struct shard *shard, struct ticket *ticket, enum protocol protocol,
-                      const union ip *client);
+int admission_restore(struct lane_state *lane_state, struct admission *admission,
+                      enum protocol protocol, const union ip *client);

@@ -5,74 +5,74 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-static struct shard *choose_home(struct server *server, enum protocol protocol)
+static struct lane_state *choose_home(struct server *server, enum protocol protocol)
 {
     unsigned choices = server_session_lanes(server);
 
     /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
     if (protocol == PROTOCOL_TCP)
-        return server->shards[choices == 1 ? server->first_session_shard : 0];
-    return server->shards[server->first_session_shard + server->next_udp_shard++ % choices];
+        return server->lane_states[choices == 1 ? server->first_session_lane : 0];
+    return server->lane_states[server->first_session_lane + server->next_udp_lane++ % choices];
 }
 
-static struct binding *create(struct server *server, const struct site *site, unsigned sockets)
+static struct binding *create(struct server *server, const struct bind_spec *spec, unsigned sockets)
 {
     struct binding *binding = calloc(1, sizeof *binding + sockets * sizeof(struct listener));
 
     if (binding) {
-        binding->site = *site;
+        binding->spec = *spec;
         list_insert(&server->bindings, &binding->link);
     }
     return binding;
 }
 
 /* Leaves the descriptor to the caller on failure. */
-static int add_listener(struct binding *binding, struct shard *shard, int fd)
+static int add_listener(struct binding *binding, struct lane_state *lane_state, int fd)
 {
-    struct server *server = shard->server;
+    struct server *server = lane_state->server;
 
-    if (binding->site.protocol == PROTOCOL_UDP) {
-        if (shard_enable_udp(shard) < 0)
+    if (binding->spec.protocol == PROTOCOL_UDP) {
+        if (lane_state_enable_udp(lane_state) < 0)
             return -ENOMEM;
-        server->udp_ports[ip_port(&binding->site.address)]++;
+        server->udp_ports[ip_port(&binding->spec.address)]++;
     }
     binding->listeners[binding->listener_count++] =
-        (struct listener){.binding = binding, .shard = shard, .watch.fd = fd};
+        (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
     server->listener_count++;
-    budget_give(&server->budget, -1);
+    fd_budget_give(&server->budget, -1);
     return 0;
 }
 
-static int bind_listener(struct binding *binding, struct shard *shard, bool beside)
+static int bind_listener(struct binding *binding, struct lane_state *lane_state, bool beside)
 {
-    struct site *site = &binding->site;
-    int type = site->protocol == PROTOCOL_TCP ? SOCK_STREAM : SOCK_DGRAM;
-    int fd = site->path ? socket_listen_unix(site->path, site->is_private, &binding->file)
-                        : socket_listen(&site->address, type, site->reuseport || beside);
+    struct bind_spec *spec = &binding->spec;
+    int type = spec->protocol == PROTOCOL_TCP ? SOCK_STREAM : SOCK_DGRAM;
+    int fd = spec->path ? socket_listen_unix(spec->path, spec->is_private, &binding->file)
+                        : socket_listen(&spec->address, type, spec->reuseport || beside);
     if (fd < 0)
         return fd;
 
-    site->path = binding->file.path;
-    int error = add_listener(binding, shard, fd);
+    spec->path = binding->file.path;
+    int error = add_listener(binding, lane_state, fd);
     if (error)
         close(fd);
     return error;
 }
 
-int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
-                 struct binding **binding)
+int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *home,
+                 bool beside, struct binding **binding)
 {
-    unsigned count = site->reuseport ? server_session_lanes(server) : 1;
-    struct binding *opened = create(server, site, count);
+    unsigned count = spec->reuseport ? server_session_lanes(server) : 1;
+    struct binding *opened = create(server, spec, count);
     int error = 0;
 
     if (!opened)
         return -ENOMEM;
-    if (!home && !site->reuseport)
-        home = choose_home(server, site->protocol);
+    if (!home && !spec->reuseport)
+        home = choose_home(server, spec->protocol);
     for (unsigned i = 0; i < count && !error; i++)
         error = bind_listener(
-            opened, site->reuseport ? server->shards[server->first_session_shard + i] : home,
+            opened, spec->reuseport ? server->lane_states[server->first_session_lane + i] : home,
             beside);
     if (error) {
         binding_close(opened);
@@ -85,50 +85,53 @@ int binding_open(struct server *server, const struct site *site, struct shard *h
 }
 
 /* UDP sockets of one port share a lane, since sessions of a wildcard may arrive on another. */
-static struct shard *heir_of(struct server *server, const struct site *site, unsigned member)
+static struct lane_state *lane_for_inherited(struct server *server, const struct bind_spec *spec,
+                                             unsigned member)
 {
-    unsigned offset = site->protocol == PROTOCOL_UDP ? ip_port(&site->address) : 0;
+    unsigned offset = spec->protocol == PROTOCOL_UDP ? ip_port(&spec->address) : 0;
 
-    if (site->is_private)
-        return server->shards[0];
-    if (site->protocol == PROTOCOL_TCP && !site->reuseport)
+    if (spec->is_private)
+        return server->lane_states[0];
+    if (spec->protocol == PROTOCOL_TCP && !spec->reuseport)
         return choose_home(server, PROTOCOL_TCP);
-    return server
-        ->shards[server->first_session_shard + (offset + member) % server_session_lanes(server)];
+    return server->lane_states[server->first_session_lane +
+                               (offset + member) % server_session_lanes(server)];
 }
 
-static int copy_names(struct binding *binding, const struct bequest *bequest)
+static int copy_names(struct binding *binding, const struct inherited_sockets *inherited)
 {
-    if (*bequest->name && !(binding->inherited_as = strdup(bequest->name)))
+    if (*inherited->name && !(binding->inherited_as = strdup(inherited->name)))
         return -ENOMEM;
-    if (binding->site.address.sa.sa_family != AF_UNIX)
+    if (binding->spec.address.sa.sa_family != AF_UNIX)
         return 0;
-    int error = socket_file_borrow(bequest->fds[0], &binding->file);
-    binding->file.device = bequest->device;
-    binding->file.inode = bequest->inode;
-    binding->site.path = binding->file.path;
+    int error = socket_file_borrow(inherited->fds[0], &binding->file);
+    binding->file.device = inherited->device;
+    binding->file.inode = inherited->inode;
+    binding->spec.path = binding->file.path;
     return error;
 }
 
-int binding_inherit(struct server *server, const struct bequest *bequest, struct binding **binding)
+int binding_inherit(struct server *server, const struct inherited_sockets *inherited,
+                    struct binding **binding)
 {
-    struct site site = {.reuseport = bequest->reuseport, .is_private = bequest->is_private};
-    int type = socket_adopt_listener(bequest->fds[0], &site.address);
+    struct bind_spec spec = {.reuseport = inherited->reuseport,
+                             .is_private = inherited->is_private};
+    int type = socket_adopt_listener(inherited->fds[0], &spec.address);
     if (type < 0)
         return type;
 
     /* A UDP group cannot grow: the kernel would send its clients to other members. */
-    site.protocol = type == SOCK_STREAM ? PROTOCOL_TCP : PROTOCOL_UDP;
-    unsigned count = site.reuseport && type == SOCK_STREAM
-                         ? MAX(bequest->count, server_session_lanes(server))
-                         : bequest->count;
-    struct binding *made = create(server, &site, count);
+    spec.protocol = type == SOCK_STREAM ? PROTOCOL_TCP : PROTOCOL_UDP;
+    unsigned count = spec.reuseport && type == SOCK_STREAM
+                         ? MAX(inherited->count, server_session_lanes(server))
+                         : inherited->count;
+    struct binding *made = create(server, &spec, count);
     if (!made)
         return -ENOMEM;
 
-    int error = copy_names(made, bequest);
-    for (unsigned i = 0; i < bequest->count && !error; i++)
-        error = add_listener(made, heir_of(server, &site, i), bequest->fds[i]);
+    int error = copy_names(made, inherited);
+    for (unsigned i = 0; i < inherited->count && !error; i++)
+        error = add_listener(made, lane_for_inherited(server, &spec, i), inherited->fds[i]);
     if (error) {
         socket_file_disown(&made->file);
         binding_close(made);
@@ -141,17 +144,18 @@ int binding_inherit(struct server *server, const struct bequest *bequest, struct
 
 void binding_grow(struct binding *binding)
 {
-    struct server *server = binding->listeners[0].shard->server;
+    struct server *server = binding->listeners[0].lane_state->server;
 
     while (binding->wanted.endpoint && binding->listener_count < binding->room &&
-           bind_listener(binding, heir_of(server, &binding->site, binding->listener_count),
+           bind_listener(binding,
+                         lane_for_inherited(server, &binding->spec, binding->listener_count),
                          false) == 0)
         continue;
 }
 
 void binding_share(const struct binding *binding, bool shared)
 {
-    if (!binding->site.reuseport && !binding->inherited_as)
+    if (!binding->spec.reuseport && !binding->inherited_as)
         socket_share_port(binding->listeners[0].watch.fd, shared);
 }
 
@@ -167,13 +171,13 @@ void binding_close(struct binding *binding)
 {
     socket_file_remove(&binding->file);
     for (unsigned i = 0; i < binding->listener_count; i++) {
-        struct server *server = binding->listeners[i].shard->server;
+        struct server *server = binding->listeners[i].lane_state->server;
 
         close(binding->listeners[i].watch.fd);
-        budget_give(&server->budget, 1);
+        fd_budget_give(&server->budget, 1);
         server->listener_count--;
-        if (binding->site.protocol == PROTOCOL_UDP)
-            server->udp_ports[ip_port(&binding->site.address)]--;
+        if (binding->spec.protocol == PROTOCOL_UDP)
+            server->udp_ports[ip_port(&binding->spec.address)]--;
     }
     list_remove(&binding->link);
     endpoint_release(binding->wanted.endpoint);

@@ -8,7 +8,7 @@
 #include "server/listener.h"
 
 /* What tells one binding from another, and what cannot change while it is open. */
-struct site {
+struct bind_spec {
     enum protocol protocol;
     union ip address; /* AF_UNIX for a file */
     const char *path; /* of the file */
@@ -18,13 +18,13 @@ struct site {
 
 struct binding {
     struct list link;
-    struct site site;
+    struct bind_spec spec;
     struct socket_file file;
     char *inherited_as; /* the name under which the service manager passed it, or NULL */
 
-    bool fresh;                 /* opened for the plan that is being made */
-    struct destination planned; /* holds no reference */
-    struct destination wanted;
+    bool fresh;                      /* opened for the plan that is being made */
+    struct listener_target proposed; /* holds no reference */
+    struct listener_target wanted;
 
     unsigned room; /* for listeners, if it was inherited */
     unsigned listener_count;
@@ -35,11 +35,11 @@ struct binding {
  * Binds on `home`, or on a shard of its own choice if that is NULL. With `beside`, it may overlap
  * bindings that binding_share has opened up. Returns 0 or a negative errno.
  */
-int binding_open(struct server *server, const struct site *site, struct shard *home, bool beside,
-                 struct binding **binding);
+int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *home,
+                 bool beside, struct binding **binding);
 
 /* Sockets that another process has bound to one address. */
-struct bequest {
+struct inherited_sockets {
     const int *fds;
     unsigned count;
     const char *name; /* under which the service manager passed it, or empty */
@@ -50,7 +50,8 @@ struct bequest {
 };
 
 /* Returns 0 or a negative errno. A lone socket is then left to the caller. */
-int binding_inherit(struct server *server, const struct bequest *bequest, struct binding **binding);
+int binding_inherit(struct server *server, const struct inherited_sockets *inherited,
+                    struct binding **binding);
 
 /* Gives an inherited TCP group a socket on each lane. They take clients from this moment. */
 void binding_grow(struct binding *binding);

@@ -5,8 +5,8 @@
 static void destroy(struct endpoint *endpoint)
 {
     balancer_destroy(endpoint->balancer);
-    sources_release(endpoint->sources);
-    account_release(endpoint->account);
+    source_limits_release(endpoint->source_limits);
+    stats_release(endpoint->stats);
     endpoint_config_release(endpoint->config);
     free(endpoint);
 }
@@ -23,16 +23,17 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
     *endpoint = (struct endpoint){
         .references = 1,
         .config = endpoint_config_hold(config),
-        .account = previous ? account_hold(previous->account) : account_create(lane_count),
+        .stats = previous ? stats_hold(previous->stats) : stats_create(lane_count),
     };
     if (!config->echo)
         endpoint->balancer = balancer_create(config, previous ? previous->balancer : NULL);
     if (has_caps)
-        endpoint->sources =
-            previous && previous->sources ? sources_hold(previous->sources) : sources_create();
+        endpoint->source_limits = previous && previous->source_limits
+                                      ? source_limits_hold(previous->source_limits)
+                                      : source_limits_create();
 
-    if (endpoint->account && (endpoint->balancer || config->echo) &&
-        (endpoint->sources || !has_caps))
+    if (endpoint->stats && (endpoint->balancer || config->echo) &&
+        (endpoint->source_limits || !has_caps))
         return endpoint;
     destroy(endpoint);
     return NULL;

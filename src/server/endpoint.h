@@ -7,9 +7,9 @@
 struct endpoint {
     atomic_uint references;
     struct endpoint_config *config;
-    struct account *account;
-    struct balancer *balancer; /* NULL for echo */
-    struct sources *sources;   /* NULL without caps by source */
+    struct endpoint_stats *stats;
+    struct balancer *balancer;           /* NULL for echo */
+    struct source_limits *source_limits; /* NULL without caps by source */
 };
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */

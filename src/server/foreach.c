@@ -6,25 +6,25 @@
 
 static void step(struct task *task)
 {
-    struct tour *tour = CONTAINER_OF(task, struct tour, task);
-    struct server *server = tour->server;
+    struct foreach_lane *foreach = CONTAINER_OF(task, struct foreach_lane, task);
+    struct server *server = foreach->server;
 
-    if (tour->index == server->shard_count) {
-        tour->under_way = false;
-        tour->finish(tour);
+    if (foreach->index == server->lane_count) {
+        foreach->under_way = false;
+        foreach->finish(foreach);
         return;
     }
-    if (tour->visit(tour, server->shards[tour->index]))
-        tour->index++;
-    lane_post(server->shards[tour->index % server->shard_count]->lane, task);
+    if (foreach->visit(foreach, server->lane_states[foreach->index]))
+        foreach->index++;
+    lane_post(server->lane_states[foreach->index % server->lane_count]->lane, task);
 }
 
-void tour_start(struct tour *tour, struct server *server)
+void foreach_lane_start(struct foreach_lane *foreach, struct server *server)
 {
-    assert(!tour->under_way && lane_is_current(server_lane(server)));
-    tour->under_way = true;
-    tour->server = server;
-    tour->index = 0;
-    tour->task.run = step;
-    lane_post(server_lane(server), &tour->task);
+    assert(!foreach->under_way && lane_is_current(server_lane(server)));
+    foreach->under_way = true;
+    foreach->server = server;
+    foreach->index = 0;
+    foreach->task.run = step;
+    lane_post(server_lane(server), &foreach->task);
 }

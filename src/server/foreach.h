@@ -7,17 +7,17 @@
 #include "runtime/lane.h"
 
 struct server;
-struct shard;
+struct lane_state;
 
-struct tour {
+struct foreach_lane {
     /* Returns false to be called again, for the same shard, in a later turn. */
-    bool (*visit)(struct tour *tour, struct shard *shard);
-    void (*finish)(struct tour *tour); /* may free the tour or start it again */
-    bool under_way;                    /* for lane 0 */
+    bool (*visit)(struct foreach_lane *foreach, struct lane_state *lane_state);
+    void (*finish)(struct foreach_lane *foreach); /* may free the tour or start it again */
+    bool under_way;                               /* for lane 0 */
     struct server *server;
     unsigned index;
     struct task task;
 };
 
 /* On lane 0, with `visit` and `finish` set, and the tour not under way. */
-void tour_start(struct tour *tour, struct server *server);
+void foreach_lane_start(struct foreach_lane *foreach, struct server *server);

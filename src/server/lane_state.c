@@ -6,94 +6,94 @@
 #include <stdlib.h>
 
 enum {
-    ARRIVALS_MOST = 4096
+    ACCEPTED_MAX = 4096
 };
 
-static void receive_connection(void *shard, void *connection)
+static void receive_connection(void *lane_state, void *connection)
 {
-    setup_start(shard, connection);
+    setup_start(lane_state, connection);
 }
 
-struct shard *shard_create(struct server *server, struct lane *lane, unsigned index)
+struct lane_state *lane_state_create(struct server *server, struct lane *lane, unsigned index)
 {
-    struct shard *shard = calloc(1, sizeof *shard);
+    struct lane_state *lane_state = calloc(1, sizeof *lane_state);
 
-    if (!shard)
+    if (!lane_state)
         return NULL;
-    shard->server = server;
-    shard->lane = lane;
-    shard->index = index;
-    shard->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
-    list_init(&shard->sessions);
-    list_init(&shard->walks);
-    if (table_init(&shard->udp_sessions) < 0 ||
-        channel_create(lane, sizeof(struct connection), ARRIVALS_MOST, receive_connection, shard,
-                       &shard->arrivals) < 0) {
-        shard_destroy(shard);
+    lane_state->server = server;
+    lane_state->lane = lane;
+    lane_state->index = index;
+    lane_state->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
+    list_init(&lane_state->sessions);
+    list_init(&lane_state->iterators);
+    if (table_init(&lane_state->udp_sessions) < 0 ||
+        channel_create(lane, sizeof(struct connection), ACCEPTED_MAX, receive_connection,
+                       lane_state, &lane_state->accepted) < 0) {
+        lane_state_destroy(lane_state);
         return NULL;
     }
-    return shard;
+    return lane_state;
 }
 
-void shard_destroy(struct shard *shard)
+void lane_state_destroy(struct lane_state *lane_state)
 {
-    if (!shard)
+    if (!lane_state)
         return;
-    channel_destroy(shard->arrivals);
-    inbox_destroy(shard->inbox);
-    outbox_destroy(shard->outbox);
-    free(shard);
+    channel_destroy(lane_state->accepted);
+    udp_rx_destroy(lane_state->udp_rx);
+    udp_tx_destroy(lane_state->udp_tx);
+    free(lane_state);
 }
 
-int shard_enable_udp(struct shard *shard)
+int lane_state_enable_udp(struct lane_state *lane_state)
 {
-    if (!shard->inbox)
-        shard->inbox = inbox_create();
-    if (!shard->outbox)
-        shard->outbox = outbox_create();
-    return shard->inbox && shard->outbox ? 0 : -ENOMEM;
+    if (!lane_state->udp_rx)
+        lane_state->udp_rx = udp_rx_create();
+    if (!lane_state->udp_tx)
+        lane_state->udp_tx = udp_tx_create();
+    return lane_state->udp_rx && lane_state->udp_tx ? 0 : -ENOMEM;
 }
 
-static void flush(struct shard *shard)
+static void flush(struct lane_state *lane_state)
 {
-    outbox_flush(shard->outbox);
-    inbox_clear(shard->inbox);
+    udp_tx_flush(lane_state->udp_tx);
+    udp_rx_clear(lane_state->udp_rx);
 }
 
 static void flush_at_end_of_turn(struct task *task)
 {
-    struct shard *shard = CONTAINER_OF(task, struct shard, flush);
+    struct lane_state *lane_state = CONTAINER_OF(task, struct lane_state, flush);
 
-    shard->flush_deferred = false;
-    flush(shard);
+    lane_state->flush_deferred = false;
+    flush(lane_state);
 }
 
-int shard_receive(struct shard *shard, int fd, struct inbox_habit *habit,
-                  const struct arrival **arrivals)
+int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint *rx_hint,
+                       const struct udp_message **messages)
 {
-    if (inbox_is_full(shard->inbox))
-        flush(shard);
-    if (!shard->flush_deferred) {
-        shard->small_message_ms = lane_now_ms(shard->lane);
-        shard->flush_deferred = true;
-        shard->flush.run = flush_at_end_of_turn;
-        lane_defer(shard->lane, &shard->flush);
+    if (udp_rx_is_full(lane_state->udp_rx))
+        flush(lane_state);
+    if (!lane_state->flush_deferred) {
+        lane_state->small_message_ms = lane_now_ms(lane_state->lane);
+        lane_state->flush_deferred = true;
+        lane_state->flush.run = flush_at_end_of_turn;
+        lane_defer(lane_state->lane, &lane_state->flush);
     }
-    return inbox_receive(shard->inbox, fd, habit, arrivals);
+    return udp_rx_receive(lane_state->udp_rx, fd, rx_hint, messages);
 }
 
-struct shard *shard_least_loaded(struct shard *asking)
+struct lane_state *lane_state_least_loaded(struct lane_state *asking)
 {
     struct server *server = asking->server;
-    struct shard **shards = server->shards + server->first_session_shard;
+    struct lane_state **lane_states = server->lane_states + server->first_session_lane;
     unsigned count = server_session_lanes(server);
-    unsigned start = asking->next_shard++ % count;
-    struct shard *best = shards[start];
+    unsigned start = asking->next_lane++ % count;
+    struct lane_state *best = lane_states[start];
 
     for (unsigned i = 1; i < count; i++) {
-        struct shard *shard = shards[(start + i) % count];
-        if (shard->load < best->load)
-            best = shard;
+        struct lane_state *lane_state = lane_states[(start + i) % count];
+        if (lane_state->load < best->load)
+            best = lane_state;
     }
     return best;
 }

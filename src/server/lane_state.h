@@ -11,45 +11,45 @@
 struct server;
 
 enum {
-    SHARD_BUFFER_BYTES = 64 << 10
+    LANE_BUFFER_BYTES = 64 << 10
 };
 
 /* Only its lane uses a shard, apart from the first five fields. */
-struct shard {
+struct lane_state {
     struct server *server;
     struct lane *lane;
     unsigned index;
-    struct channel *arrivals; /* connections accepted on another lane */
+    struct channel *accepted; /* connections accepted on another lane */
     atomic_uint load;         /* sessions, those on their way here included */
 
     struct list sessions; /* oldest first */
-    struct list walks;
+    struct list iterators;
     bool draining;
-    bool has_frozen;     /* sessions that the next `apply` tour resumes or lets go */
-    unsigned next_shard; /* where the search for the least loaded begins */
+    bool has_frozen;    /* sessions that the next `apply` tour resumes or lets go */
+    unsigned next_lane; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
     uint64_t small_message_ms; /* when it last relayed one */
 
     /* For UDP; the boxes are made along with the first UDP listener. */
     struct table udp_sessions;
-    struct inbox *inbox;
-    struct outbox *outbox;
+    struct udp_rx *udp_rx;
+    struct udp_tx *udp_tx;
     struct task flush;
     bool flush_deferred;
 
-    char buffer[SHARD_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
+    char buffer[LANE_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
 };
 
 /* Returns NULL when out of memory or of randomness. */
-struct shard *shard_create(struct server *server, struct lane *lane, unsigned index);
-void shard_destroy(struct shard *shard);
+struct lane_state *lane_state_create(struct server *server, struct lane *lane, unsigned index);
+void lane_state_destroy(struct lane_state *lane_state);
 
 /* Makes the boxes if they are missing; on lane 0, outside the `apply` tour. 0 or -ENOMEM. */
-int shard_enable_udp(struct shard *shard);
+int lane_state_enable_udp(struct lane_state *lane_state);
 
-/* As inbox_receive. What all sockets of a turn receive is sent together at its end. */
-int shard_receive(struct shard *shard, int fd, struct inbox_habit *habit,
-                  const struct arrival **arrivals);
+/* As udp_rx_receive. What all sockets of a turn receive is sent together at its end. */
+int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint *rx_hint,
+                       const struct udp_message **messages);
 
 /* The session shard with the fewest sessions. */
-struct shard *shard_least_loaded(struct shard *asking);
+struct lane_state *lane_state_least_loaded(struct lane_state *asking);

@@ -16,47 +16,48 @@ enum {
 
 static void watch_socket(struct timer *timer);
 
-void destination_set(struct destination *destination, struct destination value)
+void listener_target_set(struct listener_target *target, struct listener_target value)
 {
     endpoint_hold(value.endpoint);
-    endpoint_release(destination->endpoint);
-    *destination = value;
+    endpoint_release(target->endpoint);
+    *target = value;
 }
 
-static bool leads_anywhere(const struct destination *destination)
+static bool target_is_set(const struct listener_target *target)
 {
-    return destination->endpoint || destination->service;
+    return target->endpoint || target->service;
 }
 
 /* A listener on a session lane keeps its sessions; only lane 0 hands them out. */
 static void assign(struct listener *listener, struct connection *connection)
 {
-    struct shard *here = listener->shard;
-    struct shard *shard = here == here->server->shards[0] ? shard_least_loaded(here) : here;
+    struct lane_state *here = listener->lane_state;
+    struct lane_state *lane_state =
+        here == here->server->lane_states[0] ? lane_state_least_loaded(here) : here;
     const union ip *peer = &connection->client;
-    bool proxied = connection->ticket.endpoint->config->accept_proxy;
+    bool proxied = connection->admission.endpoint->config->accept_proxy;
 
-    if (!admission_enter(here, shard, &connection->ticket, PROTOCOL_TCP, peer,
+    if (!admission_enter(here, lane_state, &connection->admission, PROTOCOL_TCP, peer,
                          proxied ? NULL : peer)) {
         socket_prepare_reset(connection->fd);
         close(connection->fd);
-    } else if (shard == here) {
+    } else if (lane_state == here) {
         setup_start(here, connection);
-    } else if (channel_send(shard->arrivals, connection) < 0) {
+    } else if (channel_send(lane_state->accepted, connection) < 0) {
         /* Even the least loaded lane is far behind. Serving the client here slows the intake. */
         here->load++;
-        shard->load--;
+        lane_state->load--;
         setup_start(here, connection);
     }
 }
 
 static void take_client(struct listener *listener, int fd, const union ip *client)
 {
-    const union ip *address = &listener->binding->site.address;
-    const struct destination *serving = &listener->serving;
+    const union ip *address = &listener->binding->spec.address;
+    const struct listener_target *serving = &listener->serving;
     bool is_unix = address->sa.sa_family == AF_UNIX;
     struct connection connection = {
-        .ticket.endpoint = serving->endpoint,
+        .admission.endpoint = serving->endpoint,
         .fd = fd,
         .listen_port = is_unix ? 0 : ip_port(address),
         .port_offset = serving->port_offset,
@@ -73,11 +74,11 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
 }
 
 /* Returns 0, also when the backlog is empty, or the error that makes accepting pointless now. */
-static int accept_some(struct listener *listener, unsigned most)
+static int accept_some(struct listener *listener, unsigned max)
 {
-    bool is_unix = listener->binding->site.address.sa.sa_family == AF_UNIX;
+    bool is_unix = listener->binding->spec.address.sa.sa_family == AF_UNIX;
 
-    for (unsigned i = 0; i < most; i++) {
+    for (unsigned i = 0; i < max; i++) {
         union ip client = {0};
         socklen_t size = is_unix ? sizeof(sa_family_t) : sizeof client;
         int fd = accept4(listener->watch.fd, &client.sa, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -99,12 +100,12 @@ static int accept_some(struct listener *listener, unsigned most)
 /* Clients wait in the backlog meanwhile. */
 static void back_off(struct listener *listener, int error)
 {
-    const struct site *site = &listener->binding->site;
+    const struct bind_spec *spec = &listener->binding->spec;
 
     LOG_LIMITED(LOG_LEVEL_WARNING, "cannot take clients on %s for now: %s",
-                site->path ? site->path : ip_format(&site->address).text, strerror(-error));
-    watch_stop(listener->shard->lane, &listener->watch);
-    timer_start(listener->shard->lane, &listener->pause, PAUSE_MS, watch_socket);
+                spec->path ? spec->path : ip_format(&spec->address).text, strerror(-error));
+    watch_stop(listener->lane_state->lane, &listener->watch);
+    timer_start(listener->lane_state->lane, &listener->pause, PAUSE_MS, watch_socket);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -112,7 +113,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
 
     (void)events;
-    if (listener->binding->site.protocol == PROTOCOL_UDP) {
+    if (listener->binding->spec.protocol == PROTOCOL_UDP) {
         udp_serve(listener);
         return;
     }
@@ -124,7 +125,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 static void watch_socket(struct timer *timer)
 {
     struct listener *listener = CONTAINER_OF(timer, struct listener, pause);
-    int error = watch_start(listener->shard->lane, &listener->watch, EPOLLIN, on_ready);
+    int error = watch_start(listener->lane_state->lane, &listener->watch, EPOLLIN, on_ready);
 
     if (error)
         back_off(listener, error);
@@ -132,39 +133,39 @@ static void watch_socket(struct timer *timer)
 
 void listener_pause(struct listener *listener)
 {
-    watch_stop(listener->shard->lane, &listener->watch);
-    timer_cancel(listener->shard->lane, &listener->pause);
+    watch_stop(listener->lane_state->lane, &listener->watch);
+    timer_cancel(listener->lane_state->lane, &listener->pause);
 }
 
 static void retire_if_unused(struct listener *listener)
 {
-    struct shard *shard = listener->shard;
+    struct lane_state *lane_state = listener->lane_state;
 
-    if (leads_anywhere(&listener->serving) || listener->udp_sessions > 0)
+    if (target_is_set(&listener->serving) || listener->udp_sessions > 0)
         return;
     listener_pause(listener);
     listener->retired = true; /* from here on lane 0 may free it */
-    server_request_review(shard->server);
+    server_request_advance(lane_state->server);
 }
 
 void listener_apply(struct listener *listener)
 {
     const struct binding *binding = listener->binding;
-    bool wanted = leads_anywhere(&binding->wanted);
-    bool handed_over = listener->shard->server->handed_over;
+    bool wanted = target_is_set(&binding->wanted);
+    bool handed_over = listener->lane_state->server->handed_over;
 
     /*
      * Clients in the backlog are connected already, and closing the socket would reset them. An
      * inherited socket outlives us, and keeps them for the next start.
      */
-    if (!wanted && listener->serving.endpoint && binding->site.protocol == PROTOCOL_TCP &&
+    if (!wanted && listener->serving.endpoint && binding->spec.protocol == PROTOCOL_TCP &&
         !binding->inherited_as && !handed_over)
         accept_some(listener, ACCEPTS_AT_RETIREMENT);
     /* It went unread while the rest of its group served their last sessions. */
-    if (wanted && listener->retired && binding->site.protocol == PROTOCOL_UDP &&
-        binding->site.reuseport)
+    if (wanted && listener->retired && binding->spec.protocol == PROTOCOL_UDP &&
+        binding->spec.reuseport)
         socket_discard(listener->watch.fd, 0);
-    destination_set(&listener->serving, binding->wanted);
+    listener_target_set(&listener->serving, binding->wanted);
     if (binding->wanted.endpoint)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;
     listener->retired = false;

@@ -7,7 +7,7 @@
 struct binding;
 
 /* Where new clients go: to an endpoint, to a service, or nowhere. */
-struct destination {
+struct listener_target {
     struct endpoint *endpoint;
     struct service *service;
     uint16_t port_offset; /* the place in the endpoint's port range */
@@ -15,13 +15,13 @@ struct destination {
 
 struct listener {
     struct binding *binding;
-    struct shard *shard;
+    struct lane_state *lane_state;
     unsigned number; /* in a handover */
 
     /* For the shard's lane. */
     struct watch watch;
     struct timer pause;
-    struct destination serving;
+    struct listener_target serving;
     bool backlog_untuned; /* it may hold connections from before the socket was ours */
     bool proxied;         /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;   /* the kernel's count, as last seen */
@@ -30,7 +30,7 @@ struct listener {
 };
 
 /* Takes a reference to the new endpoint, and gives back the old one's. */
-void destination_set(struct destination *destination, struct destination value);
+void listener_target_set(struct listener_target *destination, struct listener_target value);
 
 /* On the shard's lane, during the `apply` tour: adopts what the binding wants. */
 void listener_apply(struct listener *listener);

@@ -8,26 +8,26 @@
 
 enum {
     /* Of the reserve, so that the control socket can move while sessions hold all the rest. */
-    OVERDRAFT = 2
+    RESERVE_BORROWED_MAX = 2
 };
 
-struct plan {
+struct rebind {
     struct server *server;
-    struct problem *problem;
+    struct error_text *error_text;
     struct binding **known; /* those from before, sorted by port */
     size_t known_count;
     bool narrowing; /* the second pass */
 };
 
 /* One address, port and protocol that the configuration asks for. */
-struct claim {
+struct bind_request {
     const struct endpoint_config *owner;
     const struct address *listen;
-    struct site site;
-    struct destination destination;
+    struct bind_spec spec;
+    struct listener_target target;
 };
 
-static int compare_ports(const struct site *a, const struct site *b)
+static int compare_ports(const struct bind_spec *a, const struct bind_spec *b)
 {
     if (a->protocol != b->protocol)
         return (int)a->protocol - (int)b->protocol;
@@ -40,38 +40,38 @@ static int compare_ports(const struct site *a, const struct site *b)
 
 static int compare_bindings(const void *left, const void *right)
 {
-    return compare_ports(&(*(struct binding *const *)left)->site,
-                         &(*(struct binding *const *)right)->site);
+    return compare_ports(&(*(struct binding *const *)left)->spec,
+                         &(*(struct binding *const *)right)->spec);
 }
 
-static int list_known(struct plan *plan)
+static int list_known(struct rebind *rebind)
 {
-    plan->known = calloc(plan->server->listener_count + 1, sizeof(struct binding *));
-    if (!plan->known)
+    rebind->known = calloc(rebind->server->listener_count + 1, sizeof(struct binding *));
+    if (!rebind->known)
         return -ENOMEM;
-    LIST_EACH (link, &plan->server->bindings)
-        plan->known[plan->known_count++] = CONTAINER_OF(link, struct binding, link);
-    qsort(plan->known, plan->known_count, sizeof(struct binding *), compare_bindings);
+    LIST_EACH (link, &rebind->server->bindings)
+        rebind->known[rebind->known_count++] = CONTAINER_OF(link, struct binding, link);
+    qsort(rebind->known, rebind->known_count, sizeof(struct binding *), compare_bindings);
     return 0;
 }
 
-static struct binding **first_on_port(const struct plan *plan, const struct site *site)
+static struct binding **first_on_port(const struct rebind *rebind, const struct bind_spec *spec)
 {
     size_t low = 0;
 
-    for (size_t high = plan->known_count; low < high;) {
+    for (size_t high = rebind->known_count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (compare_ports(&plan->known[middle]->site, site) < 0)
+        if (compare_ports(&rebind->known[middle]->spec, spec) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return &plan->known[low];
+    return &rebind->known[low];
 }
 
-#define EACH_ON_PORT(each, plan, wanted)                                                           \
-    for (struct binding * *(each) = first_on_port(plan, wanted);                                   \
-         *(each) && compare_ports(&(*(each))->site, wanted) == 0; (each)++)
+#define EACH_ON_PORT(each, rebind, wanted)                                                         \
+    for (struct binding * *(each) = first_on_port(rebind, wanted);                                 \
+         *(each) && compare_ports(&(*(each))->spec, wanted) == 0; (each)++)
 
 static const char *remedy(int error)
 {
@@ -85,235 +85,240 @@ static const char *remedy(int error)
     case EROFS:
         return "; put the socket under /run/arknetd, or add ReadWritePaths= to the unit";
     case EMFILE:
-        return "; " BUDGET_REMEDY;
+        return "; " FD_BUDGET_REMEDY;
     default:
         return "";
     }
 }
 
-static int refuse(struct plan *plan, const struct claim *claim, int error, const char *cause)
+static int refuse(struct rebind *rebind, const struct bind_request *request, int error,
+                  const char *cause)
 {
-    bool by_name = claim->listen->kind == ADDRESS_UNIX || claim->listen->kind == ADDRESS_SYSTEMD;
-    bool is_service = claim->destination.service;
+    bool by_name =
+        request->listen->kind == ADDRESS_UNIX || request->listen->kind == ADDRESS_SYSTEMD;
+    bool is_service = request->target.service;
 
-    snprintf(plan->problem->text, sizeof plan->problem->text,
+    snprintf(rebind->error_text->text, sizeof rebind->error_text->text,
              "%s%s%s: cannot listen on %s (%s): %s%s", is_service ? "" : "endpoint \"",
-             claim->owner->name, is_service ? "" : "\"",
-             by_name ? claim->listen->text : ip_format(&claim->site.address).text,
-             protocol_names[claim->site.protocol], cause ? cause : strerror(-error),
+             request->owner->name, is_service ? "" : "\"",
+             by_name ? request->listen->text : ip_format(&request->spec.address).text,
+             protocol_names[request->spec.protocol], cause ? cause : strerror(-error),
              cause ? "" : remedy(error));
     return error;
 }
 
-static int keep(struct plan *plan, const struct claim *claim, struct binding *binding)
+static int keep(struct rebind *rebind, const struct bind_request *request, struct binding *binding)
 {
-    if (binding->planned.endpoint || binding->planned.service)
-        return refuse(plan, claim, -EADDRINUSE,
+    if (binding->proposed.endpoint || binding->proposed.service)
+        return refuse(rebind, request, -EADDRINUSE,
                       "the socket is named twice, by its address and as systemd:NAME; keep one");
-    if (binding->site.reuseport != claim->site.reuseport)
-        return refuse(plan, claim, -EINVAL,
+    if (binding->spec.reuseport != request->spec.reuseport)
+        return refuse(rebind, request, -EINVAL,
                       "reuseport cannot change while the socket is open; set it back, or restart");
-    if (binding->site.is_private != claim->site.is_private)
-        return refuse(plan, claim, -EADDRINUSE,
+    if (binding->spec.is_private != request->spec.is_private)
+        return refuse(rebind, request, -EADDRINUSE,
                       "the control socket cannot trade places with another; choose a new path");
-    binding->planned = claim->destination;
+    binding->proposed = request->target;
     return 0;
 }
 
-static bool overlap(const struct site *a, const struct site *b)
+static bool overlap(const struct bind_spec *a, const struct bind_spec *b)
 {
     return ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address);
 }
 
 /* The open wildcard that takes the site's traffic now, if the site is not open itself. */
-static const struct binding *wildcard_over(const struct plan *plan, const struct site *site)
+static const struct binding *wildcard_over(const struct rebind *rebind,
+                                           const struct bind_spec *spec)
 {
     const struct binding *wildcard = NULL;
 
-    EACH_ON_PORT (each, plan, site) {
-        if (site->path || ip_equal(&(*each)->site.address, &site->address))
+    EACH_ON_PORT (each, rebind, spec) {
+        if (spec->path || ip_equal(&(*each)->spec.address, &spec->address))
             return NULL;
-        if (ip_covers(&(*each)->site.address, &site->address))
+        if (ip_covers(&(*each)->spec.address, &spec->address))
             wildcard = *each;
     }
     return wildcard;
 }
 
 /* The kernel picks a member of a wildcard's group by another hash than for a single address. */
-static bool would_scatter_flows(const struct plan *plan, const struct site *site,
+static bool would_scatter_flows(const struct rebind *rebind, const struct bind_spec *spec,
                                 const struct binding *wildcard)
 {
-    return site->protocol == PROTOCOL_UDP && (wildcard->site.reuseport || site->reuseport) &&
-           server_session_lanes(plan->server) > 1;
+    return spec->protocol == PROTOCOL_UDP && (wildcard->spec.reuseport || spec->reuseport) &&
+           server_session_lanes(rebind->server) > 1;
 }
 
 /* Whether the IPv6 half of a "*" is a socket from systemd that takes IPv4 as well. */
-static bool is_served_by_dual_stack(const struct plan *plan, const struct claim *claim)
+static bool is_served_by_dual_stack(const struct rebind *rebind, const struct bind_request *request)
 {
-    struct site twin = {.protocol = claim->site.protocol, .address.v6.sin6_family = AF_INET6};
+    struct bind_spec twin = {.protocol = request->spec.protocol,
+                             .address.v6.sin6_family = AF_INET6};
 
-    if (claim->listen->kind != ADDRESS_ANY || claim->site.address.sa.sa_family != AF_INET)
+    if (request->listen->kind != ADDRESS_ANY || request->spec.address.sa.sa_family != AF_INET)
         return false;
-    ip_set_port(&twin.address, ip_port(&claim->site.address));
-    EACH_ON_PORT (each, plan, &twin)
+    ip_set_port(&twin.address, ip_port(&request->spec.address));
+    EACH_ON_PORT (each, rebind, &twin)
         if (socket_is_dual_stack((*each)->listeners[0].watch.fd))
             return true;
     return false;
 }
 
 /* The kernel lets a wildcard and one of its addresses be bound together only if both agree. */
-static int open_beside_known(struct plan *plan, const struct claim *claim)
+static int open_beside_known(struct rebind *rebind, const struct bind_request *request)
 {
-    struct shard *home = claim->destination.service ? plan->server->shards[0] : NULL;
+    struct lane_state *home = request->target.service ? rebind->server->lane_states[0] : NULL;
     struct binding *binding;
     bool beside = false;
 
-    EACH_ON_PORT (each, plan, &claim->site) {
-        if (!overlap(&(*each)->site, &claim->site))
+    EACH_ON_PORT (each, rebind, &request->spec) {
+        if (!overlap(&(*each)->spec, &request->spec))
             continue;
         binding_share(*each, true);
         beside = true;
         /* Datagrams of the old socket's sessions will now arrive on the new one. */
-        if (claim->site.protocol == PROTOCOL_UDP)
-            home = (*each)->listeners[0].shard;
+        if (request->spec.protocol == PROTOCOL_UDP)
+            home = (*each)->listeners[0].lane_state;
     }
-    int error = binding_open(plan->server, &claim->site, home, beside, &binding);
-    EACH_ON_PORT (each, plan, &claim->site)
+    int error = binding_open(rebind->server, &request->spec, home, beside, &binding);
+    EACH_ON_PORT (each, rebind, &request->spec)
         binding_share(*each, false);
 
     /* "*" means whichever families this kernel has. */
-    if (error == -EAFNOSUPPORT && claim->listen->kind == ADDRESS_ANY)
+    if (error == -EAFNOSUPPORT && request->listen->kind == ADDRESS_ANY)
         return 0;
     if (error)
-        return refuse(plan, claim, error, NULL);
+        return refuse(rebind, request, error, NULL);
     binding->fresh = true;
-    binding->planned = claim->destination;
+    binding->proposed = request->target;
     return 0;
 }
 
 /* A socket that a new wildcard covers is kept too: closing it would reset clients in mid-connect.
  */
-static int claim_site(struct plan *plan, const struct claim *claim)
+static int request_spec(struct rebind *rebind, const struct bind_request *request)
 {
-    const struct site *site = &claim->site;
-    const struct binding *wildcard = wildcard_over(plan, site);
-    bool is_open = is_served_by_dual_stack(plan, claim);
+    const struct bind_spec *spec = &request->spec;
+    const struct binding *wildcard = wildcard_over(rebind, spec);
+    bool is_open = is_served_by_dual_stack(rebind, request);
 
-    if (wildcard && would_scatter_flows(plan, site, wildcard))
-        return refuse(plan, claim, -EINVAL,
+    if (wildcard && would_scatter_flows(rebind, spec, wildcard))
+        return refuse(rebind, request, -EINVAL,
                       "with reuseport, open flows would change lanes in a move from the wildcard; "
                       "keep it, or restart");
-    if (wildcard && plan->server->instead_of_serving)
-        return refuse(plan, claim, -EINVAL,
+    if (wildcard && rebind->server->on_prepared_frozen)
+        return refuse(rebind, request, -EINVAL,
                       "a move from the wildcard would take clients before the upgrade is certain; "
                       "reload first");
-    if (plan->narrowing != (wildcard != NULL))
+    if (rebind->narrowing != (wildcard != NULL))
         return 0;
-    EACH_ON_PORT (each, plan, site) {
-        if (site->path ? !(*each)->inherited_as && !socket_file_is_in_place(&(*each)->file)
-                       : !ip_covers(&site->address, &(*each)->site.address))
+    EACH_ON_PORT (each, rebind, spec) {
+        if (spec->path ? !(*each)->inherited_as && !socket_file_is_in_place(&(*each)->file)
+                       : !ip_covers(&spec->address, &(*each)->spec.address))
             continue;
-        int error = keep(plan, claim, *each);
+        int error = keep(rebind, request, *each);
         if (error)
             return error;
-        is_open |= site->path || ip_equal(&site->address, &(*each)->site.address);
+        is_open |= spec->path || ip_equal(&spec->address, &(*each)->spec.address);
     }
-    return is_open ? 0 : open_beside_known(plan, claim);
+    return is_open ? 0 : open_beside_known(rebind, request);
 }
 
-static int claim_ports(struct plan *plan, struct claim claim)
+static int request_ports(struct rebind *rebind, struct bind_request request)
 {
     int error = 0;
 
-    for (uint16_t offset = 0; offset < claim.listen->port_count && !error; offset++) {
-        claim.destination.port_offset = offset;
-        ip_set_port(&claim.site.address, (uint16_t)(claim.listen->port + offset));
-        error = claim_site(plan, &claim);
+    for (uint16_t offset = 0; offset < request.listen->port_count && !error; offset++) {
+        request.target.port_offset = offset;
+        ip_set_port(&request.spec.address, (uint16_t)(request.listen->port + offset));
+        error = request_spec(rebind, &request);
     }
     return error;
 }
 
-static int claim_inherited(struct plan *plan, const struct claim *claim)
+static int request_inherited(struct rebind *rebind, const struct bind_request *request)
 {
     bool found = false;
 
-    for (struct binding **each = plan->known; *each; each++) {
-        if (!(*each)->inherited_as || (*each)->site.protocol != claim->site.protocol ||
-            strcmp((*each)->inherited_as, claim->listen->name) != 0)
+    for (struct binding **each = rebind->known; *each; each++) {
+        if (!(*each)->inherited_as || (*each)->spec.protocol != request->spec.protocol ||
+            strcmp((*each)->inherited_as, request->listen->name) != 0)
             continue;
-        int error = keep(plan, claim, *each);
+        int error = keep(rebind, request, *each);
         if (error)
             return error;
         found = true;
     }
     return found ? 0
-                 : refuse(plan, claim, -ENOENT,
+                 : refuse(rebind, request, -ENOENT,
                           "systemd passed no such socket; check FileDescriptorName= and the Listen "
                           "lines of the socket unit, start it, and restart arknetd");
 }
 
-static int claim_address(struct plan *plan, struct claim claim)
+static int request_address(struct rebind *rebind, struct bind_request request)
 {
-    union ip *address = &claim.site.address;
+    union ip *address = &request.spec.address;
 
-    switch (claim.listen->kind) {
+    switch (request.listen->kind) {
     case ADDRESS_SYSTEMD:
-        return plan->narrowing ? 0 : claim_inherited(plan, &claim);
+        return rebind->narrowing ? 0 : request_inherited(rebind, &request);
     case ADDRESS_UNIX:
         address->sa.sa_family = AF_UNIX;
-        claim.site.path = claim.listen->name;
-        return claim_site(plan, &claim);
+        request.spec.path = request.listen->name;
+        return request_spec(rebind, &request);
     case ADDRESS_ANY:
         address->sa.sa_family = AF_INET;
-        int error = claim_ports(plan, claim);
+        int error = request_ports(rebind, request);
         address->sa.sa_family = AF_INET6;
-        return error ? error : claim_ports(plan, claim);
+        return error ? error : request_ports(rebind, request);
     default:
-        *address = claim.listen->ip;
-        return claim_ports(plan, claim);
+        *address = request.listen->ip;
+        return request_ports(rebind, request);
     }
 }
 
-static int claim_all(struct plan *plan, const struct endpoint_config *owner,
-                     struct destination destination, bool is_private)
+static int request_all(struct rebind *rebind, const struct endpoint_config *owner,
+                       struct listener_target target, bool is_private)
 {
     int error = 0;
 
     for (size_t i = 0; owner && i < owner->listen_count && !error; i++) {
-        struct claim claim = {
+        struct bind_request request = {
             .owner = owner,
             .listen = &owner->listen[i],
-            .site = {.reuseport = owner->reuseport, .is_private = is_private},
-            .destination = destination,
+            .spec = {.reuseport = owner->reuseport, .is_private = is_private},
+            .target = target,
         };
         if (owner->tcp)
-            error = claim_address(plan, claim);
-        claim.site.protocol = PROTOCOL_UDP;
+            error = request_address(rebind, request);
+        request.spec.protocol = PROTOCOL_UDP;
         if (owner->udp && !error)
-            error = claim_address(plan, claim);
+            error = request_address(rebind, request);
     }
     return error;
 }
 
-static int make(struct plan *plan, const struct config *config, const struct roster *roster)
+static int make(struct rebind *rebind, const struct config *config,
+                const struct endpoint_table *table)
 {
-    struct server *server = plan->server;
+    struct server *server = rebind->server;
     unsigned listeners_before = server->listener_count;
-    int error =
-        claim_all(plan, config->control, (struct destination){.service = server->control}, true);
+    int error = request_all(rebind, config->control,
+                            (struct listener_target){.service = server->control}, true);
 
-    for (size_t i = 0; i < roster->configured && !error; i++) {
-        struct endpoint *endpoint = roster->endpoints[i];
-        error =
-            claim_all(plan, endpoint->config, (struct destination){.endpoint = endpoint}, false);
+    for (size_t i = 0; i < table->configured && !error; i++) {
+        struct endpoint *endpoint = table->endpoints[i];
+        error = request_all(rebind, endpoint->config,
+                            (struct listener_target){.endpoint = endpoint}, false);
     }
     if (!error)
-        error = claim_all(plan, config->metrics, (struct destination){.service = server->metrics},
-                          false);
+        error = request_all(rebind, config->metrics,
+                            (struct listener_target){.service = server->metrics}, false);
     if (!error && server->listener_count > listeners_before &&
         (server->budget.capacity - server->listener_count < 2 ||
-         server->budget.left < -OVERDRAFT)) {
-        snprintf(plan->problem->text, sizeof plan->problem->text,
+         server->budget.left < -RESERVE_BORROWED_MAX)) {
+        snprintf(rebind->error_text->text, sizeof rebind->error_text->text,
                  "no descriptors are left for sessions%s", remedy(-EMFILE));
         error = -EMFILE;
     }
@@ -322,32 +327,32 @@ static int make(struct plan *plan, const struct config *config, const struct ros
 
 static void commit(struct binding *binding)
 {
-    const struct destination *planned = &binding->planned;
+    const struct listener_target *proposed = &binding->proposed;
 
-    destination_set(&binding->wanted, *planned);
-    if (binding->inherited_as && !planned->endpoint && !planned->service)
+    listener_target_set(&binding->wanted, *proposed);
+    if (binding->inherited_as && !proposed->endpoint && !proposed->service)
         log_line(LOG_LEVEL_WARNING,
                  "the %s socket %s from systemd is not served; give an endpoint that protocol and "
                  "listen = \"systemd:%s\"",
-                 protocol_names[binding->site.protocol], ip_format(&binding->site.address).text,
+                 protocol_names[binding->spec.protocol], ip_format(&binding->spec.address).text,
                  binding->inherited_as);
 }
 
-int plan_bindings(struct server *server, const struct config *config, const struct roster *roster,
-                  struct problem *problem)
+int rebind_all(struct server *server, const struct config *config,
+               const struct endpoint_table *table, struct error_text *error_text)
 {
-    struct plan plan = {.server = server, .problem = problem};
-    int error = list_known(&plan);
+    struct rebind rebind = {.server = server, .error_text = error_text};
+    int error = list_known(&rebind);
 
     if (error)
-        *problem = (struct problem){"out of memory"};
+        *error_text = (struct error_text){"out of memory"};
     else
-        error = make(&plan, config, roster);
+        error = make(&rebind, config, table);
     /* A socket under an open wildcard takes clients at once, which a failure later would lose. */
-    plan.narrowing = true;
-    if (!error && plan.known_count > 0)
-        error = make(&plan, config, roster);
-    free(plan.known);
+    rebind.narrowing = true;
+    if (!error && rebind.known_count > 0)
+        error = make(&rebind, config, table);
+    free(rebind.known);
 
     LIST_EACH (link, &server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
@@ -358,7 +363,7 @@ int plan_bindings(struct server *server, const struct config *config, const stru
         if (!error)
             commit(binding);
         binding->fresh = false;
-        binding->planned = (struct destination){0};
+        binding->proposed = (struct listener_target){0};
     }
     return error;
 }

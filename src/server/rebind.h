@@ -1,12 +1,12 @@
 /* Turns the addresses of a configuration into bindings, keeping every one that is open already. */
 #pragma once
 
+#include "server/endpoint_table.h"
 #include "server/internal.h"
-#include "server/roster.h"
 
 /*
  * On lane 0, outside the `apply` tour. Sets what each binding wants and returns 0, or changes
- * nothing and returns a negative errno with a sentence in `problem`.
+ * nothing and returns a negative errno with a sentence in `error_text`.
  */
-int plan_bindings(struct server *server, const struct config *config, const struct roster *roster,
-                  struct problem *problem);
+int rebind_all(struct server *server, const struct config *config,
+               const struct endpoint_table *table, struct error_text *error_text);

@@ -15,54 +15,54 @@ unsigned server_session_count(const struct server *server)
 {
     unsigned count = 0;
 
-    for (unsigned i = 0; i < server->shard_count; i++)
-        count += server->shards[i]->load;
+    for (unsigned i = 0; i < server->lane_count; i++)
+        count += server->lane_states[i]->load;
     return count;
 }
 
-struct roster *server_roster(struct server *server)
+struct endpoint_table *server_endpoints(struct server *server)
 {
-    pthread_mutex_lock(&server->roster_lock);
-    struct roster *roster = roster_hold(server->roster);
-    pthread_mutex_unlock(&server->roster_lock);
-    return roster;
+    pthread_mutex_lock(&server->endpoints_lock);
+    struct endpoint_table *table = endpoint_table_hold(server->endpoints);
+    pthread_mutex_unlock(&server->endpoints_lock);
+    return table;
 }
 
-void server_set_roster(struct server *server, struct roster *roster)
+void server_set_endpoints(struct server *server, struct endpoint_table *table)
 {
-    struct roster *previous = server->roster;
+    struct endpoint_table *previous = server->endpoints;
 
-    pthread_mutex_lock(&server->roster_lock);
-    server->roster = roster;
-    pthread_mutex_unlock(&server->roster_lock);
-    roster_release(previous);
+    pthread_mutex_lock(&server->endpoints_lock);
+    server->endpoints = table;
+    pthread_mutex_unlock(&server->endpoints_lock);
+    endpoint_table_release(previous);
 }
 
-static void settle_frozen(struct shard *shard)
+static void settle_frozen(struct lane_state *lane_state)
 {
-    LIST_EACH (link, &shard->sessions) {
+    LIST_EACH (link, &lane_state->sessions) {
         struct session *session = CONTAINER_OF(link, struct session, link);
-        if (session->frozen && shard->server->handed_over)
+        if (session->frozen && lane_state->server->handed_over)
             session_close(session, CLOSE_STOPPED);
         else if (session->frozen)
             session->kind->thaw(session);
     }
-    shard->has_frozen = false;
+    lane_state->has_frozen = false;
 }
 
-static bool apply_on_shard(struct tour *tour, struct shard *shard)
+static bool apply_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    LIST_EACH (link, &tour->server->bindings) {
+    LIST_EACH (link, &foreach->server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
         for (unsigned i = 0; i < binding->listener_count; i++)
-            if (binding->listeners[i].shard == shard)
+            if (binding->listeners[i].lane_state == lane_state)
                 listener_apply(&binding->listeners[i]);
     }
-    if (shard->has_frozen)
-        settle_frozen(shard);
-    if (tour->server->stage != SERVER_SERVING && !shard->draining) {
-        shard->draining = true;
-        LIST_EACH (link, &shard->sessions) {
+    if (lane_state->has_frozen)
+        settle_frozen(lane_state);
+    if (foreach->server->stage != SERVER_SERVING && !lane_state->draining) {
+        lane_state->draining = true;
+        LIST_EACH (link, &lane_state->sessions) {
             struct session *session = CONTAINER_OF(link, struct session, link);
             if (session->kind->drain)
                 session->kind->drain(session);
@@ -71,25 +71,25 @@ static bool apply_on_shard(struct tour *tour, struct shard *shard)
     return true;
 }
 
-static bool cut_on_shard(struct tour *tour, struct shard *shard)
+static bool cut_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    (void)tour;
-    for (int i = 0; i < CUTS_PER_TURN && !list_is_empty(&shard->sessions); i++)
-        session_close(CONTAINER_OF(shard->sessions.next, struct session, link), CLOSE_STOPPED);
-    return shard->load == 0; /* which waits for those on their way here, too */
+    (void)foreach;
+    for (int i = 0; i < CUTS_PER_TURN && !list_is_empty(&lane_state->sessions); i++)
+        session_close(CONTAINER_OF(lane_state->sessions.next, struct session, link), CLOSE_STOPPED);
+    return lane_state->load == 0; /* which waits for those on their way here, too */
 }
 
-static bool close_on_shard(struct tour *tour, struct shard *shard)
+static bool close_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    (void)tour;
-    channel_close(shard->arrivals);
-    pipe_pool_clear(&shard->pipes);
+    (void)foreach;
+    channel_close(lane_state->accepted);
+    pipe_pool_clear(&lane_state->pipes);
     return true;
 }
 
-static void closed(struct tour *tour)
+static void closed(struct foreach_lane *foreach)
 {
-    lane_post(server_lane(tour->server), tour->server->stopped);
+    lane_post(server_lane(foreach->server), foreach->server->stopped);
 }
 
 /* An inherited socket could not be had again, so it stays for a later reload to use. */
@@ -106,15 +106,15 @@ static void withdraw(struct server *server, enum server_stage stage)
 {
     server->stage = stage;
     LIST_EACH (link, &server->bindings) {
-        struct destination *wanted = &CONTAINER_OF(link, struct binding, link)->wanted;
+        struct listener_target *wanted = &CONTAINER_OF(link, struct binding, link)->wanted;
         if (wanted->endpoint || server->handed_over || stage == SERVER_DRAINED)
-            destination_set(wanted, (struct destination){0});
+            listener_target_set(wanted, (struct listener_target){0});
     }
-    tour_start(&server->apply, server);
+    foreach_lane_start(&server->apply, server);
 }
 
 /* Takes the next step, whatever it is that has changed. */
-static void review(struct server *server)
+static void advance(struct server *server)
 {
     if (server->held || server->apply.under_way || server->cut.under_way ||
         server->stage == SERVER_CLOSING)
@@ -130,68 +130,69 @@ static void review(struct server *server)
         withdraw(server, SERVER_DRAINING);
     } else if (server->stage == SERVER_DRAINED) {
         server->stage = SERVER_CLOSING;
-        tour_start(&server->close, server);
+        foreach_lane_start(&server->close, server);
     } else if (server_session_count(server) == 0) {
         withdraw(server, SERVER_DRAINED);
     } else if (server->cut_wanted) {
         server->cut_wanted = false;
-        tour_start(&server->cut, server);
+        foreach_lane_start(&server->cut, server);
     }
 }
 
-static void review_after_tour(struct tour *tour)
+static void advance_after_foreach(struct foreach_lane *foreach)
 {
-    review(tour->server);
+    advance(foreach->server);
 }
 
-static void review_on_request(struct task *task)
+static void advance_on_request(struct task *task)
 {
-    struct server *server = CONTAINER_OF(task, struct server, review);
+    struct server *server = CONTAINER_OF(task, struct server, advance);
 
-    server->review_posted = false;
-    review(server);
+    server->advance_posted = false;
+    advance(server);
 }
 
-void server_request_review(struct server *server)
+void server_request_advance(struct server *server)
 {
-    if (!atomic_exchange(&server->review_posted, true))
-        lane_post(server_lane(server), &server->review);
+    if (!atomic_exchange(&server->advance_posted, true))
+        lane_post(server_lane(server), &server->advance);
 }
 
 static void on_prepared(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, prepared);
 
-    if (server->instead_of_serving) {
-        lane_post(server_lane(server), server->instead_of_serving);
+    if (server->on_prepared_frozen) {
+        lane_post(server_lane(server), server->on_prepared_frozen);
         return;
     }
     server->held = false;
-    tour_start(&server->apply, server);
+    foreach_lane_start(&server->apply, server);
 }
 
 int server_create(const struct server_setup *setup, struct server **server)
 {
     unsigned lane_count = setup->lane_count;
-    struct server *created = calloc(1, sizeof *created + lane_count * sizeof(struct shard *));
+    struct server *created = calloc(1, sizeof *created + lane_count * sizeof(struct lane_state *));
     if (!created)
         return -ENOMEM;
 
-    created->first_session_shard = lane_count > 1;
-    created->review.run = review_on_request;
+    created->first_session_lane = lane_count > 1;
+    created->advance.run = advance_on_request;
     created->prepared.run = on_prepared;
-    created->apply = (struct tour){.visit = apply_on_shard, .finish = review_after_tour};
-    created->cut = (struct tour){.visit = cut_on_shard, .finish = review_after_tour};
-    created->close = (struct tour){.visit = close_on_shard, .finish = closed};
+    created->apply = (struct foreach_lane){.visit = apply_on_lane, .finish = advance_after_foreach};
+    created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
+    created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
     created->tls_quota.executor = setup->executor;
     created->control = setup->control;
     created->metrics = setup->metrics;
-    pthread_mutex_init(&created->roster_lock, NULL);
+    pthread_mutex_init(&created->endpoints_lock, NULL);
     list_init(&created->bindings);
-    budget_init(&created->budget);
+    fd_budget_init(&created->budget);
     for (unsigned i = 0; i < lane_count; i++) {
-        created->shards[created->shard_count++] = shard_create(created, setup->lanes[i], i);
-        if (!created->shards[i]) {
+        created->lane_states[created->lane_count++] =
+            lane_state_create(created, setup->lanes[i], i);
+        if (!created->lane_states[i]) {
             server_destroy(created);
             return -ENOMEM;
         }
@@ -204,60 +205,63 @@ void server_destroy(struct server *server)
 {
     if (!server)
         return;
-    for (unsigned i = 0; i < server->shard_count; i++)
-        shard_destroy(server->shards[i]);
-    roster_release(server->roster);
-    pthread_mutex_destroy(&server->roster_lock);
+    for (unsigned i = 0; i < server->lane_count; i++)
+        lane_state_destroy(server->lane_states[i]);
+    endpoint_table_release(server->endpoints);
+    pthread_mutex_destroy(&server->endpoints_lock);
     free(server);
 }
 
 int server_inherit(struct server *server, int fd, const char *name)
 {
     struct binding *binding;
-    int error =
-        binding_inherit(server, &(struct bequest){.fds = &fd, .count = 1, .name = name}, &binding);
+    int error = binding_inherit(
+        server, &(struct inherited_sockets){.fds = &fd, .count = 1, .name = name}, &binding);
 
     if (!error)
         binding->listeners[0].backlog_untuned = true;
     return error;
 }
 
-/* Returns NULL with the cause in `problem`. */
+/* Returns NULL with the cause in `error_text`. */
 static struct monitor *create_monitor(struct server *server, const struct config *config,
-                                      const struct roster *roster, struct problem *problem)
+                                      const struct endpoint_table *table,
+                                      struct error_text *error_text)
 {
     struct monitor *monitor =
         monitor_create(server_lane(server), &server->budget, &server->tls_quota);
     const char *why = monitor ? NULL : "out of memory";
 
-    for (size_t i = 0; i < roster->configured && !why; i++)
-        why = monitor_add(monitor, config, roster->endpoints[i]->config,
-                          roster->endpoints[i]->balancer);
+    for (size_t i = 0; i < table->configured && !why; i++)
+        why = monitor_add(monitor, config, table->endpoints[i]->config,
+                          table->endpoints[i]->balancer);
     if (!why)
         return monitor;
-    snprintf(problem->text, sizeof problem->text, "cannot look up or check upstreams: %s", why);
+    snprintf(error_text->text, sizeof error_text->text, "cannot look up or check upstreams: %s",
+             why);
     monitor_destroy(monitor);
     return NULL;
 }
 
 int server_apply(struct server *server, const struct config *config, struct task *applied,
-                 struct problem *problem)
+                 struct error_text *error_text)
 {
-    struct roster *roster = roster_create(config, server->roster, server->shard_count);
-    if (!roster) {
-        *problem = (struct problem){"out of memory"};
+    struct endpoint_table *table =
+        endpoint_table_create(config, server->endpoints, server->lane_count);
+    if (!table) {
+        *error_text = (struct error_text){"out of memory"};
         return -ENOMEM;
     }
-    struct monitor *monitor = create_monitor(server, config, roster, problem);
-    int error = monitor ? plan_bindings(server, config, roster, problem) : -ENOMEM;
+    struct monitor *monitor = create_monitor(server, config, table, error_text);
+    int error = monitor ? rebind_all(server, config, table, error_text) : -ENOMEM;
     if (error) {
         monitor_destroy(monitor);
-        roster_release(roster);
+        endpoint_table_release(table);
         return error;
     }
     monitor_destroy(server->monitor);
     server->monitor = monitor;
-    server_set_roster(server, roster);
+    server_set_endpoints(server, table);
 
     server->log_sessions = config->log_sessions;
     server->applied = applied;
@@ -274,11 +278,11 @@ void server_drain(struct server *server, struct task *stopped)
         on_prepared(&server->prepared);
     server->stopped = stopped;
     server->drain_started_ms = lane_now_ms(server_lane(server));
-    review(server);
+    advance(server);
 }
 
 void server_cut(struct server *server)
 {
     server->cut_wanted = true;
-    review(server);
+    advance(server);
 }

@@ -8,11 +8,11 @@
 #include "runtime/lane.h"
 
 struct executor;
-struct roster;
+struct endpoint_table;
 struct server;
 
 /* A sentence for the operator. */
-struct problem {
+struct error_text {
     char text[1024];
 };
 
@@ -41,7 +41,7 @@ void server_destroy(struct server *server);
 unsigned server_session_count(const struct server *server);
 
 /* From any thread, once a configuration was applied: a reference for the caller to release. */
-struct roster *server_roster(struct server *server);
+struct endpoint_table *server_endpoints(struct server *server);
 
 /* The rest is for lane 0. */
 
@@ -50,11 +50,11 @@ int server_inherit(struct server *server, int fd, const char *name);
 
 /*
  * Serves `config` from now on, or changes nothing and returns a negative errno with the cause in
- * `problem`. Open sessions keep their settings. When every lane has the change and the sockets
+ * `error_text`. Open sessions keep their settings. When every lane has the change and the sockets
  * that it frees are closed, `applied` runs; until then, and during a drain, do not call it again.
  */
 int server_apply(struct server *server, const struct config *config, struct task *applied,
-                 struct problem *problem);
+                 struct error_text *error_text);
 
 /*
  * Closes the listeners and lets sessions finish. After the last one, when nothing of the server

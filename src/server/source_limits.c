@@ -12,7 +12,7 @@
 
 enum {
     /* Past this the oldest is forgiven: refusing would let forged sources lock everyone out. */
-    IDLE_MOST = 65536
+    IDLE_MAX = 65536
 };
 
 struct source_key {
@@ -21,7 +21,7 @@ struct source_key {
 };
 
 /* A rate is kept as the time up to which it is spent. That may run a second ahead of the clock. */
-struct source {
+struct source_usage {
     struct table_entry entry;
     struct source_key key;
     unsigned sessions;
@@ -30,7 +30,7 @@ struct source {
     atomic_uint_fast64_t datagrams_spent_ns;
 };
 
-struct sources {
+struct source_limits {
     atomic_uint references;
     pthread_mutex_t lock;
     struct table table;
@@ -38,48 +38,48 @@ struct sources {
     size_t idle_count;
 };
 
-struct sources *sources_create(void)
+struct source_limits *source_limits_create(void)
 {
-    struct sources *sources = malloc(sizeof *sources);
-    if (!sources)
+    struct source_limits *source_limits = malloc(sizeof *source_limits);
+    if (!source_limits)
         return NULL;
 
-    *sources = (struct sources){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
-    list_init(&sources->idle);
-    if (table_init(&sources->table) == 0)
-        return sources;
-    free(sources);
+    *source_limits = (struct source_limits){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    list_init(&source_limits->idle);
+    if (table_init(&source_limits->table) == 0)
+        return source_limits;
+    free(source_limits);
     return NULL;
 }
 
-struct sources *sources_hold(struct sources *sources)
+struct source_limits *source_limits_hold(struct source_limits *source_limits)
 {
-    sources->references++;
-    return sources;
+    source_limits->references++;
+    return source_limits;
 }
 
 /* With UINT64_MAX, all of them. */
-static void forget_idle(struct sources *sources, uint64_t now_ns)
+static void forget_idle(struct source_limits *source_limits, uint64_t now_ns)
 {
-    LIST_EACH (link, &sources->idle) {
-        struct source *source = CONTAINER_OF(link, struct source, idle);
-        if (sources->idle_count <= IDLE_MOST &&
+    LIST_EACH (link, &source_limits->idle) {
+        struct source_usage *source = CONTAINER_OF(link, struct source_usage, idle);
+        if (source_limits->idle_count <= IDLE_MAX &&
             (source->sessions_spent_ns > now_ns || source->datagrams_spent_ns > now_ns))
             return;
         list_remove(link);
-        sources->idle_count--;
-        table_remove(&sources->table, &source->entry);
+        source_limits->idle_count--;
+        table_remove(&source_limits->table, &source->entry);
         free(source);
     }
 }
 
-void sources_release(struct sources *sources)
+void source_limits_release(struct source_limits *source_limits)
 {
-    if (!sources || --sources->references > 0)
+    if (!source_limits || --source_limits->references > 0)
         return;
-    forget_idle(sources, UINT64_MAX);
-    pthread_mutex_destroy(&sources->lock);
-    free(sources);
+    forget_idle(source_limits, UINT64_MAX);
+    pthread_mutex_destroy(&source_limits->lock);
+    free(source_limits);
 }
 
 static size_t spend(atomic_uint_fast64_t *spent_ns, uint32_t rate, size_t count, uint64_t now_ms)
@@ -99,13 +99,14 @@ static size_t spend(atomic_uint_fast64_t *spent_ns, uint32_t rate, size_t count,
     return allowed;
 }
 
-size_t source_take_datagrams(struct source *source, uint32_t rate, size_t count, uint64_t now_ms)
+size_t source_limits_take_datagrams(struct source_usage *source, uint32_t rate, size_t count,
+                                    uint64_t now_ms)
 {
     return spend(&source->datagrams_spent_ns, rate, count, now_ms);
 }
 
 /* A new source starts out idle. Returns NULL when out of memory. */
-static struct source *find_or_add(struct sources *sources, const union ip *client)
+static struct source_usage *find_or_add(struct source_limits *source_limits, const union ip *client)
 {
     struct source_key key = {.family = (uint8_t)client->sa.sa_family};
 
@@ -113,35 +114,37 @@ static struct source *find_or_add(struct sources *sources, const union ip *clien
         memcpy(key.prefix, &client->v4.sin_addr, sizeof client->v4.sin_addr);
     else if (key.family == AF_INET6)
         memcpy(key.prefix, &client->v6.sin6_addr, sizeof key.prefix);
-    struct table_entry *entry = table_find(&sources->table, &key, sizeof key);
+    struct table_entry *entry = table_find(&source_limits->table, &key, sizeof key);
     if (entry)
-        return CONTAINER_OF(entry, struct source, entry);
+        return CONTAINER_OF(entry, struct source_usage, entry);
 
-    struct source *source = calloc(1, sizeof *source);
+    struct source_usage *source = calloc(1, sizeof *source);
     if (!source)
         return NULL;
     source->key = key;
-    if (table_add(&sources->table, &source->entry, &source->key, sizeof key) < 0) {
+    if (table_add(&source_limits->table, &source->entry, &source->key, sizeof key) < 0) {
         free(source);
         return NULL;
     }
-    list_insert(&sources->idle, &source->idle);
-    sources->idle_count++;
+    list_insert(&source_limits->idle, &source->idle);
+    source_limits->idle_count++;
     return source;
 }
 
-struct source *sources_enter(struct sources *sources, const struct endpoint_config *config,
-                             const union ip *client, uint64_t now_ms, enum refusal *refusal)
+struct source_usage *source_limits_enter(struct source_limits *source_limits,
+                                         const struct endpoint_config *config,
+                                         const union ip *client, uint64_t now_ms,
+                                         enum refusal *refusal)
 {
-    uint32_t most = config->max_sessions_per_source;
+    uint32_t max = config->max_sessions_per_source;
     uint32_t rate = config->session_rate_per_source;
-    struct source *entered = NULL;
+    struct source_usage *entered = NULL;
 
-    pthread_mutex_lock(&sources->lock);
-    struct source *source = find_or_add(sources, client);
+    pthread_mutex_lock(&source_limits->lock);
+    struct source_usage *source = find_or_add(source_limits, client);
     if (!source)
         *refusal = REFUSAL_MEMORY;
-    else if (most > 0 && source->sessions >= most)
+    else if (max > 0 && source->sessions >= max)
         *refusal = REFUSAL_SOURCE_SESSIONS;
     else if (rate > 0 && spend(&source->sessions_spent_ns, rate, 1, now_ms) == 0)
         *refusal = REFUSAL_SOURCE_RATE;
@@ -149,19 +152,20 @@ struct source *sources_enter(struct sources *sources, const struct endpoint_conf
         entered = source;
     if (entered && entered->sessions++ == 0) {
         list_remove(&entered->idle);
-        sources->idle_count--;
+        source_limits->idle_count--;
     }
-    pthread_mutex_unlock(&sources->lock);
+    pthread_mutex_unlock(&source_limits->lock);
     return entered;
 }
 
-void sources_leave(struct sources *sources, struct source *source, uint64_t now_ms)
+void source_limits_leave(struct source_limits *source_limits, struct source_usage *source,
+                         uint64_t now_ms)
 {
-    pthread_mutex_lock(&sources->lock);
+    pthread_mutex_lock(&source_limits->lock);
     if (--source->sessions == 0) {
-        list_insert(&sources->idle, &source->idle);
-        sources->idle_count++;
-        forget_idle(sources, now_ms * 1000000);
+        list_insert(&source_limits->idle, &source->idle);
+        source_limits->idle_count++;
+        forget_idle(source_limits, now_ms * 1000000);
     }
-    pthread_mutex_unlock(&sources->lock);
+    pthread_mutex_unlock(&source_limits->lock);
 }

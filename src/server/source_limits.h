@@ -4,21 +4,25 @@
 #include "config/config.h"
 #include "server/stats.h"
 
-struct source;
-struct sources;
+struct source_usage;
+struct source_limits;
 
 /* Returns NULL when out of memory or of randomness. */
-struct sources *sources_create(void);
-struct sources *sources_hold(struct sources *sources);
+struct source_limits *source_limits_create(void);
+struct source_limits *source_limits_hold(struct source_limits *source_limits);
 
 /* Takes NULL. */
-void sources_release(struct sources *sources);
+void source_limits_release(struct source_limits *source_limits);
 
 /* Counts a session, and returns its source. Or returns NULL, with the reason in `refusal`. */
-struct source *sources_enter(struct sources *sources, const struct endpoint_config *config,
-                             const union ip *client, uint64_t now_ms, enum refusal *refusal);
+struct source_usage *source_limits_enter(struct source_limits *source_limits,
+                                         const struct endpoint_config *config,
+                                         const union ip *client, uint64_t now_ms,
+                                         enum refusal *refusal);
 
-void sources_leave(struct sources *sources, struct source *source, uint64_t now_ms);
+void source_limits_leave(struct source_limits *source_limits, struct source_usage *source,
+                         uint64_t now_ms);
 
 /* How many of these datagrams the rate allows now. It takes no lock. */
-size_t source_take_datagrams(struct source *source, uint32_t rate, size_t count, uint64_t now_ms);
+size_t source_limits_take_datagrams(struct source_usage *source, uint32_t rate, size_t count,
+                                    uint64_t now_ms);

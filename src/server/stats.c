@@ -53,68 +53,69 @@ const char *const drop_reason_names[] = {
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,
                                       50000, 100000, 500000, 1000000, 5000000};
 
-struct account *account_create(unsigned lane_count)
+struct endpoint_stats *stats_create(unsigned lane_count)
 {
-    struct account *account = calloc(1, sizeof *account + lane_count * sizeof account->tallies[0]);
+    struct endpoint_stats *stats =
+        calloc(1, sizeof *stats + lane_count * sizeof stats->counters[0]);
 
-    if (account) {
-        account->references = 1;
-        account->lane_count = lane_count;
+    if (stats) {
+        stats->references = 1;
+        stats->lane_count = lane_count;
     }
-    return account;
+    return stats;
 }
 
-struct account *account_hold(struct account *account)
+struct endpoint_stats *stats_hold(struct endpoint_stats *stats)
 {
-    account->references++;
-    return account;
+    stats->references++;
+    return stats;
 }
 
-void account_release(struct account *account)
+void stats_release(struct endpoint_stats *stats)
 {
-    if (!account || --account->references > 0)
+    if (!stats || --stats->references > 0)
         return;
-    for (unsigned lane = 0; lane < account->lane_count; lane++)
+    for (unsigned lane = 0; lane < stats->lane_count; lane++)
         for (unsigned protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-            free(account->tallies[lane][protocol]);
-    free(account);
+            free(stats->counters[lane][protocol]);
+    free(stats);
 }
 
-struct tally *account_tally(struct account *account, unsigned lane, enum protocol protocol)
+struct counters *stats_counters(struct endpoint_stats *stats, unsigned lane, enum protocol protocol)
 {
-    static struct tally unread;
-    struct tally *tally = account->tallies[lane][protocol];
+    static struct counters unread;
+    struct counters *counters = stats->counters[lane][protocol];
 
-    if (tally)
-        return tally;
-    tally =
-        aligned_alloc(CACHE_LINE_BYTES, (sizeof *tally / CACHE_LINE_BYTES + 1) * CACHE_LINE_BYTES);
-    if (!tally)
+    if (counters)
+        return counters;
+    counters = aligned_alloc(CACHE_LINE_BYTES,
+                             (sizeof *counters / CACHE_LINE_BYTES + 1) * CACHE_LINE_BYTES);
+    if (!counters)
         return &unread;
-    memset(tally, 0, sizeof *tally);
-    account->tallies[lane][protocol] = tally;
-    return tally;
+    memset(counters, 0, sizeof *counters);
+    stats->counters[lane][protocol] = counters;
+    return counters;
 }
 
-bool account_sum(const struct account *account, enum protocol protocol, struct tally *sum)
+bool stats_sum(const struct endpoint_stats *stats, enum protocol protocol, struct counters *sum)
 {
     bool any = false;
 
-    for (unsigned lane = 0; lane < account->lane_count; lane++) {
-        const struct tally *tally = account->tallies[lane][protocol];
-        for (size_t i = 0; tally && i < sizeof *sum / sizeof(counter); i++)
-            counter_add((counter *)sum + i, ((const counter *)tally)[i]);
-        any |= tally != NULL;
+    for (unsigned lane = 0; lane < stats->lane_count; lane++) {
+        const struct counters *counters = stats->counters[lane][protocol];
+        for (size_t i = 0; counters && i < sizeof *sum / sizeof(counter); i++)
+            counter_add((counter *)sum + i, ((const counter *)counters)[i]);
+        any |= counters != NULL;
     }
     return any;
 }
 
-void tally_connect(struct tally *tally, uint64_t duration_us)
+void stats_note_connect(struct counters *counters, uint64_t duration_us)
 {
     unsigned bound = 0;
 
     while (bound < CONNECT_BOUND_COUNT && duration_us > connect_bounds_us[bound])
         bound++;
-    counter_add(&tally->connects[bound], 1);
-    counter_add(&tally->connect_us, duration_us);
+    counter_add(&counters->connects[bound], 1);
+    counter_add(&counters->connect_us, duration_us);
 }

@@ -75,7 +75,7 @@ extern const char *const drop_reason_names[DROP_REASON_COUNT];
 extern const uint64_t connect_bounds_us[CONNECT_BOUND_COUNT];
 
 /* One protocol of an account on one lane, or a sum of those. It holds nothing but counters. */
-struct tally {
+struct counters {
     counter bytes[2];
     counter datagrams[2];
     counter opened;
@@ -88,29 +88,30 @@ struct tally {
 };
 
 /* Counted, and for any thread. */
-struct account {
+struct endpoint_stats {
     atomic_uint references;
     atomic_uint sessions[PROTOCOL_COUNT];
     unsigned lane_count;
-    _Atomic(struct tally *) tallies[][PROTOCOL_COUNT]; /* by lane; made on first use */
+    _Atomic(struct counters *) counters[][PROTOCOL_COUNT]; /* by lane; made on first use */
 };
 
 /* Returns NULL when out of memory. */
-struct account *account_create(unsigned lane_count);
-struct account *account_hold(struct account *account);
+struct endpoint_stats *stats_create(unsigned lane_count);
+struct endpoint_stats *stats_hold(struct endpoint_stats *stats);
 
 /* Takes NULL. */
-void account_release(struct account *account);
+void stats_release(struct endpoint_stats *stats);
 
 /* On that lane. Out of memory, it returns a tally that nobody reads. */
-struct tally *account_tally(struct account *account, unsigned lane, enum protocol protocol);
+struct counters *stats_counters(struct endpoint_stats *stats, unsigned lane,
+                                enum protocol protocol);
 
 /* Adds the protocol's tallies to `sum`, and returns whether there were any. */
-bool account_sum(const struct account *account, enum protocol protocol, struct tally *sum);
+bool stats_sum(const struct endpoint_stats *stats, enum protocol protocol, struct counters *sum);
 
-static inline unsigned account_sessions(const struct account *account)
+static inline unsigned stats_sessions(const struct endpoint_stats *stats)
 {
-    return account->sessions[PROTOCOL_TCP] + account->sessions[PROTOCOL_UDP];
+    return stats->sessions[PROTOCOL_TCP] + stats->sessions[PROTOCOL_UDP];
 }
 
-void tally_connect(struct tally *tally, uint64_t duration_us);
+void stats_note_connect(struct counters *counters, uint64_t duration_us);

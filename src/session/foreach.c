@@ -4,45 +4,45 @@ enum {
     VISITS_PER_TURN = 128
 };
 
-static bool visit_shard(struct tour *tour, struct shard *shard)
+static bool visit_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    struct walk *walk = CONTAINER_OF(tour, struct walk, tour);
+    struct foreach_session *iterator = CONTAINER_OF(foreach, struct foreach_session, foreach);
 
-    if (!walk->next) {
-        walk->next = shard->sessions.next;
-        list_insert(&shard->walks, &walk->link);
+    if (!iterator->next) {
+        iterator->next = lane_state->sessions.next;
+        list_insert(&lane_state->iterators, &iterator->link);
     }
     for (int i = 0; i < VISITS_PER_TURN; i++) {
-        struct session *session = CONTAINER_OF(walk->next, struct session, link);
-        if (walk->next == &shard->sessions || session->id > walk->last_id) {
-            list_remove(&walk->link);
-            walk->next = NULL;
+        struct session *session = CONTAINER_OF(iterator->next, struct session, link);
+        if (iterator->next == &lane_state->sessions || session->id > iterator->last_id) {
+            list_remove(&iterator->link);
+            iterator->next = NULL;
             return true;
         }
-        walk->next = walk->next->next;
-        walk->visit(walk, session);
+        iterator->next = iterator->next->next;
+        iterator->visit(iterator, session);
     }
     return false;
 }
 
-static void finish(struct tour *tour)
+static void finish(struct foreach_lane *foreach)
 {
-    struct walk *walk = CONTAINER_OF(tour, struct walk, tour);
+    struct foreach_session *iterator = CONTAINER_OF(foreach, struct foreach_session, foreach);
 
-    walk->finish(walk);
+    iterator->finish(iterator);
 }
 
-void walk_start(struct walk *walk, struct server *server)
+void foreach_session_start(struct foreach_session *iterator, struct server *server)
 {
-    walk->tour = (struct tour){.visit = visit_shard, .finish = finish};
-    tour_start(&walk->tour, server);
+    iterator->foreach = (struct foreach_lane){.visit = visit_lane, .finish = finish};
+    foreach_lane_start(&iterator->foreach, server);
 }
 
-void walk_step_past(const struct session *session)
+void foreach_session_skip(const struct session *session)
 {
-    LIST_EACH (link, &session->shard->walks) {
-        struct walk *walk = CONTAINER_OF(link, struct walk, link);
-        if (walk->next == &session->link)
-            walk->next = session->link.next;
+    LIST_EACH (link, &session->lane_state->iterators) {
+        struct foreach_session *iterator = CONTAINER_OF(link, struct foreach_session, link);
+        if (iterator->next == &session->link)
+            iterator->next = session->link.next;
     }
 }

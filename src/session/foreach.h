@@ -4,17 +4,18 @@
 #include "session/session.h"
 
 /* Visits never run at the same time. */
-struct walk {
-    void (*visit)(struct walk *walk, struct session *session); /* may close that session */
-    void (*finish)(struct walk *walk);                         /* on lane 0; may free the walk */
+struct foreach_session {
+    void (*visit)(struct foreach_session *iterator,
+                  struct session *session);           /* may close that session */
+    void (*finish)(struct foreach_session *iterator); /* on lane 0; may free the walk */
     uint64_t last_id; /* later sessions are left out, so that the walk ends */
-    struct tour tour;
+    struct foreach_lane foreach;
     struct list link;  /* in the shard that it is walking */
     struct list *next; /* the place in that shard's sessions, or NULL between shards */
 };
 
 /* On lane 0, with the first three fields set and the rest zeroed. */
-void walk_start(struct walk *walk, struct server *server);
+void foreach_session_start(struct foreach_session *iterator, struct server *server);
 
 /* For a session that is about to leave its shard's list. */
-void walk_step_past(const struct session *session);
+void foreach_session_skip(const struct session *session);

@@ -6,26 +6,28 @@
 #include <inttypes.h>
 #include <string.h>
 
-void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
-                   const struct ticket *ticket, const union ip *client, uint64_t id)
+void session_begin(struct session *session, const struct session_kind *kind,
+                   struct lane_state *lane_state, const struct admission *admission,
+                   const union ip *client, uint64_t id)
 {
     session->kind = kind;
-    session->shard = shard;
-    session->ticket = *ticket;
-    session->tally = account_tally(ticket->endpoint->account, shard->index, kind->protocol);
-    counter_add(&session->tally->opened, id == 0);
+    session->lane_state = lane_state;
+    session->admission = *admission;
+    session->counters =
+        stats_counters(admission->endpoint->stats, lane_state->index, kind->protocol);
+    counter_add(&session->counters->opened, id == 0);
     session->client = *client;
     if (id == 0)
-        id = ++shard->server->last_session_id;
+        id = ++lane_state->server->last_session_id;
     session->id = id & INT64_MAX;
-    session->started_ms = lane_now_ms(shard->lane);
+    session->started_ms = lane_now_ms(lane_state->lane);
     session->active_ms = session->started_ms;
-    list_insert(&shard->sessions, &session->link);
+    list_insert(&lane_state->sessions, &session->link);
 }
 
-struct visit session_visit(const struct session *session, uint16_t port_offset)
+struct balance_request session_balance_request(const struct session *session, uint16_t port_offset)
 {
-    return (struct visit){
+    return (struct balance_request){
         .config = session_config(session),
         .client = &session->client,
         .port_offset = port_offset,
@@ -34,15 +36,15 @@ struct visit session_visit(const struct session *session, uint16_t port_offset)
     };
 }
 
-bool session_choose(struct session *session, size_t route, const struct visit *visit,
+bool session_choose(struct session *session, size_t route, const struct balance_request *request,
                     struct tried *tried)
 {
     struct upstream *next =
-        balancer_choose(session->ticket.endpoint->balancer, route, visit, tried);
+        balancer_choose(session->admission.endpoint->balancer, route, request, tried);
 
     if (!next && !session->chosen)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": every upstream is disabled or unresolved",
-                    visit->config->name);
+                    request->config->name);
     if (!next)
         return false;
     if (session->chosen)
@@ -67,15 +69,15 @@ static void log_ended(const struct session *session, enum close_reason reason)
 
 void session_finish(struct session *session, enum close_reason reason)
 {
-    if (session->shard->server->log_sessions && !session->frozen)
+    if (session->lane_state->server->log_sessions && !session->frozen)
         log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
-    counter_add(&session->tally->closed[reason], 1);
-    walk_step_past(session);
+    counter_add(&session->counters->closed[reason], 1);
+    foreach_session_skip(session);
     list_remove(&session->link);
     if (session->chosen)
         session->chosen->sessions--;
-    admission_leave(session->shard, &session->ticket, session->kind->protocol);
+    admission_leave(session->lane_state, &session->admission, session->kind->protocol);
 }
 
 bool session_would_loop(const struct session *session, const union ip *upstream,

@@ -21,10 +21,10 @@ struct session_kind {
 /* Belongs to the lane of its shard. */
 struct session {
     const struct session_kind *kind;
-    struct shard *shard;
-    struct ticket ticket;
+    struct lane_state *lane_state;
+    struct admission admission;
     struct upstream *chosen; /* in whose `sessions` it counts, or NULL */
-    struct tally *tally;
+    struct counters *counters;
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
     uint64_t started_ms;
@@ -37,13 +37,14 @@ struct session {
 };
 
 /* `session` is zeroed. Takes over the ticket. With an `id` of 0 it is new, and is counted. */
-void session_begin(struct session *session, const struct session_kind *kind, struct shard *shard,
-                   const struct ticket *ticket, const union ip *client, uint64_t id);
+void session_begin(struct session *session, const struct session_kind *kind,
+                   struct lane_state *lane_state, const struct admission *admission,
+                   const union ip *client, uint64_t id);
 
-struct visit session_visit(const struct session *session, uint16_t port_offset);
+struct balance_request session_balance_request(const struct session *session, uint16_t port_offset);
 
 /* Moves on to the next upstream of the route. Returns false when none is left. */
-bool session_choose(struct session *session, size_t route, const struct visit *visit,
+bool session_choose(struct session *session, size_t route, const struct balance_request *request,
                     struct tried *tried);
 
 /* Gives back all that admission reserved. The caller then frees the session. */
@@ -58,12 +59,12 @@ void session_log_unreachable(const struct session *session, int error);
 
 static inline struct lane *session_lane(const struct session *session)
 {
-    return session->shard->lane;
+    return session->lane_state->lane;
 }
 
 static inline const struct endpoint_config *session_config(const struct session *session)
 {
-    return session->ticket.endpoint->config;
+    return session->admission.endpoint->config;
 }
 
 /* Notes bytes that came from `side` and were passed on. */
@@ -71,7 +72,7 @@ static inline void session_count(struct session *session, enum side side, size_t
 {
     session->active_ms = lane_now_ms(session_lane(session));
     session->bytes[side] += bytes;
-    counter_add(&session->tally->bytes[side], bytes);
+    counter_add(&session->counters->bytes[side], bytes);
 }
 
 static inline void session_close(struct session *session, enum close_reason reason)

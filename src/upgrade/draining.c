@@ -108,7 +108,7 @@ void predecessors_stop(struct predecessors *predecessors)
         shutdown(CONTAINER_OF(link, struct predecessor, link)->channel.fd, SHUT_WR);
 }
 
-void predecessors_let_go(struct predecessors *predecessors)
+void predecessors_disconnect(struct predecessors *predecessors)
 {
     LIST_EACH (link, &predecessors->all)
         forget(CONTAINER_OF(link, struct predecessor, link));

@@ -45,7 +45,7 @@ void predecessors_stop(struct predecessors *predecessors);
 void predecessors_await(struct predecessors *predecessors, struct task *gone);
 
 /* Closes every channel. Unless a successor has them too, the predecessors then drain. */
-void predecessors_let_go(struct predecessors *predecessors);
+void predecessors_disconnect(struct predecessors *predecessors);
 
 /* From any thread. Skips those without sessions, which are about to exit. */
 void predecessors_each(struct predecessors *predecessors,

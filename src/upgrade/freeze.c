@@ -4,13 +4,13 @@
 
 void handover_clear(struct handover *handover)
 {
-    for (size_t i = 0; i < handover->heritage_count; i++) {
-        endpoint_release(handover->heritages[i].by_echo[false]);
-        endpoint_release(handover->heritages[i].by_echo[true]);
+    for (size_t i = 0; i < handover->endpoint_count; i++) {
+        endpoint_release(handover->endpoints[i].by_echo[false]);
+        endpoint_release(handover->endpoints[i].by_echo[true]);
     }
-    free(handover->heritages);
+    free(handover->endpoints);
     free(handover->listeners);
-    parcel_clear(&handover->parcel);
+    wire_clear(&handover->message);
     *handover = (struct handover){.server = handover->server};
 }
 
@@ -20,33 +20,33 @@ void handover_offer(struct handover *handover)
     bindings_save(handover);
 }
 
-static bool pause_shard(struct tour *tour, struct shard *shard)
+static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    struct handover *handover = CONTAINER_OF(tour, struct handover, tour);
+    struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
-    LIST_EACH (link, &tour->server->bindings) {
+    LIST_EACH (link, &foreach->server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
         for (unsigned i = 0; i < binding->listener_count; i++) {
-            if (binding->listeners[i].shard != shard)
+            if (binding->listeners[i].lane_state != lane_state)
                 continue;
             listener_pause(&binding->listeners[i]);
-            listener_save(&handover->parcel, &binding->listeners[i]);
+            listener_save(&handover->message, &binding->listeners[i]);
         }
     }
-    LIST_EACH (link, &shard->sessions) {
+    LIST_EACH (link, &lane_state->sessions) {
         struct session *session = CONTAINER_OF(link, struct session, link);
         if (!session->kind->freeze || !session->kind->freeze(session))
             continue;
-        session_save(&handover->parcel, session);
+        session_save(&handover->message, session);
         handover->moved++;
     }
-    shard->has_frozen = true;
+    lane_state->has_frozen = true;
     return true;
 }
 
-static void paused(struct tour *tour)
+static void paused(struct foreach_lane *foreach)
 {
-    struct handover *handover = CONTAINER_OF(tour, struct handover, tour);
+    struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
     endpoints_save(handover);
     handover->done->run(handover->done);
@@ -54,10 +54,10 @@ static void paused(struct tour *tour)
 
 void handover_pause(struct handover *handover, struct task *done)
 {
-    parcel_clear(&handover->parcel);
+    wire_clear(&handover->message);
     handover->done = done;
-    handover->tour = (struct tour){.visit = pause_shard, .finish = paused};
-    tour_start(&handover->tour, handover->server);
+    handover->foreach = (struct foreach_lane){.visit = pause_lane, .finish = paused};
+    foreach_lane_start(&handover->foreach, handover->server);
 }
 
 void handover_release(struct server *server)
@@ -70,23 +70,23 @@ void handover_release(struct server *server)
 
 void handover_accept(struct handover *handover, struct task *prepared)
 {
-    handover->server->instead_of_serving = prepared;
+    handover->server->on_prepared_frozen = prepared;
     bindings_load(handover);
 }
 
-static bool restore_shard(struct tour *tour, struct shard *shard)
+static bool restore_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    struct handover *handover = CONTAINER_OF(tour, struct handover, tour);
+    struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
-    listeners_load(handover, shard);
-    sessions_load(handover, shard);
-    shard->has_frozen = true;
+    listeners_load(handover, lane_state);
+    sessions_load(handover, lane_state);
+    lane_state->has_frozen = true;
     return true;
 }
 
-static void restored(struct tour *tour)
+static void restored(struct foreach_lane *foreach)
 {
-    struct handover *handover = CONTAINER_OF(tour, struct handover, tour);
+    struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
     handover->done->run(handover->done);
 }
@@ -95,16 +95,16 @@ void handover_restore(struct handover *handover, struct task *done)
 {
     endpoints_load(handover);
     handover->done = done;
-    handover->tour = (struct tour){.visit = restore_shard, .finish = restored};
-    tour_start(&handover->tour, handover->server);
+    handover->foreach = (struct foreach_lane){.visit = restore_lane, .finish = restored};
+    foreach_lane_start(&handover->foreach, handover->server);
 }
 
 void handover_resume(struct server *server, struct task *applied)
 {
-    if (server->instead_of_serving)
+    if (server->on_prepared_frozen)
         LIST_EACH (link, &server->bindings)
             binding_grow(CONTAINER_OF(link, struct binding, link));
-    server->instead_of_serving = NULL;
+    server->on_prepared_frozen = NULL;
     server->applied = applied;
     server->prepared.run(&server->prepared);
 }

@@ -17,23 +17,23 @@ enum record_kind {
 };
 
 /* An endpoint of the process before, for its sessions to belong to. */
-struct heritage {
+struct restored_endpoint {
     struct endpoint *by_echo[2]; /* counted; the one that does not forward is second */
 };
 
 /* The owner sets `server`, and zeroes the rest. */
 struct handover {
     struct server *server;
-    struct parcel parcel;
+    struct wire_message message;
     unsigned moved; /* sessions */
     int error;      /* 0 or a negative errno */
 
-    struct tour tour;
+    struct foreach_lane foreach;
     struct task *done;
     struct listener **listeners; /* in the order of their bindings' records */
     size_t listener_count;
-    struct heritage *heritages;
-    size_t heritage_count;
+    struct restored_endpoint *endpoints;
+    size_t endpoint_count;
 };
 
 void handover_clear(struct handover *handover);

@@ -10,22 +10,22 @@
 
 struct daemon;
 
-struct succession {
+struct new_process {
     bool under_way;
     struct coroutine coroutine;
     struct step step;
     struct step release; /* the old process has told the service manager about us */
-    struct timer patience;
+    struct timer timeout;
     struct handover handover;
     char old_version[VERSION_BYTES];
     struct predecessor *old;
 };
 
 /* Whether this process was started by an upgrade. */
-bool succession_is_expected(void);
+bool new_process_is_expected(void);
 
 /* `reasons` are escaped lines. */
-_Noreturn void succession_refuse(const char *reasons, int status);
+_Noreturn void new_process_refuse(const char *reasons, int status);
 
 /* On lane 0, in place of applying the first configuration. Runs the daemon's `ready` at the end. */
-void succession_start(struct daemon *daemon);
+void new_process_start(struct daemon *daemon);

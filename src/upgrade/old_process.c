@@ -20,12 +20,12 @@ static struct daemon *daemon_of(struct upgrade *upgrade)
 }
 
 /* Frees `reasons`, which are escaped lines, or NULL when out of memory. */
-static void report_failure(struct daemon *daemon, struct caller *caller, char *reasons)
+static void report_failure(struct daemon *daemon, struct control_client *client, char *reasons)
 {
     control_log_failure("upgrade", reasons);
-    counter_add(&daemon->vitals.upgrades_failed, 1);
-    if (caller)
-        caller_fail(caller, "upgrade", reasons);
+    counter_add(&daemon->info.upgrades_failed, 1);
+    if (client)
+        control_fail(client, "upgrade", reasons);
     free(reasons);
 }
 
@@ -33,15 +33,15 @@ static void prepare(struct job *job)
 {
     struct upgrade *upgrade = CONTAINER_OF(job, struct upgrade, job);
 
-    upgrade->going_well =
-        successor_prepare(&upgrade->successor, upgrade->arguments, &upgrade->handover.parcel);
+    upgrade->ok =
+        successor_prepare(&upgrade->successor, upgrade->arguments, &upgrade->handover.message);
 }
 
 static void commit(struct job *job)
 {
     struct upgrade *upgrade = CONTAINER_OF(job, struct upgrade, job);
 
-    upgrade->going_well = successor_commit(&upgrade->successor, &upgrade->handover.parcel);
+    upgrade->ok = successor_commit(&upgrade->successor, &upgrade->handover.message);
 }
 
 static void on_job_done(struct job *job)
@@ -51,24 +51,24 @@ static void on_job_done(struct job *job)
 
 static void begin_job(struct upgrade *upgrade, void (*work)(struct job *job))
 {
-    upgrade->going_well = false;
+    upgrade->ok = false;
     upgrade->job = (struct job){.work = work, .done = on_job_done};
-    if (executor_submit(upgrade->talker, daemon_of(upgrade)->lane, &upgrade->job) == 0)
+    if (executor_submit(upgrade->executor, daemon_of(upgrade)->lane, &upgrade->job) == 0)
         step_begin(&upgrade->step, &upgrade->coroutine);
     else
         upgrade->successor.reasons = text_line("cannot start a thread");
 }
 
-static void tell_sessions(struct upgrade *upgrade, unsigned count)
+static void send_session_count(struct upgrade *upgrade, unsigned count)
 {
     uint32_t word = htonl(count);
 
     send(upgrade->successor.channel, &word, sizeof word, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void on_farewell(struct watch *watch, uint32_t events)
+static void on_stop_request(struct watch *watch, uint32_t events)
 {
-    struct daemon *daemon = CONTAINER_OF(watch, struct daemon, upgrade.farewell);
+    struct daemon *daemon = CONTAINER_OF(watch, struct daemon, upgrade.stop_request);
 
     (void)events;
     watch_stop(daemon->lane, watch);
@@ -76,27 +76,27 @@ static void on_farewell(struct watch *watch, uint32_t events)
 }
 
 /* It is tried again with each report, should it fail. */
-static void watch_for_farewell(struct daemon *daemon)
+static void watch_for_stop_request(struct daemon *daemon)
 {
-    if (!watch_is_active(&daemon->upgrade.farewell) && !daemon->vitals.draining)
-        watch_start(daemon->lane, &daemon->upgrade.farewell, EPOLLRDHUP, on_farewell);
+    if (!watch_is_active(&daemon->upgrade.stop_request) && !daemon->info.draining)
+        watch_start(daemon->lane, &daemon->upgrade.stop_request, EPOLLRDHUP, on_stop_request);
 }
 
 static void report(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, upgrade.report);
 
-    tell_sessions(&daemon->upgrade, server_session_count(daemon->vitals.server));
-    watch_for_farewell(daemon);
+    send_session_count(&daemon->upgrade, server_session_count(daemon->info.server));
+    watch_for_stop_request(daemon);
     timer_start(daemon->lane, timer, REPORT_MS, report);
 }
 
-static void step_down(struct daemon *daemon)
+static void finish_hand_off(struct daemon *daemon)
 {
     struct upgrade *upgrade = &daemon->upgrade;
     const struct successor *successor = &upgrade->successor;
     unsigned moved = upgrade->handover.moved;
-    unsigned kept = server_session_count(daemon->vitals.server) - moved;
+    unsigned kept = server_session_count(daemon->info.server) - moved;
     char result[256];
 
     snprintf(result, sizeof result,
@@ -105,37 +105,37 @@ static void step_down(struct daemon *daemon)
              successor->version, successor->pid, moved, moved == 1 ? "" : "s",
              (double)(uv_hrtime() - upgrade->paused_ns) / 1e6, kept, kept == 1 ? "s" : "");
     upgrade->stage = UPGRADE_DONE;
-    pulse_stop(&daemon->pulse);
+    notifier_stop(&daemon->notifier);
     sd_notifyf(0, "MAINPID=%d", successor->pid);
-    tell_sessions(upgrade, kept);
+    send_session_count(upgrade, kept);
     log_line(LOG_LEVEL_INFO, "%s", result);
-    if (upgrade->caller)
-        caller_say(upgrade->caller, true, "%s", result);
+    if (upgrade->client)
+        control_say(upgrade->client, true, "%s", result);
 
-    predecessors_let_go(&daemon->predecessors);
-    handover_release(daemon->vitals.server);
+    predecessors_disconnect(&daemon->predecessors);
+    handover_release(daemon->info.server);
     daemon_linger(daemon);
     timer_start(daemon->lane, &upgrade->report, REPORT_MS, report);
-    upgrade->farewell.fd = successor->channel;
-    watch_for_farewell(daemon);
-    if (daemon->vitals.draining)
+    upgrade->stop_request.fd = successor->channel;
+    watch_for_stop_request(daemon);
+    if (daemon->info.draining)
         successor_signal(successor, SIGTERM);
 }
 
-static void carry_on(struct daemon *daemon)
+static void roll_back(struct daemon *daemon)
 {
     struct upgrade *upgrade = &daemon->upgrade;
     char *reasons = upgrade->successor.reasons;
 
     upgrade->successor.reasons = NULL;
-    if (daemon->vitals.draining) {
+    if (daemon->info.draining) {
         free(reasons);
         reasons = text_line("the daemon is stopping");
     }
     successor_close(&upgrade->successor);
     predecessors_listen(&daemon->predecessors);
     upgrade->stage = UPGRADE_NONE;
-    report_failure(daemon, upgrade->caller, reasons);
+    report_failure(daemon, upgrade->client, reasons);
 }
 
 static void run(struct coroutine *coroutine)
@@ -145,31 +145,31 @@ static void run(struct coroutine *coroutine)
     struct handover *handover = &upgrade->handover;
 
     COROUTINE (coroutine) {
-        format_save(&handover->parcel);
+        format_save(&handover->message);
         handover_offer(handover);
         begin_job(upgrade, prepare);
         AWAIT_ALL_OF(coroutine);
 
-        if (upgrade->going_well) {
+        if (upgrade->ok) {
             upgrade->paused_ns = uv_hrtime();
             handover_pause(handover, step_begin(&upgrade->step, coroutine));
             AWAIT_ALL_OF(coroutine);
             predecessors_pause(&daemon->predecessors);
-            daemon_save(daemon, &handover->parcel);
+            daemon_save(daemon, &handover->message);
             begin_job(upgrade, commit);
             AWAIT_ALL_OF(coroutine);
         }
 
-        if (upgrade->going_well) {
-            step_down(daemon);
+        if (upgrade->ok) {
+            finish_hand_off(daemon);
         } else {
             successor_signal(&upgrade->successor, SIGKILL);
             handover_resume(handover->server, step_begin(&upgrade->step, coroutine));
             AWAIT_ALL_OF(coroutine);
-            carry_on(daemon);
+            roll_back(daemon);
         }
         handover_clear(handover);
-        if (daemon->vitals.draining)
+        if (daemon->info.draining)
             daemon_stop(daemon);
         reload_resume(daemon);
     }
@@ -179,11 +179,11 @@ static void run(struct coroutine *coroutine)
 static const char *open_or_refuse(struct daemon *daemon)
 {
     struct upgrade *upgrade = &daemon->upgrade;
-    const char *why = daemon->vitals.draining ? "the daemon is stopping" : spawn_obstacle();
+    const char *why = daemon->info.draining ? "the daemon is stopping" : spawn_refusal();
 
     if (why)
         return why;
-    int error = upgrade->talker ? 0 : executor_create(1, 1, &upgrade->talker);
+    int error = upgrade->executor ? 0 : executor_create(1, 1, &upgrade->executor);
     if (!error)
         error = successor_open(&upgrade->successor);
     return error ? strerror(-error) : NULL;
@@ -198,33 +198,33 @@ void upgrade_begin_if_wanted(struct daemon *daemon)
     const char *why = open_or_refuse(daemon);
     if (why) {
         upgrade->stage = UPGRADE_NONE;
-        report_failure(daemon, upgrade->caller, text_line("%s", why));
+        report_failure(daemon, upgrade->client, text_line("%s", why));
         return;
     }
     upgrade->stage = UPGRADE_RUNNING;
-    upgrade->handover.server = daemon->vitals.server;
+    upgrade->handover.server = daemon->info.server;
     daemon->reload.busy = true;
     log_line(LOG_LEVEL_INFO, "upgrading to %s", spawn_path());
     coroutine_start(&upgrade->coroutine, run);
 }
 
-const char *upgrade_obstacle(const struct upgrade *upgrade)
+const char *upgrade_busy_reason(const struct upgrade *upgrade)
 {
     if (upgrade->stage == UPGRADE_DONE)
         return "this process has been replaced; try again";
     return upgrade->stage == UPGRADE_NONE ? NULL : "an upgrade is in progress; try again";
 }
 
-void upgrade_request(struct daemon *daemon, struct caller *caller)
+void upgrade_request(struct daemon *daemon, struct control_client *client)
 {
-    const char *why = upgrade_obstacle(&daemon->upgrade);
+    const char *why = upgrade_busy_reason(&daemon->upgrade);
 
     if (why) {
-        report_failure(daemon, caller, text_line("%s", why));
+        report_failure(daemon, client, text_line("%s", why));
         return;
     }
     daemon->upgrade.stage = UPGRADE_WANTED;
-    daemon->upgrade.caller = caller;
+    daemon->upgrade.client = client;
     if (!daemon->reload.busy)
         reload_resume(daemon);
 }
@@ -243,6 +243,6 @@ void upgrade_close(struct daemon *daemon)
     if (upgrade->stage != UPGRADE_DONE)
         return;
     timer_cancel(daemon->lane, &upgrade->report);
-    watch_stop(daemon->lane, &upgrade->farewell);
+    watch_stop(daemon->lane, &upgrade->stop_request);
     successor_close(&upgrade->successor);
 }

@@ -18,29 +18,29 @@ enum upgrade_stage {
 struct upgrade {
     char **arguments;
     enum upgrade_stage stage;
-    struct caller *caller;   /* or NULL */
-    struct executor *talker; /* a thread of its own, since it waits for the successor */
+    struct control_client *client; /* or NULL */
+    struct executor *executor;     /* a thread of its own, since it waits for the successor */
 
     struct coroutine coroutine;
     struct step step;
     struct job job;
-    bool going_well;
+    bool ok;
     uint64_t paused_ns;
     struct handover handover;
     struct successor successor;
 
-    struct watch farewell; /* for the end of the channel, after which the service is stopping */
+    struct watch stop_request; /* for the end of the channel, after which the service is stopping */
     struct timer report;
 };
 
-/* `caller` gets the result, unless it is NULL. */
-void upgrade_request(struct daemon *daemon, struct caller *caller);
+/* `client` gets the result, unless it is NULL. */
+void upgrade_request(struct daemon *daemon, struct control_client *client);
 
 /* When no reload is busy: begins one that is wanted. */
 void upgrade_begin_if_wanted(struct daemon *daemon);
 
 /* Why the daemon's state must be left alone now, or NULL. */
-const char *upgrade_obstacle(const struct upgrade *upgrade);
+const char *upgrade_busy_reason(const struct upgrade *upgrade);
 
 /* For a stop. Returns whether an upgrade is running, which will call daemon_stop when it is over.
  */

@@ -37,7 +37,7 @@ static bool parent_is_container_init(void)
     return found;
 }
 
-const char *spawn_obstacle(void)
+const char *spawn_refusal(void)
 {
     const char *main_pid = getenv("SYSTEMD_EXEC_PID");
 

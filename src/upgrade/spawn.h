@@ -7,7 +7,7 @@
 const char *spawn_path(void);
 
 /* Why the service would end with this process, whatever else still runs; or NULL. */
-const char *spawn_obstacle(void);
+const char *spawn_refusal(void);
 
 /* Blocks for a moment. The new process gets `channel`. Returns its id, or a negative errno. */
 pid_t spawn_successor(char **arguments, int channel);

@@ -5,93 +5,93 @@
 #include <errno.h>
 
 enum {
-    GROUP_MOST = BOUND_LANES
+    GROUP_MAX = BOUND_LANES
 };
 
 void bindings_save(struct handover *handover)
 {
-    struct parcel *parcel = &handover->parcel;
+    struct wire_message *message = &handover->message;
     unsigned number = 0;
 
     LIST_EACH (link, &handover->server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
-        size_t start = pack_record(parcel, RECORD_BINDING);
+        size_t start = pack_record(message, RECORD_BINDING);
 
-        pack_number(parcel, binding->site.reuseport);
-        pack_number(parcel, binding->site.is_private);
-        pack_text(parcel, binding->inherited_as);
-        pack_number(parcel, binding->file.device);
-        pack_number(parcel, binding->file.inode);
-        pack_number(parcel, binding->listener_count);
+        pack_number(message, binding->spec.reuseport);
+        pack_number(message, binding->spec.is_private);
+        pack_text(message, binding->inherited_as);
+        pack_number(message, binding->file.device);
+        pack_number(message, binding->file.inode);
+        pack_number(message, binding->listener_count);
         for (unsigned i = 0; i < binding->listener_count; i++) {
             binding->listeners[i].number = number++;
-            pack_fd(parcel, binding->listeners[i].watch.fd);
+            pack_fd(message, binding->listeners[i].watch.fd);
         }
-        pack_record_end(parcel, start);
+        pack_record_end(message, start);
     }
 }
 
-static void load_binding(struct handover *handover, struct unpacker *record)
+static void load_binding(struct handover *handover, struct wire_reader *record)
 {
-    struct bequest bequest = {0};
+    struct inherited_sockets inherited = {0};
     struct binding *binding;
-    int fds[GROUP_MOST];
+    int fds[GROUP_MAX];
 
-    bequest.reuseport = unpack_flag(record);
-    bequest.is_private = unpack_flag(record);
-    bequest.name = unpack_text(record);
-    bequest.device = (dev_t)unpack_number(record, UINT64_MAX);
-    bequest.inode = (ino_t)unpack_number(record, UINT64_MAX);
-    bequest.count = (unsigned)unpack_number(record, bequest.reuseport ? GROUP_MOST : 1);
-    bequest.fds = fds;
-    for (unsigned i = 0; i < bequest.count; i++) {
+    inherited.reuseport = unpack_flag(record);
+    inherited.is_private = unpack_flag(record);
+    inherited.name = unpack_text(record);
+    inherited.device = (dev_t)unpack_number(record, UINT64_MAX);
+    inherited.inode = (ino_t)unpack_number(record, UINT64_MAX);
+    inherited.count = (unsigned)unpack_number(record, inherited.reuseport ? GROUP_MAX : 1);
+    inherited.fds = fds;
+    for (unsigned i = 0; i < inherited.count; i++) {
         fds[i] = unpack_fd(record);
         unpack_expect(record, fds[i] >= 0);
     }
-    if (!unpack_expect(record, bequest.count > 0))
+    if (!unpack_expect(record, inherited.count > 0))
         return;
 
-    int error = binding_inherit(handover->server, &bequest, &binding);
+    int error = binding_inherit(handover->server, &inherited, &binding);
     if (!unpack_expect(record, error != -ESOCKTNOSUPPORT))
         return;
     if (error)
         handover->error = error;
-    for (unsigned i = 0; i < bequest.count && !error; i++)
+    for (unsigned i = 0; i < inherited.count && !error; i++)
         handover->listeners[handover->listener_count++] = &binding->listeners[i];
 }
 
 void bindings_load(struct handover *handover)
 {
-    struct unpacker all = unpack(&handover->parcel);
-    struct unpacker record;
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
 
-    handover->listeners = calloc(parcel_fd_count(&handover->parcel) + 1, sizeof(struct listener *));
+    handover->listeners = calloc(wire_fd_count(&handover->message) + 1, sizeof(struct listener *));
     if (!handover->listeners)
         handover->error = -ENOMEM;
     while (!handover->error && unpack_record(&all, RECORD_BINDING, &record))
         load_binding(handover, &record);
 }
 
-void listener_save(struct parcel *parcel, const struct listener *listener)
+void listener_save(struct wire_message *message, const struct listener *listener)
 {
-    size_t start = pack_record(parcel, RECORD_LISTENER);
+    size_t start = pack_record(message, RECORD_LISTENER);
 
-    pack_number(parcel, listener->number);
-    pack_number(parcel, listener->backlog_untuned);
-    pack_number(parcel, listener->proxied);
-    pack_number(parcel, listener->overflows);
-    pack_record_end(parcel, start);
+    pack_number(message, listener->number);
+    pack_number(message, listener->backlog_untuned);
+    pack_number(message, listener->proxied);
+    pack_number(message, listener->overflows);
+    pack_record_end(message, start);
 }
 
-void listeners_load(struct handover *handover, struct shard *shard)
+void listeners_load(struct handover *handover, struct lane_state *lane_state)
 {
-    struct unpacker all = unpack(&handover->parcel);
-    struct unpacker record;
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
 
     while (unpack_record(&all, RECORD_LISTENER, &record)) {
         uint64_t number = unpack_number(&record, UINT32_MAX);
         if (!unpack_expect(&record, number < handover->listener_count) ||
-            handover->listeners[number]->shard != shard)
+            handover->listeners[number]->lane_state != lane_state)
             continue;
         struct listener *listener = handover->listeners[number];
         listener->backlog_untuned = unpack_flag(&record);

@@ -5,19 +5,19 @@
 
 #include <unistd.h>
 
-void format_save(struct parcel *parcel)
+void format_save(struct wire_message *message)
 {
-    size_t start = pack_record(parcel, RECORD_FORMAT);
+    size_t start = pack_record(message, RECORD_FORMAT);
 
-    pack_number(parcel, STATE_FORMAT);
-    pack_text(parcel, PACKAGE_VERSION);
-    pack_record_end(parcel, start);
+    pack_number(message, STATE_FORMAT);
+    pack_text(message, PACKAGE_VERSION);
+    pack_record_end(message, start);
 }
 
-bool format_load(struct parcel *parcel, char version[VERSION_BYTES])
+bool format_load(struct wire_message *message, char version[VERSION_BYTES])
 {
-    struct unpacker all = unpack(parcel);
-    struct unpacker record;
+    struct wire_reader all = unpack(message);
+    struct wire_reader record;
 
     if (!unpack_record(&all, RECORD_FORMAT, &record) ||
         unpack_number(&record, UINT32_MAX) != STATE_FORMAT)
@@ -26,37 +26,37 @@ bool format_load(struct parcel *parcel, char version[VERSION_BYTES])
     return true;
 }
 
-void daemon_save(struct daemon *daemon, struct parcel *parcel)
+void daemon_save(struct daemon *daemon, struct wire_message *message)
 {
-    const struct vitals *vitals = &daemon->vitals;
-    size_t start = pack_record(parcel, RECORD_DAEMON);
+    const struct daemon_info *info = &daemon->info;
+    size_t start = pack_record(message, RECORD_DAEMON);
 
-    pack_number(parcel, (uint64_t)getpid());
-    pack_number(parcel, (uint64_t)vitals->started);
-    pack_number(parcel, vitals->server->last_session_id);
-    pack_number(parcel, vitals->reloads_succeeded);
-    pack_number(parcel, vitals->reloads_failed);
-    pack_number(parcel, vitals->upgrades_succeeded);
-    pack_number(parcel, vitals->upgrades_failed);
-    pack_record_end(parcel, start);
+    pack_number(message, (uint64_t)getpid());
+    pack_number(message, (uint64_t)info->started);
+    pack_number(message, info->server->last_session_id);
+    pack_number(message, info->reloads_succeeded);
+    pack_number(message, info->reloads_failed);
+    pack_number(message, info->upgrades_succeeded);
+    pack_number(message, info->upgrades_failed);
+    pack_record_end(message, start);
 
     LIST_EACH (link, &daemon->predecessors.all) {
         const struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
-        start = pack_record(parcel, RECORD_PREDECESSOR);
-        pack_number(parcel, (uint64_t)predecessor->pid);
-        pack_text(parcel, predecessor->version);
-        pack_number(parcel, predecessor->sessions);
-        pack_fd(parcel, predecessor->channel.fd);
-        pack_record_end(parcel, start);
+        start = pack_record(message, RECORD_PREDECESSOR);
+        pack_number(message, (uint64_t)predecessor->pid);
+        pack_text(message, predecessor->version);
+        pack_number(message, predecessor->sessions);
+        pack_fd(message, predecessor->channel.fd);
+        pack_record_end(message, start);
     }
 }
 
-struct predecessor *daemon_load(struct daemon *daemon, struct parcel *parcel,
+struct predecessor *daemon_load(struct daemon *daemon, struct wire_message *message,
                                 const char *old_version)
 {
-    struct vitals *vitals = &daemon->vitals;
-    struct unpacker all = unpack(parcel);
-    struct unpacker record;
+    struct daemon_info *info = &daemon->info;
+    struct wire_reader all = unpack(message);
+    struct wire_reader record;
 
     while (unpack_record(&all, RECORD_PREDECESSOR, &record)) {
         pid_t pid = (pid_t)unpack_number(&record, INT32_MAX);
@@ -67,15 +67,15 @@ struct predecessor *daemon_load(struct daemon *daemon, struct parcel *parcel,
             !predecessors_add(&daemon->predecessors, channel, pid, version, sessions))
             return NULL;
     }
-    all = unpack(parcel);
+    all = unpack(message);
     if (!unpack_expect(&all, unpack_record(&all, RECORD_DAEMON, &record)))
         return NULL;
     pid_t old_pid = (pid_t)unpack_number(&record, INT32_MAX);
-    vitals->started = (time_t)unpack_number(&record, INT64_MAX);
-    vitals->server->last_session_id = unpack_number(&record, INT64_MAX);
-    vitals->reloads_succeeded = unpack_number(&record, INT64_MAX);
-    vitals->reloads_failed = unpack_number(&record, INT64_MAX);
-    vitals->upgrades_succeeded = unpack_number(&record, INT64_MAX - 1) + 1;
-    vitals->upgrades_failed = unpack_number(&record, INT64_MAX);
+    info->started = (time_t)unpack_number(&record, INT64_MAX);
+    info->server->last_session_id = unpack_number(&record, INT64_MAX);
+    info->reloads_succeeded = unpack_number(&record, INT64_MAX);
+    info->reloads_failed = unpack_number(&record, INT64_MAX);
+    info->upgrades_succeeded = unpack_number(&record, INT64_MAX - 1) + 1;
+    info->upgrades_failed = unpack_number(&record, INT64_MAX);
     return predecessors_add(&daemon->predecessors, HANDOVER_FD, old_pid, old_version, 0);
 }

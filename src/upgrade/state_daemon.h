@@ -5,13 +5,13 @@
 
 struct daemon;
 
-void format_save(struct parcel *parcel);
+void format_save(struct wire_message *message);
 
 /* Returns whether this version reads the format. */
-bool format_load(struct parcel *parcel, char version[VERSION_BYTES]);
+bool format_load(struct wire_message *message, char version[VERSION_BYTES]);
 
-void daemon_save(struct daemon *daemon, struct parcel *parcel);
+void daemon_save(struct daemon *daemon, struct wire_message *message);
 
 /* Returns the old process as a predecessor, or NULL if it is malformed or memory ran out. */
-struct predecessor *daemon_load(struct daemon *daemon, struct parcel *parcel,
+struct predecessor *daemon_load(struct daemon *daemon, struct wire_message *message,
                                 const char *old_version);

@@ -1,7 +1,7 @@
 #include "upgrade/state.h"
 
 #include "server/binding.h"
-#include "server/roster.h"
+#include "server/endpoint_table.h"
 #include "session/tcp/relay.h"
 #include "session/udp/session.h"
 
@@ -11,29 +11,30 @@
 
 /* What is known of a session before there is one. */
 struct saved_session {
-    struct ticket ticket;
+    struct admission admission;
     struct upstream *chosen;
     struct session fields;
 };
 
-static void save_common(struct parcel *parcel, const struct session *session)
+static void save_common(struct wire_message *message, const struct session *session)
 {
     const struct endpoint_config *config = session_config(session);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    pack_number(parcel, roster_position(session->shard->server->roster, config->name));
-    pack_number(parcel, config->echo);
-    pack_text(parcel, session->chosen ? session->chosen->address->text : NULL);
-    pack_number(parcel, session->id);
-    pack_ip(parcel, &session->client);
-    pack_ip(parcel, &session->upstream);
-    pack_number(parcel, now_ms - session->started_ms);
-    pack_number(parcel, now_ms - session->active_ms);
-    pack_number(parcel, session->bytes[SIDE_CLIENT]);
-    pack_number(parcel, session->bytes[SIDE_UPSTREAM]);
+    pack_number(message,
+                endpoint_table_position(session->lane_state->server->endpoints, config->name));
+    pack_number(message, config->echo);
+    pack_text(message, session->chosen ? session->chosen->address->text : NULL);
+    pack_number(message, session->id);
+    pack_ip(message, &session->client);
+    pack_ip(message, &session->upstream);
+    pack_number(message, now_ms - session->started_ms);
+    pack_number(message, now_ms - session->active_ms);
+    pack_number(message, session->bytes[SIDE_CLIENT]);
+    pack_number(message, session->bytes[SIDE_UPSTREAM]);
 }
 
-static uint64_t unpack_moment(struct unpacker *record, uint64_t now_ms)
+static uint64_t unpack_moment(struct wire_reader *record, uint64_t now_ms)
 {
     uint64_t ago_ms = unpack_number(record, UINT64_MAX);
 
@@ -41,27 +42,28 @@ static uint64_t unpack_moment(struct unpacker *record, uint64_t now_ms)
 }
 
 /* Reserves what the session needs. Returns false on any failure. */
-static bool load_common(struct handover *handover, struct shard *shard, struct unpacker *record,
-                        enum protocol protocol, struct saved_session *saved)
+static bool load_common(struct handover *handover, struct lane_state *lane_state,
+                        struct wire_reader *record, enum protocol protocol,
+                        struct saved_session *saved)
 {
     struct session *fields = &saved->fields;
     uint64_t position = unpack_number(record, UINT32_MAX);
     bool echo = unpack_flag(record);
     const char *address = unpack_text(record);
 
-    fields->id = unpack_number(record, shard->server->last_session_id) & INT64_MAX;
+    fields->id = unpack_number(record, lane_state->server->last_session_id) & INT64_MAX;
     fields->client = unpack_ip(record);
     fields->upstream = unpack_ip(record);
-    fields->started_ms = unpack_moment(record, lane_now_ms(shard->lane));
-    fields->active_ms = unpack_moment(record, lane_now_ms(shard->lane));
+    fields->started_ms = unpack_moment(record, lane_now_ms(lane_state->lane));
+    fields->active_ms = unpack_moment(record, lane_now_ms(lane_state->lane));
     fields->bytes[SIDE_CLIENT] = unpack_number(record, UINT64_MAX);
     fields->bytes[SIDE_UPSTREAM] = unpack_number(record, UINT64_MAX);
-    if (!unpack_expect(record, position < handover->heritage_count && fields->id > 0))
+    if (!unpack_expect(record, position < handover->endpoint_count && fields->id > 0))
         return false;
 
-    saved->ticket = (struct ticket){.endpoint = handover->heritages[position].by_echo[echo]};
-    saved->chosen = balancer_find(saved->ticket.endpoint->balancer, address);
-    int error = admission_restore(shard, &saved->ticket, protocol, &fields->client);
+    saved->admission = (struct admission){.endpoint = handover->endpoints[position].by_echo[echo]};
+    saved->chosen = balancer_find(saved->admission.endpoint->balancer, address);
+    int error = admission_restore(lane_state, &saved->admission, protocol, &fields->client);
     if (error)
         handover->error = error;
     return !error;
@@ -78,23 +80,24 @@ static void restore_common(struct session *session, const struct saved_session *
         session->chosen->sessions++;
 }
 
-static void save_side(struct parcel *parcel, const struct stream *stream, const struct flow *flow)
+static void save_side(struct wire_message *message, const struct stream *stream,
+                      const struct flow *flow)
 {
     const struct flow_backlog *backlog = flow->backlog;
 
-    pack_fd(parcel, stream->watch.fd);
-    pack_number(parcel, stream->is_unix);
-    pack_number(parcel, stream->fault);
-    pack_number(parcel, stream->end_seen);
-    pack_number(parcel, stream->end_sent);
-    pack_number(parcel, stream->short_splice);
-    pack_number(parcel, flow->state);
-    pack_bytes(parcel, backlog ? backlog->bytes + backlog->written : NULL,
+    pack_fd(message, stream->watch.fd);
+    pack_number(message, stream->is_unix);
+    pack_number(message, stream->fault);
+    pack_number(message, stream->end_seen);
+    pack_number(message, stream->end_sent);
+    pack_number(message, stream->short_splice);
+    pack_number(message, flow->state);
+    pack_bytes(message, backlog ? backlog->bytes + backlog->written : NULL,
                backlog ? backlog->size - backlog->written : 0);
 }
 
 /* Returns false when out of memory. */
-static bool load_side(struct unpacker *record, struct stream *stream, struct flow *flow)
+static bool load_side(struct wire_reader *record, struct stream *stream, struct flow *flow)
 {
     int fd = unpack_fd(record);
     size_t size;
@@ -105,7 +108,7 @@ static bool load_side(struct unpacker *record, struct stream *stream, struct flo
     stream->end_sent = unpack_flag(record);
     stream->short_splice = unpack_flag(record);
     /* The kernel will report a failed socket again, but not that it had failed. */
-    stream->readable = stream->fault != STREAM_SOUND;
+    stream->readable = stream->fault != STREAM_OK;
     stream->read_until_empty |= stream->readable;
     flow->state = (enum flow_state)unpack_number(record, FLOW_BROKEN);
 
@@ -114,56 +117,58 @@ static bool load_side(struct unpacker *record, struct stream *stream, struct flo
     return size == 0 || flow_keep(flow, bytes, size);
 }
 
-static void save_tcp(struct parcel *parcel, const struct relay *relay)
+static void save_tcp(struct wire_message *message, const struct relay *relay)
 {
-    save_common(parcel, &relay->session);
-    pack_number(parcel, relay->state);
+    save_common(message, &relay->session);
+    pack_number(message, relay->state);
     for (unsigned side = 0; side < relay_side_count(relay); side++)
-        save_side(parcel, &relay->streams[side], &relay->flows[side]);
+        save_side(message, &relay->streams[side], &relay->flows[side]);
 }
 
-static int load_tcp(struct handover *handover, struct shard *shard, struct unpacker *record)
+static int load_tcp(struct handover *handover, struct lane_state *lane_state,
+                    struct wire_reader *record)
 {
     struct saved_session saved;
 
-    if (!load_common(handover, shard, record, PROTOCOL_TCP, &saved))
+    if (!load_common(handover, lane_state, record, PROTOCOL_TCP, &saved))
         return 0;
     struct relay *relay = calloc(1, sizeof *relay);
     if (!relay)
         return -ENOMEM;
 
-    session_begin(&relay->session, &relay_kind, shard, &saved.ticket, &saved.fields.client,
+    session_begin(&relay->session, &relay_kind, lane_state, &saved.admission, &saved.fields.client,
                   saved.fields.id);
     restore_common(&relay->session, &saved);
-    relay->echo = saved.ticket.endpoint->config->echo;
+    relay->echo = saved.admission.endpoint->config->echo;
     relay->state = (enum relay_state)unpack_number(record, RELAY_FAILING);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         if (!load_side(record, &relay->streams[side], &relay->flows[side]))
             return -ENOMEM;
-    return record->parcel->failed ? 0 : relay_adopt(relay);
+    return record->message->failed ? 0 : relay_adopt(relay);
 }
 
-static void save_udp(struct parcel *parcel, const struct udp_session *udp)
+static void save_udp(struct wire_message *message, const struct udp_session *udp)
 {
-    pack_number(parcel, udp->listener->number);
-    save_common(parcel, &udp->session);
-    pack_ip(parcel, &udp->key.peer);
-    pack_ip(parcel, &udp->key.local);
-    pack_ip(parcel, &udp->key.named.client);
-    pack_ip(parcel, &udp->key.named.destination);
-    pack_number(parcel, udp->port_offset);
-    pack_number(parcel, udp->overflows);
-    pack_number(parcel, udp->to_upstream.prefix_size > 0);
-    pack_fd(parcel, udp->upstream.fd);
+    pack_number(message, udp->listener->number);
+    save_common(message, &udp->session);
+    pack_ip(message, &udp->key.peer);
+    pack_ip(message, &udp->key.local);
+    pack_ip(message, &udp->key.named.client);
+    pack_ip(message, &udp->key.named.destination);
+    pack_number(message, udp->port_offset);
+    pack_number(message, udp->overflows);
+    pack_number(message, udp->to_upstream.prefix_size > 0);
+    pack_fd(message, udp->upstream.fd);
 }
 
-static int load_udp(struct handover *handover, struct listener *listener, struct unpacker *record)
+static int load_udp(struct handover *handover, struct listener *listener,
+                    struct wire_reader *record)
 {
     struct saved_session saved;
     struct udp_key key;
 
-    if (!load_common(handover, listener->shard, record, PROTOCOL_UDP, &saved))
+    if (!load_common(handover, listener->lane_state, record, PROTOCOL_UDP, &saved))
         return 0;
     key.peer = unpack_ip(record);
     key.local = unpack_ip(record);
@@ -173,12 +178,12 @@ static int load_udp(struct handover *handover, struct listener *listener, struct
     uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
     bool sends_header = unpack_flag(record);
     int fd = unpack_fd(record);
-    if (!unpack_expect(record, listener->binding->site.protocol == PROTOCOL_UDP &&
-                                   (fd < 0) == saved.ticket.endpoint->config->echo))
+    if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
+                                   (fd < 0) == saved.admission.endpoint->config->echo))
         return 0;
 
     struct udp_session *udp =
-        udp_session_adopt(listener, &key, &saved.ticket, saved.fields.id, fd, sends_header);
+        udp_session_adopt(listener, &key, &saved.admission, saved.fields.id, fd, sends_header);
     if (!udp)
         return -ENOMEM;
     restore_common(&udp->session, &saved);
@@ -187,37 +192,37 @@ static int load_udp(struct handover *handover, struct listener *listener, struct
     return 0;
 }
 
-void session_save(struct parcel *parcel, struct session *session)
+void session_save(struct wire_message *message, struct session *session)
 {
     bool tcp = session->kind->protocol == PROTOCOL_TCP;
-    size_t start = pack_record(parcel, tcp ? RECORD_TCP : RECORD_UDP);
+    size_t start = pack_record(message, tcp ? RECORD_TCP : RECORD_UDP);
 
     if (tcp)
-        save_tcp(parcel, CONTAINER_OF(session, struct relay, session));
+        save_tcp(message, CONTAINER_OF(session, struct relay, session));
     else
-        save_udp(parcel, CONTAINER_OF(session, struct udp_session, session));
-    pack_record_end(parcel, start);
+        save_udp(message, CONTAINER_OF(session, struct udp_session, session));
+    pack_record_end(message, start);
 }
 
 /* TCP sessions are dealt out in turn, and a UDP session follows its socket. */
-void sessions_load(struct handover *handover, struct shard *shard)
+void sessions_load(struct handover *handover, struct lane_state *lane_state)
 {
-    const struct server *server = shard->server;
+    const struct server *server = lane_state->server;
     unsigned lanes = server_session_lanes(server);
-    struct unpacker all = unpack(&handover->parcel);
-    struct unpacker record;
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
     int error = 0;
 
     for (unsigned i = 0; !error && !handover->error && unpack_record(&all, RECORD_TCP, &record);
          i++)
-        if (server->first_session_shard + i % lanes == shard->index)
-            error = load_tcp(handover, shard, &record);
+        if (server->first_session_lane + i % lanes == lane_state->index)
+            error = load_tcp(handover, lane_state, &record);
 
-    all = unpack(&handover->parcel);
+    all = unpack(&handover->message);
     while (!error && !handover->error && unpack_record(&all, RECORD_UDP, &record)) {
         uint64_t number = unpack_number(&record, UINT32_MAX);
         if (unpack_expect(&record, number < handover->listener_count) &&
-            handover->listeners[number]->shard == shard)
+            handover->listeners[number]->lane_state == lane_state)
             error = load_udp(handover, handover->listeners[number], &record);
     }
     if (error)

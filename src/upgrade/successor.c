@@ -62,20 +62,20 @@ void successor_signal(const struct successor *successor, int number)
  * fails.
  */
 static bool expect(struct successor *successor, int error, enum message wanted,
-                   struct parcel *parcel)
+                   struct wire_message *message)
 {
-    int type = error ? error : courier_receive(successor->channel, parcel);
+    int type = error ? error : wire_receive(successor->channel, message);
 
     if (type < 0) {
         error = type;
         successor_interrupt(successor);
-        parcel_clear(parcel);
-        type = courier_receive(successor->channel, parcel);
+        wire_clear(message);
+        type = wire_receive(successor->channel, message);
     }
     if (type == (int)wanted)
         return true;
 
-    struct unpacker from = unpack(parcel);
+    struct wire_reader from = unpack(message);
     const char *said = type == MESSAGE_FAILED ? unpack_text(&from) : "";
     if (*said) {
         successor->reasons = strdup(said);
@@ -92,19 +92,19 @@ static bool expect(struct successor *successor, int error, enum message wanted,
 }
 
 /* Sends a message, and waits for the empty one that answers it. */
-static bool exchange(struct successor *successor, enum message type, const struct parcel *parcel,
-                     enum message wanted)
+static bool exchange(struct successor *successor, enum message type,
+                     const struct wire_message *message, enum message wanted)
 {
-    struct parcel answer = {0};
-    bool good = expect(successor, courier_send(successor->channel, type, parcel), wanted, &answer);
+    struct wire_message answer = {0};
+    bool good = expect(successor, wire_send(successor->channel, type, message), wanted, &answer);
 
-    parcel_clear(&answer);
+    wire_clear(&answer);
     return good;
 }
 
-static bool agree_on_format(struct successor *successor, struct parcel *hello)
+static bool agree_on_format(struct successor *successor, struct wire_message *hello)
 {
-    struct unpacker from = unpack(hello);
+    struct wire_reader from = unpack(hello);
     uint64_t oldest = unpack_number(&from, UINT32_MAX);
     uint64_t newest = unpack_number(&from, UINT32_MAX);
 
@@ -120,9 +120,9 @@ static bool agree_on_format(struct successor *successor, struct parcel *hello)
 }
 
 bool successor_prepare(struct successor *successor, char **arguments,
-                       const struct parcel *listeners)
+                       const struct wire_message *listeners)
 {
-    struct parcel hello = {0};
+    struct wire_message hello = {0};
 
     successor->pid = spawn_successor(arguments, successor->far_end);
     close_if_open(&successor->far_end);
@@ -132,14 +132,14 @@ bool successor_prepare(struct successor *successor, char **arguments,
     if (successor->pidfd < 0 && errno != ESRCH)
         return FAIL(successor, "cannot keep track of the new process: %s", strerror(errno));
 
-    courier_set_patience(successor->channel, PREPARING_S);
+    wire_set_timeout(successor->channel, PREPARING_S);
     bool agreed = expect(successor, 0, MESSAGE_HELLO, &hello) && agree_on_format(successor, &hello);
-    parcel_clear(&hello);
+    wire_clear(&hello);
     return agreed && exchange(successor, MESSAGE_LISTENERS, listeners, MESSAGE_PREPARED);
 }
 
-bool successor_commit(struct successor *successor, const struct parcel *state)
+bool successor_commit(struct successor *successor, const struct wire_message *state)
 {
-    courier_set_patience(successor->channel, PAUSED_S);
+    wire_set_timeout(successor->channel, PAUSED_S);
     return exchange(successor, MESSAGE_STATE, state, MESSAGE_COMMIT);
 }

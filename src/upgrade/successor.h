@@ -18,10 +18,10 @@ void successor_close(struct successor *successor);
 
 /* Starts it, and sends the listeners. Returns whether it is ready for the rest. */
 bool successor_prepare(struct successor *successor, char **arguments,
-                       const struct parcel *listeners);
+                       const struct wire_message *listeners);
 
 /* Returns whether it has committed. If not, it never will. */
-bool successor_commit(struct successor *successor, const struct parcel *state);
+bool successor_commit(struct successor *successor, const struct wire_message *state);
 
 /* From any thread: ends the call that is blocking. What it then returns still holds. */
 void successor_interrupt(const struct successor *successor);

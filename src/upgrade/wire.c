@@ -13,19 +13,19 @@ enum {
     FAMILY_IPV6 = 6,
 };
 
-void parcel_clear(struct parcel *parcel)
+void wire_clear(struct wire_message *message)
 {
-    queue_clear(&parcel->bytes);
-    queue_clear(&parcel->fds);
-    parcel->failed = false;
+    queue_clear(&message->bytes);
+    queue_clear(&message->fds);
+    message->failed = false;
 }
 
-static void put(struct parcel *parcel, const void *bytes, size_t size)
+static void put(struct wire_message *message, const void *bytes, size_t size)
 {
-    parcel->failed = parcel->failed || !queue_append(&parcel->bytes, bytes, size);
+    message->failed = message->failed || !queue_append(&message->bytes, bytes, size);
 }
 
-void pack_number(struct parcel *parcel, uint64_t number)
+void pack_number(struct wire_message *message, uint64_t number)
 {
     uint8_t bytes[10];
     size_t size = 0;
@@ -33,68 +33,68 @@ void pack_number(struct parcel *parcel, uint64_t number)
     for (; number >= 0x80; number >>= 7)
         bytes[size++] = (uint8_t)(number | 0x80);
     bytes[size++] = (uint8_t)number;
-    put(parcel, bytes, size);
+    put(message, bytes, size);
 }
 
-void pack_bytes(struct parcel *parcel, const void *bytes, size_t size)
+void pack_bytes(struct wire_message *message, const void *bytes, size_t size)
 {
-    pack_number(parcel, size);
-    put(parcel, bytes, size);
+    pack_number(message, size);
+    put(message, bytes, size);
 }
 
-void pack_text(struct parcel *parcel, const char *text)
+void pack_text(struct wire_message *message, const char *text)
 {
     text = text ? text : "";
-    put(parcel, text, strlen(text) + 1);
+    put(message, text, strlen(text) + 1);
 }
 
-void pack_ip(struct parcel *parcel, const union ip *ip)
+void pack_ip(struct wire_message *message, const union ip *ip)
 {
     if (ip->sa.sa_family == AF_INET) {
-        pack_number(parcel, FAMILY_IPV4);
-        put(parcel, &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
-        pack_number(parcel, ip_port(ip));
+        pack_number(message, FAMILY_IPV4);
+        put(message, &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
+        pack_number(message, ip_port(ip));
     } else if (ip->sa.sa_family == AF_INET6) {
-        pack_number(parcel, FAMILY_IPV6);
-        put(parcel, &ip->v6.sin6_addr, sizeof ip->v6.sin6_addr);
-        pack_number(parcel, ip_port(ip));
-        pack_number(parcel, ip->v6.sin6_scope_id);
+        pack_number(message, FAMILY_IPV6);
+        put(message, &ip->v6.sin6_addr, sizeof ip->v6.sin6_addr);
+        pack_number(message, ip_port(ip));
+        pack_number(message, ip->v6.sin6_scope_id);
     } else {
-        pack_number(parcel, ip->sa.sa_family == AF_UNIX ? FAMILY_UNIX : FAMILY_NONE);
+        pack_number(message, ip->sa.sa_family == AF_UNIX ? FAMILY_UNIX : FAMILY_NONE);
     }
 }
 
-void pack_fd(struct parcel *parcel, int fd)
+void pack_fd(struct wire_message *message, int fd)
 {
-    if (fd >= 0 && !queue_append(&parcel->fds, &fd, sizeof fd))
-        parcel->failed = true;
-    pack_number(parcel, fd < 0 ? 0 : parcel_fd_count(parcel));
+    if (fd >= 0 && !queue_append(&message->fds, &fd, sizeof fd))
+        message->failed = true;
+    pack_number(message, fd < 0 ? 0 : wire_fd_count(message));
 }
 
-size_t pack_record(struct parcel *parcel, unsigned kind)
+size_t pack_record(struct wire_message *message, unsigned kind)
 {
-    pack_number(parcel, kind);
-    put(parcel, &(uint32_t){0}, sizeof(uint32_t));
-    return parcel->bytes.end;
+    pack_number(message, kind);
+    put(message, &(uint32_t){0}, sizeof(uint32_t));
+    return message->bytes.end;
 }
 
-void pack_record_end(struct parcel *parcel, size_t start)
+void pack_record_end(struct wire_message *message, size_t start)
 {
-    uint32_t size = htonl((uint32_t)(parcel->bytes.end - start));
+    uint32_t size = htonl((uint32_t)(message->bytes.end - start));
 
-    if (!parcel->failed)
-        memcpy(parcel->bytes.bytes + start - sizeof size, &size, sizeof size);
+    if (!message->failed)
+        memcpy(message->bytes.bytes + start - sizeof size, &size, sizeof size);
 }
 
-struct unpacker unpack(struct parcel *parcel)
+struct wire_reader unpack(struct wire_message *message)
 {
-    const char *bytes = parcel->bytes.bytes ? parcel->bytes.bytes : "";
+    const char *bytes = message->bytes.bytes ? message->bytes.bytes : "";
 
-    return (struct unpacker){parcel, bytes, bytes + parcel->bytes.end};
+    return (struct wire_reader){message, bytes, bytes + message->bytes.end};
 }
 
 /* Returns NULL when there are not so many. */
-static const char *take(struct unpacker *from, size_t size)
+static const char *take(struct wire_reader *from, size_t size)
 {
     if (!unpack_expect(from, size <= (size_t)(from->end - from->at)))
         return NULL;
@@ -102,7 +102,7 @@ static const char *take(struct unpacker *from, size_t size)
     return from->at - size;
 }
 
-static void take_into(struct unpacker *from, void *out, size_t size)
+static void take_into(struct wire_reader *from, void *out, size_t size)
 {
     const char *bytes = take(from, size);
 
@@ -110,7 +110,7 @@ static void take_into(struct unpacker *from, void *out, size_t size)
         memcpy(out, bytes, size);
 }
 
-uint64_t unpack_number(struct unpacker *from, uint64_t most)
+uint64_t unpack_number(struct wire_reader *from, uint64_t max)
 {
     uint64_t number = 0;
     uint8_t byte;
@@ -122,11 +122,11 @@ uint64_t unpack_number(struct unpacker *from, uint64_t most)
             return 0;
         number |= (uint64_t)(byte & 0x7f) << shift;
         if (byte < 0x80)
-            return unpack_expect(from, number <= most) ? number : 0;
+            return unpack_expect(from, number <= max) ? number : 0;
     }
 }
 
-const char *unpack_bytes(struct unpacker *from, size_t *size)
+const char *unpack_bytes(struct wire_reader *from, size_t *size)
 {
     *size = (size_t)unpack_number(from, SIZE_MAX);
     const char *bytes = take(from, *size);
@@ -137,14 +137,14 @@ const char *unpack_bytes(struct unpacker *from, size_t *size)
     return "";
 }
 
-const char *unpack_text(struct unpacker *from)
+const char *unpack_text(struct wire_reader *from)
 {
     const char *text = take(from, strnlen(from->at, (size_t)(from->end - from->at)) + 1);
 
     return text ? text : "";
 }
 
-union ip unpack_ip(struct unpacker *from)
+union ip unpack_ip(struct wire_reader *from)
 {
     uint64_t family = unpack_number(from, FAMILY_IPV6);
     union ip ip = {0};
@@ -164,29 +164,29 @@ union ip unpack_ip(struct unpacker *from)
     return ip;
 }
 
-int unpack_fd(struct unpacker *from)
+int unpack_fd(struct wire_reader *from)
 {
-    uint64_t number = unpack_number(from, parcel_fd_count(from->parcel));
+    uint64_t number = unpack_number(from, wire_fd_count(from->message));
     if (number == 0)
         return -1;
 
-    int *place = &parcel_fds(from->parcel)[number - 1];
+    int *place = &wire_fds(from->message)[number - 1];
     int fd = *place;
     *place = -1;
     unpack_expect(from, fd >= 0);
     return fd;
 }
 
-bool unpack_record(struct unpacker *from, unsigned kind, struct unpacker *record)
+bool unpack_record(struct wire_reader *from, unsigned kind, struct wire_reader *record)
 {
-    while (from->at < from->end && !from->parcel->failed) {
+    while (from->at < from->end && !from->message->failed) {
         uint64_t found = unpack_number(from, UINT32_MAX);
         uint32_t size = 0;
 
         take_into(from, &size, sizeof size);
         const char *start = take(from, ntohl(size));
         if (start && found == kind) {
-            *record = (struct unpacker){from->parcel, start, from->at};
+            *record = (struct wire_reader){from->message, start, from->at};
             return true;
         }
     }
@@ -196,8 +196,8 @@ bool unpack_record(struct unpacker *from, unsigned kind, struct unpacker *record
 enum {
     MAGIC = 0x41524b55, /* "ARKU" */
     FDS_AT_ONCE = 253,  /* the kernel's SCM_MAX_FD */
-    FDS_MOST = 1 << 28,
-    TYPE_MOST = 255,
+    FDS_MAX = 1 << 28,
+    TYPE_MAX = 255,
 };
 
 struct __attribute__((packed)) header {
@@ -212,12 +212,12 @@ union rights {
     char space[CMSG_SPACE(FDS_AT_ONCE * sizeof(int))];
 };
 
-void courier_set_patience(int fd, unsigned seconds)
+void wire_set_timeout(int fd, unsigned seconds)
 {
-    struct timeval patience = {.tv_sec = (time_t)seconds};
+    struct timeval timeout = {.tv_sec = (time_t)seconds};
 
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
 }
 
 /* Moves all of the message's one vector; what is in its control goes with the first byte. */
@@ -272,24 +272,23 @@ static int transfer_fds(int fd, int *fds, size_t count, bool sending)
     return 0;
 }
 
-static int transfer_contents(int fd, const struct parcel *parcel, bool sending)
+static int transfer_contents(int fd, const struct wire_message *message, bool sending)
 {
-    size_t count = parcel_fd_count(parcel);
-    int error = transfer_bytes(fd, parcel->bytes.bytes, parcel->bytes.end, sending);
+    size_t count = wire_fd_count(message);
+    int error = transfer_bytes(fd, message->bytes.bytes, message->bytes.end, sending);
 
     for (size_t done = 0; done < count && !error; done += FDS_AT_ONCE)
-        error =
-            transfer_fds(fd, parcel_fds(parcel) + done, MIN(count - done, FDS_AT_ONCE), sending);
+        error = transfer_fds(fd, wire_fds(message) + done, MIN(count - done, FDS_AT_ONCE), sending);
     return error;
 }
 
-int courier_send(int fd, unsigned type, const struct parcel *parcel)
+int wire_send(int fd, unsigned type, const struct wire_message *message)
 {
     struct header header = {htobe32(MAGIC), htobe32(type),
-                            htobe32((uint32_t)parcel_fd_count(parcel)), htobe64(parcel->bytes.end)};
-    int error = parcel->failed ? -ENOMEM : transfer_bytes(fd, &header, sizeof header, true);
+                            htobe32((uint32_t)wire_fd_count(message)), htobe64(message->bytes.end)};
+    int error = message->failed ? -ENOMEM : transfer_bytes(fd, &header, sizeof header, true);
 
-    return error ? error : transfer_contents(fd, parcel, true);
+    return error ? error : transfer_contents(fd, message, true);
 }
 
 static bool make_room(struct queue *queue, size_t size)
@@ -298,7 +297,7 @@ static bool make_room(struct queue *queue, size_t size)
     return queue->bytes || size == 0;
 }
 
-int courier_receive(int fd, struct parcel *parcel)
+int wire_receive(int fd, struct wire_message *message)
 {
     struct header header;
     int error = transfer_bytes(fd, &header, sizeof header, false);
@@ -308,12 +307,12 @@ int courier_receive(int fd, struct parcel *parcel)
     uint32_t type = be32toh(header.type);
     uint32_t fd_count = be32toh(header.fd_count);
     uint64_t size = be64toh(header.size);
-    if (be32toh(header.magic) != MAGIC || type > TYPE_MOST || fd_count > FDS_MOST ||
+    if (be32toh(header.magic) != MAGIC || type > TYPE_MAX || fd_count > FDS_MAX ||
         size > MIN(SIZE_MAX / 2, UINT64_C(1) << 36))
         return -EBADMSG;
-    if (!make_room(&parcel->bytes, (size_t)size) ||
-        !make_room(&parcel->fds, fd_count * sizeof(int)))
+    if (!make_room(&message->bytes, (size_t)size) ||
+        !make_room(&message->fds, fd_count * sizeof(int)))
         return -ENOMEM;
-    error = transfer_contents(fd, parcel, false);
+    error = transfer_contents(fd, message, false);
     return error ? error : (int)type;
 }

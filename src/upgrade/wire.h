@@ -9,81 +9,81 @@
 #include "base/queue.h"
 
 /* A zeroed parcel is empty. */
-struct parcel {
+struct wire_message {
     struct queue bytes;
     struct queue fds; /* of int */
     bool failed;      /* out of memory while packing; malformed while unpacking */
 };
 
 /* A parcel, or one record of it, being read. After a failure, every value is zero or empty. */
-struct unpacker {
-    struct parcel *parcel;
+struct wire_reader {
+    struct wire_message *message;
     const char *at;
     const char *end;
 };
 
-static inline size_t parcel_fd_count(const struct parcel *parcel)
+static inline size_t wire_fd_count(const struct wire_message *message)
 {
-    return queue_size(&parcel->fds) / sizeof(int);
+    return queue_size(&message->fds) / sizeof(int);
 }
 
-static inline int *parcel_fds(const struct parcel *parcel)
+static inline int *wire_fds(const struct wire_message *message)
 {
-    return (int *)(void *)parcel->fds.bytes;
+    return (int *)(void *)message->fds.bytes;
 }
 
 /* Closes no descriptor. */
-void parcel_clear(struct parcel *parcel);
+void wire_clear(struct wire_message *message);
 
-void pack_number(struct parcel *parcel, uint64_t number);
-void pack_bytes(struct parcel *parcel, const void *bytes, size_t size);
-void pack_text(struct parcel *parcel, const char *text); /* NULL is packed as empty */
-void pack_ip(struct parcel *parcel, const union ip *ip);
-void pack_fd(struct parcel *parcel, int fd); /* takes -1 */
+void pack_number(struct wire_message *message, uint64_t number);
+void pack_bytes(struct wire_message *message, const void *bytes, size_t size);
+void pack_text(struct wire_message *message, const char *text); /* NULL is packed as empty */
+void pack_ip(struct wire_message *message, const union ip *ip);
+void pack_fd(struct wire_message *message, int fd); /* takes -1 */
 
 /* Returns what pack_record_end needs. */
-size_t pack_record(struct parcel *parcel, unsigned kind);
-void pack_record_end(struct parcel *parcel, size_t start);
+size_t pack_record(struct wire_message *message, unsigned kind);
+void pack_record_end(struct wire_message *message, size_t start);
 
-struct unpacker unpack(struct parcel *parcel);
-uint64_t unpack_number(struct unpacker *from, uint64_t most);
+struct wire_reader unpack(struct wire_message *message);
+uint64_t unpack_number(struct wire_reader *from, uint64_t max);
 
 /* Both point into the parcel. */
-const char *unpack_bytes(struct unpacker *from, size_t *size);
-const char *unpack_text(struct unpacker *from);
+const char *unpack_bytes(struct wire_reader *from, size_t *size);
+const char *unpack_text(struct wire_reader *from);
 
-union ip unpack_ip(struct unpacker *from);
+union ip unpack_ip(struct wire_reader *from);
 
 /* Each descriptor can be taken once. Returns -1 for none. */
-int unpack_fd(struct unpacker *from);
+int unpack_fd(struct wire_reader *from);
 
 /* Moves on to the next record of this kind, and returns whether there is one. */
-bool unpack_record(struct unpacker *from, unsigned kind, struct unpacker *record);
+bool unpack_record(struct wire_reader *from, unsigned kind, struct wire_reader *record);
 
-static inline bool unpack_flag(struct unpacker *from)
+static inline bool unpack_flag(struct wire_reader *from)
 {
     return unpack_number(from, 1);
 }
 
 /* Marks the parcel as malformed unless `sound`. Returns whether all has been sound so far. */
-static inline bool unpack_expect(struct unpacker *from, bool sound)
+static inline bool unpack_expect(struct wire_reader *from, bool sound)
 {
-    from->parcel->failed |= !sound;
-    return !from->parcel->failed;
+    from->message->failed |= !sound;
+    return !from->message->failed;
 }
 
 /* From now on, a call fails with -ETIMEDOUT once the other side has done nothing for so long. */
-void courier_set_patience(int fd, unsigned seconds);
+void wire_set_timeout(int fd, unsigned seconds);
 
 /* Returns 0 or a negative errno. An empty parcel arrives whole or not at all. */
-int courier_send(int fd, unsigned type, const struct parcel *parcel);
+int wire_send(int fd, unsigned type, const struct wire_message *message);
 
 /*
  * Fills an empty parcel, and returns its type. Or a negative errno: -EPIPE at the end of the
  * stream, -EBADMSG for what is no parcel, -EMFILE when the descriptors do not fit. An empty parcel
  * needs no memory, so one that was sent cannot be lost for lack of it.
  */
-int courier_receive(int fd, struct parcel *parcel);
+int wire_receive(int fd, struct wire_message *message);
 
 #define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
 #define HANDOVER_FD 3

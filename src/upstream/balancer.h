@@ -5,7 +5,7 @@
 #include "upstream/order.h"
 
 /* An upstream's place in a route. Routes that name the same address share one upstream. */
-struct seat {
+struct member {
     struct upstream *upstream;
     const struct upstream_config *config;
     bool is_first; /* of the seats of its upstream */
@@ -13,16 +13,16 @@ struct seat {
 };
 
 struct route {
-    struct seat *seats;
+    struct member *members;
     size_t count;
 };
 
 struct balancer {
     pthread_mutex_t lock; /* for the credits, and so that two choices see one another */
     struct route *routes; /* as in the configuration */
-    struct seat **by_address;
-    size_t seat_count;
-    struct seat seats[];
+    struct member **by_address;
+    size_t member_count;
+    struct member members[];
 };
 
 /* The seats of its route that a session has had. Starts zeroed. */
@@ -40,9 +40,9 @@ void balancer_destroy(struct balancer *balancer);
 struct upstream *balancer_find(const struct balancer *balancer, const char *address);
 
 /* The next upstream to try, with the session counted in its `sessions`, or NULL. */
-struct upstream *balancer_choose(struct balancer *balancer, size_t route, const struct visit *visit,
-                                 struct tried *tried);
+struct upstream *balancer_choose(struct balancer *balancer, size_t route,
+                                 const struct balance_request *request, struct tried *tried);
 
 /* Whether a choice now would give an upstream that is thought to work. */
-bool balancer_has_promising(const struct balancer *balancer, size_t route,
-                            const struct visit *visit);
+bool balancer_has_available(const struct balancer *balancer, size_t route,
+                            const struct balance_request *request);

@@ -21,9 +21,9 @@ struct probe {
     struct coroutine coroutine;
     uint64_t ends_ms;
     struct delay deadline;
-    struct dial dial;
+    struct connector connector;
     struct stream stream;
-    struct branch news; /* of the stream */
+    struct branch wakeup; /* of the stream */
     size_t reply_size;
     char reply[REPLY_BYTES];
 };
@@ -34,7 +34,7 @@ static void close_probe(struct branch *branch)
 
     coroutine_abandon(&probe->coroutine);
     stream_close(&probe->stream, probe->check->lane, false);
-    budget_give(probe->check->budget, 1);
+    fd_budget_give(probe->check->budget, 1);
     free(probe);
 }
 
@@ -64,7 +64,7 @@ static void log_skipped(const struct check *check, const char *cause)
 
 static void fail(struct probe *probe, int error)
 {
-    if (!upstream_is_blameless(error))
+    if (!upstream_error_is_local(error))
         return conclude(probe, strerror(-error));
     log_skipped(probe->check, strerror(-error));
     leave(probe);
@@ -76,7 +76,7 @@ static void on_stream(struct watch *watch, uint32_t events)
 
     if (!probe->check->config->udp)
         stream_note(&probe->stream, events);
-    branch_finish(&probe->news);
+    branch_finish(&probe->wakeup);
 }
 
 static void begin_deadline(struct probe *probe)
@@ -88,11 +88,11 @@ static void begin_deadline(struct probe *probe)
                 probe->ends_ms > now_ms ? probe->ends_ms - now_ms : 0);
 }
 
-static bool begin_dial(struct probe *probe)
+static bool begin_connect(struct probe *probe)
 {
     const struct check *check = probe->check;
 
-    probe->dial = (struct dial){
+    probe->connector = (struct connector){
         .lane = check->lane,
         .budget = check->budget,
         .source = &check->config->source,
@@ -102,7 +102,7 @@ static bool begin_dial(struct probe *probe)
         .stream = &probe->stream,
         .ready = on_stream,
     };
-    return dial_begin(&probe->dial, &probe->coroutine);
+    return connector_begin(&probe->connector, &probe->coroutine);
 }
 
 static int connect_datagrams(struct probe *probe)
@@ -111,13 +111,13 @@ static int connect_datagrams(struct probe *probe)
 
     if (fd < 0)
         return fd;
-    socket_hear_errors(fd, probe->ip.sa.sa_family);
+    socket_enable_recverr(fd, probe->ip.sa.sa_family);
     probe->stream.watch.fd = fd;
     return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
 
 /* Version 2 can say that there is no client. For version 1, receivers may insist on addresses. */
-static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MOST])
+static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MAX])
 {
     const struct endpoint_config *config = probe->check->config;
     struct proxy_header named = {0};
@@ -132,7 +132,7 @@ static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MO
 static int send_datagram(struct probe *probe)
 {
     const struct config_bytes *request = &probe->check->config->check.send;
-    char header[PROXY_WRITE_MOST];
+    char header[PROXY_WRITE_MAX];
     struct iovec parts[] = {{header, write_header(probe, header)}, {request->bytes, request->size}};
 
     return writev(probe->stream.watch.fd, parts, ARRAY_LENGTH(parts)) < 0 ? -errno : 0;
@@ -147,8 +147,8 @@ static int send_bytes(struct probe *probe, const char *bytes, size_t size)
 static int open_stream(struct probe *probe)
 {
     const struct check *check = probe->check;
-    char header[PROXY_WRITE_MOST];
-    int error = probe->dial.errors[0];
+    char header[PROXY_WRITE_MAX];
+    int error = probe->connector.errors[0];
 
     if (!error)
         error = send_bytes(probe, header, write_header(probe, header));
@@ -158,9 +158,9 @@ static int open_stream(struct probe *probe)
     return error;
 }
 
-static void begin_listening(struct probe *probe)
+static void begin_waiting(struct probe *probe)
 {
-    branch_begin(&probe->news, &probe->coroutine, NULL);
+    branch_begin(&probe->wakeup, &probe->coroutine, NULL);
     begin_deadline(probe);
 }
 
@@ -201,7 +201,7 @@ static void run_probe(struct coroutine *coroutine)
         if (config->udp) {
             error = connect_datagrams(probe);
         } else {
-            if (begin_dial(probe))
+            if (begin_connect(probe))
                 begin_deadline(probe);
             AWAIT_FIRST_OF(coroutine);
             error = open_stream(probe);
@@ -210,12 +210,12 @@ static void run_probe(struct coroutine *coroutine)
             return fail(probe, error);
 
         while (probe->stream.layer &&
-               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->news))) {
+               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->wakeup))) {
             if (error != -EAGAIN)
                 return conclude(probe, tls_failure(&probe->stream));
-            begin_listening(probe);
+            begin_waiting(probe);
             AWAIT_FIRST_OF(coroutine);
-            if (coroutine->first != &probe->news)
+            if (coroutine->first != &probe->wakeup)
                 return conclude(probe, "the check's TLS handshake took too long");
         }
 
@@ -229,9 +229,9 @@ static void run_probe(struct coroutine *coroutine)
                 return conclude(probe, "the check got an unexpected reply");
             if (error != -EAGAIN)
                 return fail(probe, error);
-            begin_listening(probe);
+            begin_waiting(probe);
             AWAIT_FIRST_OF(coroutine);
-            if (coroutine->first != &probe->news)
+            if (coroutine->first != &probe->wakeup)
                 return conclude(probe, "the check got no expected reply in time");
         }
         conclude(probe, NULL);
@@ -252,7 +252,7 @@ static void begin_probe(struct check *check, const union ip *ip)
 {
     struct probe *probe = calloc(1, sizeof *probe);
 
-    if (!probe || !budget_take_reserved(check->budget)) {
+    if (!probe || !fd_budget_take_reserved(check->budget)) {
         log_skipped(check, probe ? "out of descriptors" : "out of memory");
         free(probe);
         return;
@@ -267,7 +267,7 @@ static void begin_probe(struct check *check, const union ip *ip)
 
 static void begin_probes(struct check *check)
 {
-    struct host hosts[ANSWER_ADDRESSES_MOST];
+    struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(check->upstream, hosts);
 
     for (unsigned i = 0; i < count; i++)

@@ -8,7 +8,7 @@
 /* The owner sets the first five fields, and keeps what they point to until check_stop. */
 struct check {
     struct lane *lane;
-    struct budget *budget;
+    struct fd_budget *budget;
     struct tls_quota *tls_quota;
     struct endpoint_config *config;
     struct upstream *upstream;

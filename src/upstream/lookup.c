@@ -6,7 +6,7 @@
 
 enum {
     TTL_NONE_S = 5, /* as from the hosts file */
-    TTL_MOST_S = 3600,
+    TTL_MAX_S = 3600,
     RETRY_DOUBLINGS = 3,
 };
 
@@ -20,8 +20,8 @@ static void ask(struct timer *timer)
 
 static void log_addresses(struct upstream *upstream)
 {
-    struct host hosts[ANSWER_ADDRESSES_MOST];
-    char list[ANSWER_ADDRESSES_MOST * sizeof(struct ip_text)] = "";
+    struct host hosts[ANSWER_ADDRESSES_MAX];
+    char list[ANSWER_ADDRESSES_MAX * sizeof(struct ip_text)] = "";
     char *end = list;
 
     for (unsigned i = 0, count = upstream_hosts(upstream, hosts); i < count; i++) {
@@ -48,13 +48,13 @@ static bool has_family(const struct answer *answer, int family)
  */
 static int adopt(struct lookup *lookup, const struct answer *answer, int gone)
 {
-    struct host hosts[ANSWER_ADDRESSES_MOST];
+    struct host hosts[ANSWER_ADDRESSES_MAX];
     struct answer merged = *answer;
     int kept = AF_UNSPEC;
 
     for (unsigned i = 0, count = upstream_hosts(lookup->upstream, hosts); i < count; i++) {
         int family = hosts[i].ip.sa.sa_family;
-        if (family != gone && !has_family(answer, family) && merged.count < ANSWER_ADDRESSES_MOST) {
+        if (family != gone && !has_family(answer, family) && merged.count < ANSWER_ADDRESSES_MAX) {
             merged.addresses[merged.count++] = hosts[i].ip;
             kept = family;
         }
@@ -94,7 +94,7 @@ static unsigned digest(struct lookup *lookup, const struct answer *answer)
     if (answer->failure)
         return note_failure(lookup, answer->failure);
 
-    lookup->ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MOST_S);
+    lookup->ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
     /* An answer does not say whether the family that it lacks has no address, or failed. */
     int other = lookup->family == AF_INET ? AF_INET6 : AF_INET;
     lookup->doubted = adopt(lookup, answer, lookup->family == AF_UNSPEC ? AF_UNSPEC : other);

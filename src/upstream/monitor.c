@@ -11,34 +11,34 @@ enum {
 
 struct monitor {
     struct lane *lane;
-    struct budget *budget;
+    struct fd_budget *budget;
     struct tls_quota *tls_quota;
     struct resolver *resolver; /* made for the first name */
-    struct list wards;
+    struct list entries;
     size_t check_count;
 
     struct task *prepared; /* NULL before the start, and once it has run */
     size_t unanswered;
-    struct timer patience;
+    struct timer timeout;
     bool started;
 };
 
 /* An upstream that has a name, a check, or both. */
-struct ward {
+struct monitor_entry {
     struct list link;
     struct monitor *monitor;
     struct lookup lookup; /* unused without its resolver */
     struct check check;   /* unused without its config */
 };
 
-struct monitor *monitor_create(struct lane *lane, struct budget *budget,
+struct monitor *monitor_create(struct lane *lane, struct fd_budget *budget,
                                struct tls_quota *tls_quota)
 {
     struct monitor *monitor = malloc(sizeof *monitor);
 
     if (monitor) {
         *monitor = (struct monitor){.lane = lane, .budget = budget, .tls_quota = tls_quota};
-        list_init(&monitor->wards);
+        list_init(&monitor->entries);
     }
     return monitor;
 }
@@ -48,20 +48,20 @@ void monitor_destroy(struct monitor *monitor)
     if (!monitor)
         return;
     resolver_destroy(monitor->resolver);
-    timer_cancel(monitor->lane, &monitor->patience);
-    LIST_EACH (link, &monitor->wards) {
-        struct ward *ward = CONTAINER_OF(link, struct ward, link);
-        lookup_stop(&ward->lookup);
-        if (ward->check.config && monitor->started)
-            check_stop(&ward->check);
-        free(ward);
+    timer_cancel(monitor->lane, &monitor->timeout);
+    LIST_EACH (link, &monitor->entries) {
+        struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
+        lookup_stop(&entry->lookup);
+        if (entry->check.config && monitor->started)
+            check_stop(&entry->check);
+        free(entry);
     }
     free(monitor);
 }
 
 static void report_prepared(struct timer *timer)
 {
-    struct monitor *monitor = CONTAINER_OF(timer, struct monitor, patience);
+    struct monitor *monitor = CONTAINER_OF(timer, struct monitor, timeout);
     struct task *prepared = monitor->prepared;
 
     timer_cancel(monitor->lane, timer);
@@ -72,10 +72,10 @@ static void report_prepared(struct timer *timer)
 
 static void on_first_try(struct lookup *lookup)
 {
-    struct monitor *monitor = CONTAINER_OF(lookup, struct ward, lookup)->monitor;
+    struct monitor *monitor = CONTAINER_OF(lookup, struct monitor_entry, lookup)->monitor;
 
     if (--monitor->unanswered == 0)
-        report_prepared(&monitor->patience);
+        report_prepared(&monitor->timeout);
 }
 
 const char *monitor_add(struct monitor *monitor, const struct config *config,
@@ -84,20 +84,20 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
     bool checked = endpoint->check.interval_ms > 0;
     const char *why = NULL;
 
-    for (size_t i = 0; balancer && i < balancer->seat_count; i++) {
-        struct upstream *upstream = balancer->seats[i].upstream;
+    for (size_t i = 0; balancer && i < balancer->member_count; i++) {
+        struct upstream *upstream = balancer->members[i].upstream;
         bool named = upstream->address->kind == ADDRESS_NAME;
 
-        if (!balancer->seats[i].is_first || !(named || checked))
+        if (!balancer->members[i].is_first || !(named || checked))
             continue;
         if (named && !monitor->resolver &&
             !(monitor->resolver = resolver_create(monitor->lane, config->nameservers,
                                                   config->nameserver_count, &why)))
             return why;
-        struct ward *ward = malloc(sizeof *ward);
-        if (!ward)
+        struct monitor_entry *entry = malloc(sizeof *entry);
+        if (!entry)
             return "out of memory";
-        *ward = (struct ward){
+        *entry = (struct monitor_entry){
             .monitor = monitor,
             .lookup = {.lane = monitor->lane,
                        .resolver = named ? monitor->resolver : NULL,
@@ -109,7 +109,7 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
                       .config = checked ? endpoint : NULL,
                       .upstream = upstream},
         };
-        list_insert(&monitor->wards, &ward->link);
+        list_insert(&monitor->entries, &entry->link);
         monitor->check_count += checked;
     }
     return NULL;
@@ -121,21 +121,21 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
 
     monitor->started = true;
     monitor->prepared = prepared;
-    LIST_EACH (link, &monitor->wards) {
-        struct ward *ward = CONTAINER_OF(link, struct ward, link);
-        if (ward->lookup.upstream->host_count == 0) {
-            ward->lookup.tried = on_first_try;
+    LIST_EACH (link, &monitor->entries) {
+        struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
+        if (entry->lookup.upstream->host_count == 0) {
+            entry->lookup.tried = on_first_try;
             monitor->unanswered++;
         }
-        if (ward->lookup.resolver)
-            lookup_start(&ward->lookup);
+        if (entry->lookup.resolver)
+            lookup_start(&entry->lookup);
         /* Spread over the interval, many checks come to a steady trickle. */
-        if (ward->check.config)
-            check_start(&ward->check,
-                        ward->check.config->check.interval_ms * checks++ / monitor->check_count);
+        if (entry->check.config)
+            check_start(&entry->check,
+                        entry->check.config->check.interval_ms * checks++ / monitor->check_count);
     }
     if (monitor->unanswered > 0)
-        timer_start(monitor->lane, &monitor->patience, FIRST_ANSWERS_MS, report_prepared);
+        timer_start(monitor->lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
     else
-        report_prepared(&monitor->patience);
+        report_prepared(&monitor->timeout);
 }

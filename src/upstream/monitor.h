@@ -7,7 +7,7 @@
 struct monitor;
 
 /* Returns NULL when out of memory. */
-struct monitor *monitor_create(struct lane *lane, struct budget *budget,
+struct monitor *monitor_create(struct lane *lane, struct fd_budget *budget,
                                struct tls_quota *tls_quota);
 
 /* Stops everything. Takes NULL. */

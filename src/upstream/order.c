@@ -6,11 +6,11 @@
 #include <sys/param.h>
 
 /* The order in which addresses are tried. */
-enum standing {
-    STANDING_ON_TRIAL,
-    STANDING_UP,
-    STANDING_DOWN,
-    STANDING_COUNT
+enum priority {
+    PRIORITY_ON_TRIAL,
+    PRIORITY_UP,
+    PRIORITY_DOWN,
+    PRIORITY_COUNT
 };
 
 static uint64_t hash_host(const struct hash_key *key, const union ip *ip)
@@ -30,25 +30,25 @@ uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
     return hash_host(&key, client);
 }
 
-static enum standing standing_of(struct upstream *upstream, struct host *host,
-                                 const struct visit *visit, bool may_try)
+static enum priority priority_of(struct upstream *upstream, struct host *host,
+                                 const struct balance_request *request, bool may_try)
 {
     if (!host->down)
-        return STANDING_UP;
-    if (!may_try || visit_is_checked(visit) || host->retry_ms > visit->now_ms)
-        return STANDING_DOWN;
-    upstream_begin_trial(upstream, host, visit);
-    return STANDING_ON_TRIAL;
+        return PRIORITY_UP;
+    if (!may_try || request_is_checked(request) || host->retry_ms > request->now_ms)
+        return PRIORITY_DOWN;
+    upstream_begin_trial(upstream, host, request);
+    return PRIORITY_ON_TRIAL;
 }
 
 /* The addresses of one standing, by family: IPv6 first. */
 struct queues {
-    const union ip *addresses[2][ANSWER_ADDRESSES_MOST];
+    const union ip *addresses[2][ANSWER_ADDRESSES_MAX];
     unsigned counts[2];
 };
 
 /* Rendezvous hashing again, so that only the clients of an address that goes have to move. */
-static unsigned favourite(const union ip *const *addresses, unsigned count, uint64_t client_hash)
+static unsigned best_by_hash(const union ip *const *addresses, unsigned count, uint64_t client_hash)
 {
     const struct hash_key key = {{client_hash}};
     uint64_t top = 0;
@@ -66,47 +66,47 @@ static unsigned favourite(const union ip *const *addresses, unsigned count, uint
 
 /* `turn` is the client's hash for source-hash, and otherwise a count. */
 static unsigned interleave(const struct queues *queues, bool hashed, uint64_t turn, union ip *out,
-                           unsigned most)
+                           unsigned max)
 {
     uint64_t starts[2];
     unsigned count = 0;
 
     for (unsigned family = 0; family < 2; family++)
         starts[family] =
-            hashed ? favourite(queues->addresses[family], queues->counts[family], turn) : turn;
+            hashed ? best_by_hash(queues->addresses[family], queues->counts[family], turn) : turn;
     for (unsigned i = 0; i < MAX(queues->counts[0], queues->counts[1]); i++)
-        for (unsigned family = 0; family < 2 && count < most; family++)
+        for (unsigned family = 0; family < 2 && count < max; family++)
             if (i < queues->counts[family])
                 out[count++] =
                     *queues->addresses[family][(starts[family] + i) % queues->counts[family]];
     return count;
 }
 
-static unsigned order_hosts(struct upstream *upstream, const struct visit *visit,
-                            union ip *addresses, unsigned most)
+static unsigned order_hosts(struct upstream *upstream, const struct balance_request *request,
+                            union ip *addresses, unsigned max)
 {
-    struct queues queues[STANDING_COUNT] = {0};
+    struct queues queues[PRIORITY_COUNT] = {0};
     unsigned count = 0;
 
     pthread_mutex_lock(&upstream->lock);
-    bool hashed = visit->config->balance == CONFIG_BALANCE_SOURCE_HASH;
-    uint64_t turn = hashed ? upstream_hash(upstream, visit->client) : upstream->turn++;
+    bool hashed = request->config->balance == CONFIG_BALANCE_SOURCE_HASH;
+    uint64_t turn = hashed ? upstream_hash(upstream, request->client) : upstream->turn++;
     for (struct host *host = upstream->hosts; host < upstream->hosts + upstream->host_count;
          host++) {
-        const unsigned *trials = queues[STANDING_ON_TRIAL].counts;
+        const unsigned *trials = queues[PRIORITY_ON_TRIAL].counts;
         struct queues *queue =
-            &queues[standing_of(upstream, host, visit, trials[0] + trials[1] == 0)];
+            &queues[priority_of(upstream, host, request, trials[0] + trials[1] == 0)];
         unsigned family = host->ip.sa.sa_family != AF_INET6;
         queue->addresses[family][queue->counts[family]++] = &host->ip;
     }
-    for (unsigned standing = 0; standing < STANDING_COUNT; standing++)
-        count += interleave(&queues[standing], hashed, turn, addresses + count, most - count);
+    for (unsigned priority = 0; priority < PRIORITY_COUNT; priority++)
+        count += interleave(&queues[priority], hashed, turn, addresses + count, max - count);
     pthread_mutex_unlock(&upstream->lock);
     return count;
 }
 
-unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
-                        unsigned most)
+unsigned upstream_order(struct upstream *upstream, const struct balance_request *request,
+                        union ip *addresses, unsigned max)
 {
     const struct address *address = upstream->address;
     unsigned count = 1;
@@ -114,8 +114,8 @@ unsigned upstream_order(struct upstream *upstream, const struct visit *visit, un
     if (address->kind == ADDRESS_IP && upstream->hosts_up > 0)
         addresses[0] = address->ip;
     else
-        count = order_hosts(upstream, visit, addresses, most);
+        count = order_hosts(upstream, request, addresses, max);
     for (unsigned i = 0; i < count && address->port_count > 1; i++)
-        ip_set_port(&addresses[i], (uint16_t)(address->port + visit->port_offset));
+        ip_set_port(&addresses[i], (uint16_t)(address->port + request->port_offset));
     return count;
 }

@@ -3,9 +3,9 @@
 
 #include "upstream/upstream.h"
 
-/* Writes up to `most` addresses in the order in which to try them, and returns how many. */
-unsigned upstream_order(struct upstream *upstream, const struct visit *visit, union ip *addresses,
-                        unsigned most);
+/* Writes up to `max` addresses in the order in which to try them, and returns how many. */
+unsigned upstream_order(struct upstream *upstream, const struct balance_request *request,
+                        union ip *addresses, unsigned max);
 
 /* The same on every machine, for a client's address and this upstream. */
 uint64_t upstream_hash(const struct upstream *upstream, const union ip *client);

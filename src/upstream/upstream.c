@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 enum {
-    REST_MS = 10000
+    RETRY_AFTER_MS = 10000
 };
 
 /* With the lock held, after any change to the hosts. */
@@ -48,7 +48,7 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
                          upstream->address->text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
-    *host = (struct host){.ip = host->ip, .down = failure, .retry_ms = now_ms + REST_MS};
+    *host = (struct host){.ip = host->ip, .down = failure, .retry_ms = now_ms + RETRY_AFTER_MS};
     summarise(upstream);
 }
 
@@ -110,7 +110,7 @@ bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, un
 
 void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts, unsigned count)
 {
-    union ip addresses[ANSWER_ADDRESSES_MOST];
+    union ip addresses[ANSWER_ADDRESSES_MAX];
 
     for (unsigned i = 0; i < count; i++)
         addresses[i] = hosts[i].ip;
@@ -163,19 +163,20 @@ void upstream_release(struct upstream *upstream)
     free(upstream);
 }
 
-bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit)
+bool upstream_is_available(const struct upstream *upstream, const struct balance_request *request)
 {
     return upstream->hosts_up > 0 ||
-           (!visit_is_checked(visit) && upstream->retry_ms <= visit->now_ms);
+           (!request_is_checked(request) && upstream->retry_ms <= request->now_ms);
 }
 
 /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
-void upstream_begin_trial(struct upstream *upstream, struct host *host, const struct visit *visit)
+void upstream_begin_trial(struct upstream *upstream, struct host *host,
+                          const struct balance_request *request)
 {
-    set_state(upstream, host, visit->udp ? NULL : "", visit->now_ms);
+    set_state(upstream, host, request->udp ? NULL : "", request->now_ms);
 }
 
-unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST])
+unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MAX])
 {
     pthread_mutex_lock(&upstream->lock);
     unsigned count = upstream->host_count;
@@ -194,38 +195,38 @@ bool upstream_host_is_up(struct upstream *upstream, const union ip *ip)
     return up;
 }
 
-bool upstream_is_blameless(int error)
+bool upstream_error_is_local(int error)
 {
     return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
            error == -ENOSPC || error == -EAGAIN || error == -EADDRINUSE || error == -EMSGSIZE;
 }
 
-static const char *describe(const struct visit *visit, int error)
+static const char *describe(const struct balance_request *request, int error)
 {
-    return error == -EPROTO && visit->config->upstream_tls.context ? "the TLS handshake failed"
-                                                                   : strerror(-error);
+    return error == -EPROTO && request->config->upstream_tls.context ? "the TLS handshake failed"
+                                                                     : strerror(-error);
 }
 
-void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
-                         int error)
+void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
+                           const union ip *ip, int error)
 {
-    if (!error && (visit_is_checked(visit) || upstream->hosts_up == upstream->host_count))
+    if (!error && (request_is_checked(request) || upstream->hosts_up == upstream->host_count))
         return;
     /* Out of ports, connect says EADDRNOTAVAIL. */
-    if (upstream_is_blameless(error) || error == -EADDRNOTAVAIL)
+    if (upstream_error_is_local(error) || error == -EADDRNOTAVAIL)
         return;
     upstream->failures += error != 0;
     /* Otherwise any client could take the whole range down by asking for a port that is unused. */
     if (error == -ECONNREFUSED && upstream->address->port_count > 1)
         return;
     /* A check over UDP would raise it again, and each fall would move the UDP flows. */
-    if (!visit->udp && visit->config->udp && visit_is_checked(visit))
+    if (!request->udp && request->config->udp && request_is_checked(request))
         return;
 
     pthread_mutex_lock(&upstream->lock);
     struct host *host = find(upstream, ip);
     if (host && (error || host->down))
-        set_state(upstream, host, error ? describe(visit, error) : NULL, visit->now_ms);
+        set_state(upstream, host, error ? describe(request, error) : NULL, request->now_ms);
     pthread_mutex_unlock(&upstream->lock);
 }
 

@@ -40,7 +40,7 @@ struct upstream {
 };
 
 /* What a session brings to the choice of an upstream, and of its addresses. */
-struct visit {
+struct balance_request {
     const struct endpoint_config *config;
     const union ip *client;
     uint16_t port_offset;
@@ -48,9 +48,9 @@ struct visit {
     uint64_t now_ms;
 };
 
-static inline bool visit_is_checked(const struct visit *visit)
+static inline bool request_is_checked(const struct balance_request *request)
 {
-    return visit->config->check.interval_ms > 0;
+    return request->config->check.interval_ms > 0;
 }
 
 /* Returns NULL when out of memory. */
@@ -59,23 +59,24 @@ struct upstream *upstream_hold(struct upstream *upstream);
 void upstream_release(struct upstream *upstream);
 
 /* Whether it is up, or due to be tried again. */
-bool upstream_is_promising(const struct upstream *upstream, const struct visit *visit);
+bool upstream_is_available(const struct upstream *upstream, const struct balance_request *request);
 
 /* With the lock held: this session may try a host that is down, and others wait another rest. */
-void upstream_begin_trial(struct upstream *upstream, struct host *host, const struct visit *visit);
+void upstream_begin_trial(struct upstream *upstream, struct host *host,
+                          const struct balance_request *request);
 
 /* Copies the hosts, and returns how many. */
-unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MOST]);
+unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDRESSES_MAX]);
 
 /* Whether it still has the address, and that is up. */
 bool upstream_host_is_up(struct upstream *upstream, const union ip *ip);
 
 /* Whether a negative errno says that we lack something, and nothing of the upstream. */
-bool upstream_is_blameless(int error);
+bool upstream_error_is_local(int error);
 
 /* What a session found at an address: 0, or a negative errno. */
-void upstream_note_visit(struct upstream *upstream, const struct visit *visit, const union ip *ip,
-                         int error);
+void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
+                           const union ip *ip, int error);
 
 /* What a check found: NULL, or what was wrong. */
 void upstream_note_check(struct upstream *upstream, const struct check_config *check,

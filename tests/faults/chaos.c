@@ -38,7 +38,7 @@ enum fault {
 
 enum {
     FIRST_HARSH = FAULT_MEMORY,
-    WATCHES_MOST = 4096,
+    WATCHES_MAX = 4096,
 };
 
 static struct board {
@@ -53,7 +53,7 @@ static struct board {
 static struct watch {
     int epoll_fd;
     struct epoll_event event;
-} watches[WATCHES_MOST];
+} watches[WATCHES_MAX];
 
 static _Atomic uint64_t random_state;
 static uintptr_t program_start, program_end;
@@ -111,9 +111,9 @@ static uint64_t draw(uint64_t limit)
     return (bits ^ bits >> 31) % limit;
 }
 
-static bool is_due(enum fault fault, const void *caller)
+static bool is_due(enum fault fault, const void *client)
 {
-    if ((uintptr_t)caller < program_start || (uintptr_t)caller >= program_end)
+    if ((uintptr_t)client < program_start || (uintptr_t)client >= program_end)
         return false;
     uint64_t odds = (int)fault < FIRST_HARSH ? board->mild_odds : board->harsh_odds;
     return odds > 0 && !(board->spared >> fault & 1) && draw(odds) == 0;
@@ -158,7 +158,7 @@ static bool is_stream(int fd)
  */
 static bool raise_edge(int fd)
 {
-    if (fd < 0 || fd >= WATCHES_MOST || !(fcntl(fd, F_GETFL) & O_NONBLOCK))
+    if (fd < 0 || fd >= WATCHES_MAX || !(fcntl(fd, F_GETFL) & O_NONBLOCK))
         return false;
     struct watch watch = watches[fd];
     return REAL(epoll_ctl)(watch.epoll_fd, EPOLL_CTL_MOD, fd, &watch.event) == 0;
@@ -231,7 +231,7 @@ int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *event)
 {
     if (STRIKES_IF(FAULT_WATCH, operation == EPOLL_CTL_ADD))
         return fail(draw(2) ? ENOMEM : ENOSPC);
-    if (operation != EPOLL_CTL_DEL && fd >= 0 && fd < WATCHES_MOST)
+    if (operation != EPOLL_CTL_DEL && fd >= 0 && fd < WATCHES_MAX)
         watches[fd] = (struct watch){epoll_fd, *event};
     return REAL(epoll_ctl)(epoll_fd, operation, fd, event);
 }

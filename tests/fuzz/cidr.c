@@ -11,7 +11,7 @@
 #include <strings.h>
 
 enum {
-    BLOCKS_MOST = 256
+    BLOCKS_MAX = 256
 };
 
 typedef unsigned __int128 number;
@@ -76,12 +76,12 @@ static void compare(const struct cidr_set *set, const struct block *blocks, size
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct cidr_set *set = cidr_set_create();
-    struct block blocks[BLOCKS_MOST];
+    struct block blocks[BLOCKS_MAX];
     size_t count = 0;
     bool has_unix = false;
     char *text = strndup((const char *)data, size);
 
-    for (char *rest = text; rest && count < BLOCKS_MOST;) {
+    for (char *rest = text; rest && count < BLOCKS_MAX;) {
         char *line = strdup(strsep(&rest, "\n"));
         const char *why;
         int error = cidr_set_add(set, line, &why);

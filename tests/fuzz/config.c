@@ -68,10 +68,10 @@ WRAP(int, config_read_string, config_t *tree, const char *text)
     return __real_config_read_string(tree, text);
 }
 
-static int parse(const char *text, size_t size, struct config **config, char **problems)
+static int parse(const char *text, size_t size, struct config **config, char **errors)
 {
     confined = true;
-    int error = config_parse(FILE_NAME, text, size, config, problems);
+    int error = config_parse(FILE_NAME, text, size, config, errors);
     confined = false;
     return error;
 }
@@ -80,13 +80,13 @@ static int parse(const char *text, size_t size, struct config **config, char **p
 void fuzz_prepare(const char *program)
 {
     struct config *config;
-    char *problems;
+    char *errors;
     char *text;
 
     REQUIRE(asprintf(&text, "include = [\"%s\", \"%s*\"];", program, program) > 0);
-    REQUIRE(parse(text, strlen(text), &config, &problems) == -EINVAL);
-    REQUIRE(strstr(problems, strerror(ENOENT)) && strchr(problems, '\n')[1] == '\0');
-    free(problems);
+    REQUIRE(parse(text, strlen(text), &config, &errors) == -EINVAL);
+    REQUIRE(strstr(errors, strerror(ENOENT)) && strchr(errors, '\n')[1] == '\0');
+    free(errors);
     free(text);
 }
 
@@ -123,21 +123,21 @@ static void check_config(const struct config *config)
 }
 
 /* libconfig takes all that the pre-pass lets through, and a second pass changes nothing. */
-static void check_prepass(const char *text, size_t size)
+static void check_normalize(const char *text, size_t size)
 {
-    struct problems problems = {0};
-    char *clean = prepass_run(&problems, FILE_NAME, text, size);
+    struct errors errors = {0};
+    char *clean = normalize_text(&errors, FILE_NAME, text, size);
     config_t tree;
 
-    REQUIRE(!clean == (problems.count > 0));
-    free(problems.text);
+    REQUIRE(!clean == (errors.count > 0));
+    free(errors.text);
     if (!clean)
         return;
     config_init(&tree);
     REQUIRE(config_read_string(&tree, clean));
     config_destroy(&tree);
 
-    char *again = prepass_run(&problems, FILE_NAME, clean, strlen(clean));
+    char *again = normalize_text(&errors, FILE_NAME, clean, strlen(clean));
     REQUIRE(again && strcmp(again, clean) == 0);
     free(again);
     free(clean);
@@ -146,18 +146,18 @@ static void check_prepass(const char *text, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct config *config;
-    char *problems;
-    int error = parse((const char *)data, size, &config, &problems);
+    char *errors;
+    int error = parse((const char *)data, size, &config, &errors);
 
     if (error) {
-        REQUIRE(error == -EINVAL && fuzz_lines_are_plain(problems));
-        for (const char *line = problems; *line; line = strchr(line, '\n') + 1)
+        REQUIRE(error == -EINVAL && fuzz_lines_are_plain(errors));
+        for (const char *line = errors; *line; line = strchr(line, '\n') + 1)
             REQUIRE(strncmp(line, FILE_NAME ":", strlen(FILE_NAME ":")) == 0);
-        free(problems);
+        free(errors);
     } else {
         check_config(config);
         config_free(config);
     }
-    check_prepass((const char *)data, size);
+    check_normalize((const char *)data, size);
     return 0;
 }

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 enum {
-    REPLY_MOST = 1 << 16
+    REPLY_MAX = 1 << 16
 };
 
-static struct parcel sample;
+static struct wire_message sample;
 static int pair[2];
 
 void fuzz_prepare(const char *program)
@@ -52,11 +52,11 @@ static void answer_queued(struct rig *rig)
 
     LIST_EACH (link, &daemon->reload.waiting) {
         list_remove(link);
-        caller_say(CONTAINER_OF(link, struct caller, waiting), false, "no reload here");
+        control_say(CONTAINER_OF(link, struct control_client, waiting), false, "no reload here");
     }
-    if (daemon->upgrade.caller)
-        caller_say(daemon->upgrade.caller, false, "no upgrade here");
-    daemon->upgrade.caller = NULL;
+    if (daemon->upgrade.client)
+        control_say(daemon->upgrade.client, false, "no upgrade here");
+    daemon->upgrade.client = NULL;
 }
 
 /* Returns whether it says "ok". */
@@ -75,7 +75,7 @@ static bool check_reply(const char *reply, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static char reply[REPLY_MOST + 1];
+    static char reply[REPLY_MAX + 1];
     struct rig rig;
 
     REQUIRE(rig_open(&rig, sample.bytes.bytes, sample.bytes.end));
@@ -88,14 +88,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     shutdown(pair[0], SHUT_WR);
     rig_call(&rig, answer_queued);
     rig_call(&rig, answer_queued);
-    REQUIRE(rig.daemon.control.caller_count == 0);
+    REQUIRE(rig.daemon.control.client_count == 0);
 
-    ssize_t length = read(pair[0], reply, REPLY_MOST);
-    REQUIRE(length >= 0 && length < REPLY_MOST);
-    REQUIRE((length > 0) == (size >= CALLER_REQUEST_BYTES || memchr(data, '\n', size)));
+    ssize_t length = read(pair[0], reply, REPLY_MAX);
+    REQUIRE(length >= 0 && length < REPLY_MAX);
+    REQUIRE((length > 0) == (size >= CONTROL_REQUEST_BYTES || memchr(data, '\n', size)));
     reply[length] = '\0';
     bool killed = length > 0 && check_reply(reply, (size_t)length) && strstr(reply, "\nkilled ");
-    REQUIRE(server_session_count(rig.daemon.vitals.server) + killed == SAMPLE_SESSIONS);
+    REQUIRE(server_session_count(rig.daemon.info.server) + killed == SAMPLE_SESSIONS);
 
     close(pair[0]);
     rig_close(&rig);

@@ -11,7 +11,7 @@
 enum {
     RECORD_HEADER_BYTES = 5,
     MESSAGE_HEADER_BYTES = 4,
-    BODY_MOST = 2048, /* which fits HELLO_MOST even with a record for each byte */
+    BODY_MAX = 2048, /* which fits HELLO_MAX even with a record for each byte */
     PREFIXES = 16,
 };
 
@@ -20,10 +20,10 @@ struct verdict {
     char name[HELLO_NAME_BYTES];
 };
 
-/* Returns the length. `stream` has room for HELLO_MOST. */
+/* Returns the length. `stream` has room for HELLO_MAX. */
 static size_t frame(uint8_t *stream, const void *body, size_t size, size_t record_size)
 {
-    uint8_t message[MESSAGE_HEADER_BYTES + BODY_MOST] = {1, 0, (uint8_t)(size >> 8), (uint8_t)size};
+    uint8_t message[MESSAGE_HEADER_BYTES + BODY_MAX] = {1, 0, (uint8_t)(size >> 8), (uint8_t)size};
     size_t total = MESSAGE_HEADER_BYTES + size;
     uint8_t *out = stream;
 
@@ -43,7 +43,7 @@ static struct verdict parse(const void *bytes, size_t size)
     struct verdict verdict;
 
     memset(verdict.name, 'x', sizeof verdict.name);
-    verdict.error = hello_parse(copy, size, verdict.name);
+    verdict.error = client_hello_parse(copy, size, verdict.name);
     free(copy);
     REQUIRE(strnlen(verdict.name, HELLO_NAME_BYTES) < (verdict.error ? 1 : HELLO_NAME_BYTES));
     return verdict;
@@ -64,7 +64,7 @@ void fuzz_prepare(const char *program)
                                "\0\x19"                           /* extensions: */
                                "\0\x2b\0\3\2\3\4"                 /* versions */
                                "\0\0\0\x0e\0\x0c\0\0\tw.example"; /* the name */
-    uint8_t stream[HELLO_MOST];
+    uint8_t stream[HELLO_MAX];
     size_t size = frame(stream, body, sizeof body - 1, 50);
 
     (void)program;
@@ -80,7 +80,7 @@ static void check_prefixes(const uint8_t *data, size_t size)
     bool decided = false;
 
     REQUIRE(whole.error == 0 || whole.error == -EPROTO || whole.error == -EMSGSIZE ||
-            (whole.error == -EAGAIN && size < HELLO_MOST));
+            (whole.error == -EAGAIN && size < HELLO_MAX));
     for (size_t cut = 0; cut < size; cut += 1 + size / PREFIXES) {
         struct verdict early = parse(data, cut);
 
@@ -91,8 +91,8 @@ static void check_prefixes(const uint8_t *data, size_t size)
 
 static void check_records(const uint8_t *body, size_t size)
 {
-    static uint8_t stream[HELLO_MOST];
-    struct verdict whole = parse(stream, frame(stream, body, size, HELLO_MOST));
+    static uint8_t stream[HELLO_MAX];
+    struct verdict whole = parse(stream, frame(stream, body, size, HELLO_MAX));
     size_t length = frame(stream, body, size, 1 + body[size - 1]);
     struct verdict pieces = parse(stream, length);
 
@@ -104,7 +104,7 @@ static void check_records(const uint8_t *body, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     check_prefixes(data, size);
-    if (size > 0 && size <= BODY_MOST)
+    if (size > 0 && size <= BODY_MAX)
         check_records(data, size);
     return 0;
 }

@@ -21,7 +21,7 @@ void fuzz_prepare(const char *program)
     (void)program;
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++) {
         struct proxy_header header;
-        char binary[PROXY_WRITE_MOST];
+        char binary[PROXY_WRITE_MAX];
 
         REQUIRE(proxy_parse(lines[i], strlen(lines[i]), SOCK_STREAM, &header) > 0);
         fuzz_seed_text(lines[i]);
@@ -47,7 +47,7 @@ static bool are_alike(const void *a, const void *b)
 static void check_round_trip(const struct proxy_header *header, unsigned version, int type)
 {
     struct proxy_header again;
-    char written[PROXY_WRITE_MOST];
+    char written[PROXY_WRITE_MAX];
     size_t size = proxy_write(written, version, type, header);
 
     REQUIRE(parse(written, size, type, &again) == (ssize_t)size && are_alike(header, &again));
@@ -84,10 +84,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(as_datagram == -EPROTO || as_datagram == -EMSGSIZE);
     if (verdict <= 0) {
         REQUIRE(verdict == -EPROTO || verdict == -EMSGSIZE ||
-                (verdict == -EAGAIN && size < PROXY_READ_MOST));
+                (verdict == -EAGAIN && size < PROXY_READ_MAX));
         return 0;
     }
-    REQUIRE((size_t)verdict <= size && verdict <= PROXY_READ_MOST);
+    REQUIRE((size_t)verdict <= size && verdict <= PROXY_READ_MAX);
     check_round_trip(&header, 1, SOCK_STREAM);
     check_round_trip(&header, 2, SOCK_STREAM);
     check_round_trip(&header, 2, SOCK_DGRAM);

@@ -34,18 +34,18 @@ static struct config *config;
 
 /* The last that was made. A loader that fails may leave this one without a session. */
 static struct {
-    struct shard *shard;
-    struct ticket ticket;
+    struct lane_state *lane_state;
+    struct admission admission;
     enum protocol protocol;
 } reservation;
 
-WRAP(int, admission_restore, struct shard *shard, struct ticket *ticket, enum protocol protocol,
-     const union ip *client)
+WRAP(int, admission_restore, struct lane_state *lane_state, struct admission *admission,
+     enum protocol protocol, const union ip *client)
 {
-    int error = __real_admission_restore(shard, ticket, protocol, client);
+    int error = __real_admission_restore(lane_state, admission, protocol, client);
 
-    reservation.shard = shard;
-    reservation.ticket = *ticket;
+    reservation.lane_state = lane_state;
+    reservation.admission = *admission;
     reservation.protocol = protocol;
     return error;
 }
@@ -82,7 +82,7 @@ void rig_prepare(void)
 {
     union ip echo = own_address(0);
     union ip relay = own_address(1);
-    char *problems;
+    char *errors;
     char *text;
 
     REQUIRE(asprintf(&text,
@@ -92,7 +92,7 @@ void rig_prepare(void)
                      "  forward = [\"" RIG_UPSTREAM "\", \"" RIG_BACKUP "\"];"
                      "  max_sessions_per_source = 2; });",
                      ip_format(&echo).text, ip_format(&relay).text) > 0);
-    REQUIRE(config_parse("rig", text, strlen(text), &config, &problems) == 0);
+    REQUIRE(config_parse("rig", text, strlen(text), &config, &errors) == 0);
     free(text);
     REQUIRE(context_create(CONTEXT_MANUAL, RIG_LANES, NULL, &context) == 0);
     REQUIRE(signal(SIGPIPE, SIG_IGN) != SIG_ERR);
@@ -123,12 +123,12 @@ void rig_call(struct rig *rig, void (*function)(struct rig *rig))
 
 static struct handover *handover_of(struct rig *rig)
 {
-    return &rig->daemon.succession.handover;
+    return &rig->daemon.new_process.handover;
 }
 
 static bool is_sound(struct rig *rig)
 {
-    return !handover_of(rig)->error && !handover_of(rig)->parcel.failed;
+    return !handover_of(rig)->error && !handover_of(rig)->message.failed;
 }
 
 /* rig_call has waited for the step already. */
@@ -141,21 +141,21 @@ static struct task stepped = {.run = ignore_step};
 
 static void take_listeners(struct rig *rig)
 {
-    struct problem problem;
+    struct error_text error_text;
 
-    if (!format_load(&handover_of(rig)->parcel, rig->daemon.succession.old_version)) {
+    if (!format_load(&handover_of(rig)->message, rig->daemon.new_process.old_version)) {
         handover_of(rig)->error = -EPROTO;
         return;
     }
     handover_accept(handover_of(rig), &stepped);
-    if (is_sound(rig) && daemon_apply(&rig->daemon, config, NULL, &problem) < 0)
+    if (is_sound(rig) && daemon_apply(&rig->daemon, config, NULL, &error_text) < 0)
         handover_of(rig)->error = -EINVAL;
 }
 
 static void take_state(struct rig *rig)
 {
     struct predecessor *old =
-        daemon_load(&rig->daemon, &handover_of(rig)->parcel, rig->daemon.succession.old_version);
+        daemon_load(&rig->daemon, &handover_of(rig)->message, rig->daemon.new_process.old_version);
 
     /* HANDOVER_FD is not ours to close, so the old process is one that has exited. */
     if (old) {
@@ -167,33 +167,33 @@ static void take_state(struct rig *rig)
 
 static void resume(struct rig *rig)
 {
-    handover_resume(rig->daemon.vitals.server, &stepped);
+    handover_resume(rig->daemon.info.server, &stepped);
 }
 
 /* Takes over the parcel. Returns whether all is sound. */
-static bool deliver(struct rig *rig, struct parcel *parcel, void (*take)(struct rig *rig))
+static bool deliver(struct rig *rig, struct wire_message *message, void (*take)(struct rig *rig))
 {
-    struct parcel *own = &handover_of(rig)->parcel;
+    struct wire_message *own = &handover_of(rig)->message;
     size_t before = rig->given.end / sizeof(int);
 
-    REQUIRE(queue_append(&rig->given, parcel->fds.bytes, parcel->fds.end));
+    REQUIRE(queue_append(&rig->given, message->fds.bytes, message->fds.end));
     if (is_sound(rig)) {
-        parcel_clear(own);
-        *own = *parcel;
-        *parcel = (struct parcel){0};
+        wire_clear(own);
+        *own = *message;
+        *message = (struct wire_message){0};
         rig_call(rig, take);
-        parcel = own;
+        message = own;
     }
     /* Those that were not taken stay open until the end, so that no number is used again. */
-    for (size_t i = 0; i < parcel_fd_count(parcel); i++)
-        if (parcel_fds(parcel)[i] >= 0)
-            ((int *)(void *)rig->given.bytes)[before + i] = -parcel_fds(parcel)[i];
-    if (parcel != own)
-        parcel_clear(parcel);
+    for (size_t i = 0; i < wire_fd_count(message); i++)
+        if (wire_fds(message)[i] >= 0)
+            ((int *)(void *)rig->given.bytes)[before + i] = -wire_fds(message)[i];
+    if (message != own)
+        wire_clear(message);
     return is_sound(rig);
 }
 
-static bool succeed(struct rig *rig, struct parcel *listeners, struct parcel *state)
+static bool succeed(struct rig *rig, struct wire_message *listeners, struct wire_message *state)
 {
     struct daemon *daemon = &rig->daemon;
     struct lane *lanes[RIG_LANES];
@@ -201,7 +201,7 @@ static bool succeed(struct rig *rig, struct parcel *listeners, struct parcel *st
     for (unsigned i = 0; i < RIG_LANES; i++)
         lanes[i] = context_lane(context, i);
     *daemon = (struct daemon){
-        .vitals = {.predecessors = &daemon->predecessors, .io = {.lanes = RIG_LANES}},
+        .info = {.predecessors = &daemon->predecessors, .io = {.lanes = RIG_LANES}},
         .config = config,
         .lane = lanes[0],
     };
@@ -210,8 +210,8 @@ static bool succeed(struct rig *rig, struct parcel *listeners, struct parcel *st
     daemon->predecessors.lane = daemon->lane;
     reload_init(&daemon->reload);
     struct server_setup setup = {.lanes = lanes, .lane_count = RIG_LANES};
-    REQUIRE(server_create(&setup, &daemon->vitals.server) == 0);
-    handover_of(rig)->server = daemon->vitals.server;
+    REQUIRE(server_create(&setup, &daemon->info.server) == 0);
+    handover_of(rig)->server = daemon->info.server;
 
     deliver(rig, listeners, take_listeners);
     rig->loaded = deliver(rig, state, take_state);
@@ -222,20 +222,20 @@ static bool succeed(struct rig *rig, struct parcel *listeners, struct parcel *st
     return rig->loaded;
 }
 
-static void add_fd(struct parcel *parcel, int fd)
+static void add_fd(struct wire_message *message, int fd)
 {
-    REQUIRE(fd >= 0 && queue_append(&parcel->fds, &fd, sizeof fd));
+    REQUIRE(fd >= 0 && queue_append(&message->fds, &fd, sizeof fd));
 }
 
-static struct parcel parcel_of(const void *bytes, size_t size)
+static struct wire_message message_of(const void *bytes, size_t size)
 {
-    return (struct parcel){.bytes = {fuzz_copy(bytes, size), .end = size, .capacity = size}};
+    return (struct wire_message){.bytes = {fuzz_copy(bytes, size), .end = size, .capacity = size}};
 }
 
 bool rig_open(struct rig *rig, const void *bytes, size_t size)
 {
-    struct parcel listeners = parcel_of(bytes, size);
-    struct parcel state = parcel_of(bytes, size);
+    struct wire_message listeners = message_of(bytes, size);
+    struct wire_message state = message_of(bytes, size);
 
     *rig = (struct rig){0};
     for (unsigned i = 0; i < RIG_LISTENERS - 1; i++) {
@@ -255,7 +255,7 @@ bool rig_open(struct rig *rig, const void *bytes, size_t size)
 
 static void offer(struct rig *rig)
 {
-    format_save(&handover_of(rig)->parcel);
+    format_save(&handover_of(rig)->message);
     handover_offer(handover_of(rig));
 }
 
@@ -265,24 +265,24 @@ static void freeze_sessions(struct rig *rig)
 }
 
 /* What the other process would receive. */
-static struct parcel copy_parcel(const struct parcel *parcel)
+static struct wire_message copy_message(const struct wire_message *message)
 {
-    struct parcel copy = parcel_of(parcel->bytes.bytes, parcel->bytes.end);
+    struct wire_message copy = message_of(message->bytes.bytes, message->bytes.end);
 
-    for (size_t i = 0; i < parcel_fd_count(parcel); i++)
-        add_fd(&copy, dup(parcel_fds(parcel)[i]));
+    for (size_t i = 0; i < wire_fd_count(message); i++)
+        add_fd(&copy, dup(wire_fds(message)[i]));
     return copy;
 }
 
 bool rig_upgrade(struct rig *rig, struct rig *next)
 {
-    struct parcel *packed = &handover_of(rig)->parcel;
+    struct wire_message *packed = &handover_of(rig)->message;
 
     rig_call(rig, offer);
-    struct parcel listeners = copy_parcel(packed);
+    struct wire_message listeners = copy_message(packed);
     rig_call(rig, freeze_sessions);
     daemon_save(&rig->daemon, packed);
-    struct parcel state = copy_parcel(packed);
+    struct wire_message state = copy_message(packed);
 
     *next = (struct rig){0};
     return succeed(next, &listeners, &state);
@@ -298,24 +298,24 @@ static void undo_load(struct server *server)
 {
     unsigned count = 0;
 
-    for (unsigned i = 0; i < server->shard_count; i++) {
-        LIST_EACH (link, &server->shards[i]->sessions) {
+    for (unsigned i = 0; i < server->lane_count; i++) {
+        LIST_EACH (link, &server->lane_states[i]->sessions) {
             CONTAINER_OF(link, struct session, link)->frozen = true;
             count++;
         }
     }
     if (count < server_session_count(server))
-        admission_leave(reservation.shard, &reservation.ticket, reservation.protocol);
-    server->instead_of_serving = NULL;
+        admission_leave(reservation.lane_state, &reservation.admission, reservation.protocol);
+    server->on_prepared_frozen = NULL;
 }
 
 static void stop(struct rig *rig)
 {
-    struct server *server = rig->daemon.vitals.server;
+    struct server *server = rig->daemon.info.server;
 
     if (!rig->loaded)
         undo_load(server);
-    predecessors_let_go(&rig->daemon.predecessors);
+    predecessors_disconnect(&rig->daemon.predecessors);
     handover_release(server);
     rig->daemon.stopped.run = note_stopped;
     server_drain(server, &rig->daemon.stopped);
@@ -327,7 +327,7 @@ void rig_close(struct rig *rig)
     rig_call(rig, stop);
     REQUIRE(rig->stopped);
     handover_clear(handover_of(rig));
-    server_destroy(rig->daemon.vitals.server);
+    server_destroy(rig->daemon.info.server);
 
     const int *given = (int *)(void *)rig->given.bytes;
     for (size_t i = 0; i < rig->given.end / sizeof(int); i++) {

@@ -7,4 +7,4 @@ enum {
 };
 
 /* A state for rig_open with every kind of record that it loads. Clear it after use. */
-struct parcel sample_state(void);
+struct wire_message sample_state(void);

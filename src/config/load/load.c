@@ -20,7 +20,7 @@ static const struct config defaults = {
 static bool begin(struct reader *reader, const char *file)
 {
     *reader = (struct reader){.file = file, .homes = keys_homes};
-    reader->config = problems_allocated(&reader->problems, malloc(sizeof defaults));
+    reader->config = errors_allocated(&reader->errors, malloc(sizeof defaults));
     if (reader->config)
         *reader->config = defaults;
     return reader->config;
@@ -31,28 +31,28 @@ static void complete(struct reader *reader)
     struct config *config = reader->config;
 
     if (reader->draft_count == 0) {
-        problems_add(&reader->problems, (struct place){.file = reader->file, .line = 1},
-                     "no endpoints; add some, as in "
-                     "endpoints = ( { listen = \"127.0.0.1:7007\"; echo = true; } );");
+        errors_add(&reader->errors, (struct place){.file = reader->file, .line = 1},
+                   "no endpoints; add some, as in "
+                   "endpoints = ( { listen = \"127.0.0.1:7007\"; echo = true; } );");
         return;
     }
     config->io_written = config->io;
     io_fill_defaults(&config->io);
     config->endpoints = calloc(reader->draft_count, sizeof(struct endpoint_config *));
-    if (!problems_allocated(&reader->problems, config->endpoints))
+    if (!errors_allocated(&reader->errors, config->endpoints))
         return;
     config->endpoint_count = reader->draft_count;
     for (size_t i = 0; i < reader->draft_count; i++)
         config->endpoints[i] = endpoint_config_hold(reader->drafts[i].endpoint);
 }
 
-static int finish(struct reader *reader, struct config **config, char **problems)
+static int finish(struct reader *reader, struct config **config, char **errors)
 {
     service_default_control(reader);
-    cross_check(reader);
+    validate_conflicts(reader);
     reader->config->warnings = reader->warnings.text;
-    reader->problems.out_of_memory |= reader->warnings.out_of_memory;
-    if (reader->problems.count == 0 && !reader->problems.out_of_memory)
+    reader->errors.out_of_memory |= reader->warnings.out_of_memory;
+    if (reader->errors.count == 0 && !reader->errors.out_of_memory)
         complete(reader);
 
     for (size_t i = 0; i < reader->draft_count; i++) {
@@ -66,55 +66,55 @@ static int finish(struct reader *reader, struct config **config, char **problems
     }
     free(reader->drafts);
     file_set_clear(&reader->files);
-    X509_STORE_free(reader->system_authorities);
+    X509_STORE_free(reader->system_cas);
 
-    if (reader->problems.out_of_memory) {
+    if (reader->errors.out_of_memory) {
         config_free(reader->config);
-        free(reader->problems.text);
+        free(reader->errors.text);
         return -ENOMEM;
     }
-    if (reader->problems.count > 0) {
+    if (reader->errors.count > 0) {
         config_free(reader->config);
-        *problems = reader->problems.text;
+        *errors = reader->errors.text;
         return -EINVAL;
     }
     *config = reader->config;
     return 0;
 }
 
-int config_load(const char *path, struct config **config, char **problems)
+int config_load(const char *path, struct config **config, char **errors)
 {
     struct reader reader;
     size_t length;
 
     if (!begin(&reader, path))
         return -ENOMEM;
-    char *text = file_read(&reader.problems, &reader.files, path, NULL, &length);
+    char *text = file_read(&reader.errors, &reader.files, path, NULL, &length);
     if (text)
         file_parse(&reader, path, text, length, keys_main);
     free(text);
-    return finish(&reader, config, problems);
+    return finish(&reader, config, errors);
 }
 
 int config_parse(const char *path, const char *text, size_t length, struct config **config,
-                 char **problems)
+                 char **errors)
 {
     struct reader reader;
 
     if (!begin(&reader, path))
         return -ENOMEM;
     if (length > (size_t)BOUND_TEXT_MIB << 20) {
-        problems_add(&reader.problems, (struct place){.file = path},
-                     "the configuration is too large; keep it within %d MiB", BOUND_TEXT_MIB);
+        errors_add(&reader.errors, (struct place){.file = path},
+                   "the configuration is too large; keep it within %d MiB", BOUND_TEXT_MIB);
     } else {
         reader.files.bytes = length;
         file_parse(&reader, path, text, length, keys_main);
     }
-    return finish(&reader, config, problems);
+    return finish(&reader, config, errors);
 }
 
 int config_from_arguments(const struct config_arguments *arguments, struct config **config,
-                          char **problems)
+                          char **errors)
 {
     struct reader reader;
     config_t tree;
@@ -124,9 +124,9 @@ int config_from_arguments(const struct config_arguments *arguments, struct confi
         return -ENOMEM;
     config_init(&tree);
     if (arguments_add(config_root_setting(&tree), arguments))
-        keys_read(&reader, keys_main, config_root_setting(&tree), reader.config);
+        schema_read(&reader, keys_main, config_root_setting(&tree), reader.config);
     else
-        reader.problems.out_of_memory = true;
+        reader.errors.out_of_memory = true;
     config_destroy(&tree);
-    return finish(&reader, config, problems);
+    return finish(&reader, config, errors);
 }

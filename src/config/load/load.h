@@ -13,12 +13,12 @@ struct config_arguments {
 
 /*
  * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every problem found in
- * `problems`: escaped lines that each end in a newline, for the caller to free.
+ * `errors`: escaped lines that each end in a newline, for the caller to free.
  */
-int config_load(const char *path, struct config **config, char **problems);
+int config_load(const char *path, struct config **config, char **errors);
 int config_from_arguments(const struct config_arguments *arguments, struct config **config,
-                          char **problems);
+                          char **errors);
 
 /* The same as config_load, as if the file at `path` held these bytes. */
 int config_parse(const char *path, const char *text, size_t length, struct config **config,
-                 char **problems);
+                 char **errors);

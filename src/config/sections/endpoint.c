@@ -47,7 +47,7 @@ bool endpoint_read_name(struct reader *reader, const struct key *key,
                       "holds a control character or invalid UTF-8; use printable text, and save "
                       "the file as UTF-8");
     else
-        *copy = problems_allocated(&reader->problems, strdup(name));
+        *copy = errors_allocated(&reader->errors, strdup(name));
     reader->draft->name_line = config_setting_source_line(setting);
     return *copy;
 }
@@ -64,17 +64,17 @@ bool endpoint_read_listen(struct reader *reader, const struct key *key,
                           const config_setting_t *setting, void *field)
 {
     struct endpoint_config *endpoint = field;
-    struct problems *problems = &reader->problems;
+    struct errors *errors = &reader->errors;
     struct draft *draft = reader->draft;
     unsigned count = value_length(setting);
 
     (void)key;
     if (count == 0)
         return value_mismatch(reader, setting, "at least one address");
-    endpoint->listen = problems_allocated(problems, calloc(count, sizeof *endpoint->listen));
-    draft->listen_lines = problems_allocated(problems, calloc(count, sizeof(unsigned)));
+    endpoint->listen = errors_allocated(errors, calloc(count, sizeof *endpoint->listen));
+    draft->listen_lines = errors_allocated(errors, calloc(count, sizeof(unsigned)));
 
-    for (unsigned i = 0; i < count && !problems_full(problems); i++) {
+    for (unsigned i = 0; i < count && !errors_full(errors); i++) {
         const config_setting_t *element = value_element(setting, i);
         size_t slot = endpoint->listen_count;
 
@@ -96,7 +96,7 @@ bool endpoint_read_protocol(struct reader *reader, const struct key *key,
     endpoint->tcp = false;
     if (value_length(setting) == 0)
         return value_mismatch(reader, setting, "\"tcp\", \"udp\" or [\"tcp\", \"udp\"]");
-    for (unsigned i = 0; i < value_length(setting) && !problems_full(&reader->problems); i++) {
+    for (unsigned i = 0; i < value_length(setting) && !errors_full(&reader->errors); i++) {
         enum protocol protocol;
 
         if (value_keyword(reader, key, value_element(setting, i), &protocol)) {
@@ -148,10 +148,10 @@ static void name_after_listener(struct reader *reader, const config_setting_t *g
 
     reader->draft->name_line = reader->draft->listen_lines[0];
     if (strlen(text) <= BOUND_NAME_BYTES && text_is_plain(text))
-        endpoint->name = problems_allocated(&reader->problems, strdup(text));
+        endpoint->name = errors_allocated(&reader->errors, strdup(text));
     else
-        problems_add(&reader->problems, reader_place(reader, group),
-                     "the first address cannot serve as a name; add name = \"NAME\";");
+        errors_add(&reader->errors, reader_place(reader, group),
+                   "the first address cannot serve as a name; add name = \"NAME\";");
 }
 
 /* What messages call the endpoint before its keys are read. */
@@ -171,8 +171,8 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     struct draft *draft = &reader->drafts[reader->draft_count++];
 
     *draft = (struct draft){
-        .endpoint = problems_allocated(&reader->problems, malloc(sizeof defaults)),
-        .file = problems_allocated(&reader->problems, strdup(reader->file)),
+        .endpoint = errors_allocated(&reader->errors, malloc(sizeof defaults)),
+        .file = errors_allocated(&reader->errors, strdup(reader->file)),
     };
     if (!draft->endpoint)
         return;
@@ -181,7 +181,7 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     reader->draft = draft;
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
-    fit_check(reader, group, keys_read(reader, keys_endpoint, group, draft->endpoint));
+    validate_endpoint(reader, group, schema_read(reader, keys_endpoint, group, draft->endpoint));
     if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
         name_after_listener(reader, group);
     reader->draft = NULL;
@@ -191,8 +191,8 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
 bool endpoint_read_all(struct reader *reader, const struct key *key,
                        const config_setting_t *setting, void *field)
 {
-    struct problems *problems = &reader->problems;
-    unsigned count_before = problems->count;
+    struct errors *errors = &reader->errors;
+    unsigned count_before = errors->count;
     unsigned count = value_length(setting);
 
     (void)key;
@@ -206,11 +206,11 @@ bool endpoint_read_all(struct reader *reader, const struct key *key,
     }
     struct draft *drafts =
         reallocarray(reader->drafts, reader->draft_count + count, sizeof *drafts);
-    if (!problems_allocated(problems, drafts))
+    if (!errors_allocated(errors, drafts))
         return false;
     reader->drafts = drafts;
 
-    for (unsigned i = 0; i < count && !problems_full(problems); i++) {
+    for (unsigned i = 0; i < count && !errors_full(errors); i++) {
         const config_setting_t *element = value_element(setting, i);
 
         if (config_setting_is_group(element))
@@ -218,10 +218,10 @@ bool endpoint_read_all(struct reader *reader, const struct key *key,
         else
             value_mismatch(reader, element, ENDPOINT_WANTED);
     }
-    return problems->count == count_before;
+    return errors->count == count_before;
 }
 
-static bool add_block(struct reader *reader, const config_setting_t *setting, struct cidr_set *set)
+static bool add_cidr(struct reader *reader, const config_setting_t *setting, struct cidr_set *set)
 {
     const char *text = value_string(reader, setting, "an address or a block, as in \"10.0.0.0/8\"");
     const char *why;
@@ -230,14 +230,14 @@ static bool add_block(struct reader *reader, const config_setting_t *setting, st
         return false;
     int error = cidr_set_add(set, text, &why);
     if (error == -ENOMEM)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (error)
         reader_report(reader, setting, "\"%.200s\": %s", text, why);
     return !error;
 }
 
-bool blocks_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
-                 void *field)
+bool endpoint_read_cidrs(struct reader *reader, const struct key *key,
+                         const config_setting_t *setting, void *field)
 {
     struct cidr_set **set = field;
     unsigned count = value_length(setting);
@@ -251,10 +251,10 @@ bool blocks_read(struct reader *reader, const struct key *key, const config_sett
     }
     if (count == 0)
         return true;
-    *set = problems_allocated(&reader->problems, cidr_set_create());
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
-        right += add_block(reader, value_element(setting, i), *set);
+    *set = errors_allocated(&reader->errors, cidr_set_create());
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
+        right += add_cidr(reader, value_element(setting, i), *set);
     if (right < count)
         return false;
-    return cidr_set_seal(*set) == 0 || problems_allocated(&reader->problems, NULL);
+    return cidr_set_seal(*set) == 0 || errors_allocated(&reader->errors, NULL);
 }

@@ -18,4 +18,4 @@ key_read_fn endpoint_read_idle;
 const char *endpoint_refuse_listener(const struct address *address);
 
 /* struct cidr_set *, owned. An empty list leaves NULL, and is wrong if key->min is 1. */
-key_read_fn blocks_read;
+key_read_fn endpoint_read_cidrs;

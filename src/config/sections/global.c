@@ -84,10 +84,10 @@ void io_fill_defaults(struct io_config *io)
 static bool add_service(struct reader *reader, const char *name, unsigned line,
                         struct address *address, struct endpoint_config **field)
 {
-    struct problems *problems = &reader->problems;
-    struct endpoint_config *service = problems_allocated(problems, calloc(1, sizeof *service));
-    struct address *listen = problems_allocated(problems, malloc(sizeof *listen));
-    unsigned *lines = problems_allocated(problems, malloc(sizeof *lines));
+    struct errors *errors = &reader->errors;
+    struct endpoint_config *service = errors_allocated(errors, calloc(1, sizeof *service));
+    struct address *listen = errors_allocated(errors, malloc(sizeof *listen));
+    unsigned *lines = errors_allocated(errors, malloc(sizeof *lines));
 
     if (!service || !listen || !lines) {
         address_clear(address);
@@ -100,7 +100,7 @@ static bool add_service(struct reader *reader, const char *name, unsigned line,
     *lines = line;
     *service = (struct endpoint_config){
         .references = 1,
-        .name = problems_allocated(problems, strdup(name)),
+        .name = errors_allocated(errors, strdup(name)),
         .listen = listen,
         .listen_count = 1,
         .tcp = true,
@@ -108,7 +108,7 @@ static bool add_service(struct reader *reader, const char *name, unsigned line,
     reader->services[reader->service_count++] = (struct draft){
         .endpoint = service,
         .is_service = true,
-        .file = problems_allocated(problems, strdup(reader->file)),
+        .file = errors_allocated(errors, strdup(reader->file)),
         .listen_lines = lines,
     };
     *field = service;
@@ -132,7 +132,7 @@ bool service_read_control(struct reader *reader, const struct key *key,
         return value_mismatch(reader, setting, "the path of a unix socket, or false for none");
 
     if (asprintf(&text, UNIX_PREFIX "%s", path) < 0)
-        return problems_allocated(&reader->problems, NULL);
+        return errors_allocated(&reader->errors, NULL);
     bool right = value_parse_address(reader, setting, text, &address);
     free(text);
     return right &&
@@ -165,16 +165,15 @@ void service_default_control(struct reader *reader)
         return;
     if (asprintf(&text, UNIX_PREFIX "%.*s/control.sock", (int)strcspn(directories, ":"),
                  directories) < 0) {
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
         return;
     }
     int error = address_parse(text, &address, &why);
     if (error == -ENOMEM)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (error)
-        problems_add(&reader->problems, (struct place){.file = reader->file},
-                     "the default control socket \"%.200s\": %s, or set the control key", text,
-                     why);
+        errors_add(&reader->errors, (struct place){.file = reader->file},
+                   "the default control socket \"%.200s\": %s, or set the control key", text, why);
     else
         add_service(reader, "control", 0, &address, &reader->config->control);
     free(text);
@@ -198,7 +197,7 @@ static bool parse(struct reader *reader, const char *text, union ip *ip)
     }
     int error = address_parse(text, &address, &why);
     if (error) {
-        reader->problems.out_of_memory |= error == -ENOMEM;
+        reader->errors.out_of_memory |= error == -ENOMEM;
         return false;
     }
     bool right = address.kind == ADDRESS_IP && address.port_count == 1;
@@ -233,8 +232,8 @@ bool nameservers_read(struct reader *reader, const struct key *key, const config
         reader_report(reader, setting, "too many; use at most %d", BOUND_NAMESERVERS);
         return false;
     }
-    config->nameservers = problems_allocated(&reader->problems, calloc(count, sizeof(union ip)));
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
+    config->nameservers = errors_allocated(&reader->errors, calloc(count, sizeof(union ip)));
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++) {
         if (read_server(reader, value_element(setting, i),
                         &config->nameservers[config->nameserver_count]))
             config->nameserver_count++;

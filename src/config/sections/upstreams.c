@@ -36,7 +36,7 @@ static bool read_upstream(struct reader *reader, const config_setting_t *setting
 {
     if (!config_setting_is_group(setting))
         return forward_read_address(reader, NULL, setting, upstream);
-    if (!keys_read(reader, keys_upstream, setting, upstream))
+    if (!schema_read(reader, keys_upstream, setting, upstream))
         return false;
     if (!upstream->address.text)
         reader_report(reader, setting, "no address; write { address = \"127.0.0.1:80\"; }");
@@ -84,10 +84,10 @@ bool forward_read(struct reader *reader, const struct key *key, const config_set
         return false;
     }
     route->upstreams = calloc(count, sizeof *route->upstreams);
-    if (!problems_allocated(&reader->problems, route->upstreams))
+    if (!errors_allocated(&reader->errors, route->upstreams))
         return false;
 
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++) {
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++) {
         const config_setting_t *element = value_element(setting, i);
         struct upstream_config upstream = {.weight = 1};
 
@@ -110,7 +110,7 @@ bool forward_insert(struct reader *reader, struct endpoint_config *endpoint, siz
     struct route_config *routes =
         reallocarray(endpoint->routes, endpoint->route_count + count, sizeof *routes);
 
-    if (!problems_allocated(&reader->problems, routes))
+    if (!errors_allocated(&reader->errors, routes))
         return false;
     memmove(routes + index + count, routes + index,
             (endpoint->route_count - index) * sizeof *routes);
@@ -151,7 +151,7 @@ static bool add_name(struct reader *reader, const config_setting_t *routes, unsi
     int error = why ? -EINVAL : name_map_add(names, text, index);
 
     if (error == -ENOMEM) {
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     } else if (error == -EEXIST) {
         unsigned earlier = (unsigned)name_map_find(names, text, index);
 
@@ -172,7 +172,7 @@ static bool read_route(struct reader *reader, const struct key *key, const confi
 
     if (!config_setting_is_group(group))
         return value_mismatch(reader, group, ROUTE_WANTED);
-    if (!keys_read(reader, key->members, group, &keys))
+    if (!schema_read(reader, key->members, group, &keys))
         return false;
     if (!keys.server_name || !keys.forward) {
         reader_report(reader, group, "no %s; write " ROUTE_WANTED,
@@ -182,7 +182,7 @@ static bool read_route(struct reader *reader, const struct key *key, const confi
 
     unsigned count = value_length(keys.server_name);
     bool right = count > 0 || value_mismatch(reader, keys.server_name, NAME_WANTED);
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
         right &= add_name(reader, routes, index, value_element(keys.server_name, i));
     return forward_read(reader, key, keys.forward, &reader->draft->endpoint->routes[index]) &&
            right;
@@ -203,11 +203,11 @@ bool routes_read(struct reader *reader, const struct key *key, const config_sett
         return false;
     }
     endpoint->route_names = name_map_create(NAME_MAP_ANY_DEPTH);
-    if (!problems_allocated(&reader->problems, endpoint->route_names) ||
+    if (!errors_allocated(&reader->errors, endpoint->route_names) ||
         !forward_insert(reader, endpoint, 0, count))
         return false;
 
-    for (unsigned i = 0; i < count && !problems_full(&reader->problems); i++)
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
         right &= read_route(reader, key, setting, i);
     return right;
 }
@@ -243,7 +243,7 @@ static bool store(struct reader *reader, const config_setting_t *setting, const 
         reader_report(reader, setting, "too long; use at most %d bytes", BOUND_CHECK_BYTES);
         return false;
     }
-    field->bytes = problems_allocated(&reader->problems, calloc(size + 1, 1));
+    field->bytes = errors_allocated(&reader->errors, calloc(size + 1, 1));
     if (!field->bytes)
         return false;
     memcpy(field->bytes, bytes, size);

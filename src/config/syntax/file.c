@@ -133,7 +133,7 @@ const char *file_explain(int error, char *buffer, size_t size)
     return error == ENODEV ? "it is not a regular file" : strerror_r(error, buffer, size);
 }
 
-static void report(struct problems *problems, const char *path, const struct place *included_at,
+static void report(struct errors *errors, const char *path, const struct place *included_at,
                    int error)
 {
     char buffer[128];
@@ -157,13 +157,13 @@ static void report(struct problems *problems, const char *path, const struct pla
     }
 
     if (included_at)
-        problems_add(problems, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
-                     remedy);
+        errors_add(errors, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
+                   remedy);
     else
-        problems_add(problems, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+        errors_add(errors, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
 }
 
-char *file_read(struct problems *problems, struct file_set *set, const char *path,
+char *file_read(struct errors *errors, struct file_set *set, const char *path,
                 const struct place *included_at, size_t *length)
 {
     char *text = NULL;
@@ -176,16 +176,16 @@ char *file_read(struct problems *problems, struct file_set *set, const char *pat
     }
     free(text);
     if (result == -ENOMEM)
-        problems->out_of_memory = true;
+        errors->out_of_memory = true;
     else if (result != -EALREADY)
-        report(problems, path, included_at, (int)-result);
+        report(errors, path, included_at, (int)-result);
     return NULL;
 }
 
 void file_parse(struct reader *reader, const char *file, const char *text, size_t length,
                 const struct key *keys)
 {
-    char *clean = prepass_run(&reader->problems, file, text, length);
+    char *clean = normalize_text(&reader->errors, file, text, length);
     const char *outer_file = reader->file;
     config_t tree;
 
@@ -194,11 +194,11 @@ void file_parse(struct reader *reader, const char *file, const char *text, size_
     reader->file = file;
     config_init(&tree);
     if (config_read_string(&tree, clean))
-        keys_read(reader, keys, config_root_setting(&tree), reader->config);
+        schema_read(reader, keys, config_root_setting(&tree), reader->config);
     else
-        problems_add(&reader->problems,
-                     (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},
-                     "%s; a setting is written key = value;", config_error_text(&tree));
+        errors_add(&reader->errors,
+                   (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},
+                   "%s; a setting is written key = value;", config_error_text(&tree));
     config_destroy(&tree);
     reader->file = outer_file;
     free(clean);

@@ -13,7 +13,7 @@ void file_set_clear(struct file_set *set);
  * Returns the contents, to free, or NULL after a problem or for a file that is in the set already.
  * `included_at` is NULL for the main file, which alone may be a pipe.
  */
-char *file_read(struct problems *problems, struct file_set *set, const char *path,
+char *file_read(struct errors *errors, struct file_set *set, const char *path,
                 const struct place *included_at, size_t *length);
 
 /* Returns the length, or a negative errno: -EFBIG past `limit`. Free `text` either way. */

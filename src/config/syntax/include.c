@@ -22,7 +22,7 @@ static void include_file(struct reader *reader, const struct key *key,
         reader_report(reader, setting, "too many files; include at most %d", BOUND_FILES);
         return;
     }
-    char *text = file_read(&reader->problems, &reader->files, path, &place, &length);
+    char *text = file_read(&reader->errors, &reader->files, path, &place, &length);
     if (text)
         file_parse(reader, path, text, length, key->members);
     free(text);
@@ -30,7 +30,7 @@ static void include_file(struct reader *reader, const struct key *key,
 
 static bool can_go_on(const struct reader *reader)
 {
-    return reader->include_count <= BOUND_FILES && !problems_full(&reader->problems);
+    return reader->include_count <= BOUND_FILES && !errors_full(&reader->errors);
 }
 
 /* A missing directory matches nothing, but one that cannot be listed may hide endpoints. */
@@ -47,11 +47,10 @@ static void warn_if_mistyped(struct reader *reader, const config_setting_t *sett
     const char *odd = strpbrk(pattern, " \t,\\${");
 
     if (odd)
-        problems_add(
-            &reader->warnings, reader_place(reader, setting),
-            "include: \"%.200s\" matches no file, perhaps because of the '%c'; write one "
-            "pattern in each string, with / between directories and no variables or braces",
-            pattern, *odd);
+        errors_add(&reader->warnings, reader_place(reader, setting),
+                   "include: \"%.200s\" matches no file, perhaps because of the '%c'; write one "
+                   "pattern in each string, with / between directories and no variables or braces",
+                   pattern, *odd);
 }
 
 static void include_matches(struct reader *reader, const struct key *key,
@@ -61,7 +60,7 @@ static void include_matches(struct reader *reader, const struct key *key,
     int result = glob(pattern, 0, stops_glob, &matches);
 
     if (result == GLOB_NOSPACE)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (result == GLOB_ABORTED)
         reader_report(reader, setting,
                       "cannot list a directory of \"%.512s\"; let the user that runs arknetd "
@@ -113,7 +112,7 @@ static void include_pattern(struct reader *reader, const struct key *key,
     bool wild = strpbrk(pattern, WILDCARDS);
     char *path = wild ? join_pattern(directory, pattern) : path_join(directory, pattern);
     if (!path)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (wild)
         include_matches(reader, key, setting, path);
     else
@@ -125,7 +124,7 @@ static void include_pattern(struct reader *reader, const struct key *key,
 bool include_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
                   void *field)
 {
-    unsigned count_before = reader->problems.count;
+    unsigned count_before = reader->errors.count;
 
     (void)field;
     if (value_length(setting) > BOUND_PATTERNS) {
@@ -135,5 +134,5 @@ bool include_read(struct reader *reader, const struct key *key, const config_set
     }
     for (unsigned i = 0; i < value_length(setting) && can_go_on(reader); i++)
         include_pattern(reader, key, value_element(setting, i));
-    return reader->problems.count == count_before;
+    return reader->errors.count == count_before;
 }

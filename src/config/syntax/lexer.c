@@ -6,71 +6,70 @@
 #include <string.h>
 #include <sys/param.h>
 
-static bool is_at(const struct tokenizer *tokenizer, const char *text)
+static bool is_at(const struct lexer *lexer, const char *text)
 {
     size_t length = strlen(text);
 
-    return (size_t)(tokenizer->end - tokenizer->at) >= length &&
-           memcmp(tokenizer->at, text, length) == 0;
+    return (size_t)(lexer->end - lexer->at) >= length && memcmp(lexer->at, text, length) == 0;
 }
 
-static bool at_line_end(const struct tokenizer *tokenizer)
+static bool at_line_end(const struct lexer *lexer)
 {
-    return tokenizer->at == tokenizer->end || *tokenizer->at == '\n' || *tokenizer->at == '\r';
+    return lexer->at == lexer->end || *lexer->at == '\n' || *lexer->at == '\r';
 }
 
 /* LF, CRLF and a bare CR each end one line. */
-static void advance(struct tokenizer *tokenizer)
+static void advance(struct lexer *lexer)
 {
-    char passed = *tokenizer->at++;
+    char passed = *lexer->at++;
 
-    if (passed == '\n' || (passed == '\r' && !is_at(tokenizer, "\n")))
-        tokenizer->place.line++;
+    if (passed == '\n' || (passed == '\r' && !is_at(lexer, "\n")))
+        lexer->place.line++;
 }
 
 /* A byte order mark, and the no-break space of text pasted from a web page, count as blanks. */
-static size_t blank_length(const struct tokenizer *tokenizer)
+static size_t blank_length(const struct lexer *lexer)
 {
-    if (isspace((unsigned char)*tokenizer->at))
+    if (isspace((unsigned char)*lexer->at))
         return 1;
-    if (is_at(tokenizer, "\xc2\xa0"))
+    if (is_at(lexer, "\xc2\xa0"))
         return 2;
-    return is_at(tokenizer, "\xef\xbb\xbf") ? 3 : 0;
+    return is_at(lexer, "\xef\xbb\xbf") ? 3 : 0;
 }
 
-static bool skip_block_comment(struct tokenizer *tokenizer)
+static bool skip_block_comment(struct lexer *lexer)
 {
-    struct place start = tokenizer->place;
+    struct place start = lexer->place;
 
-    for (tokenizer->at += 2; tokenizer->at < tokenizer->end; advance(tokenizer)) {
-        if (is_at(tokenizer, "*/")) {
-            tokenizer->at += 2;
+    for (lexer->at += 2; lexer->at < lexer->end; advance(lexer)) {
+        if (is_at(lexer, "*/")) {
+            lexer->at += 2;
             return true;
         }
         /* The end of a later comment would hide the settings between. A glob is not a comment. */
-        if (is_at(tokenizer, "/*") && !is_at(tokenizer, "/*/") &&
-            (isspace((unsigned char)tokenizer->at[-1]) || tokenizer->at[-1] == ';'))
+        if (is_at(lexer, "/*") && !is_at(lexer, "/*/") &&
+            (isspace((unsigned char)lexer->at[-1]) || lexer->at[-1] == ';'))
             break;
     }
-    problems_add(tokenizer->problems, start, "this comment is not closed%s; end it with */",
-                 tokenizer->at < tokenizer->end ? " before the next /*" : "");
+    errors_add(lexer->errors, start, "this comment is not closed%s; end it with */",
+               lexer->at < lexer->end ? " before the next /*" : "");
     return false;
 }
 
-static bool skip_blanks(struct tokenizer *tokenizer)
+static bool skip_blanks(struct lexer *lexer)
 {
-    while (tokenizer->at < tokenizer->end) {
-        size_t blank = blank_length(tokenizer);
+    while (lexer->at < lexer->end) {
+        size_t blank = blank_length(lexer);
 
         if (blank > 0) {
-            tokenizer->at += blank - 1;
-            advance(tokenizer);
-        } else if (is_at(tokenizer, "#") || is_at(tokenizer, "//")) {
-            while (!at_line_end(tokenizer))
-                tokenizer->at++;
-        } else if (!is_at(tokenizer, "/*")) {
+            lexer->at += blank - 1;
+            advance(lexer);
+        } else if (is_at(lexer, "#") || is_at(lexer, "//")) {
+            while (!at_line_end(lexer))
+                lexer->at++;
+        } else if (!is_at(lexer, "/*")) {
             break;
-        } else if (!skip_block_comment(tokenizer)) {
+        } else if (!skip_block_comment(lexer)) {
             return false;
         }
     }
@@ -78,93 +77,92 @@ static bool skip_blanks(struct tokenizer *tokenizer)
 }
 
 /* Passes only the escapes that every version of libconfig reads alike. */
-static void scan_escape(struct tokenizer *tokenizer)
+static void scan_escape(struct lexer *lexer)
 {
-    const char *at = tokenizer->at;
+    const char *at = lexer->at;
 
-    if (at_line_end(tokenizer))
+    if (at_line_end(lexer))
         return;
     if (strchr("\\\"nrtf", *at))
-        tokenizer->at++;
-    else if (is_at(tokenizer, "x00"))
-        problems_add(tokenizer->problems, tokenizer->place,
-                     "a string cannot hold a NUL; remove the \\x00, or in a check use send_hex or "
-                     "expect_hex");
-    else if (*at != 'x' || tokenizer->end - at < 3 || !isxdigit((unsigned char)at[1]) ||
+        lexer->at++;
+    else if (is_at(lexer, "x00"))
+        errors_add(lexer->errors, lexer->place,
+                   "a string cannot hold a NUL; remove the \\x00, or in a check use send_hex or "
+                   "expect_hex");
+    else if (*at != 'x' || lexer->end - at < 3 || !isxdigit((unsigned char)at[1]) ||
              !isxdigit((unsigned char)at[2]))
-        problems_add(tokenizer->problems, tokenizer->place,
-                     "unknown escape \\%c; write \\\\ for a backslash", *at);
+        errors_add(lexer->errors, lexer->place, "unknown escape \\%c; write \\\\ for a backslash",
+                   *at);
 }
 
 /* Text right after the closing quote means that the quote was meant to open the next string. */
-static enum token_kind end_string(struct tokenizer *tokenizer)
+static enum token_kind end_string(struct lexer *lexer)
 {
-    if (at_line_end(tokenizer) ||
-        (!isalnum((unsigned char)*tokenizer->at) && !strchr("*[", *tokenizer->at)))
+    if (at_line_end(lexer) || (!isalnum((unsigned char)*lexer->at) && !strchr("*[", *lexer->at)))
         return TOKEN_STRING;
-    problems_add(tokenizer->problems, tokenizer->place,
-                 "text follows a closing quote; end each string with a straight \", and write \\\" "
-                 "for a quote inside one");
+    errors_add(lexer->errors, lexer->place,
+               "text follows a closing quote; end each string with a straight \", and write \\\" "
+               "for a quote inside one");
     return TOKEN_BROKEN;
 }
 
-static enum token_kind scan_string(struct tokenizer *tokenizer)
+static enum token_kind scan_string(struct lexer *lexer)
 {
-    const char *start = ++tokenizer->at;
+    const char *start = ++lexer->at;
 
-    while (!at_line_end(tokenizer)) {
-        if (tokenizer->at - start > BOUND_STRING_BYTES) {
-            problems_add(tokenizer->problems, tokenizer->place,
-                         "this string is too long; use at most %d bytes", BOUND_STRING_BYTES);
+    while (!at_line_end(lexer)) {
+        if (lexer->at - start > BOUND_STRING_BYTES) {
+            errors_add(lexer->errors, lexer->place, "this string is too long; use at most %d bytes",
+                       BOUND_STRING_BYTES);
             return TOKEN_BROKEN;
         }
-        char passed = *tokenizer->at++;
+        char passed = *lexer->at++;
         if (passed == '"')
-            return end_string(tokenizer);
+            return end_string(lexer);
         if (passed == '\\')
-            scan_escape(tokenizer);
+            scan_escape(lexer);
     }
-    problems_add(tokenizer->problems, tokenizer->place,
-                 "a string is not closed on this line; add the missing \" or remove a stray one");
+    errors_add(lexer->errors, lexer->place,
+               "a string is not closed on this line; add the missing \" or remove a stray one");
     return TOKEN_BROKEN;
 }
 
-static enum token_kind scan_word(struct tokenizer *tokenizer, bool value_due)
+static enum token_kind scan_word(struct lexer *lexer, bool value_due)
 {
     const char *stops = value_due ? "{}()[]=;,\"#" : "{}()[]=;,\"#:";
-    const char *start = tokenizer->at;
+    const char *start = lexer->at;
 
     do {
-        if (!isascii(*tokenizer->at)) {
-            problems_add(tokenizer->problems, tokenizer->place,
-                         "a character that is not ASCII%s%.*s, such as a curly quote or an "
-                         "invisible space; retype it, and put text in straight double quotes (\")",
-                         tokenizer->at > start ? " after " : "",
-                         (int)MIN(tokenizer->at - start, BOUND_KEY_BYTES), start);
+        if (!isascii(*lexer->at)) {
+            errors_add(lexer->errors, lexer->place,
+                       "a character that is not ASCII%s%.*s, such as a curly quote or an "
+                       "invisible space; retype it, and put text in straight double quotes (\")",
+                       lexer->at > start ? " after " : "",
+                       (int)MIN(lexer->at - start, BOUND_KEY_BYTES), start);
             return TOKEN_BROKEN;
         }
-        tokenizer->at++;
-    } while (tokenizer->at < tokenizer->end && !strchr(stops, *tokenizer->at) &&
-             blank_length(tokenizer) == 0 && !is_at(tokenizer, "//") && !is_at(tokenizer, "/*"));
+        lexer->at++;
+    } while (lexer->at < lexer->end && !strchr(stops, *lexer->at) && blank_length(lexer) == 0 &&
+             !is_at(lexer, "//") && !is_at(lexer, "/*"));
     return TOKEN_WORD;
 }
 
-struct token token_next(struct tokenizer *tokenizer, bool value_due)
+struct token lexer_next(struct lexer *lexer, bool value_due)
 {
-    if (!skip_blanks(tokenizer))
+    if (!skip_blanks(lexer))
         return (struct token){.kind = TOKEN_BROKEN};
 
-    struct token token = {.text = tokenizer->at, .line = tokenizer->place.line};
-    if (tokenizer->at == tokenizer->end) {
+    struct token token = {.text = lexer->at, .line = lexer->place.line};
+    if (lexer->at == lexer->end) {
         token.kind = TOKEN_END;
-    } else if (*tokenizer->at == '"') {
-        token.kind = scan_string(tokenizer);
-    } else if (strchr("{}()[]=:;,", *tokenizer->at)) {
+    } else if (*lexer->at == '"') {
+        token.kind = scan_string(lexer);
+    } else if (strchr("{}()[]=:;,", *lexer->at)) {
         token.kind = TOKEN_MARK;
-        tokenizer->at++;
+        lexer->at++;
     } else {
-        token.kind = scan_word(tokenizer, value_due);
+        token.kind = scan_word(lexer, value_due);
     }
-    token.length = (int)(tokenizer->at - token.text);
+    token.length = (int)(lexer->at - token.text);
     return token;
 }

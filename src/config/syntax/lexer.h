@@ -18,12 +18,12 @@ struct token {
     unsigned line;
 };
 
-struct tokenizer {
-    struct problems *problems;
+struct lexer {
+    struct errors *errors;
     struct place place;
     const char *at;
     const char *end;
 };
 
 /* Where a value is due, colons do not end a word, so an unquoted address is one token. */
-struct token token_next(struct tokenizer *tokenizer, bool value_due);
+struct token lexer_next(struct lexer *lexer, bool value_due);

@@ -17,8 +17,8 @@ enum {
     HEX_DIGITS_MAX = 15
 };
 
-struct prepass {
-    struct tokenizer tokenizer;
+struct normalize {
+    struct lexer lexer;
     struct token token; /* the next to handle */
     char *out;
     unsigned out_line;
@@ -32,12 +32,11 @@ struct word {
 };
 
 #define REPORT(pass, at_line, ...)                                                                 \
-    problems_add((pass)->tokenizer.problems,                                                       \
-                 (struct place){.file = (pass)->tokenizer.place.file, .line = (at_line)},          \
-                 __VA_ARGS__)
+    errors_add((pass)->lexer.errors,                                                               \
+               (struct place){.file = (pass)->lexer.place.file, .line = (at_line)}, __VA_ARGS__)
 
 /* The functions that return bool give false after a problem that leaves the structure unknown. */
-static bool pass_value(struct prepass *pass);
+static bool pass_value(struct normalize *pass);
 
 static struct word word_of(const struct token *token)
 {
@@ -53,28 +52,28 @@ static bool is_boolean(const char *word)
     return strcasecmp(word, "true") == 0 || strcasecmp(word, "false") == 0;
 }
 
-static bool at_mark(const struct prepass *pass, const char *marks)
+static bool at_mark(const struct normalize *pass, const char *marks)
 {
     return pass->token.kind == TOKEN_MARK && strchr(marks, *pass->token.text);
 }
 
-static void next(struct prepass *pass, bool value_due)
+static void next(struct normalize *pass, bool value_due)
 {
-    pass->token = token_next(&pass->tokenizer, value_due);
+    pass->token = lexer_next(&pass->lexer, value_due);
 }
 
 /*
  * Line breaks are held back until the next key or value. libconfig gives a string the line of the
  * token after it, which is thus the string's own.
  */
-static void emit(struct prepass *pass, const char *text, size_t length)
+static void emit(struct normalize *pass, const char *text, size_t length)
 {
     for (; pass->out_line < pass->token.line; pass->out_line++)
         *pass->out++ = '\n';
     pass->out = mempcpy(pass->out, text, length);
 }
 
-static bool unexpected(struct prepass *pass, const char *remedy)
+static bool unexpected(struct normalize *pass, const char *remedy)
 {
     const struct token *token = &pass->token;
 
@@ -97,7 +96,7 @@ static bool is_fraction(const char *digits)
 }
 
 /* Returns whether the word is a number, even one that had to be refused. */
-static bool pass_number(struct prepass *pass, const char *word)
+static bool pass_number(struct normalize *pass, const char *word)
 {
     bool hex = strncasecmp(word, "0x", 2) == 0;
     const char *digits = hex ? word + 2 : word + (*word == '-' || *word == '+');
@@ -126,7 +125,7 @@ static const char *boolean_meant(const char *word)
     return strcasecmp(word, "no") == 0 || strcasecmp(word, "off") == 0 ? "false" : NULL;
 }
 
-static void pass_word(struct prepass *pass)
+static void pass_word(struct normalize *pass)
 {
     struct word word = word_of(&pass->token);
     const char *text = word.text;
@@ -144,7 +143,7 @@ static void pass_word(struct prepass *pass)
 }
 
 /* `open` is the opening bracket, and the current token is what should close it. */
-static bool pass_close(struct prepass *pass, const struct token *open)
+static bool pass_close(struct normalize *pass, const struct token *open)
 {
     const char *close = *open->text == '{' ? "}" : *open->text == '(' ? ")" : "]";
 
@@ -160,12 +159,12 @@ static bool pass_close(struct prepass *pass, const struct token *open)
     return false;
 }
 
-static bool at_close(const struct prepass *pass)
+static bool at_close(const struct normalize *pass)
 {
     return pass->token.kind == TOKEN_END || at_mark(pass, "})]");
 }
 
-static bool check_key(struct prepass *pass)
+static bool check_key(struct normalize *pass)
 {
     if (pass->token.kind == TOKEN_STRING)
         return unexpected(pass, "keys take no quotes, and several values go in brackets, as in "
@@ -196,7 +195,7 @@ static bool check_key(struct prepass *pass)
     return true;
 }
 
-static void check_repeat(struct prepass *pass, const struct token *keys, size_t count)
+static void check_repeat(struct normalize *pass, const struct token *keys, size_t count)
 {
     const struct token *key = &pass->token;
 
@@ -212,7 +211,7 @@ static void check_repeat(struct prepass *pass, const struct token *keys, size_t 
 }
 
 // NOLINTBEGIN(misc-no-recursion): BOUND_DEPTH ends it.
-static bool pass_settings(struct prepass *pass)
+static bool pass_settings(struct normalize *pass)
 {
     struct token keys[BOUND_GROUP_KEYS];
 
@@ -248,7 +247,7 @@ static bool pass_settings(struct prepass *pass)
     return true;
 }
 
-static bool pass_elements(struct prepass *pass)
+static bool pass_elements(struct normalize *pass)
 {
     next(pass, true);
     while (!at_close(pass)) {
@@ -265,7 +264,7 @@ static bool pass_elements(struct prepass *pass)
     return true;
 }
 
-static bool pass_brackets(struct prepass *pass)
+static bool pass_brackets(struct normalize *pass)
 {
     struct token open = pass->token;
     bool group = *open.text == '{';
@@ -281,7 +280,7 @@ static bool pass_brackets(struct prepass *pass)
     return passed && pass_close(pass, &open);
 }
 
-static bool pass_value(struct prepass *pass)
+static bool pass_value(struct normalize *pass)
 {
     if (++pass->values > BOUND_VALUES) {
         REPORT(pass, pass->token.line, "too many values in one file; use at most %d", BOUND_VALUES);
@@ -296,11 +295,11 @@ static bool pass_value(struct prepass *pass)
     else if (!pass_brackets(pass))
         return false;
     next(pass, false);
-    return !problems_full(pass->tokenizer.problems);
+    return !errors_full(pass->lexer.errors);
 }
 // NOLINTEND(misc-no-recursion)
 
-static bool check_bytes(struct prepass *pass, const char *text, size_t length)
+static bool check_bytes(struct normalize *pass, const char *text, size_t length)
 {
     const char *nul = memchr(text, '\0', length);
 
@@ -317,13 +316,13 @@ static bool check_bytes(struct prepass *pass, const char *text, size_t length)
     return !nul;
 }
 
-char *prepass_run(struct problems *problems, const char *file, const char *text, size_t length)
+char *normalize_text(struct errors *errors, const char *file, const char *text, size_t length)
 {
     /* Nothing grows by more than its own length: at worst "1" becomes "1L" and "a=1" "a=1L;". */
-    char *result = problems_allocated(problems, malloc(2 * length + 1));
-    unsigned count_before = problems->count;
-    struct prepass pass = {
-        .tokenizer = {problems, {.file = file, .line = 1}, text, text + length},
+    char *result = errors_allocated(errors, malloc(2 * length + 1));
+    unsigned count_before = errors->count;
+    struct normalize pass = {
+        .lexer = {errors, {.file = file, .line = 1}, text, text + length},
         .out = result,
         .out_line = 1,
     };
@@ -332,7 +331,7 @@ char *prepass_run(struct problems *problems, const char *file, const char *text,
         return NULL;
     if (check_bytes(&pass, text, length) && pass_settings(&pass) && pass.token.kind != TOKEN_END)
         unexpected(&pass, "no bracket is open here, so remove it");
-    if (problems->count > count_before || problems_full(problems)) {
+    if (errors->count > count_before || errors_full(errors)) {
         free(result);
         return NULL;
     }

@@ -10,4 +10,4 @@
 #include "config/errors.h"
 
 /* `length` is within BOUND_TEXT_MIB. Returns a string to free, or NULL after adding problems. */
-char *prepass_run(struct problems *problems, const char *file, const char *text, size_t length);
+char *normalize_text(struct errors *errors, const char *file, const char *text, size_t length);

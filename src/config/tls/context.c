@@ -12,7 +12,7 @@
 
 enum {
     CACHED_SESSIONS = 1024, /* for clients of TLS 1.2 that take no ticket */
-    AUTHORITY_NAMES_BYTES = 16 << 10,
+    CA_NAMES_BYTES = 16 << 10,
 };
 
 static SSL_CTX *create(const SSL_METHOD *method)
@@ -87,28 +87,28 @@ SSL_CTX *tls_context_for_upstreams(void)
 }
 
 /* The names only help a client to choose, and a long list would break every handshake. */
-static bool names_fit(STACK_OF(X509) * authorities)
+static bool names_fit(STACK_OF(X509) * cas)
 {
     int bytes = 0;
 
-    for (int i = 0; i < sk_X509_num(authorities); i++)
-        bytes += 2 + i2d_X509_NAME(X509_get_subject_name(sk_X509_value(authorities, i)), NULL);
-    return bytes <= AUTHORITY_NAMES_BYTES;
+    for (int i = 0; i < sk_X509_num(cas); i++)
+        bytes += 2 + i2d_X509_NAME(X509_get_subject_name(sk_X509_value(cas, i)), NULL);
+    return bytes <= CA_NAMES_BYTES;
 }
 
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool of_clients)
+bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * cas, bool of_clients)
 {
-    bool tell_clients = of_clients && names_fit(authorities);
+    bool tell_clients = of_clients && names_fit(cas);
 
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     /* So an intermediate can be trusted without all else that its root has signed. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
-    for (int i = 0; i < sk_X509_num(authorities); i++) {
-        X509 *authority = sk_X509_value(authorities, i);
+    for (int i = 0; i < sk_X509_num(cas); i++) {
+        X509 *ca = sk_X509_value(cas, i);
 
-        if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority) ||
-            (tell_clients && !SSL_CTX_add_client_CA(context, authority)))
+        if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(context), ca) ||
+            (tell_clients && !SSL_CTX_add_client_CA(context, ca)))
             return false;
     }
     return true;
@@ -136,11 +136,11 @@ static void warn_of_dates(struct reader *reader, const struct pem *pem, STACK_OF
         if (!expired && start <= now)
             continue;
         strftime(date, sizeof date, "%F %T UTC", gmtime_r(expired ? &end : &start, &fields));
-        problems_add(&reader->warnings, reader_place(reader, pem->setting),
-                     "%s in \"%.400s\" %s %s; %s",
-                     i == 0 ? "the certificate" : "a certificate of the chain", pem->path,
-                     expired ? "expired on" : "is not valid before", date,
-                     expired ? "renew it" : "check the clock");
+        errors_add(&reader->warnings, reader_place(reader, pem->setting),
+                   "%s in \"%.400s\" %s %s; %s",
+                   i == 0 ? "the certificate" : "a certificate of the chain", pem->path,
+                   expired ? "expired on" : "is not valid before", date,
+                   expired ? "renew it" : "check the clock");
     }
 }
 
@@ -196,7 +196,7 @@ bool certificate_load(struct reader *reader, const config_setting_t *chain,
     bool right;
 
     if (pem_open(reader, chain, &chain_pem) && use_chain(reader, &chain_pem, certificate)) {
-        certificate->path = problems_allocated(&reader->problems, strdup(chain_pem.path));
+        certificate->path = errors_allocated(&reader->errors, strdup(chain_pem.path));
         own = certificate->path ? SSL_CTX_get0_certificate(certificate->context) : NULL;
     }
     if (key)

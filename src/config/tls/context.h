@@ -11,7 +11,7 @@ SSL_CTX *tls_context_for_clients(struct config_bytes *alpn);
 SSL_CTX *tls_context_for_upstreams(void);
 
 /* Requires peers to chain up to one of these. Returns false when out of memory. */
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * authorities, bool of_clients);
+bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * cas, bool of_clients);
 
 /* `key` may be NULL. Fills in the path and the expiry, and warns if the dates are wrong. */
 bool certificate_load(struct reader *reader, const config_setting_t *chain,

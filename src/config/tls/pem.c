@@ -17,7 +17,7 @@ static void report_unreadable(struct reader *reader, const struct pem *pem, int 
     char buffer[128];
 
     if (error == ENOMEM)
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (error == EFBIG)
         reader_report(reader, pem->setting,
                       "\"%.400s\" is too large; give a PEM file within %d MiB", pem->path,
@@ -96,7 +96,7 @@ static int refuse_passphrase(char *buffer, int size, int writing, void *asked)
 static BIO *open_text(struct reader *reader, const struct pem *pem)
 {
     ERR_clear_error();
-    return problems_allocated(&reader->problems, BIO_new_mem_buf(pem->text, (int)pem->length));
+    return errors_allocated(&reader->errors, BIO_new_mem_buf(pem->text, (int)pem->length));
 }
 
 /* Reports a file that is one ASN.1 sequence. `tool` is the openssl command that converts it. */
@@ -125,7 +125,7 @@ static bool read_certificates(struct reader *reader, BIO *text, STACK_OF(X509) *
     for (X509 *next; (next = PEM_read_bio_X509_AUX(text, NULL, refuse_passphrase, NULL));) {
         if (!sk_X509_push(certificates, next)) {
             X509_free(next);
-            reader->problems.out_of_memory = true;
+            reader->errors.out_of_memory = true;
             return false;
         }
     }
@@ -135,7 +135,7 @@ static bool read_certificates(struct reader *reader, BIO *text, STACK_OF(X509) *
 
 STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem)
 {
-    STACK_OF(X509) *certificates = problems_allocated(&reader->problems, sk_X509_new_null());
+    STACK_OF(X509) *certificates = errors_allocated(&reader->errors, sk_X509_new_null());
     BIO *text = open_text(reader, pem);
     bool whole = certificates && text && read_certificates(reader, text, certificates);
     const char *reason = pem_take_reason();

@@ -31,8 +31,8 @@ static bool add_protocol(struct reader *reader, const config_setting_t *setting,
     if (strpbrk(name, ", "))
         return value_mismatch(reader, setting, ALPN_WANTED);
 
-    char *bytes = problems_allocated(&reader->problems,
-                                     reallocarray(alpn->bytes, alpn->size + length + 2, 1));
+    char *bytes =
+        errors_allocated(&reader->errors, reallocarray(alpn->bytes, alpn->size + length + 2, 1));
     if (!bytes)
         return false;
     bytes[alpn->size] = (char)length;
@@ -59,28 +59,28 @@ static bool read_alpn(struct reader *reader, const config_setting_t *setting,
     return right;
 }
 
-/* The file is read only if `authorities` is still NULL. The caller frees them. */
-static bool trust(struct reader *reader, const config_setting_t *setting,
-                  STACK_OF(X509) * *authorities, SSL_CTX *context, bool of_clients)
+/* The file is read only if `cas` is still NULL. The caller frees them. */
+static bool trust(struct reader *reader, const config_setting_t *setting, STACK_OF(X509) * *cas,
+                  SSL_CTX *context, bool of_clients)
 {
     struct pem pem = {0};
 
-    if (!*authorities && pem_open(reader, setting, &pem))
-        *authorities = pem_certificates(reader, &pem);
+    if (!*cas && pem_open(reader, setting, &pem))
+        *cas = pem_certificates(reader, &pem);
     pem_close(&pem);
-    bool right = *authorities && tls_context_trust(context, *authorities, of_clients);
-    if (*authorities && !right)
-        reader->problems.out_of_memory = true;
+    bool right = *cas && tls_context_trust(context, *cas, of_clients);
+    if (*cas && !right)
+        reader->errors.out_of_memory = true;
     return right;
 }
 
 static bool read_upstream_ca(struct reader *reader, const config_setting_t *setting,
                              SSL_CTX *context)
 {
-    STACK_OF(X509) *authorities = NULL;
-    bool right = trust(reader, setting, &authorities, context, false);
+    STACK_OF(X509) *cas = NULL;
+    bool right = trust(reader, setting, &cas, context, false);
 
-    sk_X509_pop_free(authorities, X509_free);
+    sk_X509_pop_free(cas, X509_free);
     return right;
 }
 
@@ -101,7 +101,7 @@ static bool read_certificate(struct reader *reader, const struct key *key,
 
     if (!config_setting_is_group(group))
         return value_mismatch(reader, group, TLS_WANTED);
-    if (!keys_read(reader, key->members, group, &keys))
+    if (!schema_read(reader, key->members, group, &keys))
         return false;
     if (!keys.certificate) {
         reader_report(reader, group, "no certificate; add certificate = \"FILE\";");
@@ -116,7 +116,7 @@ static bool read_certificate(struct reader *reader, const struct key *key,
     if (keys.ca)
         right &= trust(reader, keys.ca, client_ca, certificate->context, true);
     if (right && !certificate_add_names(certificate, endpoint->certificate_names, index))
-        reader->problems.out_of_memory = true;
+        reader->errors.out_of_memory = true;
     return right;
 }
 
@@ -129,7 +129,7 @@ static const char *client_ca_of(const config_setting_t *group)
 }
 
 /* A client picks its certificate by the name that it sends, so it could pick the least guarded. */
-static bool check_one_guard(struct reader *reader, const config_setting_t *setting)
+static bool check_same_client_ca(struct reader *reader, const config_setting_t *setting)
 {
     for (unsigned i = 1; i < value_length(setting); i++) {
         if (strcmp(client_ca_of(value_element(setting, 0)),
@@ -148,7 +148,7 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
               void *field)
 {
     struct endpoint_config *endpoint = field;
-    struct problems *problems = &reader->problems;
+    struct errors *errors = &reader->errors;
     unsigned count = value_length(setting);
     bool right = true;
 
@@ -158,18 +158,18 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
         reader_report(reader, setting, "too many certificates; use at most %d", BOUND_CERTIFICATES);
         return false;
     }
-    endpoint->certificate_names = problems_allocated(problems, name_map_create(NAME_MAP_ONE_LABEL));
+    endpoint->certificate_names = errors_allocated(errors, name_map_create(NAME_MAP_ONE_LABEL));
     endpoint->certificates = calloc(count, sizeof *endpoint->certificates);
-    if (!problems_allocated(problems, endpoint->certificates))
+    if (!errors_allocated(errors, endpoint->certificates))
         return false;
     endpoint->certificate_count = count;
 
     STACK_OF(X509) *client_ca = NULL;
-    for (unsigned i = 0; i < count && !problems_full(problems); i++)
+    for (unsigned i = 0; i < count && !errors_full(errors); i++)
         right &= read_certificate(reader, key, value_element(setting, i), i, &client_ca);
     sk_X509_pop_free(client_ca, X509_free);
     ERR_clear_error();
-    return right && check_one_guard(reader, setting);
+    return right && check_same_client_ca(reader, setting);
 }
 
 /* Neither SNI nor certificates have a trailing dot, so it is dropped. */
@@ -188,21 +188,20 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     }
     size_t length = strlen(text);
     *name = strndup(text, length - (text[length - 1] == '.'));
-    return problems_allocated(&reader->problems, *name);
+    return errors_allocated(&reader->errors, *name);
 }
 
 /* Reading the system's authorities takes tens of milliseconds, so endpoints share them. */
 static bool trust_system(struct reader *reader, SSL_CTX *context)
 {
-    if (!reader->system_authorities) {
-        reader->system_authorities = X509_STORE_new();
-        if (!reader->system_authorities ||
-            !X509_STORE_set_default_paths(reader->system_authorities)) {
-            reader->problems.out_of_memory = true;
+    if (!reader->system_cas) {
+        reader->system_cas = X509_STORE_new();
+        if (!reader->system_cas || !X509_STORE_set_default_paths(reader->system_cas)) {
+            reader->errors.out_of_memory = true;
             return false;
         }
     }
-    SSL_CTX_set1_cert_store(context, reader->system_authorities);
+    SSL_CTX_set1_cert_store(context, reader->system_cas);
     return true;
 }
 
@@ -233,7 +232,7 @@ bool tls_read_upstream(struct reader *reader, const struct key *key,
             return true;
     } else if (!config_setting_is_group(setting)) {
         return value_mismatch(reader, setting, "true, or a group as in { ca = \"ca.pem\"; }");
-    } else if (!keys_read(reader, key->members, setting, &keys)) {
+    } else if (!schema_read(reader, key->members, setting, &keys)) {
         return false;
     }
 

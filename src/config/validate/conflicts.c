@@ -16,7 +16,7 @@ enum {
 };
 
 /* Gives /var/run/a and /run/a one form. A directory that is not there yet stays as written. */
-static char *real_socket_path(struct problems *problems, const char *path)
+static char *real_socket_path(struct errors *errors, const char *path)
 {
     char *directory = path_directory(path);
     char *real = NULL;
@@ -26,20 +26,20 @@ static char *real_socket_path(struct problems *problems, const char *path)
     else if (errno != ENOMEM)
         real = strdup(path);
     free(directory);
-    return problems_allocated(problems, real);
+    return errors_allocated(errors, real);
 }
 
 /* Numbers the ports of each protocol and family. The paths of a protocol share one number. */
-static uint32_t port_index(const struct claim *claim)
+static uint32_t port_index(const struct bound_socket *socket)
 {
-    uint32_t first = claim->udp ? INDEXES_A_PROTOCOL : 0;
+    uint32_t first = socket->udp ? INDEXES_A_PROTOCOL : 0;
 
-    if (claim->path)
+    if (socket->path)
         return first;
-    return first + 1 + (claim->ip.sa.sa_family == AF_INET6 ? PORTS : 0) + ip_port(&claim->ip);
+    return first + 1 + (socket->ip.sa.sa_family == AF_INET6 ? PORTS : 0) + ip_port(&socket->ip);
 }
 
-int sockets_compare_ports(const struct claim *a, const struct claim *b)
+int sockets_compare_ports(const struct bound_socket *a, const struct bound_socket *b)
 {
     uint32_t a_index = port_index(a);
     uint32_t b_index = port_index(b);
@@ -51,8 +51,8 @@ int sockets_compare_ports(const struct claim *a, const struct claim *b)
 /* The wildcard, being all zeros, comes first on its port. */
 static int compare_sockets(const void *left, const void *right)
 {
-    const struct claim *a = left;
-    const struct claim *b = right;
+    const struct bound_socket *a = left;
+    const struct bound_socket *b = right;
     int order = sockets_compare_ports(a, b);
 
     if (order || a->path)
@@ -63,10 +63,10 @@ static int compare_sockets(const void *left, const void *right)
     return order ? order : COMPARE(a->ip.v6.sin6_scope_id, b->ip.v6.sin6_scope_id);
 }
 
-static int compare_claims(const void *left, const void *right)
+static int compare_sockets_stably(const void *left, const void *right)
 {
-    const struct claim *a = left;
-    const struct claim *b = right;
+    const struct bound_socket *a = left;
+    const struct bound_socket *b = right;
     int order = compare_sockets(a, b);
 
     return order ? order : COMPARE(a->entry, b->entry);
@@ -80,33 +80,33 @@ static union ip wildcard(sa_family_t family)
     return ip;
 }
 
-static void add_ports(struct sockets *table, struct entry *entry, union ip ip)
+static void add_ports(struct socket_table *table, struct entry *entry, union ip ip)
 {
     const struct endpoint_config *endpoint = entry->draft->endpoint;
     const struct address *address = entry->address;
 
     for (unsigned i = 0; i < address->port_count; i++) {
-        struct claim claim = {.ip = ip, .path = entry->path, .entry = entry};
+        struct bound_socket socket = {.ip = ip, .path = entry->path, .entry = entry};
 
-        ip_set_port(&claim.ip, (uint16_t)(address->port + i));
+        ip_set_port(&socket.ip, (uint16_t)(address->port + i));
         if (endpoint->tcp)
-            table->claims[table->claim_count++] = claim;
-        claim.udp = true;
+            table->sockets[table->socket_count++] = socket;
+        socket.udp = true;
         if (endpoint->udp && address->kind != ADDRESS_UNIX)
-            table->claims[table->claim_count++] = claim;
+            table->sockets[table->socket_count++] = socket;
     }
 }
 
-static void add_entry(struct sockets *table, const struct draft *draft, size_t index)
+static void add_entry(struct socket_table *table, const struct draft *draft, size_t index)
 {
     struct entry *entry = &table->entries[table->entry_count++];
     const struct address *address = &draft->endpoint->listen[index];
 
     *entry = (struct entry){.draft = draft, .address = address, .line = draft->listen_lines[index]};
     if (address->kind == ADDRESS_UNIX)
-        entry->path = real_socket_path(table->problems, address->name);
+        entry->path = real_socket_path(table->errors, address->name);
     if (address->kind == ADDRESS_SYSTEMD)
-        entry->path = problems_allocated(table->problems, strdup(address->text));
+        entry->path = errors_allocated(table->errors, strdup(address->text));
     if (address->kind == ADDRESS_ANY) {
         add_ports(table, entry, wildcard(AF_INET));
         add_ports(table, entry, wildcard(AF_INET6));
@@ -124,22 +124,22 @@ static const struct draft *draft_at(const struct reader *reader, size_t index)
     return index < reader->draft_count ? &reader->drafts[index] : NULL;
 }
 
-static void sort_claims(struct sockets *table)
+static void sort_sockets(struct socket_table *table)
 {
-    qsort(table->claims, table->claim_count, sizeof(struct claim), compare_claims);
-    for (size_t i = 0; i < table->claim_count; i++)
-        table->starts[port_index(&table->claims[i]) + 1]++;
+    qsort(table->sockets, table->socket_count, sizeof(struct bound_socket), compare_sockets_stably);
+    for (size_t i = 0; i < table->socket_count; i++)
+        table->starts[port_index(&table->sockets[i]) + 1]++;
     for (size_t i = 0; i < INDEXES; i++)
         table->starts[i + 1] += table->starts[i];
 }
 
-bool sockets_fill(struct sockets *table, struct reader *reader)
+bool sockets_fill(struct socket_table *table, struct reader *reader)
 {
     const struct draft *draft;
     size_t entries = 0;
     size_t sockets = 0;
 
-    *table = (struct sockets){.problems = &reader->problems};
+    *table = (struct socket_table){.errors = &reader->errors};
     for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
         const struct endpoint_config *endpoint = draft->endpoint;
         size_t protocols = (size_t)endpoint->tcp + endpoint->udp;
@@ -149,10 +149,10 @@ bool sockets_fill(struct sockets *table, struct reader *reader)
 
             sockets += protocols * address->port_count * (address->kind == ADDRESS_ANY ? 2 : 1);
             if (sockets > BOUND_SOCKETS) {
-                problems_add(table->problems, draft_place(draft, draft->listen_lines[i]),
-                             "listen: too many sockets; use at most %d in all, counting each port, "
-                             "protocol and family",
-                             BOUND_SOCKETS);
+                errors_add(table->errors, draft_place(draft, draft->listen_lines[i]),
+                           "listen: too many sockets; use at most %d in all, counting each port, "
+                           "protocol and family",
+                           BOUND_SOCKETS);
                 return false;
             }
         }
@@ -160,32 +160,33 @@ bool sockets_fill(struct sockets *table, struct reader *reader)
     if (sockets == 0)
         return false;
 
-    table->entries = problems_allocated(table->problems, calloc(entries, sizeof(struct entry)));
-    table->claims = problems_allocated(table->problems, calloc(sockets, sizeof(struct claim)));
-    table->starts = problems_allocated(table->problems, calloc(INDEXES + 1, sizeof(uint32_t)));
-    if (!table->entries || !table->claims || !table->starts)
+    table->entries = errors_allocated(table->errors, calloc(entries, sizeof(struct entry)));
+    table->sockets = errors_allocated(table->errors, calloc(sockets, sizeof(struct bound_socket)));
+    table->starts = errors_allocated(table->errors, calloc(INDEXES + 1, sizeof(uint32_t)));
+    if (!table->entries || !table->sockets || !table->starts)
         return false;
     for (size_t index = 0; (draft = draft_at(reader, index)); index++) {
         for (size_t i = 0; i < draft->endpoint->listen_count; i++)
             add_entry(table, draft, i);
     }
-    sort_claims(table);
-    return !table->problems->out_of_memory;
+    sort_sockets(table);
+    return !table->errors->out_of_memory;
 }
 
-void sockets_clear(struct sockets *table)
+void sockets_clear(struct socket_table *table)
 {
     for (size_t i = 0; i < table->entry_count; i++)
         free(table->entries[i].path);
     free(table->entries);
-    free(table->claims);
+    free(table->sockets);
     free(table->starts);
 }
 
-static const struct claim *find(const struct sockets *table, const struct claim *wanted)
+static const struct bound_socket *find(const struct socket_table *table,
+                                       const struct bound_socket *wanted)
 {
     const uint32_t *start = &table->starts[port_index(wanted)];
-    const struct claim *first = &table->claims[start[0]];
+    const struct bound_socket *first = &table->sockets[start[0]];
 
     if (start[0] == start[1])
         return NULL;
@@ -194,10 +195,10 @@ static const struct claim *find(const struct sockets *table, const struct claim 
     return bsearch(wanted, first, start[1] - start[0], sizeof *wanted, compare_sockets);
 }
 
-const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
-                                 unsigned offset, bool udp)
+const struct bound_socket *sockets_find(const struct socket_table *table,
+                                        const struct address *upstream, unsigned offset, bool udp)
 {
-    struct claim wanted = {.udp = udp, .ip = upstream->ip};
+    struct bound_socket wanted = {.udp = udp, .ip = upstream->ip};
 
     if (upstream->kind == ADDRESS_IP) {
         ip_set_port(&wanted.ip, (uint16_t)(upstream->port + offset));
@@ -206,9 +207,9 @@ const struct claim *sockets_find(const struct sockets *table, const struct addre
     if (upstream->kind != ADDRESS_UNIX)
         return NULL;
 
-    char *path = real_socket_path(table->problems, upstream->name);
+    char *path = real_socket_path(table->errors, upstream->name);
     wanted.path = path;
-    const struct claim *found = path ? find(table, &wanted) : NULL;
+    const struct bound_socket *found = path ? find(table, &wanted) : NULL;
     free(path);
     return found;
 }
@@ -227,7 +228,7 @@ static void check_names(struct reader *reader)
     const struct draft **named = calloc(reader->draft_count, sizeof(struct draft *));
     size_t count = 0;
 
-    if (!problems_allocated(&reader->problems, named))
+    if (!errors_allocated(&reader->errors, named))
         return;
     for (size_t i = 0; i < reader->draft_count; i++) {
         if (reader->drafts[i].endpoint->name)
@@ -239,15 +240,16 @@ static void check_names(struct reader *reader)
         if (strcmp(draft_label(named[first]), draft_label(named[i])) != 0)
             first = i;
         else
-            problems_add(&reader->problems, draft_place(named[i], named[i]->name_line),
-                         "the name is already used at %.512s:%u; give each endpoint its own, with "
-                         "name = \"NAME\";",
-                         named[first]->file, named[first]->name_line);
+            errors_add(&reader->errors, draft_place(named[i], named[i]->name_line),
+                       "the name is already used at %.512s:%u; give each endpoint its own, with "
+                       "name = \"NAME\";",
+                       named[first]->file, named[first]->name_line);
     }
     free(named);
 }
 
-static void report_clash(struct sockets *table, const struct claim *a, const struct claim *b)
+static void report_clash(struct socket_table *table, const struct bound_socket *a,
+                         const struct bound_socket *b)
 {
     struct entry *later = a->entry > b->entry ? a->entry : b->entry;
     const struct entry *earlier = a->entry > b->entry ? b->entry : a->entry;
@@ -258,40 +260,40 @@ static void report_clash(struct sockets *table, const struct claim *a, const str
     later->clash_reported = true;
     if (!a->path)
         snprintf(port, sizeof port, " on %s port %u", a->udp ? "udp" : "tcp", ip_port(&a->ip));
-    problems_add(table->problems, draft_place(later->draft, later->line),
-                 "%s: \"%.200s\" clashes%s with \"%.200s\" of %s \"%.200s\" at %.512s:%u; give "
-                 "each its own %s",
-                 later->draft->is_service ? draft_label(later->draft) : "listen",
-                 later->address->text, port, earlier->address->text,
-                 earlier->draft->is_service ? "key" : "endpoint", draft_label(earlier->draft),
-                 earlier->draft->file, earlier->line, a->path ? "socket" : "address or port");
+    errors_add(table->errors, draft_place(later->draft, later->line),
+               "%s: \"%.200s\" clashes%s with \"%.200s\" of %s \"%.200s\" at %.512s:%u; give "
+               "each its own %s",
+               later->draft->is_service ? draft_label(later->draft) : "listen",
+               later->address->text, port, earlier->address->text,
+               earlier->draft->is_service ? "key" : "endpoint", draft_label(earlier->draft),
+               earlier->draft->file, earlier->line, a->path ? "socket" : "address or port");
 }
 
-static void check_clashes(struct sockets *table)
+static void check_clashes(struct socket_table *table)
 {
-    const struct claim *holder = &table->claims[0];
+    const struct bound_socket *holder = &table->sockets[0];
 
-    for (size_t i = 1; i < table->claim_count; i++) {
-        const struct claim *claim = &table->claims[i];
+    for (size_t i = 1; i < table->socket_count; i++) {
+        const struct bound_socket *socket = &table->sockets[i];
 
-        if (sockets_compare_ports(holder, claim) == 0 &&
-            (holder->path || ip_covers(&holder->ip, &claim->ip)))
-            report_clash(table, holder, claim);
+        if (sockets_compare_ports(holder, socket) == 0 &&
+            (holder->path || ip_covers(&holder->ip, &socket->ip)))
+            report_clash(table, holder, socket);
         else
-            holder = claim;
+            holder = socket;
     }
 }
 
-void cross_check(struct reader *reader)
+void validate_conflicts(struct reader *reader)
 {
-    struct sockets table;
+    struct socket_table table;
 
-    if (reader->draft_count == 0 || problems_full(&reader->problems))
+    if (reader->draft_count == 0 || errors_full(&reader->errors))
         return;
     check_names(reader);
     if (sockets_fill(&table, reader)) {
         check_clashes(&table);
-        loops_check(reader, &table);
+        validate_loops(reader, &table);
     }
     sockets_clear(&table);
 }

@@ -15,32 +15,32 @@ struct entry {
 };
 
 /* One socket that an entry binds. */
-struct claim {
+struct bound_socket {
     bool udp;
     union ip ip;
     const char *path; /* or NULL */
     struct entry *entry;
 };
 
-struct sockets {
-    struct problems *problems;
+struct socket_table {
+    struct errors *errors;
     struct entry *entries;
     size_t entry_count;
-    struct claim *claims; /* by port, and the wildcard first on each */
-    size_t claim_count;
+    struct bound_socket *sockets; /* by port, and the wildcard first on each */
+    size_t socket_count;
     uint32_t *starts; /* where each port's claims begin */
 };
 
 /* Returns whether there is a complete table with anything in it. It needs clearing either way. */
-bool sockets_fill(struct sockets *table, struct reader *reader);
-void sockets_clear(struct sockets *table);
+bool sockets_fill(struct socket_table *table, struct reader *reader);
+void sockets_clear(struct socket_table *table);
 
 /* Sockets that compare equal here share a port, and clash unless their hosts differ. */
-int sockets_compare_ports(const struct claim *a, const struct claim *b);
+int sockets_compare_ports(const struct bound_socket *a, const struct bound_socket *b);
 
 /* The socket that would get what is sent to the upstream's port at `offset`, or NULL. */
-const struct claim *sockets_find(const struct sockets *table, const struct address *upstream,
-                                 unsigned offset, bool udp);
+const struct bound_socket *sockets_find(const struct socket_table *table,
+                                        const struct address *upstream, unsigned offset, bool udp);
 
 /* Takes incomplete drafts too, so that one run finds every problem. */
-void cross_check(struct reader *reader);
+void validate_conflicts(struct reader *reader);

@@ -16,11 +16,11 @@ static void check_action(struct reader *reader, const config_setting_t *group, b
     if (!keys_right)
         return;
     if (endpoint->listen_count == 0)
-        problems_add(&reader->problems, place,
-                     "the endpoint listens nowhere; add listen = \"ADDRESS:PORT\";");
+        errors_add(&reader->errors, place,
+                   "the endpoint listens nowhere; add listen = \"ADDRESS:PORT\";");
     if (!forward && !endpoint->echo)
-        problems_add(&reader->problems, place,
-                     "neither echo nor forward; add echo = true; or forward = \"ADDRESS:PORT\";");
+        errors_add(&reader->errors, place,
+                   "neither echo nor forward; add echo = true; or forward = \"ADDRESS:PORT\";");
 }
 
 static void check_listeners(struct reader *reader)
@@ -33,15 +33,15 @@ static void check_listeners(struct reader *reader)
         struct place place = {reader->file, draft->listen_lines[i], reader->endpoint};
 
         if (address->kind == ADDRESS_UNIX && endpoint->udp)
-            problems_add(&reader->problems, place,
-                         "listen: \"%s\" is a stream socket and cannot carry udp; use an IP "
-                         "address, or only tcp",
-                         address->text);
+            errors_add(&reader->errors, place,
+                       "listen: \"%s\" is a stream socket and cannot carry udp; use an IP "
+                       "address, or only tcp",
+                       address->text);
         if (address->port == 0 && endpoint->reuseport)
-            problems_add(&reader->problems, place,
-                         "listen: \"%s\" cannot be shared by reuseport; remove reuseport, or give "
-                         "the socket an endpoint of its own",
-                         address->text);
+            errors_add(&reader->errors, place,
+                       "listen: \"%s\" cannot be shared by reuseport; remove reuseport, or give "
+                       "the socket an endpoint of its own",
+                       address->text);
     }
 }
 
@@ -53,23 +53,23 @@ static void check_upstream(struct reader *reader, const struct upstream_config *
     struct place place = {reader->file, upstream->line, reader->endpoint};
 
     if (address->kind == ADDRESS_UNIX && endpoint->udp)
-        problems_add(&reader->problems, place,
-                     "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
-                     "or only tcp",
-                     address->text);
+        errors_add(&reader->errors, place,
+                   "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
+                   "or only tcp",
+                   address->text);
     if (address->kind == ADDRESS_UNIX && keys_right && endpoint->upstream_tls.context &&
         !endpoint->upstream_server_name)
-        problems_add(&reader->problems, place,
-                     "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
-                     address->text);
+        errors_add(&reader->errors, place,
+                   "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
+                   address->text);
     for (size_t i = 0; address->port_count > 1 && i < endpoint->listen_count; i++) {
         const struct address *listen = &endpoint->listen[i];
 
         if (address->port_count != listen->port_count) {
-            problems_add(&reader->problems, place,
-                         "forward: the range \"%.200s\" has %u ports but \"%.200s\" has %u; "
-                         "forward to one port, or to a range of the same length",
-                         address->text, address->port_count, listen->text, listen->port_count);
+            errors_add(&reader->errors, place,
+                       "forward: the range \"%.200s\" has %u ports but \"%.200s\" has %u; "
+                       "forward to one port, or to a range of the same length",
+                       address->text, address->port_count, listen->text, listen->port_count);
             return;
         }
     }
@@ -148,7 +148,7 @@ static void refuse_over_udp(struct reader *reader, const config_setting_t *group
                       "works over tcp only; remove the key, or give udp an endpoint of its own");
 }
 
-void fit_check(struct reader *reader, const config_setting_t *group, bool keys_right)
+void validate_endpoint(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
 

@@ -4,4 +4,4 @@
 #include "config/reader.h"
 
 /* Looks at reader->draft, which was read from `group`, with no problem if `keys_right`. */
-void fit_check(struct reader *reader, const config_setting_t *group, bool keys_right);
+void validate_endpoint(struct reader *reader, const config_setting_t *group, bool keys_right);

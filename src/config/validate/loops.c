@@ -15,7 +15,7 @@ enum visit {
 
 struct node {
     enum visit visit;
-    const struct claim *claim; /* of a hub: the socket that first led to it */
+    const struct bound_socket *socket; /* of a hub: the socket that first led to it */
     struct node *from;
     struct node *to;
     const struct upstream_config *via; /* what leads to `to`, unless that is a hub */
@@ -25,14 +25,14 @@ struct node {
 
 struct search {
     struct reader *reader;
-    const struct sockets *table;
+    const struct socket_table *table;
     struct node *nodes; /* one for each claim */
     struct node *hubs;  /* for tcp and for udp of each draft */
 };
 
 static const struct draft *draft_of(const struct node *node)
 {
-    return node->claim->entry->draft;
+    return node->socket->entry->draft;
 }
 
 /* `node` is on a loop. */
@@ -43,32 +43,32 @@ static void report(struct search *search, const struct node *node)
 
     struct reader *reader = search->reader;
     struct draft *draft = &reader->drafts[draft_of(node) - reader->drafts];
-    const struct entry *next = node->to->claim->entry;
+    const struct entry *next = node->to->socket->entry;
     struct place place = draft_place(draft, node->via->line);
 
     if (draft->loop_reported)
         return;
     draft->loop_reported = true;
     if (next->draft == draft)
-        problems_add(&reader->problems, place,
-                     "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
-                     "would loop; forward to another address or port",
-                     node->via->address.text, next->address->text);
+        errors_add(&reader->errors, place,
+                   "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
+                   "would loop; forward to another address or port",
+                   node->via->address.text, next->address->text);
     else
-        problems_add(&reader->problems, place,
-                     "forward: \"%.200s\" is endpoint \"%.200s\" at %.512s:%u, which leads back "
-                     "here, so traffic would loop; forward one of them elsewhere",
-                     node->via->address.text, draft_label(next->draft), next->draft->file,
-                     next->line);
+        errors_add(&reader->errors, place,
+                   "forward: \"%.200s\" is endpoint \"%.200s\" at %.512s:%u, which leads back "
+                   "here, so traffic would loop; forward one of them elsewhere",
+                   node->via->address.text, draft_label(next->draft), next->draft->file,
+                   next->line);
 }
 
 /* Moves node->to on to the next socket that the node forwards to. Returns whether there is one. */
 static bool follow_upstream(struct search *search, struct node *node)
 {
-    const struct claim *claim = node->claim;
+    const struct bound_socket *socket = node->socket;
     const struct endpoint_config *endpoint = draft_of(node)->endpoint;
     bool is_hub = node >= search->hubs;
-    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&claim->ip) - claim->entry->address->port;
+    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&socket->ip) - socket->entry->address->port;
 
     for (; node->route < endpoint->route_count; node->route++, node->upstream = 0) {
         const struct route_config *route = &endpoint->routes[node->route];
@@ -79,11 +79,11 @@ static bool follow_upstream(struct search *search, struct node *node)
 
             if ((ports == 1) != is_hub || offset >= ports)
                 continue;
-            const struct claim *found =
-                sockets_find(search->table, &upstream->address, offset, claim->udp);
+            const struct bound_socket *found =
+                sockets_find(search->table, &upstream->address, offset, socket->udp);
             if (found && found->entry->draft->endpoint->route_count > 0) {
                 node->via = upstream;
-                node->to = &search->nodes[found - search->table->claims];
+                node->to = &search->nodes[found - search->table->sockets];
                 return true;
             }
         }
@@ -101,9 +101,9 @@ static bool advance(struct search *search, struct node *node)
     if (node >= search->hubs)
         return false;
 
-    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->claim->udp];
-    if (!node->to->claim)
-        node->to->claim = node->claim;
+    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->socket->udp];
+    if (!node->to->socket)
+        node->to->socket = node->socket;
     return true;
 }
 
@@ -126,17 +126,17 @@ static void explore(struct search *search, struct node *node)
     }
 }
 
-void loops_check(struct reader *reader, const struct sockets *table)
+void validate_loops(struct reader *reader, const struct socket_table *table)
 {
-    struct node *nodes = calloc(table->claim_count + 2 * reader->draft_count, sizeof *nodes);
+    struct node *nodes = calloc(table->socket_count + 2 * reader->draft_count, sizeof *nodes);
 
-    if (!problems_allocated(&reader->problems, nodes))
+    if (!errors_allocated(&reader->errors, nodes))
         return;
-    struct search search = {reader, table, nodes, nodes + table->claim_count};
+    struct search search = {reader, table, nodes, nodes + table->socket_count};
 
-    for (size_t i = 0; i < table->claim_count; i++)
-        nodes[i].claim = &table->claims[i];
-    for (size_t i = 0; i < table->claim_count; i++) {
+    for (size_t i = 0; i < table->socket_count; i++)
+        nodes[i].socket = &table->sockets[i];
+    for (size_t i = 0; i < table->socket_count; i++) {
         if (nodes[i].visit == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
             explore(&search, &nodes[i]);
     }

@@ -3,4 +3,4 @@
 
 #include "config/validate/conflicts.h"
 
-void loops_check(struct reader *reader, const struct sockets *table);
+void validate_loops(struct reader *reader, const struct socket_table *table);

@@ -9,7 +9,7 @@ enum {
     RECORD_HEADER_BYTES = 5,
     RECORD_HANDSHAKE = 22,
     RECORD_MAJOR_VERSION = 3,
-    RECORD_MOST = 1 << 14,
+    RECORD_MAX = 1 << 14,
     MESSAGE_CLIENT_HELLO = 1,
     VERSION_AND_RANDOM_BYTES = 2 + 32,
     EXTENSION_SERVER_NAME = 0,
@@ -46,7 +46,7 @@ static void open_record(struct cursor *cursor)
     cursor->record_left =
         (size_t)cursor->bytes[cursor->at + 3] << 8 | cursor->bytes[cursor->at + 4];
     cursor->at += RECORD_HEADER_BYTES;
-    require(cursor, cursor->record_left > 0 && cursor->record_left <= RECORD_MOST, -EPROTO);
+    require(cursor, cursor->record_left > 0 && cursor->record_left <= RECORD_MAX, -EPROTO);
 }
 
 /* `out` may be NULL, to skip. */
@@ -58,7 +58,7 @@ static void take(struct cursor *cursor, void *out, size_t count)
         size_t header = wanted > cursor->record_left ? RECORD_HEADER_BYTES : 0;
         size_t part = header ? cursor->record_left : wanted;
 
-        require(cursor, cursor->at + header + wanted <= HELLO_MOST, -EMSGSIZE);
+        require(cursor, cursor->at + header + wanted <= HELLO_MAX, -EMSGSIZE);
         require(cursor, part <= cursor->size - cursor->at, -EAGAIN);
         if (cursor->error)
             return;
@@ -141,7 +141,7 @@ static void read_body(struct cursor *cursor, char *name)
     }
 }
 
-int hello_parse(const void *bytes, size_t size, char name[HELLO_NAME_BYTES])
+int client_hello_parse(const void *bytes, size_t size, char name[HELLO_NAME_BYTES])
 {
     struct cursor cursor = {.bytes = bytes, .size = size, .end = SIZE_MAX};
 

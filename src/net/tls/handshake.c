@@ -55,13 +55,13 @@ static void stepped(struct job *job)
     if (handshake->orphaned)
         tls_destroy(handshake->tls);
     else
-        branch_finish(handshake->news);
+        branch_finish(handshake->wakeup);
 }
 
 static int attach(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-                  SSL_CTX *context, unsigned most)
+                  SSL_CTX *context, unsigned max)
 {
-    if (++quota->in_progress > most) {
+    if (++quota->in_progress > max) {
         quota->in_progress--;
         return -EAGAIN;
     }
@@ -111,7 +111,7 @@ static bool expect_peer(SSL *ssl, const char *name, const union ip *ip)
 int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
                 const struct address *upstream)
 {
-    int error = attach(stream, quota, config, config->upstream_tls.context, TLS_HANDSHAKES_MOST);
+    int error = attach(stream, quota, config, config->upstream_tls.context, TLS_HANDSHAKES_MAX);
     if (error)
         return error;
 
@@ -136,12 +136,12 @@ static bool gather(struct stream *stream)
         return true;
     if (count != -EAGAIN)
         fail(tls, count > 0 ? "out of memory" : "the peer closed the connection", NULL);
-    else if (stream->fault != STREAM_SOUND) /* a write failed, so no answer will come */
+    else if (stream->fault != STREAM_OK) /* a write failed, so no answer will come */
         fail(tls, "the connection broke", NULL);
     return false;
 }
 
-int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news)
+int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeup)
 {
     struct tls *tls = tls_of(stream);
     struct handshake *handshake = tls->handshake;
@@ -162,7 +162,7 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news)
         /* New clients go last: no work is wasted, and no upstream is blamed for our queue. */
         handshake->job.urgent = handshake->begun || !SSL_is_server(tls->ssl);
         handshake->begun = true;
-        handshake->news = news;
+        handshake->wakeup = wakeup;
         handshake->busy = executor_submit(handshake->quota->executor, lane, &handshake->job) == 0;
         if (handshake->busy)
             return -EAGAIN;

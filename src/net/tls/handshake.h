@@ -10,7 +10,7 @@
 enum {
     /* The gap is for upstreams, so that a flood of clients cannot stop their checks. */
     TLS_ACCEPTS_BELOW = 2048,
-    TLS_HANDSHAKES_MOST = TLS_ACCEPTS_BELOW + 512,
+    TLS_HANDSHAKES_MAX = TLS_ACCEPTS_BELOW + 512,
 };
 
 /* Shared by all lanes. */
@@ -27,9 +27,9 @@ int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_
 
 /*
  * Returns 0 when the handshake is done, or -EPROTO with the cause in tls_failure. After -EAGAIN,
- * begin `news` and call again when it has finished, which the stream's events must also cause.
+ * begin `wakeup` and call again when it has finished, which the stream's events must also cause.
  */
-int tls_handshake(struct stream *stream, struct lane *lane, struct branch *news);
+int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeup);
 
 const char *tls_failure(const struct stream *stream);
 bool tls_was_resumed(const struct stream *stream);

@@ -13,7 +13,7 @@ enum {
     WRITE_BYTES = 64 << 10,
     WRITE_OVERHEAD = 1 << 10,
     /* Only a peer that asks for key updates and reads nothing gets this far. */
-    OUTPUT_MOST = 256 << 10,
+    OUTPUT_MAX = 256 << 10,
 };
 
 static int queues_read(BIO *bio, char *buffer, size_t size, size_t *count)
@@ -37,7 +37,7 @@ static int queues_write(BIO *bio, const char *bytes, size_t size, size_t *count)
 
     BIO_clear_retry_flags(bio);
     *count = size;
-    return queue_size(output) < OUTPUT_MOST && queue_append(output, bytes, size);
+    return queue_size(output) < OUTPUT_MAX && queue_append(output, bytes, size);
 }
 
 static long queues_control(BIO *bio, int command, long number, void *pointer)
@@ -70,7 +70,7 @@ static bool is_busy(const struct tls *tls)
     return tls->handshake && tls->handshake->busy;
 }
 
-static void break_off(struct stream *stream)
+static void fail_stream(struct stream *stream)
 {
     struct tls *tls = tls_of(stream);
     const char *cause = ERR_reason_error_string(ERR_peek_last_error());
@@ -89,11 +89,11 @@ bool tls_flush(struct stream *stream)
     struct tls *tls = tls_of(stream);
     struct queue *output = &tls->output;
 
-    while (queue_size(output) > 0 && stream->writable && stream->fault == STREAM_SOUND)
+    while (queue_size(output) > 0 && stream->writable && stream->fault == STREAM_OK)
         output->start +=
             stream_write_raw(stream, output->bytes + output->start, queue_size(output));
     if (!queue_settle(output))
-        break_off(stream);
+        fail_stream(stream);
     tls->layer.has_unsent = queue_size(output) > 0;
     return !tls->layer.has_unsent;
 }
@@ -129,7 +129,7 @@ static size_t decrypt(struct stream *stream, char *buffer, size_t size)
         if (error == SSL_ERROR_ZERO_RETURN)
             note_end(stream);
         else if (error != SSL_ERROR_WANT_READ)
-            break_off(stream);
+            fail_stream(stream);
     }
     return total;
 }
@@ -145,13 +145,13 @@ static ssize_t read_layer(struct stream *stream, void *buffer, size_t size)
         if (count > 0)
             queue_borrow(&tls->input, space, sizeof space, (size_t)count);
         else if (count != -EAGAIN)
-            break_off(stream);
+            fail_stream(stream);
     }
     size_t total = decrypt(stream, buffer, size);
     if (tls->stage != TLS_OPEN)
         queue_clear(&tls->input);
     if (!queue_settle(&tls->input))
-        break_off(stream);
+        fail_stream(stream);
     tls_flush(stream);
 
     tls->layer.has_more =
@@ -171,11 +171,11 @@ static size_t write_layer(struct stream *stream, const void *bytes, size_t size)
     char space[WRITE_BYTES + WRITE_OVERHEAD];
     size_t count = 0;
 
-    if (!tls_flush(stream) || stream->fault != STREAM_SOUND)
+    if (!tls_flush(stream) || stream->fault != STREAM_OK)
         return 0;
     queue_borrow(&tls->output, space, sizeof space, 0);
     if (!SSL_write_ex(tls->ssl, bytes, MIN(size, WRITE_BYTES), &count))
-        break_off(stream);
+        fail_stream(stream);
     tls_flush(stream);
     return count;
 }
@@ -184,8 +184,8 @@ static bool finish_layer(struct stream *stream)
 {
     struct tls *tls = tls_of(stream);
 
-    if (!tls->end_written && stream->fault == STREAM_SOUND && SSL_shutdown(tls->ssl) < 0)
-        break_off(stream);
+    if (!tls->end_written && stream->fault == STREAM_OK && SSL_shutdown(tls->ssl) < 0)
+        fail_stream(stream);
     tls->end_written = true;
     return tls_flush(stream);
 }

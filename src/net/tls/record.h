@@ -29,7 +29,7 @@ struct handshake {
     struct job job;
     struct tls *tls;
     struct tls_quota *quota;
-    struct branch *news;
+    struct branch *wakeup;
     bool busy;
     bool begun;
     atomic_bool orphaned; /* the stream was closed while it was busy */

@@ -12,14 +12,14 @@ enum {
     /* What one wake-up may do before other sessions get their turn. */
     BUDGET_READS = 4,
     /* For this long after a small message, large flows take small steps so as not to delay more. */
-    COURTESY_MS = 20,
-    COURTESY_STEP_BYTES = 64 << 10,
+    FAIRNESS_MS = 20,
+    FAIRNESS_STEP_BYTES = 64 << 10,
 };
 
-void flow_clear(struct flow *flow, struct shard *shard)
+void flow_clear(struct flow *flow, struct lane_state *lane_state)
 {
     if (flow->pipe)
-        pipe_pool_return(&shard->pipes, flow->pipe);
+        pipe_pool_return(&lane_state->pipes, flow->pipe);
     free(flow->backlog);
     flow->pipe = NULL;
     flow->backlog = NULL;
@@ -33,7 +33,7 @@ static void pass_end(struct flow *flow, struct stream *sink)
         flow->state = FLOW_ENDED;
 }
 
-static size_t write_held(struct flow *flow, struct stream *sink, struct shard *shard)
+static size_t write_held(struct flow *flow, struct stream *sink, struct lane_state *lane_state)
 {
     struct flow_backlog *backlog = flow->backlog;
     size_t count;
@@ -49,7 +49,7 @@ static size_t write_held(struct flow *flow, struct stream *sink, struct shard *s
         left = flow->pipe->size;
     }
     if (left == 0)
-        flow_clear(flow, shard);
+        flow_clear(flow, lane_state);
     return count;
 }
 
@@ -70,7 +70,7 @@ bool flow_keep(struct flow *flow, const char *bytes, size_t size)
     return flow->backlog;
 }
 
-bool flow_empty_pipe(struct flow *flow, struct shard *shard)
+bool flow_empty_pipe(struct flow *flow, struct lane_state *lane_state)
 {
     struct pipe *pipe = flow->pipe;
     struct flow_backlog *backlog = pipe ? create_backlog(pipe->size) : NULL;
@@ -83,16 +83,16 @@ bool flow_empty_pipe(struct flow *flow, struct shard *shard)
         return false;
     }
     pipe->size = 0;
-    flow_clear(flow, shard);
+    flow_clear(flow, lane_state);
     flow->backlog = backlog;
     return true;
 }
 
 /* Returns the bytes that the sink took. */
 static size_t copy(struct flow *flow, struct stream *source, struct stream *sink,
-                   struct shard *shard)
+                   struct lane_state *lane_state)
 {
-    ssize_t size = stream_read(source, shard->buffer, sizeof shard->buffer);
+    ssize_t size = stream_read(source, lane_state->buffer, sizeof lane_state->buffer);
 
     if (size <= 0) {
         if (size == 0)
@@ -103,54 +103,56 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
     }
     flow->splicing = size >= SPLICE_FROM_BYTES && !source->layer && !sink->layer;
     if (size < SPLICE_FROM_BYTES)
-        shard->small_message_ms = lane_now_ms(shard->lane);
-    size_t written = stream_write(sink, shard->buffer, (size_t)size);
-    if (written < (size_t)size && !flow_keep(flow, shard->buffer + written, (size_t)size - written))
+        lane_state->small_message_ms = lane_now_ms(lane_state->lane);
+    size_t written = stream_write(sink, lane_state->buffer, (size_t)size);
+    if (written < (size_t)size &&
+        !flow_keep(flow, lane_state->buffer + written, (size_t)size - written))
         flow->state = FLOW_BROKEN;
     return written;
 }
 
-static size_t step_bytes(const struct shard *shard)
+static size_t step_bytes(const struct lane_state *lane_state)
 {
-    return lane_now_ms(shard->lane) - shard->small_message_ms < COURTESY_MS ? COURTESY_STEP_BYTES
-                                                                            : PIPE_BYTES;
+    return lane_now_ms(lane_state->lane) - lane_state->small_message_ms < FAIRNESS_MS
+               ? FAIRNESS_STEP_BYTES
+               : PIPE_BYTES;
 }
 
 /* Returns false when the flow has to copy instead. */
-static bool fill_pipe(struct flow *flow, struct stream *source, struct shard *shard)
+static bool fill_pipe(struct flow *flow, struct stream *source, struct lane_state *lane_state)
 {
-    flow->pipe = pipe_pool_lend(&shard->pipes);
+    flow->pipe = pipe_pool_lend(&lane_state->pipes);
     if (!flow->pipe)
         return false;
 
-    ssize_t size = stream_read_to_pipe(source, flow->pipe, step_bytes(shard));
+    ssize_t size = stream_read_to_pipe(source, flow->pipe, step_bytes(lane_state));
     if (size > 0)
         flow->splicing = size >= COPY_BELOW_BYTES;
     else
-        flow_clear(flow, shard);
+        flow_clear(flow, lane_state);
     return size != 0;
 }
 
 struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
-                               struct shard *shard)
+                               struct lane_state *lane_state)
 {
     struct flow_progress progress = {0};
     unsigned reads = 0;
 
     while (flow_can_move(flow, source, sink)) {
-        if (sink->fault != STREAM_SOUND) {
-            flow_clear(flow, shard);
+        if (sink->fault != STREAM_OK) {
+            flow_clear(flow, lane_state);
             flow->state = FLOW_BROKEN;
         } else if (flow->ending) {
             pass_end(flow, sink);
         } else if (flow_holds_bytes(flow)) {
-            progress.delivered += write_held(flow, sink, shard);
-        } else if ((reads++ >= BUDGET_READS || progress.delivered >= step_bytes(shard) / 2) &&
+            progress.delivered += write_held(flow, sink, lane_state);
+        } else if ((reads++ >= BUDGET_READS || progress.delivered >= step_bytes(lane_state) / 2) &&
                    !stream_holds_input(source)) {
             progress.unfinished = true;
             break;
-        } else if (!flow->splicing || !fill_pipe(flow, source, shard)) {
-            progress.delivered += copy(flow, source, sink, shard);
+        } else if (!flow->splicing || !fill_pipe(flow, source, lane_state)) {
+            progress.delivered += copy(flow, source, sink, lane_state);
         }
     }
     return progress;

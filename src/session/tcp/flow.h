@@ -43,19 +43,19 @@ static inline bool flow_can_move(const struct flow *flow, const struct stream *s
                                  const struct stream *sink)
 {
     return flow->state == FLOW_OPEN &&
-           (sink->fault != STREAM_SOUND ||
+           (sink->fault != STREAM_OK ||
             (flow_holds_bytes(flow) ? sink->writable : source->readable));
 }
 
 /* Moves what it can within one wake-up's budget. Passing an end on is left to the caller. */
 struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
-                               struct shard *shard);
+                               struct lane_state *lane_state);
 
 /* Drops the bytes that wait. */
-void flow_clear(struct flow *flow, struct shard *shard);
+void flow_clear(struct flow *flow, struct lane_state *lane_state);
 
 /* Makes a copy of the bytes wait in a flow that has none. Returns false when out of memory. */
 bool flow_keep(struct flow *flow, const char *bytes, size_t size);
 
 /* Moves what waits in a pipe to a backlog. Returns false, with no change, when out of memory. */
-bool flow_empty_pipe(struct flow *flow, struct shard *shard);
+bool flow_empty_pipe(struct flow *flow, struct lane_state *lane_state);

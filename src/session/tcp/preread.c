@@ -12,20 +12,21 @@ static int unless_ended(const struct stream *client, ssize_t verdict)
     return verdict == -EAGAIN && stream_has_ended(client) ? -ENODATA : (int)verdict;
 }
 
-static ssize_t peek(struct relay *relay, size_t most)
+static ssize_t peek(struct relay *relay, size_t max)
 {
-    ssize_t size = stream_peek(&relay->streams[SIDE_CLIENT], relay->session.shard->buffer, most);
+    ssize_t size =
+        stream_peek(&relay->streams[SIDE_CLIENT], relay->session.lane_state->buffer, max);
 
     return size == 0 ? -ENODATA : size;
 }
 
-int greeting_read_header(struct relay *relay, union ip *destination)
+int preread_read_header(struct relay *relay, union ip *destination)
 {
     struct stream *client = &relay->streams[SIDE_CLIENT];
-    char *buffer = relay->session.shard->buffer;
+    char *buffer = relay->session.lane_state->buffer;
     struct proxy_header header;
 
-    ssize_t size = peek(relay, PROXY_READ_MOST);
+    ssize_t size = peek(relay, PROXY_READ_MAX);
     if (size > 0)
         size = proxy_parse(buffer, (size_t)size, SOCK_STREAM, &header);
     if (size <= 0)
@@ -39,12 +40,12 @@ int greeting_read_header(struct relay *relay, union ip *destination)
     return 0;
 }
 
-int greeting_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES])
+int preread_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES])
 {
-    ssize_t result = peek(relay, HELLO_MOST);
+    ssize_t result = peek(relay, HELLO_MAX);
 
     if (result > 0)
-        result = hello_parse(relay->session.shard->buffer, (size_t)result, server_name);
+        result = client_hello_parse(relay->session.lane_state->buffer, (size_t)result, server_name);
     return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
 }
 
@@ -66,7 +67,7 @@ static const char *cause_of(int error)
     }
 }
 
-enum close_reason greeting_header_failure(const struct relay *relay, int error)
+enum close_reason preread_header_failure(const struct relay *relay, int error)
 {
     const struct session *session = &relay->session;
 
@@ -77,16 +78,16 @@ enum close_reason greeting_header_failure(const struct relay *relay, int error)
     return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_BAD_HEADER;
 }
 
-enum close_reason greeting_shed(const struct relay *relay)
+enum close_reason preread_refuse_handshake(const struct relay *relay)
 {
     const struct session *session = &relay->session;
 
-    admission_refuse(session->shard, session->ticket.endpoint, PROTOCOL_TCP, REFUSAL_HANDSHAKES,
-                     &session->client);
+    admission_refuse(session->lane_state, session->admission.endpoint, PROTOCOL_TCP,
+                     REFUSAL_HANDSHAKES, &session->client);
     return CLOSE_REFUSED;
 }
 
-enum close_reason greeting_tls_failure(const struct relay *relay, int error)
+enum close_reason preread_tls_failure(const struct relay *relay, int error)
 {
     const struct session *session = &relay->session;
     const char *cause = error == -EPROTO     ? tls_failure(&relay->streams[SIDE_CLIENT])
@@ -94,7 +95,7 @@ enum close_reason greeting_tls_failure(const struct relay *relay, int error)
                                              : cause_of(error);
 
     if (error == -EAGAIN)
-        return greeting_shed(relay);
+        return preread_refuse_handshake(relay);
     if (cause)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with client %s failed: %s",
                     session_config(session)->name, ip_format(&session->client).text, cause);

@@ -8,14 +8,14 @@
 #include "session/tcp/relay.h"
 
 /* Takes the PROXY header and not a byte more. It may replace the client, and `destination`. */
-int greeting_read_header(struct relay *relay, union ip *destination);
-enum close_reason greeting_header_failure(const struct relay *relay, int error);
+int preread_read_header(struct relay *relay, union ip *destination);
+enum close_reason preread_header_failure(const struct relay *relay, int error);
 
 /* Takes nothing. What is not a ClientHello has no name. */
-int greeting_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES]);
+int preread_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES]);
 
 /* For the hello, and the handshake after it. */
-enum close_reason greeting_tls_failure(const struct relay *relay, int error);
+enum close_reason preread_tls_failure(const struct relay *relay, int error);
 
 /* For a client that is turned away at the cap on handshakes. */
-enum close_reason greeting_shed(const struct relay *relay);
+enum close_reason preread_refuse_handshake(const struct relay *relay);

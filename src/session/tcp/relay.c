@@ -6,12 +6,12 @@
 
 enum {
     /* How long a reset waits behind bytes that the other side is not taking. */
-    RESET_PATIENCE_MS = 2000,
+    RESET_TIMEOUT_MS = 2000,
     /* No event says that a send buffer has emptied, so a failing session looks. */
     FAILING_LOOK_MS = 10,
     /* A stream that moved this lately is in full flow, even if no byte happens to be with us. */
     FLOWING_MS = 250,
-    YOUNG_MS = 1000,
+    KEEP_ALIVE_DELAY_MS = 1000,
 };
 
 static void on_timer(struct timer *timer);
@@ -24,7 +24,7 @@ static struct stream *sink_of(struct relay *relay, unsigned side)
 void relay_destroy(struct relay *relay, enum close_reason reason, bool reset)
 {
     for (unsigned side = 0; side < relay_side_count(relay); side++) {
-        flow_clear(&relay->flows[side], relay->session.shard);
+        flow_clear(&relay->flows[side], relay->session.lane_state);
         stream_close(&relay->streams[side], session_lane(&relay->session), reset);
     }
     session_finish(&relay->session, reason);
@@ -47,7 +47,7 @@ static bool is_in_mid_stream(struct relay *relay)
 static bool flowed_during_drain(const struct session *session)
 {
     return session->bytes[SIDE_CLIENT] + session->bytes[SIDE_UPSTREAM] > 0 &&
-           session->active_ms >= session->shard->server->drain_started_ms &&
+           session->active_ms >= session->lane_state->server->drain_started_ms &&
            lane_now_ms(session_lane(session)) - session->active_ms < FLOWING_MS;
 }
 
@@ -67,7 +67,7 @@ static void cut(struct session *session, enum close_reason reason)
 
 static enum side failed_side(const struct relay *relay)
 {
-    return relay->streams[SIDE_CLIENT].fault != STREAM_SOUND ? SIDE_CLIENT : SIDE_UPSTREAM;
+    return relay->streams[SIDE_CLIENT].fault != STREAM_OK ? SIDE_CLIENT : SIDE_UPSTREAM;
 }
 
 static enum close_reason failure_reason(const struct relay *relay)
@@ -84,14 +84,14 @@ static bool failure_is_due(struct relay *relay)
 }
 
 /* How long the session may be quiet in its present state; 0 is for ever. */
-static uint64_t patience_ms(const struct relay *relay)
+static uint64_t timeout_ms(const struct relay *relay)
 {
     const struct endpoint_config *config = session_config(&relay->session);
 
     if (relay->state == RELAY_OPEN)
         return config->tcp_idle_ms;
     if (relay->state == RELAY_FAILING && relay->streams[failed_side(relay)].fault == STREAM_RESET)
-        return RESET_PATIENCE_MS;
+        return RESET_TIMEOUT_MS;
     if (config->tcp_idle_ms == 0 || config->half_close_ms == 0)
         return MAX(config->tcp_idle_ms, config->half_close_ms);
     return MIN(config->tcp_idle_ms, config->half_close_ms);
@@ -100,13 +100,13 @@ static uint64_t patience_ms(const struct relay *relay)
 static void arm_timer(struct relay *relay, uint64_t quiet_ms)
 {
     struct session *session = &relay->session;
-    uint64_t limit_ms = patience_ms(relay);
+    uint64_t limit_ms = timeout_ms(relay);
     uint64_t delay_ms = limit_ms > 0 ? limit_ms - quiet_ms : UINT64_MAX;
 
     if (relay->state == RELAY_FAILING)
         delay_ms = MIN(delay_ms, FAILING_LOOK_MS + quiet_ms / 4);
-    if (relay->young)
-        delay_ms = MIN(delay_ms, YOUNG_MS);
+    if (relay->keep_alive_pending)
+        delay_ms = MIN(delay_ms, KEEP_ALIVE_DELAY_MS);
     if (delay_ms == UINT64_MAX)
         timer_cancel(session_lane(session), &session->timer);
     else
@@ -117,11 +117,11 @@ static void on_timer(struct timer *timer)
 {
     struct relay *relay = CONTAINER_OF(timer, struct relay, session.timer);
     uint64_t quiet_ms = lane_now_ms(session_lane(&relay->session)) - relay->session.active_ms;
-    uint64_t limit_ms = patience_ms(relay);
+    uint64_t limit_ms = timeout_ms(relay);
 
-    if (relay->young)
+    if (relay->keep_alive_pending)
         socket_keep_alive(relay->streams[SIDE_UPSTREAM].watch.fd);
-    relay->young = false;
+    relay->keep_alive_pending = false;
 
     /* A slow reader can be emptying the kernel's buffer for a long time without waking us. */
     for (unsigned side = 0; side < relay_side_count(relay) && quiet_ms >= limit_ms; side++) {
@@ -148,7 +148,7 @@ static bool all_flows_ended(const struct relay *relay)
 /* Draws the consequences of a flow that is no longer open. It may close the session. */
 static void settle(struct relay *relay)
 {
-    bool failed = relay->streams[failed_side(relay)].fault != STREAM_SOUND;
+    bool failed = relay->streams[failed_side(relay)].fault != STREAM_OK;
     enum relay_state state = failed ? RELAY_FAILING : RELAY_HALF_CLOSED;
 
     if (all_flows_ended(relay)) {
@@ -169,7 +169,7 @@ static bool pump(struct relay *relay, unsigned side)
     struct flow *flow = &relay->flows[side];
     struct stream *source = &relay->streams[side];
     struct stream *sink = sink_of(relay, side);
-    struct flow_progress progress = flow_pump(flow, source, sink, session->shard);
+    struct flow_progress progress = flow_pump(flow, source, sink, session->lane_state);
 
     if (progress.delivered > 0) {
         session_count(session, side, progress.delivered);
@@ -181,7 +181,7 @@ static bool pump(struct relay *relay, unsigned side)
     /* The last end is passed on by the close. */
     if (flow->state == FLOW_ENDED && !all_flows_ended(relay))
         stream_end(sink);
-    return flow->state != FLOW_BROKEN || sink->fault != STREAM_SOUND;
+    return flow->state != FLOW_BROKEN || sink->fault != STREAM_OK;
 }
 
 static void advance(struct relay *relay)
@@ -195,7 +195,7 @@ static void advance(struct relay *relay)
             relay_destroy(relay, CLOSE_NO_RESOURCES, true);
             return;
         }
-        closing |= flow->state != FLOW_OPEN || relay->streams[side].fault != STREAM_SOUND;
+        closing |= flow->state != FLOW_OPEN || relay->streams[side].fault != STREAM_OK;
     }
     if (closing)
         settle(relay);
@@ -228,7 +228,7 @@ static const char *state_name(const struct session *session)
 /* Even asking for a socket's error would take it from the process that may serve it next. */
 static void on_frozen(struct watch *watch, uint32_t events)
 {
-    CONTAINER_OF(watch, struct stream, watch)->put_off |= events;
+    CONTAINER_OF(watch, struct stream, watch)->pending_events |= events;
 }
 
 static bool freeze(struct session *session)
@@ -236,7 +236,8 @@ static bool freeze(struct session *session)
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
     for (unsigned side = 0; side < relay_side_count(relay); side++)
-        if (relay->streams[side].layer || !flow_empty_pipe(&relay->flows[side], session->shard))
+        if (relay->streams[side].layer ||
+            !flow_empty_pipe(&relay->flows[side], session->lane_state))
             return false;
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         watch_moved(session_lane(session), &relay->streams[side].watch, on_frozen);
@@ -255,10 +256,10 @@ static void thaw(struct session *session)
         struct stream *stream = &relay->streams[side];
         watch_moved(session_lane(session), &stream->watch,
                     side == SIDE_CLIENT ? on_client : on_upstream);
-        stream_note(stream, stream->put_off);
-        stream->put_off = 0;
+        stream_note(stream, stream->pending_events);
+        stream->pending_events = 0;
     }
-    arm_timer(relay, MIN(quiet_ms, patience_ms(relay)));
+    arm_timer(relay, MIN(quiet_ms, timeout_ms(relay)));
     advance(relay);
 }
 
@@ -275,7 +276,7 @@ int relay_adopt(struct relay *relay)
     int error = 0;
 
     relay->session.frozen = true;
-    relay->young = lacks_keep_alive(relay);
+    relay->keep_alive_pending = lacks_keep_alive(relay);
     for (unsigned side = 0; side < relay_side_count(relay) && !error; side++)
         error = watch_start(session_lane(&relay->session), &relay->streams[side].watch,
                             STREAM_EVENTS, on_frozen);
@@ -287,7 +288,7 @@ void relay_start(struct relay *relay)
     struct lane *lane = session_lane(&relay->session);
 
     relay->session.kind = &relay_kind;
-    relay->young = lacks_keep_alive(relay);
+    relay->keep_alive_pending = lacks_keep_alive(relay);
     relay->session.active_ms = lane_now_ms(lane);
     for (unsigned side = 0; side < relay_side_count(relay); side++) {
         struct watch *watch = &relay->streams[side].watch;

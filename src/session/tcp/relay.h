@@ -17,7 +17,7 @@ struct relay {
     struct setup *setup;      /* until relaying starts */
     enum relay_state state;
     bool echo;
-    bool young; /* its upstream socket has no keep-alive yet */
+    bool keep_alive_pending; /* its upstream socket has no keep-alive yet */
 };
 
 extern const struct session_kind relay_kind;

@@ -15,7 +15,7 @@ struct setup {
     struct relay *relay;
     struct coroutine coroutine;
     struct delay deadline;
-    struct branch news; /* of a stream, or of its handshake */
+    struct branch wakeup; /* of a stream, or of its handshake */
     uint64_t handshake_began_ms;
     const char *state;
     uint16_t listen_port;
@@ -26,8 +26,8 @@ struct setup {
     size_t route;
     struct tried tried;
     enum close_reason failure; /* of the last attempt */
-    uint64_t dial_began_ns;
-    struct dial dial;
+    uint64_t connect_began_ns;
+    struct connector connector;
 };
 
 static struct session *session_of(const struct setup *setup)
@@ -60,7 +60,7 @@ static void on_client(struct watch *watch, uint32_t events)
     struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_CLIENT].watch);
 
     stream_note(&relay->streams[SIDE_CLIENT], events);
-    branch_finish(&relay->setup->news);
+    branch_finish(&relay->setup->wakeup);
 }
 
 static void on_upstream(struct watch *watch, uint32_t events)
@@ -68,11 +68,11 @@ static void on_upstream(struct watch *watch, uint32_t events)
     struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_UPSTREAM].watch);
 
     stream_note(&relay->streams[SIDE_UPSTREAM], events);
-    branch_finish(&relay->setup->news);
+    branch_finish(&relay->setup->wakeup);
 }
 
 /* Begins to wait for news, within what is left of handshake_timeout. */
-static int begin_listening(struct setup *setup)
+static int begin_waiting(struct setup *setup)
 {
     struct session *session = session_of(setup);
     struct lane *lane = session_lane(session);
@@ -85,7 +85,7 @@ static int begin_listening(struct setup *setup)
     int error = watch_is_active(watch) ? 0 : watch_start(lane, watch, STREAM_EVENTS, on_client);
     if (error)
         return error;
-    branch_begin(&setup->news, &setup->coroutine, NULL);
+    branch_begin(&setup->wakeup, &setup->coroutine, NULL);
     if (limit_ms > 0)
         delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
     return 0;
@@ -94,13 +94,13 @@ static int begin_listening(struct setup *setup)
 /* Takes a step until it no longer returns -EAGAIN, and leaves its result or -ETIMEDOUT in `error`.
  */
 #define AWAIT_STEP(setup, error, step)                                                             \
-    while (((error) = (step)) == -EAGAIN && !((error) = begin_listening(setup)))                   \
+    while (((error) = (step)) == -EAGAIN && !((error) = begin_waiting(setup)))                     \
     AWAIT_FIRST_OF(&(setup)->coroutine)
 
-static int shake_hands(struct setup *setup, enum side side)
+static int continue_handshake(struct setup *setup, enum side side)
 {
     return tls_handshake(&setup->relay->streams[side], session_lane(session_of(setup)),
-                         &setup->news);
+                         &setup->wakeup);
 }
 
 static bool find_route(struct setup *setup)
@@ -120,9 +120,9 @@ static bool find_route(struct setup *setup)
 static int accept_tls(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct endpoint_config *config = session->ticket.endpoint->config;
+    struct endpoint_config *config = session->admission.endpoint->config;
 
-    return tls_accept(client_of(setup), &session->shard->server->tls_quota, config,
+    return tls_accept(client_of(setup), &session->lane_state->server->tls_quota, config,
                       config_certificate_for(config, setup->server_name));
 }
 
@@ -130,25 +130,26 @@ static int accept_tls(struct setup *setup)
 static bool choose_upstream(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct visit visit = session_visit(session, setup->port_offset);
-    struct dial *dial = &setup->dial;
+    struct balance_request request = session_balance_request(session, setup->port_offset);
+    struct connector *connector = &setup->connector;
 
-    if (!session_choose(session, setup->route, &visit, &setup->tried))
+    if (!session_choose(session, setup->route, &request, &setup->tried))
         return false;
-    dial->count = upstream_order(session->chosen, &visit, dial->addresses, DIAL_ADDRESSES_MOST);
-    dial->path = session->chosen->address->name;
-    session->upstream = dial->addresses[0];
+    connector->count =
+        upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
+    connector->path = session->chosen->address->name;
+    session->upstream = connector->addresses[0];
     return true;
 }
 
 static bool would_loop(const struct setup *setup)
 {
-    if (setup->listen_port == 0 || setup->listen_port != ip_port(&setup->dial.addresses[0]))
+    if (setup->listen_port == 0 || setup->listen_port != ip_port(&setup->connector.addresses[0]))
         return false;
 
     union ip asked = socket_local_address(client_of(setup)->watch.fd);
-    for (unsigned i = 0; i < setup->dial.count; i++)
-        if (session_would_loop(session_of(setup), &setup->dial.addresses[i], &asked))
+    for (unsigned i = 0; i < setup->connector.count; i++)
+        if (session_would_loop(session_of(setup), &setup->connector.addresses[i], &asked))
             return true;
     return false;
 }
@@ -159,7 +160,7 @@ static bool may_hold_back_handshake(const struct setup *setup)
     const struct endpoint_config *config = session_config(session_of(setup));
     const struct stream *client = client_of(setup);
 
-    return config->routes[setup->route].upstream_count == 1 && setup->dial.count == 1 &&
+    return config->routes[setup->route].upstream_count == 1 && setup->connector.count == 1 &&
            (config->send_proxy || config->upstream_tls.context ||
             (!client->layer && stream_has_unread(client)));
 }
@@ -168,37 +169,38 @@ static void begin_connecting(struct setup *setup)
 {
     struct session *session = session_of(setup);
     const struct endpoint_config *config = session_config(session);
-    struct dial *dial = &setup->dial;
+    struct connector *connector = &setup->connector;
 
-    dial->lane = session_lane(session);
-    dial->budget = &session->shard->server->budget;
-    dial->source = &config->source;
-    dial->speaks_first = may_hold_back_handshake(setup);
-    dial->stream = &setup->relay->streams[SIDE_UPSTREAM];
-    dial->ready = on_upstream;
-    setup->dial_began_ns = uv_hrtime();
-    if (dial_begin(dial, &setup->coroutine) && config->connect_ms > 0)
-        delay_begin(&setup->deadline, &setup->coroutine, dial->lane, config->connect_ms);
+    connector->lane = session_lane(session);
+    connector->budget = &session->lane_state->server->budget;
+    connector->source = &config->source;
+    connector->speaks_first = may_hold_back_handshake(setup);
+    connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
+    connector->ready = on_upstream;
+    setup->connect_began_ns = uv_hrtime();
+    if (connector_begin(connector, &setup->coroutine) && config->connect_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, connector->lane, config->connect_ms);
 }
 
 /* Tells the upstream which of its addresses failed, and returns whether one answered. */
-static bool settle_dial(struct setup *setup)
+static bool finish_connect(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct visit visit = session_visit(session, setup->port_offset);
-    const struct dial *dial = &setup->dial;
+    struct balance_request request = session_balance_request(session, setup->port_offset);
+    const struct connector *connector = &setup->connector;
 
-    for (unsigned i = 0; i < dial->count; i++)
-        if (dial->errors[i])
-            upstream_note_visit(session->chosen, &visit, &dial->addresses[i], dial->errors[i]);
-    if (!dial->winner) {
-        session_log_unreachable(session, dial->errors[0]);
+    for (unsigned i = 0; i < connector->count; i++)
+        if (connector->errors[i])
+            upstream_note_attempt(session->chosen, &request, &connector->addresses[i],
+                                  connector->errors[i]);
+    if (!connector->winner) {
+        session_log_unreachable(session, connector->errors[0]);
         setup->failure =
-            dial->errors[0] == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED;
+            connector->errors[0] == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED;
         return false;
     }
-    session->upstream = *dial->winner;
-    tally_connect(session->tally, (uv_hrtime() - setup->dial_began_ns) / 1000);
+    session->upstream = *connector->winner;
+    stats_note_connect(session->counters, (uv_hrtime() - setup->connect_began_ns) / 1000);
     return true;
 }
 
@@ -207,7 +209,7 @@ static bool send_header(struct setup *setup)
 {
     struct session *session = session_of(setup);
     struct proxy_header header = {session->client, setup->destination};
-    char bytes[PROXY_WRITE_MOST];
+    char bytes[PROXY_WRITE_MAX];
 
     if (header.destination.sa.sa_family == AF_UNSPEC)
         header.destination = socket_local_address(client_of(setup)->watch.fd);
@@ -220,8 +222,9 @@ static int connect_tls(struct setup *setup)
     struct session *session = session_of(setup);
 
     setup->handshake_began_ms = lane_now_ms(session_lane(session));
-    return tls_connect(&setup->relay->streams[SIDE_UPSTREAM], &session->shard->server->tls_quota,
-                       session->ticket.endpoint->config, session->chosen->address);
+    return tls_connect(&setup->relay->streams[SIDE_UPSTREAM],
+                       &session->lane_state->server->tls_quota, session->admission.endpoint->config,
+                       session->chosen->address);
 }
 
 /* Tells the upstream whether the connection is of use, and drops it if not. */
@@ -229,15 +232,15 @@ static bool settle_attempt(struct setup *setup, int tls_error)
 {
     struct session *session = session_of(setup);
     struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
-    struct visit visit = session_visit(session, setup->port_offset);
+    struct balance_request request = session_balance_request(session, setup->port_offset);
 
-    upstream_note_visit(session->chosen, &visit, &session->upstream, tls_error);
+    upstream_note_attempt(session->chosen, &request, &session->upstream, tls_error);
     if (!tls_error) {
         session->chosen->opened++;
         return true;
     }
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
-                visit.config->name, session->chosen->address->text,
+                request.config->name, session->chosen->address->text,
                 tls_error == -EPROTO ? tls_failure(stream) : strerror(-tls_error));
     stream_close(stream, session_lane(session), false);
     setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
@@ -264,25 +267,26 @@ static void set_up(struct coroutine *coroutine)
     COROUTINE (coroutine) {
         setup->state = "handshaking";
         if (config->accept_proxy) {
-            AWAIT_STEP(setup, error, greeting_read_header(relay, &setup->destination));
+            AWAIT_STEP(setup, error, preread_read_header(relay, &setup->destination));
             if (error)
-                return abandon(session, greeting_header_failure(relay, error));
-            if (!admission_screen(session->shard, &session->ticket, PROTOCOL_TCP, &session->client))
+                return abandon(session, preread_header_failure(relay, error));
+            if (!admission_screen(session->lane_state, &session->admission, PROTOCOL_TCP,
+                                  &session->client))
                 return abandon(session, CLOSE_REFUSED);
         }
         if (config->certificate_count > 0 || config->route_names) {
-            AWAIT_STEP(setup, error, greeting_read_hello(relay, setup->server_name));
+            AWAIT_STEP(setup, error, preread_read_hello(relay, setup->server_name));
             if (error)
-                return abandon(session, greeting_tls_failure(relay, error));
+                return abandon(session, preread_tls_failure(relay, error));
             if (config->route_names && !find_route(setup))
                 return abandon(session, CLOSE_NO_ROUTE);
         }
         if (config->certificate_count > 0) {
             if (!(error = accept_tls(setup)))
-                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_CLIENT));
+                AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_CLIENT));
             if (error)
-                return abandon(session, greeting_tls_failure(relay, error));
-            counter_add(&session->tally->handshakes[tls_was_resumed(client_of(setup))], 1);
+                return abandon(session, preread_tls_failure(relay, error));
+            counter_add(&session->counters->handshakes[tls_was_resumed(client_of(setup))], 1);
         }
         if (config->echo)
             return start_relaying(setup);
@@ -294,14 +298,14 @@ static void set_up(struct coroutine *coroutine)
                 return abandon(session, CLOSE_LOOP);
             begin_connecting(setup);
             AWAIT_FIRST_OF(coroutine);
-            if (!settle_dial(setup))
+            if (!finish_connect(setup))
                 continue;
             if (config->send_proxy && !send_header(setup))
                 return abandon(session, CLOSE_UPSTREAM_RESET);
             if (config->upstream_tls.context && !(error = connect_tls(setup)))
-                AWAIT_STEP(setup, error, shake_hands(setup, SIDE_UPSTREAM));
+                AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_UPSTREAM));
             if (error == -EAGAIN)
-                return abandon(session, greeting_shed(relay));
+                return abandon(session, preread_refuse_handshake(relay));
             if (settle_attempt(setup, error))
                 return start_relaying(setup);
         }
@@ -309,7 +313,7 @@ static void set_up(struct coroutine *coroutine)
     }
 }
 
-void setup_start(struct shard *shard, const struct connection *connection)
+void setup_start(struct lane_state *lane_state, const struct connection *connection)
 {
     static const struct session_kind kind = {
         .protocol = PROTOCOL_TCP, .close = abandon, .state = state_name};
@@ -317,16 +321,17 @@ void setup_start(struct shard *shard, const struct connection *connection)
     struct setup *setup = malloc(sizeof *setup);
 
     if (!relay || !setup) {
-        admission_refuse(shard, connection->ticket.endpoint, PROTOCOL_TCP, REFUSAL_MEMORY,
+        admission_refuse(lane_state, connection->admission.endpoint, PROTOCOL_TCP, REFUSAL_MEMORY,
                          &connection->client);
         socket_prepare_reset(connection->fd);
         close(connection->fd);
-        admission_leave(shard, &connection->ticket, PROTOCOL_TCP);
+        admission_leave(lane_state, &connection->admission, PROTOCOL_TCP);
         free(relay);
         free(setup);
         return;
     }
-    session_begin(&relay->session, &kind, shard, &connection->ticket, &connection->client, 0);
+    session_begin(&relay->session, &kind, lane_state, &connection->admission, &connection->client,
+                  0);
     stream_init(&relay->streams[SIDE_CLIENT], connection->fd,
                 connection->client.sa.sa_family == AF_UNIX);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);

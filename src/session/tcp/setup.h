@@ -5,7 +5,7 @@
 
 /* Accepted and admitted, and not yet a session. */
 struct connection {
-    struct ticket ticket;
+    struct admission admission;
     int fd;
     uint16_t listen_port;
     uint16_t port_offset;
@@ -13,4 +13,4 @@ struct connection {
 };
 
 /* On the shard's lane. Takes over the descriptor and the ticket. */
-void setup_start(struct shard *shard, const struct connection *connection);
+void setup_start(struct lane_state *lane_state, const struct connection *connection);

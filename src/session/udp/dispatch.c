@@ -15,7 +15,7 @@ static void count_drops(struct listener *listener, enum drop_reason reason, size
     const struct endpoint *endpoint = listener->serving.endpoint;
 
     if (endpoint)
-        counter_add(&account_tally(endpoint->account, listener->shard->index, PROTOCOL_UDP)
+        counter_add(&stats_counters(endpoint->stats, listener->lane_state->index, PROTOCOL_UDP)
                          ->dropped[reason],
                     count);
 }
@@ -25,21 +25,21 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
 {
     uint16_t port = ip_port(peer);
 
-    return port < FIRST_UNPRIVILEGED_PORT || listener->shard->server->udp_ports[port] ||
-           ip_is_group(peer) || ip_is_group(&listener->binding->site.address);
+    return port < FIRST_UNPRIVILEGED_PORT || listener->lane_state->server->udp_ports[port] ||
+           ip_is_group(peer) || ip_is_group(&listener->binding->spec.address);
 }
 
 static void deliver(struct listener *listener, const struct udp_key *key, bool to_group,
                     const struct datagram_run *run)
 {
-    struct udp_session *udp = udp_session_find(listener->shard, key);
+    struct udp_session *udp = udp_session_find(listener->lane_state, key);
 
     if (udp && udp_session_should_move(udp)) {
         session_close(&udp->session, CLOSE_UPSTREAM_DOWN);
         udp = NULL;
     }
     const struct endpoint *endpoint =
-        udp ? udp->session.ticket.endpoint : listener->serving.endpoint;
+        udp ? udp->session.admission.endpoint : listener->serving.endpoint;
     if (!endpoint)
         return;
 
@@ -53,9 +53,9 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
 
 /* Each datagram of a run has a header of its own, and may be another client's. */
 static void deliver_proxied(struct listener *listener, struct udp_key *key,
-                            const struct arrival *arrival)
+                            const struct udp_message *message)
 {
-    const struct datagram_run *run = &arrival->run;
+    const struct datagram_run *run = &message->run;
 
     for (size_t i = 0, offset = 0; i < datagram_run_count(run); i++, offset += run->segment) {
         char *bytes = run->bytes + offset;
@@ -69,37 +69,37 @@ static void deliver_proxied(struct listener *listener, struct udp_key *key,
             continue;
         }
         size -= (size_t)header_size;
-        deliver(listener, key, arrival->to_group,
+        deliver(listener, key, message->to_group,
                 &(struct datagram_run){bytes + header_size, size, size});
     }
 }
 
-static void take(struct listener *listener, const struct arrival *arrival)
+static void take(struct listener *listener, const struct udp_message *message)
 {
-    const union ip *bound = &listener->binding->site.address;
-    struct udp_key key = {.peer = arrival->peer, .local = *bound};
+    const union ip *bound = &listener->binding->spec.address;
+    struct udp_key key = {.peer = message->peer, .local = *bound};
 
-    if (arrival->local.sa.sa_family != AF_UNSPEC) {
-        key.local = arrival->local;
+    if (message->local.sa.sa_family != AF_UNSPEC) {
+        key.local = message->local;
         ip_set_port(&key.local, ip_port(bound));
     }
-    if (arrival->truncated)
+    if (message->truncated)
         count_drops(listener, DROP_TRUNCATED, 1);
     else if (listener->proxied)
-        deliver_proxied(listener, &key, arrival);
+        deliver_proxied(listener, &key, message);
     else
-        deliver(listener, &key, arrival->to_group, &arrival->run);
+        deliver(listener, &key, message->to_group, &message->run);
 }
 
 void udp_serve(struct listener *listener)
 {
-    const struct arrival *arrivals;
-    int count =
-        shard_receive(listener->shard, listener->watch.fd, &(struct inbox_habit){0}, &arrivals);
+    const struct udp_message *messages;
+    int count = lane_state_receive(listener->lane_state, listener->watch.fd,
+                                   &(struct udp_rx_hint){0}, &messages);
 
     for (int i = 0; i < count; i++)
-        take(listener, &arrivals[i]);
-    if (count > 0 && arrivals[count - 1].overflows != listener->overflows)
+        take(listener, &messages[i]);
+    if (count > 0 && messages[count - 1].overflows != listener->overflows)
         count_drops(listener, DROP_OVERFLOW,
-                    inbox_new_overflows(&listener->overflows, &arrivals[count - 1]));
+                    udp_rx_new_overflows(&listener->overflows, &messages[count - 1]));
 }

@@ -16,11 +16,11 @@ struct udp_session {
     struct table_entry entry;
     struct udp_key key;
     struct listener *listener;
-    struct path to_client;
-    struct path to_upstream;
+    struct udp_path to_client;
+    struct udp_path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
     uint16_t port_offset;
-    struct inbox_habit habit;
+    struct udp_rx_hint rx_hint;
     bool refused; /* by an upstream of which there is no other record: `chosen` is NULL */
     uint32_t overflows;
     uint64_t unanswered_since_ms; /* 0 after a reply */
@@ -28,14 +28,14 @@ struct udp_session {
     char header[];  /* for send_proxy */
 };
 
-struct udp_session *udp_session_find(struct shard *shard, const struct udp_key *key);
+struct udp_session *udp_session_find(struct lane_state *lane_state, const struct udp_key *key);
 
 /* For the listener's present endpoint. Returns NULL when the client is refused. */
 struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key);
 
 /* For one from another process, which stays frozen. `fd` is -1 for echo. NULL on failure. */
 struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
-                                      const struct ticket *ticket, uint64_t id, int fd,
+                                      const struct admission *admission, uint64_t id, int fd,
                                       bool sends_header);
 
 /* Whether its upstream has failed, and a new session would get one that has not. */

@@ -11,7 +11,7 @@
 
 enum {
     SEEDS = 60,
-    BLOCKS_MOST = 400
+    BLOCKS_MAX = 400
 };
 
 static void add(struct cidr_set *set, const char *text)
@@ -156,10 +156,10 @@ static bool scan(const struct block *blocks, size_t count, const uint8_t *bytes)
 static void compare_with_scan(unsigned seed, sa_family_t family, unsigned bits)
 {
     unsigned (*const fillers[])(uint64_t *) = {NULL, one_bit, random_bit};
-    struct block blocks[BLOCKS_MOST] = {0};
+    struct block blocks[BLOCKS_MAX] = {0};
     struct cidr_set *set = cidr_set_create();
     uint64_t state = seed;
-    unsigned count = 1 + draw(&state, BLOCKS_MOST);
+    unsigned count = 1 + draw(&state, BLOCKS_MAX);
 
     for (unsigned i = 0; i < count; i++) {
         char host[INET6_ADDRSTRLEN];

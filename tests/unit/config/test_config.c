@@ -15,10 +15,10 @@
 static struct config *parse(const char *text)
 {
     struct config *config = NULL;
-    char *problems = NULL;
-    int error = config_parse("/a.conf", text, strlen(text), &config, &problems);
+    char *errors = NULL;
+    int error = config_parse("/a.conf", text, strlen(text), &config, &errors);
 
-    ck_assert_msg(error == 0, "%s: %s", text, problems ? problems : "out of memory");
+    ck_assert_msg(error == 0, "%s: %s", text, errors ? errors : "out of memory");
     return config;
 }
 
@@ -219,9 +219,9 @@ START_TEST(an_endpoint_outlives_its_configuration)
 {
     struct config_arguments arguments = {"127.0.0.1:7", (const char *[]){"[::1]:8"}, 1, true};
     struct config *config;
-    char *problems;
+    char *errors;
 
-    ck_assert_int_eq(config_from_arguments(&arguments, &config, &problems), 0);
+    ck_assert_int_eq(config_from_arguments(&arguments, &config, &errors), 0);
     struct endpoint_config *endpoint = endpoint_config_hold(config->endpoints[0]);
     config_free(config);
     ck_assert(endpoint->udp && !endpoint->tcp && !endpoint->echo);
@@ -239,15 +239,15 @@ START_TEST(a_file_cut_anywhere_is_refused)
     for (size_t length = 1; length < strlen(text); length++) {
         char *cut = malloc(length);
         struct config *config;
-        char *problems;
+        char *errors;
 
         ck_assert_ptr_nonnull(cut);
         memcpy(cut, text, length);
-        int error = config_parse("a.conf", cut, length, &config, &problems);
+        int error = config_parse("a.conf", cut, length, &config, &errors);
         free(cut);
         ck_assert_int_eq(error, -EINVAL);
-        ck_assert_msg(strncmp(problems, "a.conf:", 7) == 0, "%s", problems);
-        free(problems);
+        ck_assert_msg(strncmp(errors, "a.conf:", 7) == 0, "%s", errors);
+        free(errors);
     }
     config_free(parse(text));
 }
@@ -307,12 +307,12 @@ START_TEST(a_refused_key_leaves_no_error_with_openssl)
     const char *text = "endpoints = { listen = \"*:1\"; echo = true;"
                        "tls = { certificate = \"/dev/null\"; key = \"/proc/self/comm\"; }; };";
     struct config *config;
-    char *problems;
+    char *errors;
 
-    ck_assert_int_eq(config_parse("a.conf", text, strlen(text), &config, &problems), -EINVAL);
-    ck_assert_msg(strstr(problems, "holds no private key"), "%s", problems);
+    ck_assert_int_eq(config_parse("a.conf", text, strlen(text), &config, &errors), -EINVAL);
+    ck_assert_msg(strstr(errors, "holds no private key"), "%s", errors);
     ck_assert_uint_eq(ERR_peek_error(), 0);
-    free(problems);
+    free(errors);
 }
 END_TEST
 

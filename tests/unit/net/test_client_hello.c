@@ -13,7 +13,7 @@
 
 struct bytes {
     size_t size;
-    uint8_t at[2 * HELLO_MOST];
+    uint8_t at[2 * HELLO_MAX];
 };
 
 static struct bytes message;
@@ -83,7 +83,7 @@ static int parse(const void *bytes, size_t size)
 
     memcpy(exact, bytes, size);
     memset(name, 'x', sizeof name);
-    int result = hello_parse(exact, size, name);
+    int result = client_hello_parse(exact, size, name);
     free(exact);
     if (result != 0 && name[0] != '\0')
         ck_abort_msg("a name came with error %d", result);
@@ -189,17 +189,17 @@ END_TEST
 START_TEST(the_limit_counts_the_headers_of_records)
 {
     make_up(0, BYTES(NAME_A));
-    size_t padding = HELLO_MOST - 10 - message.size;
+    size_t padding = HELLO_MAX - 10 - message.size;
 
     make_up(padding, BYTES(NAME_A));
     ck_assert_int_eq(parse_in_records(1 << 14), 0);
-    ck_assert_uint_eq(wire.size, HELLO_MOST);
+    ck_assert_uint_eq(wire.size, HELLO_MAX);
     make_up(padding + 1, BYTES(NAME_A));
     ck_assert_int_eq(parse_in_records(1 << 14), -EMSGSIZE);
 
     make_up(4000, BYTES(NAME_A));
     cut_into_records(1, 1);
-    ck_assert_int_eq(parse(wire.at, HELLO_MOST), -EMSGSIZE);
+    ck_assert_int_eq(parse(wire.at, HELLO_MAX), -EMSGSIZE);
     ck_assert_int_eq(parse(BYTES("\x16\3\1\x40\0\1\xff\xff\xff")), -EMSGSIZE);
 }
 END_TEST
@@ -213,7 +213,7 @@ START_TEST(damage_anywhere_gets_a_verdict)
         wire.at[random_below((unsigned)wire.size)] = (uint8_t)random_below(256);
         parse(wire.at, wire.size);
 
-        int result = parse(wire.at, HELLO_MOST);
+        int result = parse(wire.at, HELLO_MAX);
         ck_assert(result == 0 || result == -EPROTO || result == -EMSGSIZE);
         ck_assert_ptr_nonnull(memchr(name, '\0', sizeof name));
     }

@@ -49,7 +49,7 @@ static ssize_t parse(const char *bytes, size_t size, int type, struct proxy_head
 static void assert_parsed_at_every_split(const struct sample *sample)
 {
     const struct proxy_header wanted = {ip_of(sample->client), ip_of(sample->destination)};
-    char stream[PROXY_READ_MOST + 4];
+    char stream[PROXY_READ_MAX + 4];
 
     memcpy(stream, sample->bytes, sample->size);
     memcpy(stream + sample->size, "\r\n1", 4);
@@ -93,7 +93,7 @@ START_TEST(headers_split_anywhere_are_read)
         {BYTES(V2 "\x21\x10\0\x0c" IPV4_ENDS), NULL, NULL},
     };
     static const char of_unix[16 + 216] = V2 "\x21\x31\0\xd8/run/a";
-    static const char longest[PROXY_READ_MOST] = V2 "\x21\x11\x0f\xf0" IPV4_ENDS "\x04\x0f\xe1";
+    static const char longest[PROXY_READ_MAX] = V2 "\x21\x11\x0f\xf0" IPV4_ENDS "\x04\x0f\xe1";
 
     for (size_t i = 0; i < ARRAY_LENGTH(samples); i++)
         assert_parsed_at_every_split(&samples[i]);
@@ -162,7 +162,7 @@ END_TEST
 
 START_TEST(a_header_over_the_cap_is_refused)
 {
-    static const char bytes[PROXY_READ_MOST + 1] = V2 "\x20\0\x0f\xf1";
+    static const char bytes[PROXY_READ_MAX + 1] = V2 "\x20\0\x0f\xf1";
     struct proxy_header header;
 
     ck_assert_int_eq(parse(bytes, 16, SOCK_STREAM, &header), -EMSGSIZE);
@@ -174,7 +174,7 @@ END_TEST
 static void assert_written(const struct proxy_header *header, int type, const char *bytes,
                            size_t size)
 {
-    char out[PROXY_WRITE_MOST];
+    char out[PROXY_WRITE_MAX];
 
     ck_assert_uint_eq(proxy_write(out, bytes[0] == 'P' ? 1 : 2, type, header), size);
     ck_assert_mem_eq(out, bytes, size);

@@ -23,13 +23,13 @@ static int watched(int fd)
     return fd;
 }
 
-static void expect_event(struct waiter *waiter, int fd)
+static void expect_event(struct busy_poll *busy_poll, int fd)
 {
     struct epoll_event events[2];
     uint64_t value;
 
     waiting = true;
-    int count = waiter_wait(waiter, epoll_fd, events, ARRAY_LENGTH(events));
+    int count = busy_poll_wait(busy_poll, epoll_fd, events, ARRAY_LENGTH(events));
     waiting = false;
     ck_assert_int_eq(count, 1);
     ck_assert_int_eq(events[0].data.fd, fd);
@@ -56,17 +56,18 @@ static void *wake_the_sleeper(void *fd)
 }
 
 /* The event comes only once the waiter has gone to sleep. */
-static void expect_late_event(struct waiter *waiter, int fd)
+static void expect_late_event(struct busy_poll *busy_poll, int fd)
 {
     pthread_t thread = thread_start(wake_the_sleeper, &fd);
 
-    expect_event(waiter, fd);
+    expect_event(busy_poll, fd);
     thread_join(thread);
 }
 
 START_TEST(a_ready_event_is_delivered_in_every_state)
 {
-    struct waiter waiters[] = {{0}, {.plain = true}, {.misses = 3}, {.misses = 3, .skips = 2}};
+    struct busy_poll waiters[] = {
+        {0}, {.disabled = true}, {.misses = 3}, {.misses = 3, .skips = 2}};
     int fd = watched(eventfd(0, EFD_CLOEXEC));
 
     for (size_t i = 0; i < ARRAY_LENGTH(waiters); i++) {
@@ -81,15 +82,15 @@ END_TEST
 START_TEST(each_miss_doubles_the_waits_until_the_next_look)
 {
     static const unsigned gaps[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 256};
-    struct waiter waiter = {0};
+    struct busy_poll busy_poll = {0};
     int fd = watched(eventfd(0, EFD_CLOEXEC));
 
     for (size_t i = 0; i < ARRAY_LENGTH(gaps); i++) {
         unsigned waits = 1;
-        expect_late_event(&waiter, fd);
-        for (; waiter.skips > 0; waits++) {
+        expect_late_event(&busy_poll, fd);
+        for (; busy_poll.skips > 0; waits++) {
             eventfd_write(fd, 1);
-            expect_event(&waiter, fd);
+            expect_event(&busy_poll, fd);
         }
         ck_assert_uint_eq(waits, gaps[i]);
     }
@@ -99,31 +100,31 @@ END_TEST
 START_TEST(an_event_found_by_looking_ends_the_back_off)
 {
     const struct itimerspec soon = {.it_value.tv_nsec = 20000};
-    struct waiter waiter;
+    struct busy_poll busy_poll;
     int fd = watched(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
 
     /* On a busy machine the event can come before or after the look. */
     do {
-        waiter = (struct waiter){.misses = 5};
+        busy_poll = (struct busy_poll){.misses = 5};
         timerfd_settime(fd, 0, &soon, NULL);
-        expect_event(&waiter, fd);
-    } while (waiter.misses >= 5);
-    ck_assert_uint_eq(waiter.misses, 0);
-    ck_assert_uint_eq(waiter.skips, 0);
+        expect_event(&busy_poll, fd);
+    } while (busy_poll.misses >= 5);
+    ck_assert_uint_eq(busy_poll.misses, 0);
+    ck_assert_uint_eq(busy_poll.skips, 0);
 }
 END_TEST
 
-START_TEST(a_plain_waiter_never_looks)
+START_TEST(a_plain_busy_poll_never_looks)
 {
-    struct waiter waiter = {.plain = true};
+    struct busy_poll busy_poll = {.disabled = true};
     int fd = watched(eventfd(0, EFD_CLOEXEC));
 
-    expect_late_event(&waiter, fd);
-    ck_assert_uint_eq(waiter.misses, 0);
-    ck_assert_uint_eq(waiter.skips, 0);
+    expect_late_event(&busy_poll, fd);
+    ck_assert_uint_eq(busy_poll.misses, 0);
+    ck_assert_uint_eq(busy_poll.skips, 0);
 }
 END_TEST
 
-UNIT_SUITE(waiter, a_ready_event_is_delivered_in_every_state,
+UNIT_SUITE(busy_poll, a_ready_event_is_delivered_in_every_state,
            each_miss_doubles_the_waits_until_the_next_look,
-           an_event_found_by_looking_ends_the_back_off, a_plain_waiter_never_looks);
+           an_event_found_by_looking_ends_the_back_off, a_plain_busy_poll_never_looks);

@@ -106,7 +106,7 @@ START_TEST(partners_share_their_work_and_finish_together)
     context_destroy(context);
 }
 
-START_TEST(poll_runs_at_most_max_tasks_in_order)
+START_TEST(poll_runs_at_max_max_tasks_in_order)
 {
     context = context_new(CONTEXT_MANUAL, 1);
     struct lane *lane = context_lane(context, 0);
@@ -187,6 +187,6 @@ START_TEST(only_a_manual_context_is_polled)
 UNIT_SUITE(context, impossible_shapes_are_refused, no_kind_leaks_descriptors,
            a_lack_of_descriptors_at_any_step_is_an_error, run_returns_when_the_posted_work_is_done,
            a_hosts_threads_stay_until_every_guard_is_released,
-           partners_share_their_work_and_finish_together, poll_runs_at_most_max_tasks_in_order,
+           partners_share_their_work_and_finish_together, poll_runs_at_max_max_tasks_in_order,
            poll_counts_across_lanes_and_starves_none, another_thread_may_post_but_not_poll,
            a_nested_poll_is_refused, only_a_manual_context_is_polled);

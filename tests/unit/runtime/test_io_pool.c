@@ -195,7 +195,7 @@ START_TEST(lanes_are_exclusive_and_finish_their_work_after_the_release)
 
 static unsigned farewells;
 
-static void farewell(struct timer *timer)
+static void stop_request(struct timer *timer)
 {
     (void)timer;
     farewells++;
@@ -208,7 +208,7 @@ static void stop_from_inside(struct lane *lane)
     io_pool_release(pool);
     io_pool_release(pool);
     ck_assert_int_eq(io_pool_join(pool), -EPERM);
-    timer_start(lane, &timer, 5, farewell);
+    timer_start(lane, &timer, 5, stop_request);
 }
 
 START_TEST(a_callback_may_ask_for_the_stop_but_not_wait_for_it)

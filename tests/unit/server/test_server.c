@@ -23,7 +23,7 @@ static unsigned descriptors;
 
 static struct config *config;
 static struct server *server;
-static struct problem problem;
+static struct error_text error_text;
 static int start_result;
 static struct probe applied;
 static struct probe stopped;
@@ -44,13 +44,13 @@ static void create_server(int type)
 {
     union ip first = own_address(PORT);
     char listen[100];
-    char *problems = NULL;
+    char *errors = NULL;
     struct lane *lanes[LANES];
 
     snprintf(listen, sizeof listen, "%s-%d", ip_format(&first).text, PORT + 1);
     struct config_arguments arguments = {.listen = listen, .udp = type == SOCK_DGRAM};
-    int error = config_from_arguments(&arguments, &config, &problems);
-    ck_assert_msg(error == 0, "%s", problems);
+    int error = config_from_arguments(&arguments, &config, &errors);
+    ck_assert_msg(error == 0, "%s", errors);
     for (unsigned i = 0; i < LANES; i++)
         lanes[i] = context_lane(context, i);
     struct server_setup setup = {.lanes = lanes, .lane_count = LANES};
@@ -69,7 +69,7 @@ static void destroy_server(void)
 static void start(struct lane *lane)
 {
     (void)lane;
-    start_result = server_apply(server, config, &applied.task, &problem);
+    start_result = server_apply(server, config, &applied.task, &error_text);
 }
 
 static void drain(struct lane *lane)
@@ -93,7 +93,7 @@ static void serve(int type)
 {
     create_server(type);
     on_first_lane(start);
-    ck_assert_msg(start_result == 0, "%s", problem.text);
+    ck_assert_msg(start_result == 0, "%s", error_text.text);
 }
 
 static void await_stop(void)
@@ -265,8 +265,8 @@ START_TEST(a_taken_port_is_named_and_nothing_stays_bound)
     on_first_lane(start);
 
     ck_assert_int_eq(start_result, -EADDRINUSE);
-    ck_assert_ptr_nonnull(strstr(problem.text, ip_format(&taken).text));
-    ck_assert_ptr_nonnull(strstr(problem.text, config->endpoints[0]->name));
+    ck_assert_ptr_nonnull(strstr(error_text.text, ip_format(&taken).text));
+    ck_assert_ptr_nonnull(strstr(error_text.text, config->endpoints[0]->name));
     ck_assert_int_eq(try_connect(SOCK_STREAM), -ECONNREFUSED);
     destroy_server();
     server_destroy(NULL);
