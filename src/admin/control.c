@@ -2,7 +2,6 @@
 
 #include "admin/commands.h"
 #include "base/text.h"
-#include "daemon/internal.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -23,7 +22,7 @@ enum {
 
 static struct lane *lane_of(const struct control_client *client)
 {
-    return client->control->daemon->lane;
+    return client->control->lane;
 }
 
 static void drop(struct control_client *client)
@@ -174,9 +173,9 @@ static void accept_client(struct service *service, int fd, const union ip *peer)
         drop(client);
 }
 
-void control_init(struct control *control, struct daemon *daemon)
+void control_init(struct control *control)
 {
-    *control = (struct control){.service.accept = accept_client, .daemon = daemon};
+    control->service.accept = accept_client;
     list_init(&control->clients);
 }
 

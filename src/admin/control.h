@@ -4,20 +4,30 @@
  */
 #pragma once
 
+#include "admin/daemon_info.h"
 #include "base/list.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "server/server.h"
+#include "upgrade/old_process.h"
 
 enum {
     CONTROL_REQUEST_BYTES = 4096
 };
 
-struct daemon;
+struct control_client;
 
+/* The owner sets the first six fields, zeroes the rest, and calls control_init. */
 struct control {
+    struct lane *lane;
+    struct executor *executor;
+    const struct daemon_info *info;
+    const struct old_process *old_process;
+    /* These two reply to the client, now or later. */
+    void (*reload)(struct control *control, struct control_client *client);
+    void (*upgrade)(struct control *control, struct control_client *client);
+
     struct service service;
-    struct daemon *daemon;
     struct list clients; /* oldest first */
     unsigned client_count;
     bool closed;
@@ -38,7 +48,7 @@ struct control_client {
     struct iovec unsent[2];
 };
 
-void control_init(struct control *control, struct daemon *daemon);
+void control_init(struct control *control);
 
 /* Drops every caller, except that one in a command still gets as much as its socket takes. */
 void control_close(struct control *control);

@@ -3,10 +3,11 @@
 #include "base/text.h"
 #include "config/schema.h"
 #include "server/endpoint_table.h"
-#include "server/internal.h"
+#include "server/shared.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* One protocol of one endpoint, read once so that all its series agree. */
@@ -90,38 +91,40 @@ static void add_sessions(const struct predecessor *predecessor, void *sum)
 
 static void write_daemon(FILE *out, const struct daemon_info *info)
 {
-    const struct fd_budget *budget = &info->server->budget;
+    const struct server_shared *shared = server_shared(info->server);
     long lingering = 0;
 
     declare(out, "build_info", "gauge", "The version that is running.");
     fputs("arknetd_build_info{version=\"" PACKAGE_VERSION "\"} 1\n", out);
-    write_gauge(out, "start_time_seconds", "When counting began, in Unix time.", info->started);
+    write_gauge(out, "start_time_seconds", "When counting began, in Unix time.",
+                info->stats.started);
     write_gauge(out, "draining", "1 while a stop waits for sessions.", info->draining);
-    write_results(out, "reloads_total", "Reloads that were asked for.", info->reloads_succeeded,
-                  info->reloads_failed);
-    write_results(out, "upgrades_total", "Upgrades that were asked for.", info->upgrades_succeeded,
-                  info->upgrades_failed);
+    write_results(out, "reloads_total", "Reloads that were asked for.",
+                  info->stats.reloads_succeeded, info->stats.reloads_failed);
+    write_results(out, "upgrades_total", "Upgrades that were asked for.",
+                  info->stats.upgrades_succeeded, info->stats.upgrades_failed);
     predecessors_each(info->predecessors, add_sessions, &lingering);
     write_gauge(out, "predecessor_sessions", "Sessions that earlier processes still hold.",
                 lingering);
     write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
                 !info->last_reload_failed);
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
-                budget->capacity);
-    write_gauge(out, "descriptors_left", "Descriptors that are still free.", budget->left);
+                shared->budget.capacity);
+    write_gauge(out, "descriptors_left", "Descriptors that are still free.", shared->budget.left);
     write_gauge(out, "tls_handshakes_in_progress", "TLS handshakes that are in progress.",
-                info->server->tls_quota.in_progress);
+                shared->tls_quota.in_progress);
 }
 
 static void write_lanes(FILE *out, const struct server *server)
 {
     declare(out, "lane_sessions", "gauge", "Sessions on the lane.");
-    for (unsigned i = 0; i < server->lane_count; i++)
-        fprintf(out, "arknetd_lane_sessions{lane=\"%u\"} %u\n", i, server->lane_states[i]->load);
+    for (unsigned i = 0; i < server_lane_count(server); i++)
+        fprintf(out, "arknetd_lane_sessions{lane=\"%u\"} %u\n", i,
+                server_lane_status(server, i).sessions);
     declare(out, "lane_busy_seconds_total", "counter", "Time that the lane was not waiting.");
-    for (unsigned i = 0; i < server->lane_count; i++)
+    for (unsigned i = 0; i < server_lane_count(server); i++)
         fprintf(out, "arknetd_lane_busy_seconds_total{lane=\"%u\"} %.6f\n", i,
-                (double)lane_busy_ns(server->lane_states[i]->lane) / 1e9);
+                (double)server_lane_status(server, i).busy_ns / 1e9);
 }
 
 static void write_family(FILE *out, const struct family *family, const struct row *row)
@@ -189,15 +192,14 @@ static void write_labelled(FILE *out, const char *family, const struct endpoint 
 
 static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
 {
-    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->member_count; i++) {
-        const struct upstream *upstream = endpoint->balancer->members[i].upstream;
+    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++) {
+        const struct upstream *upstream = registry_get(endpoint->upstreams, i).upstream;
         const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
             upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
             upstream->failures};
 
-        if (endpoint->balancer->members[i].is_first)
-            write_labelled(out, upstream_families[family].name, endpoint, "upstream",
-                           upstream->address->text, (int64_t)values[family]);
+        write_labelled(out, upstream_families[family].name, endpoint, "upstream",
+                       upstream->address.text, (int64_t)values[family]);
     }
 }
 

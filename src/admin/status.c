@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "server/endpoint_table.h"
-#include "server/internal.h"
+#include "server/shared.h"
 
 #include <jansson.h>
 #include <unistd.h>
@@ -38,9 +38,9 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
-static json_t *describe_upstream(const struct member *member)
+static json_t *describe_upstream(struct member member)
 {
-    struct upstream *upstream = member->upstream;
+    struct upstream *upstream = member.upstream;
     struct host hosts[ANSWER_ADDRESSES_MAX];
     json_t *addresses = json_array();
 
@@ -50,9 +50,9 @@ static json_t *describe_upstream(const struct member *member)
 
     /* clang-format off */
     return json_pack("{so si sb ss sI sI sI so}",
-        "address", path_string(upstream->address->text),
-        "weight", member->config->weight,
-        "backup", member->config->backup,
+        "address", path_string(upstream->address.text),
+        "weight", member.weight,
+        "backup", member.backup,
         "state", upstream_state(upstream),
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
@@ -76,9 +76,9 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         if (endpoint_serves(endpoint, protocol))
             append(&protocols, json_string(protocol_names[protocol]));
     }
-    for (size_t i = 0; endpoint->balancer && i < endpoint->balancer->member_count; i++)
-        if (endpoint->balancer->members[i].is_first)
-            append(&upstreams, describe_upstream(&endpoint->balancer->members[i]));
+    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++)
+
+        append(&upstreams, describe_upstream(registry_get(endpoint->upstreams, i)));
 
     /* clang-format off */
     return json_pack("{ss sb so so sb ss? so sI sI sI sI sI sI so so so}",
@@ -119,11 +119,10 @@ static json_t *describe_lanes(const struct server *server)
 {
     json_t *lanes = json_array();
 
-    for (unsigned i = 0; i < server->lane_count; i++) {
-        const struct lane_state *lane_state = server->lane_states[i];
-        append(&lanes,
-               json_pack("{si sI sI}", "lane", i, "sessions", (json_int_t)lane_state->load,
-                         "busy_ms", (json_int_t)(lane_busy_ns(lane_state->lane) / 1000000)));
+    for (unsigned i = 0; i < server_lane_count(server); i++) {
+        struct lane_status lane = server_lane_status(server, i);
+        append(&lanes, json_pack("{si sI sI}", "lane", i, "sessions", (json_int_t)lane.sessions,
+                                 "busy_ms", (json_int_t)(lane.busy_ns / 1000000)));
     }
     return lanes;
 }
@@ -151,15 +150,15 @@ char *status_render(const struct daemon_info *info)
         "threads", info->io.threads,
         "sessions", (json_int_t)server_session_count(server),
         "descriptors",
-            "capacity", (json_int_t)server->budget.capacity,
-            "left", (json_int_t)server->budget.left,
+            "capacity", (json_int_t)server_shared(server)->budget.capacity,
+            "left", (json_int_t)server_shared(server)->budget.left,
         "reloads",
-            "succeeded", (json_int_t)info->reloads_succeeded,
-            "failed", (json_int_t)info->reloads_failed,
+            "succeeded", (json_int_t)info->stats.reloads_succeeded,
+            "failed", (json_int_t)info->stats.reloads_failed,
             "last_failed", (bool)info->last_reload_failed,
         "upgrades",
-            "succeeded", (json_int_t)info->upgrades_succeeded,
-            "failed", (json_int_t)info->upgrades_failed,
+            "succeeded", (json_int_t)info->stats.upgrades_succeeded,
+            "failed", (json_int_t)info->stats.upgrades_failed,
         "predecessors", predecessors,
         "lanes", describe_lanes(server),
         "endpoints", describe_endpoints(server));

@@ -219,6 +219,14 @@ int address_parse(const char *text, struct address *address, const char **why)
     return 0;
 }
 
+int address_copy(const struct address *address, struct address *copy)
+{
+    *copy = *address;
+    copy->name = address->name ? strdup(address->name) : NULL;
+    copy->text = strdup(address->text);
+    return copy->text && (copy->name || !address->name) ? 0 : -ENOMEM;
+}
+
 void address_clear(struct address *address)
 {
     free(address->name);

@@ -23,6 +23,9 @@ struct address {
 /* Returns 0, -ENOMEM, or -EINVAL with a static "what is wrong; what would be right" in `why`. */
 int address_parse(const char *text, struct address *address, const char **why);
 
+/* Returns 0 or -ENOMEM. Clear the copy either way. */
+int address_copy(const struct address *address, struct address *copy);
+
 /* Frees what the address owns. Takes a zeroed one too. */
 void address_clear(struct address *address);
 

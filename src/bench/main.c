@@ -3,6 +3,9 @@
 #include "config/load/load.h"
 #include "runtime/context.h"
 #include "server/server.h"
+#include "session/session.h"
+#include "session/tcp/setup.h"
+#include "session/udp/dispatch.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -71,7 +74,9 @@ static int create_echo(struct bench *bench)
         .listen = bench->options.echo,
         .udp = bench->options.mode == MODE_UDP,
     };
-    struct server_setup setup = {.lanes = &bench->run.lane, .lane_count = 1};
+    struct server_setup setup = {.lanes = &bench->run.lane,
+                                 .lane_count = 1,
+                                 .sessions = {setup_start, udp_serve, session_notify_all}};
     char *errors;
 
     int error = config_from_arguments(&arguments, &bench->echo_config, &errors);
@@ -88,6 +93,7 @@ static int measure(struct bench *bench)
 
     if (!error) {
         bench->run.lane = context_lane(bench->context, 0);
+        /* Busy-polling would treat a quicker server differently. */
         lane_disable_busy_poll(bench->run.lane);
         error = run_open(&bench->run);
     }

@@ -38,7 +38,7 @@ static void forward_clear(struct route_config *route)
 static void certificate_clear(struct certificate_config *certificate)
 {
     SSL_CTX_free(certificate->context);
-    free(certificate->alpn.bytes);
+
     free(certificate->path);
 }
 

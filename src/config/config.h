@@ -50,7 +50,6 @@ struct certificate_config {
     struct ssl_ctx_st *context;
     char *path; /* NULL for an upstream_tls that offers no certificate */
     time_t expires;
-    struct config_bytes alpn; /* in wire format; the context refers to it */
 };
 
 /* It goes over UDP if the endpoint serves UDP, and then has both `send` and `expect`. */

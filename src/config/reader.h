@@ -43,14 +43,14 @@ struct reader {
 
 struct place reader_place(const struct reader *reader, const config_setting_t *setting);
 
-/* Adds a problem at `setting`, led by the name of its key. */
+/* Adds an error at `setting`, led by the name of its key. */
 void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
     PRINTF_LIKE(3);
 
-/* Where the relative path in `setting` starts. Returns a string to free, or NULL on a problem. */
+/* Where the relative path in `setting` starts. Returns a string to free, or NULL on an error. */
 char *reader_directory(struct reader *reader, const config_setting_t *setting);
 
-/* `path` made absolute. Returns a string to free, or NULL on a problem. */
+/* `path` made absolute. Returns a string to free, or NULL on an error. */
 char *reader_path(struct reader *reader, const config_setting_t *setting, const char *path);
 
 /* What messages call a draft that has a name or a listener, and a line of it. */

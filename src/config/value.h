@@ -1,4 +1,4 @@
-/* Readers for the types of value. On failure each reports the problem and leaves its output. */
+/* Readers for the types of value. On failure each reports the error and leaves its output. */
 #pragma once
 
 #include "config/reader.h"

@@ -4,6 +4,9 @@
 #include "daemon/systemd.h"
 #include "net/fd_budget.h"
 #include "net/tls/handshake.h"
+#include "session/session.h"
+#include "session/tcp/setup.h"
+#include "session/udp/dispatch.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -43,7 +46,7 @@ static void on_stopped(struct task *task)
 
     daemon->finished = true;
     timer_cancel(daemon->lane, &daemon->drain_deadline);
-    upgrade_close(daemon);
+    old_process_close(&daemon->old_process);
     notifier_stop(&daemon->notifier);
     /* The service goes on, so those who asked just before an upgrade get their answers. */
     if (daemon->info.draining)
@@ -94,16 +97,12 @@ static void drain(struct daemon *daemon, uint64_t limit_ms, void (*on_deadline)(
     server_drain(daemon->info.server, &daemon->stopped);
 }
 
-void daemon_linger(struct daemon *daemon)
-{
-    drain(daemon, daemon->config->linger_ms, on_linger_deadline);
-}
-
-void daemon_stop(struct daemon *daemon)
+/* Drains, for no longer than drain_timeout. Calling it again changes nothing. */
+static void daemon_stop(struct daemon *daemon)
 {
     daemon->info.draining = true;
     notifier_now(&daemon->notifier);
-    if (upgrade_interrupt(&daemon->upgrade))
+    if (old_process_interrupt(&daemon->old_process))
         return;
     predecessors_stop(&daemon->predecessors);
     drain(daemon, daemon->config->drain_ms, on_drain_deadline);
@@ -120,17 +119,97 @@ static void on_stop_signal(uv_signal_t *handle, int number)
         return;
     }
     daemon->signalled = true;
-    if (daemon->upgrade.stage != UPGRADE_DONE)
+    if (daemon->old_process.stage != UPGRADE_DONE)
         sd_notify(0, "STOPPING=1");
     log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
              server_session_count(daemon->info.server));
     daemon_stop(daemon);
 }
 
+static void request_upgrade(struct control *control, struct control_client *client)
+{
+    struct daemon *daemon = CONTAINER_OF(control, struct daemon, control);
+
+    if (old_process_request(&daemon->old_process, client) && !daemon->reload.busy)
+        reload_resume(daemon);
+}
+
+static void request_reload(struct control *control, struct control_client *client)
+{
+    reload_request(CONTAINER_OF(control, struct daemon, control), client);
+}
+
+static void report_upgrade(struct old_process *old, void *client, bool ok, const char *text)
+{
+    (void)old;
+    if (!ok) {
+        control_log_failure("upgrade", text);
+        if (client)
+            control_fail(client, "upgrade", text);
+        return;
+    }
+    log_line(LOG_LEVEL_INFO, "%s", text);
+    if (client)
+        control_say(client, true, "%s", text);
+}
+
+static void on_upgrade_ended(struct old_process *old)
+{
+    struct daemon *daemon = CONTAINER_OF(old, struct daemon, old_process);
+
+    if (old->stage == UPGRADE_DONE) {
+        notifier_stop(&daemon->notifier);
+        drain(daemon, daemon->config->linger_ms, on_linger_deadline);
+    }
+    if (daemon->info.draining)
+        daemon_stop(daemon);
+    reload_resume(daemon);
+}
+
+static void stop_with_successor(struct old_process *old)
+{
+    daemon_stop(CONTAINER_OF(old, struct daemon, old_process));
+}
+
+static int apply_in_new_process(struct new_process *new_process, struct error_text *error_text)
+{
+    struct daemon *daemon = CONTAINER_OF(new_process, struct daemon, new_process);
+
+    return daemon_apply(daemon, daemon->config, NULL, error_text);
+}
+
+void daemon_connect_parts(struct daemon *daemon)
+{
+    static const struct old_process_handlers handlers = {report_upgrade, on_upgrade_ended,
+                                                         stop_with_successor};
+    struct handover handover = {
+        .server = daemon->info.server,
+        .predecessors = &daemon->predecessors,
+        .stats = &daemon->info.stats,
+    };
+
+    predecessors_init(&daemon->predecessors, daemon->lane);
+    reload_init(&daemon->reload);
+    daemon->info.predecessors = &daemon->predecessors;
+    daemon->old_process.handlers = &handlers;
+    daemon->old_process.handover = handover;
+    daemon->new_process = (struct new_process){
+        .apply = apply_in_new_process, .ready = &daemon->ready, .handover = handover};
+    daemon->control = (struct control){
+        .lane = daemon->lane,
+        .executor = daemon->executor,
+        .info = &daemon->info,
+        .old_process = &daemon->old_process,
+        .reload = request_reload,
+        .upgrade = request_upgrade,
+    };
+    control_init(&daemon->control);
+}
+
 static void on_upgrade_signal(uv_signal_t *handle, int number)
 {
     (void)number;
-    upgrade_request(handle->data, NULL);
+    request_upgrade(&((struct daemon *)handle->data)->control, NULL);
 }
 
 static void on_reload_signal(uv_signal_t *handle, int number)
@@ -176,7 +255,7 @@ static void start(struct task *task)
         return;
     daemon->ready.run = on_ready;
     if (new_process_is_expected()) {
-        new_process_start(daemon);
+        new_process_start(&daemon->new_process);
         return;
     }
     systemd_inherit_sockets(daemon->info.server);
@@ -199,12 +278,15 @@ static int create_server(struct daemon *daemon)
     struct server_setup setup = {
         .lanes = lanes,
         .lane_count = count,
+        .sessions = {setup_start, udp_serve, session_notify_all},
         .executor = daemon->executor,
         .control = &daemon->control.service,
         .metrics = &daemon->http.service,
     };
     int error = server_create(&setup, &daemon->info.server);
     free(lanes);
+    if (!error)
+        daemon_connect_parts(daemon);
     return error;
 }
 
@@ -224,7 +306,7 @@ static int build(struct daemon *daemon)
     if (error)
         return error;
     daemon->lane = io_pool_lane(daemon->pool, 0);
-    daemon->predecessors.lane = daemon->lane;
+
     for (size_t i = 0; i < ARRAY_LENGTH(signals) && !error; i++) {
         uv_signal_t *handle = &daemon->signals[i];
         if ((error = uv_signal_init(lane_loop(daemon->lane), handle)))
@@ -270,7 +352,7 @@ static void destroy(struct daemon *daemon)
     for (size_t i = 0; i < daemon->signal_count; i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     executor_destroy(daemon->executor);
-    executor_destroy(daemon->upgrade.executor);
+    executor_destroy(daemon->old_process.executor);
     http_stop(&daemon->http, !daemon->info.draining);
     server_destroy(daemon->info.server);
     io_pool_destroy(daemon->pool);
@@ -292,18 +374,15 @@ int daemon_run(struct config *config, const char *path, char **arguments)
 {
     struct daemon daemon = {
         .info = {.path = path,
-                 .predecessors = &daemon.predecessors,
+
                  .io = config->io,
-                 .started = time(NULL),
+                 .stats.started = time(NULL),
                  .started_ms = uv_hrtime() / 1000000},
         .config = config,
-        .upgrade.arguments = arguments,
+        .old_process.arguments = arguments,
         .exit_status = EXIT_FAILURE,
     };
 
-    control_init(&daemon.control, &daemon);
-    predecessors_init(&daemon.predecessors);
-    reload_init(&daemon.reload);
     mask_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
     fd_budget_raise_limit();

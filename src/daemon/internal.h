@@ -26,7 +26,7 @@ struct daemon {
     struct http http;
     struct notifier notifier;
     struct reload reload;
-    struct upgrade upgrade;
+    struct old_process old_process;
     struct new_process new_process;
     struct predecessors predecessors;
 
@@ -46,8 +46,5 @@ struct daemon {
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct error_text *error_text);
 
-/* Drains, for no longer than drain_timeout. Calling it again changes nothing. */
-void daemon_stop(struct daemon *daemon);
-
-/* After an upgrade: finishes the sessions that are left, for no longer than linger_timeout. */
-void daemon_linger(struct daemon *daemon);
+/* Sets up the parts that need the server and the executor, before any lane runs. */
+void daemon_connect_parts(struct daemon *daemon);

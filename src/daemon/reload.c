@@ -12,7 +12,7 @@
 static void note_failure(struct daemon *daemon, const char *reasons)
 {
     control_log_failure("reload", reasons);
-    counter_add(&daemon->info.reloads_failed, 1);
+    counter_add(&daemon->info.stats.reloads_failed, 1);
     daemon->info.last_reload_failed = true;
 }
 
@@ -39,7 +39,7 @@ static void succeed(struct task *task)
     size_t count = daemon->config->endpoint_count;
 
     log_line(LOG_LEVEL_INFO, "reloaded: endpoints %zu", count);
-    counter_add(&daemon->info.reloads_succeeded, 1);
+    counter_add(&daemon->info.stats.reloads_succeeded, 1);
     daemon->info.last_reload_failed = false;
     LIST_EACH (link, &daemon->reload.served) {
         list_remove(link);
@@ -141,7 +141,7 @@ void reload_resume(struct daemon *daemon)
     if (reload->wanted)
         begin(daemon);
     if (!reload->busy)
-        upgrade_begin_if_wanted(daemon);
+        reload->busy = old_process_begin(&daemon->old_process);
 }
 
 void reload_init(struct reload *reload)
@@ -155,7 +155,7 @@ void reload_request(struct daemon *daemon, struct control_client *client)
 {
     struct reload *reload = &daemon->reload;
 
-    const char *why = upgrade_busy_reason(&daemon->upgrade);
+    const char *why = old_process_busy_reason(&daemon->old_process);
     if (why) {
         char *line = text_line("%s", why);
         note_failure(daemon, line);

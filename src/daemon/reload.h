@@ -4,6 +4,8 @@
 #include "admin/control.h"
 #include "runtime/executor.h"
 
+struct daemon;
+
 struct reload {
     bool busy;
     bool wanted;         /* asked for while busy, when the file may have been read already */

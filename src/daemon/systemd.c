@@ -1,7 +1,7 @@
 #include "daemon/systemd.h"
 
 #include "server/endpoint_table.h"
-#include "server/internal.h"
+#include "server/shared.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -29,9 +29,9 @@ static const char *plural(size_t count)
 
 static void describe(const struct daemon_info *info, char *text, size_t size)
 {
-    const struct server *server = info->server;
+    struct server *server = info->server;
     unsigned open = server_session_count(server);
-    size_t endpoints = server->endpoints->configured;
+    size_t endpoints = server_current_endpoints(server)->configured;
 
     if (info->draining)
         snprintf(text, size, "STATUS=Draining: %u session%s open\n", open, plural(open));
@@ -39,7 +39,7 @@ static void describe(const struct daemon_info *info, char *text, size_t size)
         snprintf(text, size,
                  "STATUS=Serving %zu endpoint%s: %u session%s open, %" PRIu64 " since the start\n",
                  endpoints, plural(endpoints), open, plural(open),
-                 (uint64_t)server->last_session_id);
+                 (uint64_t)server_shared(server)->last_session_id);
 }
 
 static void on_timer(struct timer *timer)

@@ -19,7 +19,7 @@ struct notifier {
 /* Does nothing without a service manager. */
 void notifier_start(struct notifier *notifier, const struct daemon_info *info);
 
-/* Brings the next one forward, for news. */
+/* Brings the next one forward, after a change. */
 void notifier_now(struct notifier *notifier);
 
 void notifier_stop(struct notifier *notifier);

@@ -20,7 +20,8 @@ struct connect_attempt {
 };
 
 struct connector {
-    /* The owner sets these, and has one descriptor in the budget; each further racer takes one. */
+    /* The owner sets these, and has one descriptor in the budget; each further attempt takes one.
+     */
     struct lane *lane;
     struct fd_budget *budget;
     const union ip *source;

@@ -14,7 +14,7 @@ struct udp_message {
 
 struct udp_rx;
 
-/* What the inbox remembers of one socket, whose readiness is level-triggered. Starts zeroed. */
+/* What the receiver remembers of one socket, whose readiness is level-triggered. Starts zeroed. */
 struct udp_rx_hint {
     uint8_t singles; /* receives to go before a batch is tried again */
 };
@@ -27,7 +27,7 @@ void udp_rx_destroy(struct udp_rx *udp_rx);
 bool udp_rx_is_full(const struct udp_rx *udp_rx);
 
 /*
- * Returns the number of arrivals, which stay valid until udp_rx_clear, or a negative errno. On a
+ * Returns the number of messages, which stay valid until udp_rx_clear, or a negative errno. On a
  * connected socket that may be an ICMP error, which the call has then consumed.
  */
 int udp_rx_receive(struct udp_rx *udp_rx, int fd, struct udp_rx_hint *rx_hint,
@@ -35,5 +35,5 @@ int udp_rx_receive(struct udp_rx *udp_rx, int fd, struct udp_rx_hint *rx_hint,
 
 void udp_rx_clear(struct udp_rx *udp_rx);
 
-/* The overflows of the arrival's socket since `seen`, which is brought up to date. */
+/* The overflows of the message's socket since `seen`, which is brought up to date. */
 uint32_t udp_rx_new_overflows(uint32_t *seen, const struct udp_message *message);

@@ -14,7 +14,7 @@ struct udp_path {
     const char *prefix;   /* goes in front of every datagram */
     const union ip *to;   /* NULL on a connected socket */
     const union ip *from; /* NULL for the socket's own address */
-    /* Reports a negative errno and the datagrams it cost. It must leave the outbox alone. */
+    /* Reports a negative errno and the datagrams it cost. It must leave the batch alone. */
     void (*failed)(struct udp_path *path, int error, size_t dropped);
 };
 
@@ -24,7 +24,7 @@ struct udp_tx;
 struct udp_tx *udp_tx_create(void);
 void udp_tx_destroy(struct udp_tx *udp_tx);
 
-/* The path and the bytes must last until the flush, which a full outbox does by itself. */
+/* The path and the bytes must last until the flush, which a full batch does by itself. */
 void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run);
 
 /* Never waits: what a full socket does not take is dropped, and reported to its path. */

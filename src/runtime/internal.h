@@ -24,7 +24,7 @@ struct lane {
 
     _Alignas(64) atomic_bool running; /* orders one thread's turn before the next thread's */
     struct context *context;
-    struct task *tasks; /* taken from the inbox, oldest first */
+    struct task *tasks; /* taken from `posted`, oldest first */
     struct task *deferred;
     uint64_t now_ms;
     counter busy_ns;

@@ -119,7 +119,7 @@ void lane_post(struct lane *lane, struct task *task)
     do
         task->next = newest;
     while (!atomic_compare_exchange_weak(&lane->posted, &newest, task));
-    /* Whoever found the inbox empty sees to the wake-up; a turn does so as it ends. */
+    /* Whoever found the list empty sees to the wake-up; a turn does so as it ends. */
     if (!newest && current != lane)
         lane_wake(lane);
 }

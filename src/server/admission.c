@@ -1,5 +1,7 @@
 #include "server/admission.h"
 
+#include "server/internal.h"
+
 #include <errno.h>
 
 bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
@@ -62,7 +64,7 @@ bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
 {
     struct endpoint *endpoint = admission->endpoint;
     const struct endpoint_config *config = endpoint->config;
-    struct fd_budget *budget = &lane_state->server->budget;
+    struct fd_budget *budget = &lane_state->shared->budget;
 
     if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
         return admission_refuse(here, endpoint, protocol, REFUSAL_UNTRUSTED, peer);
@@ -98,7 +100,7 @@ int admission_restore(struct lane_state *lane_state, struct admission *admission
                                                   lane_now_ms(lane_state->lane), &refusal)))
         return -ENOMEM;
     /* They are open already, so the budget may go negative. */
-    fd_budget_give(&lane_state->server->budget, -descriptors_needed(endpoint, protocol));
+    fd_budget_give(&lane_state->shared->budget, -descriptors_needed(endpoint, protocol));
     endpoint->stats->sessions[protocol]++;
     lane_state->load++;
     endpoint_hold(endpoint);
@@ -108,7 +110,7 @@ int admission_restore(struct lane_state *lane_state, struct admission *admission
 void admission_leave(struct lane_state *lane_state, const struct admission *admission,
                      enum protocol protocol)
 {
-    fd_budget_give(&lane_state->server->budget, descriptors_needed(admission->endpoint, protocol));
+    fd_budget_give(&lane_state->shared->budget, descriptors_needed(admission->endpoint, protocol));
     give_back_places(lane_state, admission, protocol);
     endpoint_release(admission->endpoint);
     if (--lane_state->load == 0 && lane_state->draining)

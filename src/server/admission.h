@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/endpoint.h"
-#include "server/internal.h"
+#include "server/lane_state.h"
 
 /* What a session holds of its endpoint, from before it begins until it has ended. */
 struct admission {
@@ -10,8 +10,17 @@ struct admission {
     struct source_usage *source; /* NULL unless the endpoint has caps by source */
 };
 
+/* Accepted and admitted, and not yet a session. */
+struct connection {
+    struct admission admission;
+    int fd;
+    uint16_t listen_port;
+    uint16_t port_offset;
+    union ip client;
+};
+
 /*
- * For a peer at `ticket->endpoint`: reserves a place there and on `lane_state`, the descriptors,
+ * For a peer at `admission->endpoint`: reserves a place there and on `lane_state`, the descriptors,
  * and a reference to the endpoint. `client` is NULL while a PROXY header has yet to name it.
  */
 bool admission_enter(struct lane_state *here, struct lane_state *lane_state,

@@ -1,5 +1,7 @@
 #include "server/binding.h"
 
+#include "server/internal.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
@@ -7,12 +9,12 @@
 
 static struct lane_state *choose_home(struct server *server, enum protocol protocol)
 {
-    unsigned choices = server_session_lanes(server);
 
     /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
     if (protocol == PROTOCOL_TCP)
-        return server->lane_states[choices == 1 ? server->first_session_lane : 0];
-    return server->lane_states[server->first_session_lane + server->next_udp_lane++ % choices];
+        return server
+            ->lane_states[server_session_lanes(server) == 1 ? server->first_session_lane : 0];
+    return server_session_lane(server, server->next_udp_lane++);
 }
 
 static struct binding *create(struct server *server, const struct bind_spec *spec, unsigned sockets)
@@ -34,12 +36,12 @@ static int add_listener(struct binding *binding, struct lane_state *lane_state, 
     if (binding->spec.protocol == PROTOCOL_UDP) {
         if (lane_state_enable_udp(lane_state) < 0)
             return -ENOMEM;
-        server->udp_ports[ip_port(&binding->spec.address)]++;
+        server->shared.udp_ports[ip_port(&binding->spec.address)]++;
     }
     binding->listeners[binding->listener_count++] =
         (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
     server->listener_count++;
-    fd_budget_give(&server->budget, -1);
+    fd_budget_give(&server->shared.budget, -1);
     return 0;
 }
 
@@ -71,9 +73,8 @@ int binding_open(struct server *server, const struct bind_spec *spec, struct lan
     if (!home && !spec->reuseport)
         home = choose_home(server, spec->protocol);
     for (unsigned i = 0; i < count && !error; i++)
-        error = bind_listener(
-            opened, spec->reuseport ? server->lane_states[server->first_session_lane + i] : home,
-            beside);
+        error =
+            bind_listener(opened, spec->reuseport ? server_session_lane(server, i) : home, beside);
     if (error) {
         binding_close(opened);
         return error;
@@ -94,8 +95,7 @@ static struct lane_state *lane_for_inherited(struct server *server, const struct
         return server->lane_states[0];
     if (spec->protocol == PROTOCOL_TCP && !spec->reuseport)
         return choose_home(server, PROTOCOL_TCP);
-    return server->lane_states[server->first_session_lane +
-                               (offset + member) % server_session_lanes(server)];
+    return server_session_lane(server, offset + member);
 }
 
 static int copy_names(struct binding *binding, const struct inherited_sockets *inherited)
@@ -174,10 +174,10 @@ void binding_close(struct binding *binding)
         struct server *server = binding->listeners[i].lane_state->server;
 
         close(binding->listeners[i].watch.fd);
-        fd_budget_give(&server->budget, 1);
+        fd_budget_give(&server->shared.budget, 1);
         server->listener_count--;
         if (binding->spec.protocol == PROTOCOL_UDP)
-            server->udp_ports[ip_port(&binding->spec.address)]--;
+            server->shared.udp_ports[ip_port(&binding->spec.address)]--;
     }
     list_remove(&binding->link);
     endpoint_release(binding->wanted.endpoint);

@@ -1,6 +1,6 @@
 /*
  * One address and protocol that we listen on: a socket, or with reuseport one for each session
- * lane. Lane 0 opens and closes it, outside the `apply` tour, and says what it wants of it.
+ * lane. Lane 0 opens and closes it, outside the `apply` pass, and says what it wants of it.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct binding {
     struct socket_file file;
     char *inherited_as; /* the name under which the service manager passed it, or NULL */
 
-    bool fresh;                      /* opened for the plan that is being made */
+    bool fresh;                      /* opened by the rebind that is under way */
     struct listener_target proposed; /* holds no reference */
     struct listener_target wanted;
 
@@ -32,7 +32,7 @@ struct binding {
 };
 
 /*
- * Binds on `home`, or on a shard of its own choice if that is NULL. With `beside`, it may overlap
+ * Binds on `home`, or on a lane of its own choice if that is NULL. With `beside`, it may overlap
  * bindings that binding_share has opened up. Returns 0 or a negative errno.
  */
 int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *home,

@@ -2,14 +2,18 @@
 #pragma once
 
 #include "server/source_limits.h"
-#include "upstream/balancer.h"
+#include "upstream/registry.h"
 
 struct endpoint {
     atomic_uint references;
     struct endpoint_config *config;
     struct endpoint_stats *stats;
-    struct balancer *balancer;           /* NULL for echo */
     struct source_limits *source_limits; /* NULL without caps by source */
+
+    /* An endpoint that forwards nowhere has none of these. */
+    struct group_settings *settings;
+    struct registry *upstreams;
+    struct upstream_group *groups[]; /* one for each of the configuration's routes */
 };
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
@@ -19,6 +23,14 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
 /* Both take NULL. */
 struct endpoint *endpoint_hold(struct endpoint *endpoint);
 void endpoint_release(struct endpoint *endpoint);
+
+/* The group of `forward`, which takes the UDP sessions, or NULL for echo. */
+static inline struct upstream_group *endpoint_udp_group(const struct endpoint *endpoint)
+{
+    size_t count = endpoint->config->route_count;
+
+    return count > 0 ? endpoint->groups[count - 1] : NULL;
+}
 
 static inline bool endpoint_serves(const struct endpoint *endpoint, enum protocol protocol)
 {

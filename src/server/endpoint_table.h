@@ -12,8 +12,8 @@ struct endpoint_table {
 };
 
 /*
- * Takes accounts over from `previous`, which may be NULL, and lists its other endpoints for as long
- * as they can have sessions. Returns NULL when out of memory.
+ * Takes the stats over from `previous`, which may be NULL, and lists its other endpoints for as
+ * long as they can have sessions. Returns NULL when out of memory.
  */
 struct endpoint_table *endpoint_table_create(const struct config *config,
                                              const struct endpoint_table *previous,
@@ -21,7 +21,7 @@ struct endpoint_table *endpoint_table_create(const struct config *config,
 
 struct endpoint_table *endpoint_table_hold(struct endpoint_table *table);
 
-/* Both take a NULL roster. */
+/* Both take a NULL table. */
 void endpoint_table_release(struct endpoint_table *table);
 struct endpoint *endpoint_table_find(const struct endpoint_table *table, const char *name);
 

@@ -1,6 +1,7 @@
 #include "server/lane_state.h"
 
-#include "session/tcp/setup.h"
+#include "server/admission.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,9 +10,11 @@ enum {
     ACCEPTED_MAX = 4096
 };
 
-static void receive_connection(void *lane_state, void *connection)
+static void receive_connection(void *owner, void *connection)
 {
-    setup_start(lane_state, connection);
+    struct lane_state *lane_state = owner;
+
+    lane_state->server->sessions.start_tcp(lane_state, connection);
 }
 
 struct lane_state *lane_state_create(struct server *server, struct lane *lane, unsigned index)
@@ -21,9 +24,10 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     if (!lane_state)
         return NULL;
     lane_state->server = server;
+    lane_state->shared = &server->shared;
     lane_state->lane = lane;
     lane_state->index = index;
-    lane_state->pipes = (struct pipe_pool){.lane = lane, .budget = &server->budget};
+    lane_state->pipes = (struct pipe_pool){.lane = lane, .budget = &server->shared.budget};
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);
     if (table_init(&lane_state->udp_sessions) < 0 ||

@@ -7,6 +7,7 @@
 #include "net/udp_rx.h"
 #include "net/udp_tx.h"
 #include "runtime/channel.h"
+#include "server/shared.h"
 
 struct server;
 
@@ -14,9 +15,10 @@ enum {
     LANE_BUFFER_BYTES = 64 << 10
 };
 
-/* Only its lane uses a shard, apart from the first five fields. */
+/* Only its lane uses it, apart from the first six fields. */
 struct lane_state {
     struct server *server;
+    struct server_shared *shared;
     struct lane *lane;
     unsigned index;
     struct channel *accepted; /* connections accepted on another lane */
@@ -25,12 +27,12 @@ struct lane_state {
     struct list sessions; /* oldest first */
     struct list iterators;
     bool draining;
-    bool has_frozen;    /* sessions that the next `apply` tour resumes or lets go */
+
     unsigned next_lane; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
     uint64_t small_message_ms; /* when it last relayed one */
 
-    /* For UDP; the boxes are made along with the first UDP listener. */
+    /* For UDP; the batches are made along with the first UDP listener. */
     struct table udp_sessions;
     struct udp_rx *udp_rx;
     struct udp_tx *udp_tx;
@@ -44,12 +46,13 @@ struct lane_state {
 struct lane_state *lane_state_create(struct server *server, struct lane *lane, unsigned index);
 void lane_state_destroy(struct lane_state *lane_state);
 
-/* Makes the boxes if they are missing; on lane 0, outside the `apply` tour. 0 or -ENOMEM. */
+/* Makes the batches if they are missing. On lane 0, outside the `apply` pass. Returns 0 or -ENOMEM.
+ */
 int lane_state_enable_udp(struct lane_state *lane_state);
 
 /* As udp_rx_receive. What all sockets of a turn receive is sent together at its end. */
 int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint *rx_hint,
                        const struct udp_message **messages);
 
-/* The session shard with the fewest sessions. */
+/* The session lane with the fewest sessions. */
 struct lane_state *lane_state_least_loaded(struct lane_state *asking);

@@ -1,8 +1,7 @@
 #include "server/listener.h"
 
 #include "server/binding.h"
-#include "session/tcp/setup.h"
-#include "session/udp/dispatch.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <string.h>
@@ -42,12 +41,12 @@ static void assign(struct listener *listener, struct connection *connection)
         socket_prepare_reset(connection->fd);
         close(connection->fd);
     } else if (lane_state == here) {
-        setup_start(here, connection);
+        here->server->sessions.start_tcp(here, connection);
     } else if (channel_send(lane_state->accepted, connection) < 0) {
         /* Even the least loaded lane is far behind. Serving the client here slows the intake. */
         here->load++;
         lane_state->load--;
-        setup_start(here, connection);
+        here->server->sessions.start_tcp(here, connection);
     }
 }
 
@@ -114,7 +113,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 
     (void)events;
     if (listener->binding->spec.protocol == PROTOCOL_UDP) {
-        udp_serve(listener);
+        listener->lane_state->server->sessions.receive_udp(listener);
         return;
     }
     int error = accept_some(listener, ACCEPTS_PER_TURN);

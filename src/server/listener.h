@@ -1,8 +1,9 @@
-/* One socket of a binding, served by the lane of its shard. */
+/* One socket of a binding, served by its lane. */
 #pragma once
 
 #include "runtime/watch.h"
-#include "session/session.h"
+#include "server/admission.h"
+#include "server/server.h"
 
 struct binding;
 
@@ -18,7 +19,7 @@ struct listener {
     struct lane_state *lane_state;
     unsigned number; /* in a handover */
 
-    /* For the shard's lane. */
+    /* For its lane. */
     struct watch watch;
     struct timer pause;
     struct listener_target serving;
@@ -26,17 +27,17 @@ struct listener {
     bool proxied;         /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;   /* the kernel's count, as last seen */
     size_t udp_sessions;  /* they answer through this socket, and so keep it open */
-    atomic_bool retired;  /* not wanted, and the shard is done with it */
+    atomic_bool retired;  /* not wanted, and the lane is done with it */
 };
 
 /* Takes a reference to the new endpoint, and gives back the old one's. */
 void listener_target_set(struct listener_target *destination, struct listener_target value);
 
-/* On the shard's lane, during the `apply` tour: adopts what the binding wants. */
+/* On its lane, during the `apply` pass: adopts what the binding wants. */
 void listener_apply(struct listener *listener);
 
-/* On the shard's lane: leaves the socket alone until the next listener_apply. */
+/* On its lane: leaves the socket alone until the next listener_apply. */
 void listener_pause(struct listener *listener);
 
-/* On the shard's lane: a UDP session no longer needs the socket. */
+/* On its lane: a UDP session no longer needs the socket. */
 void listener_drop_udp_session(struct listener *listener);

@@ -1,6 +1,7 @@
 #include "server/rebind.h"
 
 #include "server/binding.h"
+#include "server/internal.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -127,7 +128,7 @@ static bool overlap(const struct bind_spec *a, const struct bind_spec *b)
     return ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address);
 }
 
-/* The open wildcard that takes the site's traffic now, if the site is not open itself. */
+/* The open wildcard that takes the address's traffic now, if the address is not open itself. */
 static const struct binding *wildcard_over(const struct rebind *rebind,
                                            const struct bind_spec *spec)
 {
@@ -207,7 +208,7 @@ static int request_spec(struct rebind *rebind, const struct bind_request *reques
         return refuse(rebind, request, -EINVAL,
                       "with reuseport, open flows would change lanes in a move from the wildcard; "
                       "keep it, or restart");
-    if (wildcard && rebind->server->on_prepared_frozen)
+    if (wildcard && rebind->server->instead_of_serving)
         return refuse(rebind, request, -EINVAL,
                       "a move from the wildcard would take clients before the upgrade is certain; "
                       "reload first");
@@ -316,8 +317,8 @@ static int make(struct rebind *rebind, const struct config *config,
         error = request_all(rebind, config->metrics,
                             (struct listener_target){.service = server->metrics}, false);
     if (!error && server->listener_count > listeners_before &&
-        (server->budget.capacity - server->listener_count < 2 ||
-         server->budget.left < -RESERVE_BORROWED_MAX)) {
+        (server->shared.budget.capacity - server->listener_count < 2 ||
+         server->shared.budget.left < -RESERVE_BORROWED_MAX)) {
         snprintf(rebind->error_text->text, sizeof rebind->error_text->text,
                  "no descriptors are left for sessions%s", remedy(-EMFILE));
         error = -EMFILE;

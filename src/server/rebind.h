@@ -2,10 +2,10 @@
 #pragma once
 
 #include "server/endpoint_table.h"
-#include "server/internal.h"
+#include "server/server.h"
 
 /*
- * On lane 0, outside the `apply` tour. Sets what each binding wants and returns 0, or changes
+ * On lane 0, outside the `apply` pass. Sets what each binding wants and returns 0, or changes
  * nothing and returns a negative errno with a sentence in `error_text`.
  */
 int rebind_all(struct server *server, const struct config *config,

@@ -1,15 +1,12 @@
 #include "server/server.h"
 
 #include "server/binding.h"
+#include "server/internal.h"
 #include "server/rebind.h"
 #include "upstream/monitor.h"
 
 #include <errno.h>
 #include <stdio.h>
-
-enum {
-    CUTS_PER_TURN = 256
-};
 
 unsigned server_session_count(const struct server *server)
 {
@@ -18,6 +15,33 @@ unsigned server_session_count(const struct server *server)
     for (unsigned i = 0; i < server->lane_count; i++)
         count += server->lane_states[i]->load;
     return count;
+}
+
+unsigned server_lane_count(const struct server *server)
+{
+    return server->lane_count;
+}
+
+struct lane_status server_lane_status(const struct server *server, unsigned index)
+{
+    const struct lane_state *lane_state = server->lane_states[index];
+
+    return (struct lane_status){lane_state->load, lane_busy_ns(lane_state->lane)};
+}
+
+struct server_shared *server_shared(struct server *server)
+{
+    return &server->shared;
+}
+
+struct lane *server_lane(const struct server *server)
+{
+    return server->lane_states[0]->lane;
+}
+
+const struct endpoint_table *server_current_endpoints(const struct server *server)
+{
+    return server->endpoints;
 }
 
 struct endpoint_table *server_endpoints(struct server *server)
@@ -38,44 +62,29 @@ void server_set_endpoints(struct server *server, struct endpoint_table *table)
     endpoint_table_release(previous);
 }
 
-static void settle_frozen(struct lane_state *lane_state)
-{
-    LIST_EACH (link, &lane_state->sessions) {
-        struct session *session = CONTAINER_OF(link, struct session, link);
-        if (session->frozen && lane_state->server->handed_over)
-            session_close(session, CLOSE_STOPPED);
-        else if (session->frozen)
-            session->kind->thaw(session);
-    }
-    lane_state->has_frozen = false;
-}
-
 static bool apply_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    LIST_EACH (link, &foreach->server->bindings) {
+    struct server *server = foreach->server;
+
+    LIST_EACH (link, &server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
         for (unsigned i = 0; i < binding->listener_count; i++)
             if (binding->listeners[i].lane_state == lane_state)
                 listener_apply(&binding->listeners[i]);
     }
-    if (lane_state->has_frozen)
-        settle_frozen(lane_state);
-    if (foreach->server->stage != SERVER_SERVING && !lane_state->draining) {
+    if (server->has_frozen)
+        server->sessions.notify(lane_state,
+                                server->handed_over ? SESSIONS_HAND_OVER : SESSIONS_THAW);
+    if (server->stage != SERVER_SERVING && !lane_state->draining) {
         lane_state->draining = true;
-        LIST_EACH (link, &lane_state->sessions) {
-            struct session *session = CONTAINER_OF(link, struct session, link);
-            if (session->kind->drain)
-                session->kind->drain(session);
-        }
+        server->sessions.notify(lane_state, SESSIONS_DRAIN);
     }
     return true;
 }
 
 static bool cut_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    (void)foreach;
-    for (int i = 0; i < CUTS_PER_TURN && !list_is_empty(&lane_state->sessions); i++)
-        session_close(CONTAINER_OF(lane_state->sessions.next, struct session, link), CLOSE_STOPPED);
+    foreach->server->sessions.notify(lane_state, SESSIONS_CUT);
     return lane_state->load == 0; /* which waits for those on their way here, too */
 }
 
@@ -141,6 +150,7 @@ static void advance(struct server *server)
 
 static void advance_after_foreach(struct foreach_lane *foreach)
 {
+    foreach->server->has_frozen = false;
     advance(foreach->server);
 }
 
@@ -162,8 +172,8 @@ static void on_prepared(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, prepared);
 
-    if (server->on_prepared_frozen) {
-        lane_post(server_lane(server), server->on_prepared_frozen);
+    if (server->instead_of_serving) {
+        lane_post(server_lane(server), server->instead_of_serving);
         return;
     }
     server->held = false;
@@ -183,12 +193,13 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->apply = (struct foreach_lane){.visit = apply_on_lane, .finish = advance_after_foreach};
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
-    created->tls_quota.executor = setup->executor;
+    created->shared.tls_quota.executor = setup->executor;
+    created->sessions = setup->sessions;
     created->control = setup->control;
     created->metrics = setup->metrics;
     pthread_mutex_init(&created->endpoints_lock, NULL);
     list_init(&created->bindings);
-    fd_budget_init(&created->budget);
+    fd_budget_init(&created->shared.budget);
     for (unsigned i = 0; i < lane_count; i++) {
         created->lane_states[created->lane_count++] =
             lane_state_create(created, setup->lanes[i], i);
@@ -228,13 +239,13 @@ static struct monitor *create_monitor(struct server *server, const struct config
                                       const struct endpoint_table *table,
                                       struct error_text *error_text)
 {
-    struct monitor *monitor =
-        monitor_create(server_lane(server), &server->budget, &server->tls_quota);
+    struct monitor *monitor = monitor_create(&(struct check_resources){
+        server_lane(server), &server->shared.budget, &server->shared.tls_quota});
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < table->configured && !why; i++)
-        why = monitor_add(monitor, config, table->endpoints[i]->config,
-                          table->endpoints[i]->balancer);
+        why = monitor_add(monitor, config, table->endpoints[i]->settings,
+                          table->endpoints[i]->upstreams);
     if (!why)
         return monitor;
     snprintf(error_text->text, sizeof error_text->text, "cannot look up or check upstreams: %s",
@@ -263,7 +274,7 @@ int server_apply(struct server *server, const struct config *config, struct task
     server->monitor = monitor;
     server_set_endpoints(server, table);
 
-    server->log_sessions = config->log_sessions;
+    server->shared.log_sessions = config->log_sessions;
     server->applied = applied;
     server->held = true;
     monitor_start(monitor, &server->prepared);
@@ -277,7 +288,7 @@ void server_drain(struct server *server, struct task *stopped)
     if (server->held)
         on_prepared(&server->prepared);
     server->stopped = stopped;
-    server->drain_started_ms = lane_now_ms(server_lane(server));
+    server->shared.drain_started_ms = lane_now_ms(server_lane(server));
     advance(server);
 }
 
@@ -285,4 +296,44 @@ void server_cut(struct server *server)
 {
     server->cut_wanted = true;
     advance(server);
+}
+
+struct list *server_bindings(struct server *server)
+{
+    return &server->bindings;
+}
+
+struct lane_state *server_session_lane(const struct server *server, unsigned number)
+{
+    return server->lane_states[server->first_session_lane + number % server_session_lanes(server)];
+}
+
+void server_hold_bindings(struct server *server)
+{
+    server->held = true;
+}
+
+void server_standby(struct server *server, struct task *prepared)
+{
+    server->instead_of_serving = prepared;
+}
+
+void server_resume(struct server *server, struct task *applied)
+{
+    if (server->instead_of_serving)
+        LIST_EACH (link, &server->bindings)
+            binding_grow(CONTAINER_OF(link, struct binding, link));
+    server->instead_of_serving = NULL;
+    server->has_frozen = true;
+    server->applied = applied;
+    on_prepared(&server->prepared);
+}
+
+void server_hand_over(struct server *server)
+{
+    server->held = false;
+    server->handed_over = true;
+    server->has_frozen = true;
+    LIST_EACH (link, &server->bindings)
+        socket_file_disown(&CONTAINER_OF(link, struct binding, link)->file);
 }

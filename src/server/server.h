@@ -7,7 +7,11 @@
 #include "config/config.h"
 #include "runtime/lane.h"
 
+struct connection;
 struct executor;
+struct lane_state;
+struct list;
+struct listener;
 struct endpoint_table;
 struct server;
 
@@ -22,10 +26,31 @@ struct service {
     void (*accept)(struct service *service, int fd, const union ip *client);
 };
 
+enum session_event {
+    SESSIONS_THAW,      /* the frozen sessions carry on */
+    SESSIONS_HAND_OVER, /* the frozen sessions are another process's now */
+    SESSIONS_DRAIN,     /* a stop has begun */
+    SESSIONS_CUT,       /* end some sessions; this is repeated until none is left */
+};
+
+/* Sessions are built on the server, which reaches them only through these. Each runs on the lane.
+ */
+struct session_handlers {
+    void (*start_tcp)(struct lane_state *lane_state, const struct connection *connection);
+    void (*receive_udp)(struct listener *listener);
+    void (*notify)(struct lane_state *lane_state, enum session_event event);
+};
+
+struct lane_status {
+    unsigned sessions;
+    uint64_t busy_ns;
+};
+
 /* The executor is needed only for TLS, and the services only if their addresses are configured. */
 struct server_setup {
     struct lane *const *lanes; /* the first is "lane 0" below */
     unsigned lane_count;
+    struct session_handlers sessions;
     struct executor *executor;
     struct service *control;
     struct service *metrics;
@@ -39,11 +64,20 @@ void server_destroy(struct server *server);
 
 /* From any thread. */
 unsigned server_session_count(const struct server *server);
+unsigned server_lane_count(const struct server *server);
+struct lane_status server_lane_status(const struct server *server, unsigned index);
+struct server_shared *server_shared(struct server *server);
+
+/* From any thread: lane 0. */
+struct lane *server_lane(const struct server *server);
 
 /* From any thread, once a configuration was applied: a reference for the caller to release. */
 struct endpoint_table *server_endpoints(struct server *server);
 
 /* The rest is for lane 0. */
+
+/* The endpoints in force, without a reference. Other lanes may ask during a foreach_lane. */
+const struct endpoint_table *server_current_endpoints(const struct server *server);
 
 /* Before the first configuration: takes over a bound socket, or returns a negative errno. */
 int server_inherit(struct server *server, int fd, const char *name);
@@ -64,3 +98,26 @@ void server_drain(struct server *server, struct task *stopped);
 
 /* During a drain: ends the sessions that are left. */
 void server_cut(struct server *server);
+
+/* What an upgrade needs. */
+
+/* Of struct binding. Other lanes may ask during a foreach_lane. */
+struct list *server_bindings(struct server *server);
+
+/* From any lane: the session lane whose turn is `number`, when sessions are dealt out in turn. */
+struct lane_state *server_session_lane(const struct server *server, unsigned number);
+
+/* Takes over the reference. */
+void server_set_endpoints(struct server *server, struct endpoint_table *table);
+
+/* In the old process: no binding opens or closes until server_resume or server_hand_over. */
+void server_hold_bindings(struct server *server);
+
+/* In the new process: server_apply will serve nothing, and runs `prepared` when it could. */
+void server_standby(struct server *server, struct task *prepared);
+
+/* Ends either state: serves every listener and frozen session, and then runs `applied`. */
+void server_resume(struct server *server, struct task *applied);
+
+/* Gives up the listeners and the frozen sessions, touching no socket. server_drain must follow. */
+void server_hand_over(struct server *server);

@@ -1,9 +1,10 @@
-/* What is counted for an endpoint. An account goes with a name, and so outlives reloads. */
+/* What is counted for an endpoint. The stats go with a name, and so outlive reloads. */
 #pragma once
 
 #include "base/counter.h"
 
 #include <stdbool.h>
+#include <time.h>
 
 enum protocol {
     PROTOCOL_TCP,
@@ -74,7 +75,7 @@ extern const char *const refusal_names[REFUSAL_COUNT];
 extern const char *const drop_reason_names[DROP_REASON_COUNT];
 extern const uint64_t connect_bounds_us[CONNECT_BOUND_COUNT];
 
-/* One protocol of an account on one lane, or a sum of those. It holds nothing but counters. */
+/* One protocol of an endpoint on one lane, or a sum of those. It holds nothing but counters. */
 struct counters {
     counter bytes[2];
     counter datagrams[2];
@@ -95,6 +96,15 @@ struct endpoint_stats {
     _Atomic(struct counters *) counters[][PROTOCOL_COUNT]; /* by lane; made on first use */
 };
 
+/* What is counted for the daemon as a whole. Lane 0 writes it, and any thread may read it. */
+struct daemon_stats {
+    _Atomic time_t started; /* of the first process, since counters pass through upgrades */
+    counter reloads_succeeded;
+    counter reloads_failed;
+    counter upgrades_succeeded;
+    counter upgrades_failed;
+};
+
 /* Returns NULL when out of memory. */
 struct endpoint_stats *stats_create(unsigned lane_count);
 struct endpoint_stats *stats_hold(struct endpoint_stats *stats);
@@ -102,11 +112,11 @@ struct endpoint_stats *stats_hold(struct endpoint_stats *stats);
 /* Takes NULL. */
 void stats_release(struct endpoint_stats *stats);
 
-/* On that lane. Out of memory, it returns a tally that nobody reads. */
+/* On that lane. Out of memory, it returns counters that nobody reads. */
 struct counters *stats_counters(struct endpoint_stats *stats, unsigned lane,
                                 enum protocol protocol);
 
-/* Adds the protocol's tallies to `sum`, and returns whether there were any. */
+/* Adds the protocol's counters to `sum`, and returns whether there were any. */
 bool stats_sum(const struct endpoint_stats *stats, enum protocol protocol, struct counters *sum);
 
 static inline unsigned stats_sessions(const struct endpoint_stats *stats)

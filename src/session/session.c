@@ -6,6 +6,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    CUTS_PER_TURN = 256
+};
+
 void session_begin(struct session *session, const struct session_kind *kind,
                    struct lane_state *lane_state, const struct admission *admission,
                    const union ip *client, uint64_t id)
@@ -18,17 +22,19 @@ void session_begin(struct session *session, const struct session_kind *kind,
     counter_add(&session->counters->opened, id == 0);
     session->client = *client;
     if (id == 0)
-        id = ++lane_state->server->last_session_id;
+        id = ++lane_state->shared->last_session_id;
     session->id = id & INT64_MAX;
     session->started_ms = lane_now_ms(lane_state->lane);
     session->active_ms = session->started_ms;
     list_insert(&lane_state->sessions, &session->link);
 }
 
-struct balance_request session_balance_request(const struct session *session, uint16_t port_offset)
+struct balance_request session_balance_request(const struct session *session,
+                                               const struct upstream_group *group,
+                                               uint16_t port_offset)
 {
     return (struct balance_request){
-        .config = session_config(session),
+        .settings = group_settings(group),
         .client = &session->client,
         .port_offset = port_offset,
         .udp = session->kind->protocol == PROTOCOL_UDP,
@@ -36,19 +42,17 @@ struct balance_request session_balance_request(const struct session *session, ui
     };
 }
 
-bool session_choose(struct session *session, size_t route, const struct balance_request *request,
-                    struct tried *tried)
+bool session_choose(struct session *session, struct upstream_group *group,
+                    const struct balance_request *request, struct tried *tried)
 {
-    struct upstream *next =
-        balancer_choose(session->admission.endpoint->balancer, route, request, tried);
+    struct upstream *next = group_choose(group, request, tried);
 
     if (!next && !session->chosen)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": every upstream is disabled or unresolved",
-                    request->config->name);
+                    session_config(session)->name);
     if (!next)
         return false;
-    if (session->chosen)
-        session->chosen->sessions--;
+    upstream_leave(session->chosen);
     session->chosen = next;
     return true;
 }
@@ -69,15 +73,32 @@ static void log_ended(const struct session *session, enum close_reason reason)
 
 void session_finish(struct session *session, enum close_reason reason)
 {
-    if (session->lane_state->server->log_sessions && !session->frozen)
+    if (session->lane_state->shared->log_sessions && !session->frozen)
         log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);
     list_remove(&session->link);
-    if (session->chosen)
-        session->chosen->sessions--;
+    upstream_leave(session->chosen);
     admission_leave(session->lane_state, &session->admission, session->kind->protocol);
+}
+
+void session_notify_all(struct lane_state *lane_state, enum session_event event)
+{
+    unsigned cuts = 0;
+
+    LIST_EACH (link, &lane_state->sessions) {
+        struct session *session = CONTAINER_OF(link, struct session, link);
+
+        if (event == SESSIONS_CUT && cuts++ == CUTS_PER_TURN)
+            return;
+        if (event == SESSIONS_CUT || (event == SESSIONS_HAND_OVER && session->frozen))
+            session_close(session, CLOSE_STOPPED);
+        else if (event == SESSIONS_THAW && session->frozen)
+            session->kind->thaw(session);
+        else if (event == SESSIONS_DRAIN && session->kind->drain)
+            session->kind->drain(session);
+    }
 }
 
 bool session_would_loop(const struct session *session, const union ip *upstream,
@@ -97,7 +118,7 @@ void session_log_unreachable(const struct session *session, int error)
     const struct endpoint_config *config = session_config(session);
 
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": cannot reach upstream %s: %s", config->name,
-                session->chosen ? session->chosen->address->text
+                session->chosen ? session->chosen->address.text
                                 : ip_format(&session->upstream).text,
                 strerror(-error));
 }

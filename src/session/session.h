@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/admission.h"
+#include "server/server.h"
 
 struct session;
 
@@ -11,19 +12,19 @@ struct session_kind {
     void (*close)(struct session *session, enum close_reason reason);
     /* A word for the operator. */
     const char *(*state)(const struct session *session);
-    /* Optional: the shard has begun to drain. */
+    /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
     /* Optional: stops all activity and sets `frozen`, or returns false if it cannot be moved. */
     bool (*freeze)(struct session *session);
     void (*thaw)(struct session *session); /* may close it */
 };
 
-/* Belongs to the lane of its shard. */
+/* Belongs to its lane. */
 struct session {
     const struct session_kind *kind;
     struct lane_state *lane_state;
     struct admission admission;
-    struct upstream *chosen; /* in whose `sessions` it counts, or NULL */
+    struct upstream *chosen; /* entered, or NULL */
     struct counters *counters;
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
@@ -36,19 +37,24 @@ struct session {
     union ip upstream;
 };
 
-/* `session` is zeroed. Takes over the ticket. With an `id` of 0 it is new, and is counted. */
+/* `session` is zeroed. Takes over the admission. With an `id` of 0 it is new, and is counted. */
 void session_begin(struct session *session, const struct session_kind *kind,
                    struct lane_state *lane_state, const struct admission *admission,
                    const union ip *client, uint64_t id);
 
-struct balance_request session_balance_request(const struct session *session, uint16_t port_offset);
+struct balance_request session_balance_request(const struct session *session,
+                                               const struct upstream_group *group,
+                                               uint16_t port_offset);
 
-/* Moves on to the next upstream of the route. Returns false when none is left. */
-bool session_choose(struct session *session, size_t route, const struct balance_request *request,
-                    struct tried *tried);
+/* Moves on to the next upstream of the group. Returns false when none is left. */
+bool session_choose(struct session *session, struct upstream_group *group,
+                    const struct balance_request *request, struct tried *tried);
 
 /* Gives back all that admission reserved. The caller then frees the session. */
 void session_finish(struct session *session, enum close_reason reason);
+
+/* For struct session_handlers. */
+void session_notify_all(struct lane_state *lane_state, enum session_event event);
 
 /* Whether the upstream is the very address that the client asked for, which is then logged. */
 bool session_would_loop(const struct session *session, const union ip *upstream,

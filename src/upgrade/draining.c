@@ -10,9 +10,9 @@ enum {
     RETRY_MS = 100
 };
 
-void predecessors_init(struct predecessors *predecessors)
+void predecessors_init(struct predecessors *predecessors, struct lane *lane)
 {
-    *predecessors = (struct predecessors){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *predecessors = (struct predecessors){.lane = lane, .lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&predecessors->all);
 }
 
@@ -32,11 +32,11 @@ struct predecessor *predecessors_add(struct predecessors *predecessors, int chan
     return predecessor;
 }
 
-static void note_heard(struct predecessor *predecessor)
+static void note_report(struct predecessor *predecessor)
 {
-    if (predecessor->heard)
-        lane_post(predecessor->owner->lane, predecessor->heard);
-    predecessor->heard = NULL;
+    if (predecessor->first_report)
+        lane_post(predecessor->owner->lane, predecessor->first_report);
+    predecessor->first_report = NULL;
 }
 
 void predecessors_await(struct predecessors *predecessors, struct task *gone)
@@ -52,7 +52,7 @@ static void forget(struct predecessor *predecessor)
 {
     struct predecessors *owner = predecessor->owner;
 
-    note_heard(predecessor);
+    note_report(predecessor);
     watch_stop(owner->lane, &predecessor->channel);
     watch_close(owner->lane, &predecessor->channel);
     pthread_mutex_lock(&owner->lock);
@@ -63,7 +63,7 @@ static void forget(struct predecessor *predecessor)
         predecessors_await(owner, owner->gone);
 }
 
-static void on_word(struct watch *watch, uint32_t events)
+static void on_report(struct watch *watch, uint32_t events)
 {
     struct predecessor *predecessor = CONTAINER_OF(watch, struct predecessor, channel);
     uint32_t word;
@@ -74,7 +74,7 @@ static void on_word(struct watch *watch, uint32_t events)
         pthread_mutex_lock(&predecessor->owner->lock);
         predecessor->sessions = ntohl(word);
         pthread_mutex_unlock(&predecessor->owner->lock);
-        note_heard(predecessor);
+        note_report(predecessor);
     } else if (size >= 0 || (errno != EAGAIN && errno != EINTR)) {
         forget(predecessor);
     }
@@ -90,7 +90,7 @@ void predecessors_listen(struct predecessors *predecessors)
     LIST_EACH (link, &predecessors->all) {
         struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
         if (!watch_is_active(&predecessor->channel) &&
-            watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_word) < 0)
+            watch_start(predecessors->lane, &predecessor->channel, EPOLLIN, on_report) < 0)
             timer_start(predecessors->lane, &predecessors->retry, RETRY_MS, listen_again);
     }
 }

@@ -16,7 +16,7 @@ struct predecessor {
     pid_t pid;
     char version[VERSION_BYTES];
     unsigned sessions;
-    struct task *heard; /* runs at its first word, or NULL */
+    struct task *first_report; /* runs at its first word, or NULL */
 };
 
 struct predecessors {
@@ -27,7 +27,7 @@ struct predecessors {
     struct timer retry; /* for a channel that could not be watched */
 };
 
-void predecessors_init(struct predecessors *predecessors);
+void predecessors_init(struct predecessors *predecessors, struct lane *lane);
 
 /* Takes over the channel, and does not read it yet. Returns NULL when out of memory. */
 struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,

@@ -1,6 +1,7 @@
-#include "upgrade/state.h"
+#include "upgrade/freeze.h"
 
 #include "server/binding.h"
+#include "upgrade/state.h"
 
 void handover_clear(struct handover *handover)
 {
@@ -11,12 +12,15 @@ void handover_clear(struct handover *handover)
     free(handover->endpoints);
     free(handover->listeners);
     wire_clear(&handover->message);
-    *handover = (struct handover){.server = handover->server};
+    *handover = (struct handover){.server = handover->server,
+                                  .predecessors = handover->predecessors,
+                                  .stats = handover->stats};
 }
 
 void handover_offer(struct handover *handover)
 {
-    handover->server->held = true;
+    server_hold_bindings(handover->server);
+    format_save(&handover->message);
     bindings_save(handover);
 }
 
@@ -24,7 +28,7 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
 {
     struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
-    LIST_EACH (link, &foreach->server->bindings) {
+    LIST_EACH (link, server_bindings(handover->server)) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
         for (unsigned i = 0; i < binding->listener_count; i++) {
             if (binding->listeners[i].lane_state != lane_state)
@@ -40,7 +44,7 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
         session_save(&handover->message, session);
         handover->moved++;
     }
-    lane_state->has_frozen = true;
+
     return true;
 }
 
@@ -49,6 +53,8 @@ static void paused(struct foreach_lane *foreach)
     struct handover *handover = CONTAINER_OF(foreach, struct handover, foreach);
 
     endpoints_save(handover);
+    predecessors_pause(handover->predecessors);
+    daemon_save(handover);
     handover->done->run(handover->done);
 }
 
@@ -60,17 +66,9 @@ void handover_pause(struct handover *handover, struct task *done)
     foreach_lane_start(&handover->foreach, handover->server);
 }
 
-void handover_release(struct server *server)
-{
-    server->held = false;
-    server->handed_over = true;
-    LIST_EACH (link, &server->bindings)
-        socket_file_disown(&CONTAINER_OF(link, struct binding, link)->file);
-}
-
 void handover_accept(struct handover *handover, struct task *prepared)
 {
-    handover->server->on_prepared_frozen = prepared;
+    server_standby(handover->server, prepared);
     bindings_load(handover);
 }
 
@@ -80,7 +78,7 @@ static bool restore_lane(struct foreach_lane *foreach, struct lane_state *lane_s
 
     listeners_load(handover, lane_state);
     sessions_load(handover, lane_state);
-    lane_state->has_frozen = true;
+
     return true;
 }
 
@@ -97,14 +95,4 @@ void handover_restore(struct handover *handover, struct task *done)
     handover->done = done;
     handover->foreach = (struct foreach_lane){.visit = restore_lane, .finish = restored};
     foreach_lane_start(&handover->foreach, handover->server);
-}
-
-void handover_resume(struct server *server, struct task *applied)
-{
-    if (server->on_prepared_frozen)
-        LIST_EACH (link, &server->bindings)
-            binding_grow(CONTAINER_OF(link, struct binding, link));
-    server->on_prepared_frozen = NULL;
-    server->applied = applied;
-    server->prepared.run(&server->prepared);
 }

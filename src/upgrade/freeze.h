@@ -1,29 +1,26 @@
 /*
  * Moves a server to another process. Both sides freeze the sessions that move, and touch none of
- * their sockets, until one side resumes and the other lets go. For lane 0.
+ * their sockets, until one side calls server_resume and the other server_hand_over. For lane 0.
  */
 #pragma once
 
-#include "server/internal.h"
+#include "server/foreach.h"
+#include "server/server.h"
+#include "server/stats.h"
+#include "upgrade/draining.h"
 #include "upgrade/wire.h"
-
-/* The kinds of record in a parcel. They never change their numbers, and 6 to 8 are the daemon's. */
-enum record_kind {
-    RECORD_BINDING = 1,
-    RECORD_LISTENER = 2,
-    RECORD_ENDPOINT = 3,
-    RECORD_TCP = 4,
-    RECORD_UDP = 5,
-};
 
 /* An endpoint of the process before, for its sessions to belong to. */
 struct restored_endpoint {
     struct endpoint *by_echo[2]; /* counted; the one that does not forward is second */
 };
 
-/* The owner sets `server`, and zeroes the rest. */
+/* The owner sets the first three fields, and zeroes the rest. */
 struct handover {
     struct server *server;
+    struct predecessors *predecessors;
+    struct daemon_stats *stats;
+
     struct wire_message message;
     unsigned moved; /* sessions */
     int error;      /* 0 or a negative errno */
@@ -44,9 +41,6 @@ void handover_offer(struct handover *handover);
 /* Stops taking clients, freezes what can move and packs it. Then runs `done`. */
 void handover_pause(struct handover *handover, struct task *done);
 
-/* Lets go of all that was packed, without a trace on any socket. server_drain must follow. */
-void handover_release(struct server *server);
-
 /*
  * In the process that takes, before server_apply: unpacks the bindings. The configuration will then
  * not be served; `prepared` runs when it could be.
@@ -55,6 +49,3 @@ void handover_accept(struct handover *handover, struct task *prepared);
 
 /* Unpacks the endpoints' state and the sessions, frozen. Then runs `done`. */
 void handover_restore(struct handover *handover, struct task *done);
-
-/* In either: serves all that is frozen, and runs `applied` as server_apply does. */
-void handover_resume(struct server *server, struct task *applied);

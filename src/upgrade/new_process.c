@@ -1,8 +1,7 @@
 #include "upgrade/new_process.h"
 
 #include "base/text.h"
-#include "daemon/internal.h"
-#include "upgrade/state_daemon.h"
+#include "upgrade/state.h"
 #include "upgrade/wire.h"
 
 #include <errno.h>
@@ -28,13 +27,13 @@ void new_process_refuse(const char *reasons, int status)
     _exit(status);
 }
 
-static _Noreturn void give_up(const char *what, const char *cause)
+static _Noreturn void refuse(const char *what, const char *cause)
 {
     new_process_refuse(text_line("%s%s%s", what, cause ? ": " : "", cause ? cause : ""),
                        EXIT_FAILURE);
 }
 
-static void say(enum message type, struct wire_message *message)
+static void send_message(enum message_type type, struct wire_message *message)
 {
     if (wire_send(HANDOVER_FD, type, message) < 0)
         _exit(EXIT_FAILURE);
@@ -43,12 +42,12 @@ static void say(enum message type, struct wire_message *message)
 
 static _Noreturn void refuse_state(int error)
 {
-    give_up("the new process cannot take the state",
-            error == -EMFILE ? "out of descriptors; " FD_BUDGET_REMEDY : strerror(-error));
+    refuse("the new process cannot take the state",
+           error == -EMFILE ? "out of descriptors; " FD_BUDGET_REMEDY : strerror(-error));
 }
 
 /* Nothing is served yet, so the lane may block. The old process keeps the time. */
-static void hear(enum message wanted, struct wire_message *message)
+static void receive_message(enum message_type wanted, struct wire_message *message)
 {
     wire_clear(message);
     int type = wire_receive(HANDOVER_FD, message);
@@ -61,10 +60,10 @@ static void check(const struct handover *handover)
     if (handover->error)
         refuse_state(handover->error);
     if (handover->message.failed)
-        give_up("the new process finds the state malformed", NULL);
+        refuse("the new process finds the state malformed", NULL);
 }
 
-static void greet(struct new_process *new_process)
+static void exchange_versions(struct new_process *new_process)
 {
     struct wire_message *message = &new_process->handover.message;
 
@@ -72,11 +71,11 @@ static void greet(struct new_process *new_process)
     pack_number(message, STATE_FORMAT);
     pack_number(message, STATE_FORMAT);
     pack_text(message, PACKAGE_VERSION);
-    say(MESSAGE_HELLO, message);
+    send_message(MESSAGE_HELLO, message);
 
-    hear(MESSAGE_LISTENERS, message);
+    receive_message(MESSAGE_LISTENERS, message);
     if (!format_load(message, new_process->old_version))
-        give_up("the new process does not know the state's format", NULL);
+        refuse("the new process does not know the state's format", NULL);
 }
 
 static void stop_waiting(struct timer *timer)
@@ -86,47 +85,44 @@ static void stop_waiting(struct timer *timer)
 
 static void run(struct coroutine *coroutine)
 {
-    struct daemon *daemon = CONTAINER_OF(coroutine, struct daemon, new_process.coroutine);
-    struct new_process *new_process = &daemon->new_process;
+    struct new_process *new_process = CONTAINER_OF(coroutine, struct new_process, coroutine);
     struct handover *handover = &new_process->handover;
+    struct lane *lane = server_lane(handover->server);
     struct error_text error_text;
 
     COROUTINE (coroutine) {
-        greet(new_process);
+        exchange_versions(new_process);
         handover_accept(handover, step_begin(&new_process->step, coroutine));
         check(handover);
-        if (daemon_apply(daemon, daemon->config, NULL, &error_text) < 0)
-            give_up(error_text.text, NULL);
+        if (new_process->apply(new_process, &error_text) < 0)
+            refuse(error_text.text, NULL);
         AWAIT_ALL_OF(coroutine);
 
-        say(MESSAGE_PREPARED, &(struct wire_message){0});
-        hear(MESSAGE_STATE, &handover->message);
-        new_process->old = daemon_load(daemon, &handover->message, new_process->old_version);
+        send_message(MESSAGE_PREPARED, &(struct wire_message){0});
+        receive_message(MESSAGE_STATE, &handover->message);
+        new_process->old = daemon_load(handover, new_process->old_version);
         if (!new_process->old && !handover->message.failed)
             handover->error = -ENOMEM;
         handover_restore(handover, step_begin(&new_process->step, coroutine));
         AWAIT_ALL_OF(coroutine);
         check(handover);
 
-        say(MESSAGE_COMMIT, &(struct wire_message){0});
+        send_message(MESSAGE_COMMIT, &(struct wire_message){0});
         new_process->under_way = false;
-        handover_resume(handover->server, step_begin(&new_process->step, coroutine));
-        new_process->old->heard = step_begin(&new_process->release, coroutine);
-        timer_start(daemon->lane, &new_process->timeout, RELEASE_MS, stop_waiting);
-        predecessors_listen(&daemon->predecessors);
+        server_resume(handover->server, step_begin(&new_process->step, coroutine));
+        new_process->old->first_report = step_begin(&new_process->release, coroutine);
+        timer_start(lane, &new_process->timeout, RELEASE_MS, stop_waiting);
+        predecessors_listen(handover->predecessors);
         AWAIT_ALL_OF(coroutine);
 
-        timer_cancel(daemon->lane, &new_process->timeout);
+        timer_cancel(lane, &new_process->timeout);
         handover_clear(handover);
-        daemon->ready.run(&daemon->ready);
+        new_process->ready->run(new_process->ready);
     }
 }
 
-void new_process_start(struct daemon *daemon)
+void new_process_start(struct new_process *new_process)
 {
-    daemon->new_process = (struct new_process){
-        .under_way = true,
-        .handover.server = daemon->info.server,
-    };
-    coroutine_start(&daemon->new_process.coroutine, run);
+    new_process->under_way = true;
+    coroutine_start(&new_process->coroutine, run);
 }

@@ -8,15 +8,18 @@
 #include "upgrade/freeze.h"
 #include "upgrade/wire.h"
 
-struct daemon;
-
+/* The owner sets the first three fields, and zeroes the rest. */
 struct new_process {
+    /* Applies the first configuration, as server_apply does. */
+    int (*apply)(struct new_process *new_process, struct error_text *error_text);
+    struct task *ready; /* runs at the end */
+    struct handover handover;
+
     bool under_way;
     struct coroutine coroutine;
     struct step step;
     struct step release; /* the old process has told the service manager about us */
     struct timer timeout;
-    struct handover handover;
     char old_version[VERSION_BYTES];
     struct predecessor *old;
 };
@@ -27,5 +30,5 @@ bool new_process_is_expected(void);
 /* `reasons` are escaped lines. */
 _Noreturn void new_process_refuse(const char *reasons, int status);
 
-/* On lane 0, in place of applying the first configuration. Runs the daemon's `ready` at the end. */
-void new_process_start(struct daemon *daemon);
+/* On lane 0, in place of applying the first configuration.  */
+void new_process_start(struct new_process *new_process);

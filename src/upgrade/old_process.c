@@ -1,12 +1,11 @@
 #include "upgrade/old_process.h"
 
 #include "base/text.h"
-#include "daemon/internal.h"
 #include "upgrade/spawn.h"
-#include "upgrade/state_daemon.h"
 
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
@@ -14,235 +13,214 @@ enum {
     REPORT_MS = 1000
 };
 
-static struct daemon *daemon_of(struct upgrade *upgrade)
+static struct lane *lane_of(const struct old_process *old)
 {
-    return CONTAINER_OF(upgrade, struct daemon, upgrade);
+    return server_lane(old->handover.server);
 }
 
 /* Frees `reasons`, which are escaped lines, or NULL when out of memory. */
-static void report_failure(struct daemon *daemon, struct control_client *client, char *reasons)
+static void report_failure(struct old_process *old, void *requester, char *reasons)
 {
-    control_log_failure("upgrade", reasons);
-    counter_add(&daemon->info.upgrades_failed, 1);
-    if (client)
-        control_fail(client, "upgrade", reasons);
+    counter_add(&old->handover.stats->upgrades_failed, 1);
+    old->handlers->report(old, requester, false, reasons);
     free(reasons);
 }
 
 static void prepare(struct job *job)
 {
-    struct upgrade *upgrade = CONTAINER_OF(job, struct upgrade, job);
+    struct old_process *old = CONTAINER_OF(job, struct old_process, job);
 
-    upgrade->ok =
-        successor_prepare(&upgrade->successor, upgrade->arguments, &upgrade->handover.message);
+    old->ok = successor_prepare(&old->successor, old->arguments, &old->handover.message);
 }
 
 static void commit(struct job *job)
 {
-    struct upgrade *upgrade = CONTAINER_OF(job, struct upgrade, job);
+    struct old_process *old = CONTAINER_OF(job, struct old_process, job);
 
-    upgrade->ok = successor_commit(&upgrade->successor, &upgrade->handover.message);
+    old->ok = successor_commit(&old->successor, &old->handover.message);
 }
 
 static void on_job_done(struct job *job)
 {
-    branch_finish(&CONTAINER_OF(job, struct upgrade, job)->step.branch);
+    branch_finish(&CONTAINER_OF(job, struct old_process, job)->step.branch);
 }
 
-static void begin_job(struct upgrade *upgrade, void (*work)(struct job *job))
+static void begin_job(struct old_process *old, void (*work)(struct job *job))
 {
-    upgrade->ok = false;
-    upgrade->job = (struct job){.work = work, .done = on_job_done};
-    if (executor_submit(upgrade->executor, daemon_of(upgrade)->lane, &upgrade->job) == 0)
-        step_begin(&upgrade->step, &upgrade->coroutine);
+    old->ok = false;
+    old->job = (struct job){.work = work, .done = on_job_done};
+    if (executor_submit(old->executor, lane_of(old), &old->job) == 0)
+        step_begin(&old->step, &old->coroutine);
     else
-        upgrade->successor.reasons = text_line("cannot start a thread");
+        old->successor.reasons = text_line("cannot start a thread");
 }
 
-static void send_session_count(struct upgrade *upgrade, unsigned count)
+static void send_session_count(struct old_process *old, unsigned count)
 {
     uint32_t word = htonl(count);
 
-    send(upgrade->successor.channel, &word, sizeof word, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(old->successor.channel, &word, sizeof word, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 static void on_stop_request(struct watch *watch, uint32_t events)
 {
-    struct daemon *daemon = CONTAINER_OF(watch, struct daemon, upgrade.stop_request);
+    struct old_process *old = CONTAINER_OF(watch, struct old_process, stop_request);
 
     (void)events;
-    watch_stop(daemon->lane, watch);
-    daemon_stop(daemon);
+    watch_stop(lane_of(old), watch);
+    old->handlers->stop(old);
 }
 
 /* It is tried again with each report, should it fail. */
-static void watch_for_stop_request(struct daemon *daemon)
+static void watch_for_stop_request(struct old_process *old)
 {
-    if (!watch_is_active(&daemon->upgrade.stop_request) && !daemon->info.draining)
-        watch_start(daemon->lane, &daemon->upgrade.stop_request, EPOLLRDHUP, on_stop_request);
+    if (!watch_is_active(&old->stop_request) && !old->stopping)
+        watch_start(lane_of(old), &old->stop_request, EPOLLRDHUP, on_stop_request);
 }
 
-static void report(struct timer *timer)
+static void report_sessions(struct timer *timer)
 {
-    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, upgrade.report);
+    struct old_process *old = CONTAINER_OF(timer, struct old_process, report);
 
-    send_session_count(&daemon->upgrade, server_session_count(daemon->info.server));
-    watch_for_stop_request(daemon);
-    timer_start(daemon->lane, timer, REPORT_MS, report);
+    send_session_count(old, server_session_count(old->handover.server));
+    watch_for_stop_request(old);
+    timer_start(lane_of(old), timer, REPORT_MS, report_sessions);
 }
 
-static void finish_hand_off(struct daemon *daemon)
+static void hand_over(struct old_process *old)
 {
-    struct upgrade *upgrade = &daemon->upgrade;
-    const struct successor *successor = &upgrade->successor;
-    unsigned moved = upgrade->handover.moved;
-    unsigned kept = server_session_count(daemon->info.server) - moved;
+    const struct successor *successor = &old->successor;
+    unsigned moved = old->handover.moved;
+    unsigned kept = server_session_count(old->handover.server) - moved;
     char result[256];
 
     snprintf(result, sizeof result,
              "upgraded to version %s, pid %d: moved %u session%s in a pause of %.1f ms; %u stay%s "
              "behind",
              successor->version, successor->pid, moved, moved == 1 ? "" : "s",
-             (double)(uv_hrtime() - upgrade->paused_ns) / 1e6, kept, kept == 1 ? "s" : "");
-    upgrade->stage = UPGRADE_DONE;
-    notifier_stop(&daemon->notifier);
+             (double)(uv_hrtime() - old->paused_ns) / 1e6, kept, kept == 1 ? "s" : "");
+    old->stage = UPGRADE_DONE;
     sd_notifyf(0, "MAINPID=%d", successor->pid);
-    send_session_count(upgrade, kept);
-    log_line(LOG_LEVEL_INFO, "%s", result);
-    if (upgrade->client)
-        control_say(upgrade->client, true, "%s", result);
+    send_session_count(old, kept);
+    old->handlers->report(old, old->requester, true, result);
 
-    predecessors_disconnect(&daemon->predecessors);
-    handover_release(daemon->info.server);
-    daemon_linger(daemon);
-    timer_start(daemon->lane, &upgrade->report, REPORT_MS, report);
-    upgrade->stop_request.fd = successor->channel;
-    watch_for_stop_request(daemon);
-    if (daemon->info.draining)
+    predecessors_disconnect(old->handover.predecessors);
+    server_hand_over(old->handover.server);
+    timer_start(lane_of(old), &old->report, REPORT_MS, report_sessions);
+    old->stop_request.fd = successor->channel;
+    watch_for_stop_request(old);
+    if (old->stopping)
         successor_signal(successor, SIGTERM);
 }
 
-static void roll_back(struct daemon *daemon)
+static void roll_back(struct old_process *old)
 {
-    struct upgrade *upgrade = &daemon->upgrade;
-    char *reasons = upgrade->successor.reasons;
+    char *reasons = old->successor.reasons;
 
-    upgrade->successor.reasons = NULL;
-    if (daemon->info.draining) {
+    old->successor.reasons = NULL;
+    if (old->stopping) {
         free(reasons);
         reasons = text_line("the daemon is stopping");
     }
-    successor_close(&upgrade->successor);
-    predecessors_listen(&daemon->predecessors);
-    upgrade->stage = UPGRADE_NONE;
-    report_failure(daemon, upgrade->client, reasons);
+    successor_close(&old->successor);
+    predecessors_listen(old->handover.predecessors);
+    old->stage = UPGRADE_NONE;
+    report_failure(old, old->requester, reasons);
 }
 
 static void run(struct coroutine *coroutine)
 {
-    struct upgrade *upgrade = CONTAINER_OF(coroutine, struct upgrade, coroutine);
-    struct daemon *daemon = daemon_of(upgrade);
-    struct handover *handover = &upgrade->handover;
+    struct old_process *old = CONTAINER_OF(coroutine, struct old_process, coroutine);
+    struct handover *handover = &old->handover;
 
     COROUTINE (coroutine) {
-        format_save(&handover->message);
         handover_offer(handover);
-        begin_job(upgrade, prepare);
+        begin_job(old, prepare);
         AWAIT_ALL_OF(coroutine);
 
-        if (upgrade->ok) {
-            upgrade->paused_ns = uv_hrtime();
-            handover_pause(handover, step_begin(&upgrade->step, coroutine));
+        if (old->ok) {
+            old->paused_ns = uv_hrtime();
+            handover_pause(handover, step_begin(&old->step, coroutine));
             AWAIT_ALL_OF(coroutine);
-            predecessors_pause(&daemon->predecessors);
-            daemon_save(daemon, &handover->message);
-            begin_job(upgrade, commit);
+            begin_job(old, commit);
             AWAIT_ALL_OF(coroutine);
         }
 
-        if (upgrade->ok) {
-            finish_hand_off(daemon);
+        if (old->ok) {
+            hand_over(old);
         } else {
-            successor_signal(&upgrade->successor, SIGKILL);
-            handover_resume(handover->server, step_begin(&upgrade->step, coroutine));
+            successor_signal(&old->successor, SIGKILL);
+            server_resume(handover->server, step_begin(&old->step, coroutine));
             AWAIT_ALL_OF(coroutine);
-            roll_back(daemon);
+            roll_back(old);
         }
         handover_clear(handover);
-        if (daemon->info.draining)
-            daemon_stop(daemon);
-        reload_resume(daemon);
+        old->handlers->ended(old);
     }
 }
 
 /* Returns why not, or NULL. */
-static const char *open_or_refuse(struct daemon *daemon)
+static const char *open_or_refuse(struct old_process *old)
 {
-    struct upgrade *upgrade = &daemon->upgrade;
-    const char *why = daemon->info.draining ? "the daemon is stopping" : spawn_refusal();
+    const char *why = old->stopping ? "the daemon is stopping" : spawn_refusal();
 
     if (why)
         return why;
-    int error = upgrade->executor ? 0 : executor_create(1, 1, &upgrade->executor);
+    int error = old->executor ? 0 : executor_create(1, 1, &old->executor);
     if (!error)
-        error = successor_open(&upgrade->successor);
+        error = successor_open(&old->successor);
     return error ? strerror(-error) : NULL;
 }
 
-void upgrade_begin_if_wanted(struct daemon *daemon)
+bool old_process_begin(struct old_process *old)
 {
-    struct upgrade *upgrade = &daemon->upgrade;
-
-    if (upgrade->stage != UPGRADE_WANTED)
-        return;
-    const char *why = open_or_refuse(daemon);
+    if (old->stage != UPGRADE_WANTED)
+        return false;
+    const char *why = open_or_refuse(old);
     if (why) {
-        upgrade->stage = UPGRADE_NONE;
-        report_failure(daemon, upgrade->client, text_line("%s", why));
-        return;
+        old->stage = UPGRADE_NONE;
+        report_failure(old, old->requester, text_line("%s", why));
+        return false;
     }
-    upgrade->stage = UPGRADE_RUNNING;
-    upgrade->handover.server = daemon->info.server;
-    daemon->reload.busy = true;
+    old->stage = UPGRADE_RUNNING;
     log_line(LOG_LEVEL_INFO, "upgrading to %s", spawn_path());
-    coroutine_start(&upgrade->coroutine, run);
+    coroutine_start(&old->coroutine, run);
+    return true;
 }
 
-const char *upgrade_busy_reason(const struct upgrade *upgrade)
+const char *old_process_busy_reason(const struct old_process *old)
 {
-    if (upgrade->stage == UPGRADE_DONE)
+    if (old->stage == UPGRADE_DONE)
         return "this process has been replaced; try again";
-    return upgrade->stage == UPGRADE_NONE ? NULL : "an upgrade is in progress; try again";
+    return old->stage == UPGRADE_NONE ? NULL : "an upgrade is in progress; try again";
 }
 
-void upgrade_request(struct daemon *daemon, struct control_client *client)
+bool old_process_request(struct old_process *old, void *requester)
 {
-    const char *why = upgrade_busy_reason(&daemon->upgrade);
+    const char *why = old_process_busy_reason(old);
 
     if (why) {
-        report_failure(daemon, client, text_line("%s", why));
-        return;
+        report_failure(old, requester, text_line("%s", why));
+        return false;
     }
-    daemon->upgrade.stage = UPGRADE_WANTED;
-    daemon->upgrade.client = client;
-    if (!daemon->reload.busy)
-        reload_resume(daemon);
+    old->stage = UPGRADE_WANTED;
+    old->requester = requester;
+    return true;
 }
 
-bool upgrade_interrupt(struct upgrade *upgrade)
+bool old_process_interrupt(struct old_process *old)
 {
-    if (upgrade->stage == UPGRADE_RUNNING)
-        successor_interrupt(&upgrade->successor);
-    return upgrade->stage == UPGRADE_RUNNING;
+    old->stopping = true;
+    if (old->stage == UPGRADE_RUNNING)
+        successor_interrupt(&old->successor);
+    return old->stage == UPGRADE_RUNNING;
 }
 
-void upgrade_close(struct daemon *daemon)
+void old_process_close(struct old_process *old)
 {
-    struct upgrade *upgrade = &daemon->upgrade;
-
-    if (upgrade->stage != UPGRADE_DONE)
+    if (old->stage != UPGRADE_DONE)
         return;
-    timer_cancel(daemon->lane, &upgrade->report);
-    watch_stop(daemon->lane, &upgrade->stop_request);
-    successor_close(&upgrade->successor);
+    timer_cancel(lane_of(old), &old->report);
+    watch_stop(lane_of(old), &old->stop_request);
+    successor_close(&old->successor);
 }

@@ -1,7 +1,7 @@
-/* Hands the service to a new process, or changes nothing. For lane 0. */
+/* The old process's side of an upgrade: it hands the service over, or changes nothing. For lane 0.
+ */
 #pragma once
 
-#include "admin/control.h"
 #include "runtime/coroutine.h"
 #include "runtime/executor.h"
 #include "upgrade/freeze.h"
@@ -14,37 +14,50 @@ enum upgrade_stage {
     UPGRADE_DONE, /* this process only finishes the sessions that could not move */
 };
 
-/* Starts zeroed, but for `arguments`. */
-struct upgrade {
-    char **arguments;
-    enum upgrade_stage stage;
-    struct control_client *client; /* or NULL */
-    struct executor *executor;     /* a thread of its own, since it waits for the successor */
+struct old_process;
 
+struct old_process_handlers {
+    /* Once for each request. `text` is the result, or after a failure as `successor.reasons`. */
+    void (*report)(struct old_process *old, void *requester, bool ok, const char *text);
+    /* An upgrade that was running is over. `stage` says which way it went. */
+    void (*ended)(struct old_process *old);
+    /* After the upgrade: the service is stopping, so this process must stop too. */
+    void (*stop)(struct old_process *old);
+};
+
+/* The owner sets the first three fields, and zeroes the rest. */
+struct old_process {
+    const struct old_process_handlers *handlers;
+    char **arguments;
+    struct handover handover;
+
+    enum upgrade_stage stage;
+    bool stopping;
+    void *requester;
+    struct executor *executor; /* a thread of its own, since it waits for the successor */
     struct coroutine coroutine;
     struct step step;
     struct job job;
     bool ok;
     uint64_t paused_ns;
-    struct handover handover;
     struct successor successor;
 
-    struct watch stop_request; /* for the end of the channel, after which the service is stopping */
+    struct watch stop_request; /* for the end of the channel, which means that the service stops */
     struct timer report;
 };
 
-/* `client` gets the result, unless it is NULL. */
-void upgrade_request(struct daemon *daemon, struct control_client *client);
+/* Returns whether an upgrade is now wanted. If not, the refusal has been reported. */
+bool old_process_request(struct old_process *old, void *requester);
 
-/* When no reload is busy: begins one that is wanted. */
-void upgrade_begin_if_wanted(struct daemon *daemon);
+/* When no reload is busy: begins an upgrade if one is wanted. Returns whether it is running. */
+bool old_process_begin(struct old_process *old);
 
 /* Why the daemon's state must be left alone now, or NULL. */
-const char *upgrade_busy_reason(const struct upgrade *upgrade);
+const char *old_process_busy_reason(const struct old_process *old);
 
-/* For a stop. Returns whether an upgrade is running, which will call daemon_stop when it is over.
+/* For a stop. Returns whether an upgrade is running, in which case the stop must wait for its end.
  */
-bool upgrade_interrupt(struct upgrade *upgrade);
+bool old_process_interrupt(struct old_process *old);
 
 /* When the server has stopped. */
-void upgrade_close(struct daemon *daemon);
+void old_process_close(struct old_process *old);

@@ -1,6 +1,6 @@
 /*
  * The records of a handover, each written and read side by side. The readers note a malformed
- * record in the parcel, and any other trouble in `error`; a process that fails exits without
+ * record in the message, and any other trouble in `error`; a process that fails exits without
  * tidying up.
  */
 #pragma once
@@ -8,19 +8,30 @@
 #include "session/session.h"
 #include "upgrade/freeze.h"
 
+void format_save(struct wire_message *message);
+
+/* Returns whether this version reads the format. */
+bool format_load(struct wire_message *message, char version[VERSION_BYTES]);
+
+/* The daemon's own counters, and its predecessors. */
+void daemon_save(struct handover *handover);
+
+/* Returns the old process as a predecessor, or NULL if it is malformed or memory ran out. */
+struct predecessor *daemon_load(struct handover *handover, const char *old_version);
+
 void bindings_save(struct handover *handover);
 void bindings_load(struct handover *handover);
 
-/* What a listener has learnt while serving. The loader takes those of one shard. */
+/* What a listener has learnt while serving. The loader takes those of one lane. */
 void listener_save(struct wire_message *message, const struct listener *listener);
 void listeners_load(struct handover *handover, struct lane_state *lane_state);
 
-/* In the order of the roster's names. */
+/* In the order of the endpoints' names. */
 void endpoints_save(struct handover *handover);
 void endpoints_load(struct handover *handover);
 
 /* For a frozen session. */
 void session_save(struct wire_message *message, struct session *session);
 
-/* Takes those that belong on this shard. */
+/* Takes those that belong on this lane. */
 void sessions_load(struct handover *handover, struct lane_state *lane_state);

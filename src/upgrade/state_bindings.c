@@ -13,7 +13,7 @@ void bindings_save(struct handover *handover)
     struct wire_message *message = &handover->message;
     unsigned number = 0;
 
-    LIST_EACH (link, &handover->server->bindings) {
+    LIST_EACH (link, server_bindings(handover->server)) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
         size_t start = pack_record(message, RECORD_BINDING);
 

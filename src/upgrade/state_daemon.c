@@ -1,7 +1,6 @@
-#include "upgrade/state_daemon.h"
+#include "upgrade/state.h"
 
 #include "base/text.h"
-#include "daemon/internal.h"
 
 #include <unistd.h>
 
@@ -26,21 +25,22 @@ bool format_load(struct wire_message *message, char version[VERSION_BYTES])
     return true;
 }
 
-void daemon_save(struct daemon *daemon, struct wire_message *message)
+void daemon_save(struct handover *handover)
 {
-    const struct daemon_info *info = &daemon->info;
+    struct wire_message *message = &handover->message;
+    const struct daemon_stats *stats = handover->stats;
     size_t start = pack_record(message, RECORD_DAEMON);
 
     pack_number(message, (uint64_t)getpid());
-    pack_number(message, (uint64_t)info->started);
-    pack_number(message, info->server->last_session_id);
-    pack_number(message, info->reloads_succeeded);
-    pack_number(message, info->reloads_failed);
-    pack_number(message, info->upgrades_succeeded);
-    pack_number(message, info->upgrades_failed);
+    pack_number(message, (uint64_t)stats->started);
+    pack_number(message, server_shared(handover->server)->last_session_id);
+    pack_number(message, stats->reloads_succeeded);
+    pack_number(message, stats->reloads_failed);
+    pack_number(message, stats->upgrades_succeeded);
+    pack_number(message, stats->upgrades_failed);
     pack_record_end(message, start);
 
-    LIST_EACH (link, &daemon->predecessors.all) {
+    LIST_EACH (link, &handover->predecessors->all) {
         const struct predecessor *predecessor = CONTAINER_OF(link, struct predecessor, link);
         start = pack_record(message, RECORD_PREDECESSOR);
         pack_number(message, (uint64_t)predecessor->pid);
@@ -51,10 +51,10 @@ void daemon_save(struct daemon *daemon, struct wire_message *message)
     }
 }
 
-struct predecessor *daemon_load(struct daemon *daemon, struct wire_message *message,
-                                const char *old_version)
+struct predecessor *daemon_load(struct handover *handover, const char *old_version)
 {
-    struct daemon_info *info = &daemon->info;
+    struct wire_message *message = &handover->message;
+    struct daemon_stats *stats = handover->stats;
     struct wire_reader all = unpack(message);
     struct wire_reader record;
 
@@ -64,18 +64,18 @@ struct predecessor *daemon_load(struct daemon *daemon, struct wire_message *mess
         unsigned sessions = (unsigned)unpack_number(&record, UINT32_MAX);
         int channel = unpack_fd(&record);
         if (!unpack_expect(&record, channel >= 0) ||
-            !predecessors_add(&daemon->predecessors, channel, pid, version, sessions))
+            !predecessors_add(handover->predecessors, channel, pid, version, sessions))
             return NULL;
     }
     all = unpack(message);
     if (!unpack_expect(&all, unpack_record(&all, RECORD_DAEMON, &record)))
         return NULL;
     pid_t old_pid = (pid_t)unpack_number(&record, INT32_MAX);
-    info->started = (time_t)unpack_number(&record, INT64_MAX);
-    info->server->last_session_id = unpack_number(&record, INT64_MAX);
-    info->reloads_succeeded = unpack_number(&record, INT64_MAX);
-    info->reloads_failed = unpack_number(&record, INT64_MAX);
-    info->upgrades_succeeded = unpack_number(&record, INT64_MAX - 1) + 1;
-    info->upgrades_failed = unpack_number(&record, INT64_MAX);
-    return predecessors_add(&daemon->predecessors, HANDOVER_FD, old_pid, old_version, 0);
+    stats->started = (time_t)unpack_number(&record, INT64_MAX);
+    server_shared(handover->server)->last_session_id = unpack_number(&record, INT64_MAX);
+    stats->reloads_succeeded = unpack_number(&record, INT64_MAX);
+    stats->reloads_failed = unpack_number(&record, INT64_MAX);
+    stats->upgrades_succeeded = unpack_number(&record, INT64_MAX - 1) + 1;
+    stats->upgrades_failed = unpack_number(&record, INT64_MAX);
+    return predecessors_add(handover->predecessors, HANDOVER_FD, old_pid, old_version, 0);
 }

@@ -79,7 +79,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(upstream, hosts);
 
-    pack_text(message, upstream->address->text);
+    pack_text(message, upstream->address.text);
     pack_number(message, upstream->disabled);
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
@@ -105,7 +105,7 @@ static void load_upstream(struct wire_reader *record, struct upstream *upstream,
         host->ip = unpack_ip(record);
         unpack_expect(record, host->ip.sa.sa_family == AF_INET ||
                                   host->ip.sa.sa_family == AF_INET6 || !upstream ||
-                                  upstream->address->kind == ADDRESS_UNIX);
+                                  upstream->address.kind == ADDRESS_UNIX);
         host->down = unpack_flag(record);
         host->streak = (unsigned)unpack_number(record, UINT16_MAX);
         host->retry_ms = now_ms + unpack_number(record, DURATION_MAX_MS);
@@ -122,7 +122,7 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
                           const struct endpoint *endpoint, uint64_t now_ms)
 {
     const struct endpoint_config *config = endpoint->config;
-    const struct balancer *balancer = endpoint->balancer;
+
     size_t start = pack_record(message, RECORD_ENDPOINT);
 
     pack_text(message, config->name);
@@ -134,22 +134,22 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->half_close_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         save_counters(message, names, endpoint->stats, protocol);
-    for (size_t i = 0; balancer && i < balancer->member_count; i++)
-        if (balancer->members[i].is_first)
-            save_upstream(message, balancer->members[i].upstream, now_ms);
+    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++)
+
+        save_upstream(message, registry_get(endpoint->upstreams, i).upstream, now_ms);
     pack_text(message, "");
     pack_record_end(message, start);
 }
 
 void endpoints_save(struct handover *handover)
 {
-    const struct server *server = handover->server;
+    const struct endpoint_table *table = server_current_endpoints(handover->server);
     struct counter_names names;
 
     name_all_counters(&names);
-    for (size_t i = 0; i < server->endpoints->count; i++)
-        save_endpoint(&handover->message, &names, server->endpoints->by_name[i],
-                      lane_now_ms(server_lane(server)));
+    for (size_t i = 0; i < table->count; i++)
+        save_endpoint(&handover->message, &names, table->by_name[i],
+                      lane_now_ms(server_lane(handover->server)));
 }
 
 /* For sessions that no endpoint of the file fits. Returns NULL when out of memory. */
@@ -169,14 +169,14 @@ static struct endpoint *create_placeholder(const struct endpoint_config *saved, 
     return endpoint;
 }
 
-/* Returns the endpoint that stands for it in the roster, or NULL. */
+/* Returns the endpoint that stands for it in the table, or NULL. */
 static struct endpoint *load_endpoint(struct handover *handover, struct wire_reader *record,
                                       const struct counter_names *names, const char *name)
 {
     const struct server *server = handover->server;
     struct restored_endpoint *restored = &handover->endpoints[handover->endpoint_count++];
     struct endpoint_config saved = {.references = 1, .name = (char *)name};
-    struct endpoint *endpoint = endpoint_table_find(server->endpoints, name);
+    struct endpoint *endpoint = endpoint_table_find(server_current_endpoints(server), name);
 
     saved.tcp = unpack_flag(record);
     saved.udp = unpack_flag(record);
@@ -187,16 +187,16 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
 
     bool echo = endpoint ? endpoint->config->echo : saved.echo;
     endpoint = endpoint ? endpoint_hold(endpoint)
-                        : create_placeholder(&saved, echo, NULL, server->lane_count);
+                        : create_placeholder(&saved, echo, NULL, server_lane_count(server));
     restored->by_echo[echo] = endpoint;
     if (!endpoint || !(restored->by_echo[!echo] =
-                           create_placeholder(&saved, !echo, endpoint, server->lane_count)))
+                           create_placeholder(&saved, !echo, endpoint, server_lane_count(server))))
         return NULL;
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         load_counters(record, names, endpoint->stats, protocol);
     for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, balancer_find(endpoint->balancer, address),
+        load_upstream(record, registry_find(endpoint->upstreams, address),
                       lane_now_ms(server_lane(server)));
     return endpoint;
 }
@@ -231,7 +231,7 @@ static long load_all(struct handover *handover, struct endpoint **removed)
         struct endpoint *endpoint = load_endpoint(handover, &record, &names, name);
         if (!endpoint)
             return -1;
-        if (!endpoint_table_find(handover->server->endpoints, name))
+        if (!endpoint_table_find(server_current_endpoints(handover->server), name))
             removed[count++] = endpoint;
     }
     return count;
@@ -246,7 +246,8 @@ void endpoints_load(struct handover *handover)
     handover->endpoints = calloc(room, sizeof(struct restored_endpoint));
     long count = removed && handover->endpoints ? load_all(handover, removed) : -1;
     if (count >= 0)
-        table = endpoint_table_with_removed(handover->server->endpoints, removed, (size_t)count);
+        table = endpoint_table_with_removed(server_current_endpoints(handover->server), removed,
+                                            (size_t)count);
     if (table)
         server_set_endpoints(handover->server, table);
     else

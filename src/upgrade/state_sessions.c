@@ -21,10 +21,10 @@ static void save_common(struct wire_message *message, const struct session *sess
     const struct endpoint_config *config = session_config(session);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    pack_number(message,
-                endpoint_table_position(session->lane_state->server->endpoints, config->name));
+    pack_number(message, endpoint_table_position(
+                             server_current_endpoints(session->lane_state->server), config->name));
     pack_number(message, config->echo);
-    pack_text(message, session->chosen ? session->chosen->address->text : NULL);
+    pack_text(message, session->chosen ? session->chosen->address.text : NULL);
     pack_number(message, session->id);
     pack_ip(message, &session->client);
     pack_ip(message, &session->upstream);
@@ -51,7 +51,7 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
     bool echo = unpack_flag(record);
     const char *address = unpack_text(record);
 
-    fields->id = unpack_number(record, lane_state->server->last_session_id) & INT64_MAX;
+    fields->id = unpack_number(record, lane_state->shared->last_session_id) & INT64_MAX;
     fields->client = unpack_ip(record);
     fields->upstream = unpack_ip(record);
     fields->started_ms = unpack_moment(record, lane_now_ms(lane_state->lane));
@@ -62,7 +62,7 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
         return false;
 
     saved->admission = (struct admission){.endpoint = handover->endpoints[position].by_echo[echo]};
-    saved->chosen = balancer_find(saved->admission.endpoint->balancer, address);
+    saved->chosen = registry_find(saved->admission.endpoint->upstreams, address);
     int error = admission_restore(lane_state, &saved->admission, protocol, &fields->client);
     if (error)
         handover->error = error;
@@ -77,7 +77,7 @@ static void restore_common(struct session *session, const struct saved_session *
     memcpy(session->bytes, saved->fields.bytes, sizeof session->bytes);
     session->chosen = saved->chosen;
     if (session->chosen)
-        session->chosen->sessions++;
+        upstream_enter(session->chosen);
 }
 
 static void save_side(struct wire_message *message, const struct stream *stream,
@@ -207,15 +207,14 @@ void session_save(struct wire_message *message, struct session *session)
 /* TCP sessions are dealt out in turn, and a UDP session follows its socket. */
 void sessions_load(struct handover *handover, struct lane_state *lane_state)
 {
-    const struct server *server = lane_state->server;
-    unsigned lanes = server_session_lanes(server);
+
     struct wire_reader all = unpack(&handover->message);
     struct wire_reader record;
     int error = 0;
 
     for (unsigned i = 0; !error && !handover->error && unpack_record(&all, RECORD_TCP, &record);
          i++)
-        if (server->first_session_lane + i % lanes == lane_state->index)
+        if (server_session_lane(handover->server, i) == lane_state)
             error = load_tcp(handover, lane_state, &record);
 
     all = unpack(&handover->message);

@@ -61,7 +61,7 @@ void successor_signal(const struct successor *successor, int number)
  * shut and then read once more: either the successor's message is there by then, or sending it
  * fails.
  */
-static bool expect(struct successor *successor, int error, enum message wanted,
+static bool expect(struct successor *successor, int error, enum message_type wanted,
                    struct wire_message *message)
 {
     int type = error ? error : wire_receive(successor->channel, message);
@@ -92,8 +92,8 @@ static bool expect(struct successor *successor, int error, enum message wanted,
 }
 
 /* Sends a message, and waits for the empty one that answers it. */
-static bool exchange(struct successor *successor, enum message type,
-                     const struct wire_message *message, enum message wanted)
+static bool exchange(struct successor *successor, enum message_type type,
+                     const struct wire_message *message, enum message_type wanted)
 {
     struct wire_message answer = {0};
     bool good = expect(successor, wire_send(successor->channel, type, message), wanted, &answer);

@@ -8,14 +8,43 @@
 #include "base/ip.h"
 #include "base/queue.h"
 
-/* A zeroed parcel is empty. */
+#define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
+#define HANDOVER_FD 3
+
+enum {
+    STATE_FORMAT = 1,
+    VERSION_BYTES = 64,
+};
+
+/* These never change their numbers. */
+enum record_kind {
+    RECORD_BINDING = 1,
+    RECORD_LISTENER = 2,
+    RECORD_ENDPOINT = 3,
+    RECORD_TCP = 4,
+    RECORD_UDP = 5,
+    RECORD_DAEMON = 6,
+    RECORD_PREDECESSOR = 7,
+    RECORD_FORMAT = 8,
+};
+
+enum message_type {
+    MESSAGE_HELLO = 1,
+    MESSAGE_LISTENERS = 2,
+    MESSAGE_PREPARED = 3,
+    MESSAGE_STATE = 4,
+    MESSAGE_COMMIT = 5,
+    MESSAGE_FAILED = 6,
+};
+
+/* A zeroed message is empty. */
 struct wire_message {
     struct queue bytes;
     struct queue fds; /* of int */
     bool failed;      /* out of memory while packing; malformed while unpacking */
 };
 
-/* A parcel, or one record of it, being read. After a failure, every value is zero or empty. */
+/* A message, or one record of it, being read. After a failure, every value is zero or empty. */
 struct wire_reader {
     struct wire_message *message;
     const char *at;
@@ -48,7 +77,7 @@ void pack_record_end(struct wire_message *message, size_t start);
 struct wire_reader unpack(struct wire_message *message);
 uint64_t unpack_number(struct wire_reader *from, uint64_t max);
 
-/* Both point into the parcel. */
+/* Both point into the message. */
 const char *unpack_bytes(struct wire_reader *from, size_t *size);
 const char *unpack_text(struct wire_reader *from);
 
@@ -65,7 +94,7 @@ static inline bool unpack_flag(struct wire_reader *from)
     return unpack_number(from, 1);
 }
 
-/* Marks the parcel as malformed unless `sound`. Returns whether all has been sound so far. */
+/* Marks the message as malformed unless `sound`. Returns whether all has been sound so far. */
 static inline bool unpack_expect(struct wire_reader *from, bool sound)
 {
     from->message->failed |= !sound;
@@ -75,36 +104,12 @@ static inline bool unpack_expect(struct wire_reader *from, bool sound)
 /* From now on, a call fails with -ETIMEDOUT once the other side has done nothing for so long. */
 void wire_set_timeout(int fd, unsigned seconds);
 
-/* Returns 0 or a negative errno. An empty parcel arrives whole or not at all. */
+/* Returns 0 or a negative errno. An empty message arrives whole or not at all. */
 int wire_send(int fd, unsigned type, const struct wire_message *message);
 
 /*
- * Fills an empty parcel, and returns its type. Or a negative errno: -EPIPE at the end of the
- * stream, -EBADMSG for what is no parcel, -EMFILE when the descriptors do not fit. An empty parcel
- * needs no memory, so one that was sent cannot be lost for lack of it.
+ * Fills an empty message, and returns its type. Or a negative errno: -EPIPE at the end of the
+ * stream, -EBADMSG for what is no message, -EMFILE when the descriptors do not fit. An empty
+ * message needs no memory, so one that was sent cannot be lost for lack of it.
  */
 int wire_receive(int fd, struct wire_message *message);
-
-#define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
-#define HANDOVER_FD 3
-
-enum {
-    STATE_FORMAT = 1,
-    VERSION_BYTES = 64,
-};
-
-/* Beside those of session/handover.h. */
-enum {
-    RECORD_DAEMON = 6,
-    RECORD_PREDECESSOR = 7,
-    RECORD_FORMAT = 8,
-};
-
-enum message {
-    MESSAGE_HELLO = 1,
-    MESSAGE_LISTENERS = 2,
-    MESSAGE_PREPARED = 3,
-    MESSAGE_STATE = 4,
-    MESSAGE_COMMIT = 5,
-    MESSAGE_FAILED = 6,
-};

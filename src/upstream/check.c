@@ -7,16 +7,29 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/uio.h>
 
 enum {
     REPLY_BYTES = 4096
 };
 
+struct check {
+    unsigned references;
+    struct check_resources resources;
+    struct upstream *upstream;       /* counted */
+    struct group_settings *settings; /* counted; NULL while it is idle */
+    struct coroutine coroutine;
+    struct delay pause;
+    uint64_t last_round_ms; /* 0 before the first round */
+    uint64_t next_round_ms;
+};
+
 /* One check of one address. It is a branch of the round, and a coroutine itself. */
 struct probe {
     struct branch branch;
     struct check *check;
+    struct group_settings *settings; /* counted: those that it began with */
     union ip ip;
     struct coroutine coroutine;
     uint64_t ends_ms;
@@ -33,8 +46,9 @@ static void close_probe(struct branch *branch)
     struct probe *probe = CONTAINER_OF(branch, struct probe, branch);
 
     coroutine_abandon(&probe->coroutine);
-    stream_close(&probe->stream, probe->check->lane, false);
-    fd_budget_give(probe->check->budget, 1);
+    stream_close(&probe->stream, probe->check->resources.lane, false);
+    fd_budget_give(probe->check->resources.budget, 1);
+    group_settings_release(probe->settings);
     free(probe);
 }
 
@@ -49,17 +63,17 @@ static void conclude(struct probe *probe, const char *failure)
 {
     const struct check *check = probe->check;
 
-    log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s", check->config->name,
+    log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s", check->upstream->endpoint_name,
              ip_format(&probe->ip).text, failure ? failure : "passed");
-    upstream_note_check(check->upstream, &check->config->check, &probe->ip, failure,
-                        lane_now_ms(check->lane));
+    upstream_note_check(check->upstream, &probe->settings->check, &probe->ip, failure,
+                        lane_now_ms(check->resources.lane));
     leave(probe);
 }
 
 static void log_skipped(const struct check *check, const char *cause)
 {
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": skipped a check of %s: %s",
-                check->config->name, check->upstream->address->text, cause);
+                check->upstream->endpoint_name, check->upstream->address.text, cause);
 }
 
 static void fail(struct probe *probe, int error)
@@ -74,14 +88,14 @@ static void on_stream(struct watch *watch, uint32_t events)
 {
     struct probe *probe = CONTAINER_OF(watch, struct probe, stream.watch);
 
-    if (!probe->check->config->udp)
+    if (!probe->settings->udp)
         stream_note(&probe->stream, events);
     branch_finish(&probe->wakeup);
 }
 
 static void begin_deadline(struct probe *probe)
 {
-    struct lane *lane = probe->check->lane;
+    struct lane *lane = probe->check->resources.lane;
     uint64_t now_ms = lane_now_ms(lane);
 
     delay_begin(&probe->deadline, &probe->coroutine, lane,
@@ -93,10 +107,10 @@ static bool begin_connect(struct probe *probe)
     const struct check *check = probe->check;
 
     probe->connector = (struct connector){
-        .lane = check->lane,
-        .budget = check->budget,
-        .source = &check->config->source,
-        .path = check->upstream->address->name,
+        .lane = check->resources.lane,
+        .budget = check->resources.budget,
+        .source = &probe->settings->source,
+        .path = check->upstream->address.name,
         .addresses = {probe->ip},
         .count = 1,
         .stream = &probe->stream,
@@ -107,31 +121,32 @@ static bool begin_connect(struct probe *probe)
 
 static int connect_datagrams(struct probe *probe)
 {
-    int fd = socket_connect(&probe->ip, SOCK_DGRAM, &probe->check->config->source, false);
+    int fd = socket_connect(&probe->ip, SOCK_DGRAM, &probe->settings->source, false);
 
     if (fd < 0)
         return fd;
     socket_enable_recverr(fd, probe->ip.sa.sa_family);
     probe->stream.watch.fd = fd;
-    return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
+    return watch_start(probe->check->resources.lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
 
 /* Version 2 can say that there is no client. For version 1, receivers may insist on addresses. */
 static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MAX])
 {
-    const struct endpoint_config *config = probe->check->config;
+    const struct group_settings *settings = probe->settings;
     struct proxy_header named = {0};
 
-    if (config->send_proxy == 0)
+    if (settings->send_proxy == 0)
         return 0;
-    if (config->send_proxy == 1)
+    if (settings->send_proxy == 1)
         named = (struct proxy_header){socket_local_address(probe->stream.watch.fd), probe->ip};
-    return proxy_write(header, config->send_proxy, config->udp ? SOCK_DGRAM : SOCK_STREAM, &named);
+    return proxy_write(header, settings->send_proxy, settings->udp ? SOCK_DGRAM : SOCK_STREAM,
+                       &named);
 }
 
 static int send_datagram(struct probe *probe)
 {
-    const struct config_bytes *request = &probe->check->config->check.send;
+    const struct config_bytes *request = &probe->settings->check.send;
     char header[PROXY_WRITE_MAX];
     struct iovec parts[] = {{header, write_header(probe, header)}, {request->bytes, request->size}};
 
@@ -152,9 +167,9 @@ static int open_stream(struct probe *probe)
 
     if (!error)
         error = send_bytes(probe, header, write_header(probe, header));
-    if (!error && check->config->upstream_tls.context)
-        error =
-            tls_connect(&probe->stream, check->tls_quota, check->config, check->upstream->address);
+    if (!error && probe->settings->tls)
+        error = group_settings_start_tls(probe->settings, &probe->stream,
+                                         check->resources.tls_quota, &check->upstream->address);
     return error;
 }
 
@@ -167,25 +182,25 @@ static void begin_waiting(struct probe *probe)
 /* Returns 0 once the reply has what is expected, -EAGAIN, -EBADMSG, or the socket's error. */
 static int read_reply(struct probe *probe)
 {
-    const struct endpoint_config *config = probe->check->config;
-    const struct config_bytes *expect = &config->check.expect;
+    const struct group_settings *settings = probe->settings;
+    const struct config_bytes *expect = &settings->check.expect;
 
     while (probe->reply_size < REPLY_BYTES) {
         char *end = probe->reply + probe->reply_size;
         size_t room = REPLY_BYTES - probe->reply_size;
-        ssize_t count = config->udp ? recv(probe->stream.watch.fd, end, room, 0)
-                                    : stream_read(&probe->stream, end, room);
+        ssize_t count = settings->udp ? recv(probe->stream.watch.fd, end, room, 0)
+                                      : stream_read(&probe->stream, end, room);
         /* A layer may have taken in bytes that held no reply, with more of them waiting. */
         if (count == -EAGAIN && probe->stream.readable)
-            watch_rearm(probe->check->lane, &probe->stream.watch, STREAM_EVENTS);
+            watch_rearm(probe->check->resources.lane, &probe->stream.watch, STREAM_EVENTS);
         if (count < 0)
-            return config->udp ? -errno : (int)count;
-        if (count == 0 && !config->udp)
+            return settings->udp ? -errno : (int)count;
+        if (count == 0 && !settings->udp)
             break;
         probe->reply_size += (size_t)count;
         if (memmem(probe->reply, probe->reply_size, expect->bytes, expect->size))
             return 0;
-        if (config->udp)
+        if (settings->udp)
             break;
     }
     return -EBADMSG;
@@ -194,11 +209,11 @@ static int read_reply(struct probe *probe)
 static void run_probe(struct coroutine *coroutine)
 {
     struct probe *probe = CONTAINER_OF(coroutine, struct probe, coroutine);
-    const struct endpoint_config *config = probe->check->config;
+    const struct group_settings *settings = probe->settings;
     int error;
 
     COROUTINE (coroutine) {
-        if (config->udp) {
+        if (settings->udp) {
             error = connect_datagrams(probe);
         } else {
             if (begin_connect(probe))
@@ -209,8 +224,9 @@ static void run_probe(struct coroutine *coroutine)
         if (error)
             return fail(probe, error);
 
-        while (probe->stream.layer &&
-               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->wakeup))) {
+        while (
+            probe->stream.layer &&
+            (error = tls_handshake(&probe->stream, probe->check->resources.lane, &probe->wakeup))) {
             if (error != -EAGAIN)
                 return conclude(probe, tls_failure(&probe->stream));
             begin_waiting(probe);
@@ -219,12 +235,13 @@ static void run_probe(struct coroutine *coroutine)
                 return conclude(probe, "the check's TLS handshake took too long");
         }
 
-        error = config->udp ? send_datagram(probe)
-                            : send_bytes(probe, config->check.send.bytes, config->check.send.size);
+        error = settings->udp
+                    ? send_datagram(probe)
+                    : send_bytes(probe, settings->check.send.bytes, settings->check.send.size);
         if (error)
             return fail(probe, error);
 
-        while (config->check.expect.bytes && (error = read_reply(probe))) {
+        while (settings->check.expect.bytes && (error = read_reply(probe))) {
             if (error == -EBADMSG)
                 return conclude(probe, "the check got an unexpected reply");
             if (error != -EAGAIN)
@@ -244,7 +261,7 @@ static void start_probe(struct coroutine *coroutine)
 
     /* A branch must not finish while its owner is still beginning others. */
     coroutine->body = run_probe;
-    delay_begin(&probe->deadline, coroutine, probe->check->lane, 0);
+    delay_begin(&probe->deadline, coroutine, probe->check->resources.lane, 0);
 }
 
 /* Without memory or a descriptor to spare, the address keeps its state for this round. */
@@ -252,14 +269,15 @@ static void begin_probe(struct check *check, const union ip *ip)
 {
     struct probe *probe = calloc(1, sizeof *probe);
 
-    if (!probe || !fd_budget_take_reserved(check->budget)) {
+    if (!probe || !fd_budget_take_reserved(check->resources.budget)) {
         log_skipped(check, probe ? "out of descriptors" : "out of memory");
         free(probe);
         return;
     }
     probe->check = check;
+    probe->settings = group_settings_hold(check->settings);
     probe->ip = *ip;
-    probe->ends_ms = lane_now_ms(check->lane) + check->config->check.timeout_ms;
+    probe->ends_ms = lane_now_ms(check->resources.lane) + probe->settings->check.timeout_ms;
     stream_init(&probe->stream, -1, false);
     branch_begin(&probe->branch, &check->coroutine, close_probe);
     coroutine_start(&probe->coroutine, start_probe);
@@ -277,24 +295,76 @@ static void begin_probes(struct check *check)
 static void run_rounds(struct coroutine *coroutine)
 {
     struct check *check = CONTAINER_OF(coroutine, struct check, coroutine);
+    struct lane *lane = check->resources.lane;
+    uint64_t now_ms = lane_now_ms(lane);
 
     COROUTINE (coroutine) {
-        delay_begin(&check->pause, coroutine, check->lane, check->first_ms);
         for (;;) {
+            delay_begin(&check->pause, coroutine, lane, MAX(check->next_round_ms, now_ms) - now_ms);
             AWAIT_ALL_OF(coroutine);
+            check->last_round_ms = now_ms;
+            check->next_round_ms = now_ms + check->settings->check.interval_ms;
             begin_probes(check);
-            delay_begin(&check->pause, coroutine, check->lane, check->config->check.interval_ms);
         }
     }
 }
 
-void check_start(struct check *check, uint64_t first_ms)
+struct check *check_acquire(struct upstream *upstream, const struct check_resources *resources)
 {
-    check->first_ms = first_ms;
-    coroutine_start(&check->coroutine, run_rounds);
+    if (!upstream->check) {
+        if (!(upstream->check = malloc(sizeof *upstream->check)))
+            return NULL;
+        *upstream->check = (struct check){
+            .resources = *resources,
+            .upstream = upstream_hold(upstream),
+            .next_round_ms = UINT64_MAX,
+        };
+    }
+    upstream->check->references++;
+    return upstream->check;
 }
 
-void check_stop(struct check *check)
+void check_release(struct check *check)
 {
-    coroutine_abandon(&check->coroutine);
+    if (!check || --check->references > 0)
+        return;
+    if (check->settings)
+        coroutine_abandon(&check->coroutine);
+    group_settings_release(check->settings);
+    check->upstream->check = NULL;
+    upstream_release(check->upstream);
+    free(check);
+}
+
+static bool same_bytes(const struct config_bytes *a, const struct config_bytes *b)
+{
+    return a->bytes && b->bytes ? a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0
+                                : a->bytes == b->bytes;
+}
+
+/* Whether a probe in flight asks what a new one would, and ends when a new one would. */
+static bool is_same_check(const struct group_settings *a, const struct group_settings *b)
+{
+    return a->check.interval_ms == b->check.interval_ms &&
+           a->check.timeout_ms == b->check.timeout_ms &&
+           same_bytes(&a->check.send, &b->check.send) &&
+           same_bytes(&a->check.expect, &b->check.expect) && a->udp == b->udp &&
+           a->send_proxy == b->send_proxy && !a->tls == !b->tls;
+}
+
+void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms)
+{
+    struct group_settings *previous = check->settings;
+
+    check->settings = group_settings_hold(settings);
+    if (!previous || !is_same_check(previous, settings)) {
+        if (previous)
+            coroutine_abandon(&check->coroutine);
+        check->next_round_ms =
+            check->last_round_ms > 0
+                ? check->last_round_ms + settings->check.interval_ms
+                : MIN(check->next_round_ms, lane_now_ms(check->resources.lane) + first_ms);
+        coroutine_start(&check->coroutine, run_rounds);
+    }
+    group_settings_release(previous);
 }

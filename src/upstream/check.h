@@ -1,24 +1,26 @@
-/* Checks every address of one upstream, over and over. Use it on its lane only. */
+/*
+ * Checks every address of one upstream, over and over. The check belongs to the upstream, so its
+ * schedule and its probes in flight outlive a reload. Use it on its lane only.
+ */
 #pragma once
 
-#include "net/tls/handshake.h"
-#include "runtime/coroutine.h"
 #include "upstream/upstream.h"
 
-/* The owner sets the first five fields, and keeps what they point to until check_stop. */
-struct check {
+/* What checks draw on. What it points to must outlive them. */
+struct check_resources {
     struct lane *lane;
     struct fd_budget *budget;
     struct tls_quota *tls_quota;
-    struct endpoint_config *config;
-    struct upstream *upstream;
-
-    struct coroutine coroutine;
-    struct delay pause;
-    uint64_t first_ms;
 };
 
-/* The first round is after `first_ms`. */
-void check_start(struct check *check, uint64_t first_ms);
+/* A reference to the upstream's check. A new one is idle. Returns NULL when out of memory. */
+struct check *check_acquire(struct upstream *upstream, const struct check_resources *resources);
 
-void check_stop(struct check *check);
+/* The last reference stops the check. Takes NULL. */
+void check_release(struct check *check);
+
+/*
+ * Checks by these settings from now on. The first round ever is within `first_ms`, and each later
+ * round begins one interval after the round before it began.
+ */
+void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms);

@@ -14,7 +14,7 @@ static void ask(struct timer *timer)
 {
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, timer);
 
-    resolver_ask(lookup->resolver, &lookup->question, lookup->upstream->address->name,
+    resolver_ask(lookup->resolver, &lookup->question, lookup->upstream->address.name,
                  lookup->doubted ? lookup->doubted : lookup->family);
 }
 
@@ -30,8 +30,8 @@ static void log_addresses(struct upstream *upstream)
         end += sprintf(end, "%s%s", i > 0 ? ", " : "", address.text);
     }
     log_line_limited(&upstream->log_limit, LOG_LEVEL_INFO,
-                     "endpoint \"%s\": upstream %s resolves to %s", upstream->origin->name,
-                     upstream->address->text, list);
+                     "endpoint \"%s\": upstream %s resolves to %s", upstream->endpoint_name,
+                     upstream->address.text, list);
 }
 
 static bool has_family(const struct answer *answer, int family)
@@ -74,7 +74,7 @@ static unsigned note_failure(struct lookup *lookup, const char *failure)
     if (before == 0)
         log_line_limited(&upstream->log_limit, LOG_LEVEL_WARNING,
                          "endpoint \"%s\": upstream %s does not resolve: %s%s",
-                         upstream->origin->name, upstream->address->text, failure,
+                         upstream->endpoint_name, upstream->address.text, failure,
                          upstream->host_count > 0 ? "; keeping its last addresses" : "");
     return 1U << MIN(before, RETRY_DOUBLINGS);
 }

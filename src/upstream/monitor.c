@@ -1,6 +1,5 @@
 #include "upstream/monitor.h"
 
-#include "upstream/check.h"
 #include "upstream/lookup.h"
 
 #include <stdlib.h>
@@ -10,9 +9,7 @@ enum {
 };
 
 struct monitor {
-    struct lane *lane;
-    struct fd_budget *budget;
-    struct tls_quota *tls_quota;
+    struct check_resources resources;
     struct resolver *resolver; /* made for the first name */
     struct list entries;
     size_t check_count;
@@ -20,7 +17,6 @@ struct monitor {
     struct task *prepared; /* NULL before the start, and once it has run */
     size_t unanswered;
     struct timer timeout;
-    bool started;
 };
 
 /* An upstream that has a name, a check, or both. */
@@ -28,16 +24,16 @@ struct monitor_entry {
     struct list link;
     struct monitor *monitor;
     struct lookup lookup; /* unused without its resolver */
-    struct check check;   /* unused without its config */
+    struct check *check;  /* or NULL */
+    struct group_settings *settings;
 };
 
-struct monitor *monitor_create(struct lane *lane, struct fd_budget *budget,
-                               struct tls_quota *tls_quota)
+struct monitor *monitor_create(const struct check_resources *resources)
 {
     struct monitor *monitor = malloc(sizeof *monitor);
 
     if (monitor) {
-        *monitor = (struct monitor){.lane = lane, .budget = budget, .tls_quota = tls_quota};
+        *monitor = (struct monitor){.resources = *resources};
         list_init(&monitor->entries);
     }
     return monitor;
@@ -48,12 +44,11 @@ void monitor_destroy(struct monitor *monitor)
     if (!monitor)
         return;
     resolver_destroy(monitor->resolver);
-    timer_cancel(monitor->lane, &monitor->timeout);
+    timer_cancel(monitor->resources.lane, &monitor->timeout);
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
         lookup_stop(&entry->lookup);
-        if (entry->check.config && monitor->started)
-            check_stop(&entry->check);
+        check_release(entry->check);
         free(entry);
     }
     free(monitor);
@@ -64,7 +59,7 @@ static void report_prepared(struct timer *timer)
     struct monitor *monitor = CONTAINER_OF(timer, struct monitor, timeout);
     struct task *prepared = monitor->prepared;
 
-    timer_cancel(monitor->lane, timer);
+    timer_cancel(monitor->resources.lane, timer);
     monitor->prepared = NULL;
     if (prepared)
         prepared->run(prepared);
@@ -79,19 +74,20 @@ static void on_first_try(struct lookup *lookup)
 }
 
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct endpoint_config *endpoint, const struct balancer *balancer)
+                        struct group_settings *settings, const struct registry *registry)
 {
-    bool checked = endpoint->check.interval_ms > 0;
+
     const char *why = NULL;
 
-    for (size_t i = 0; balancer && i < balancer->member_count; i++) {
-        struct upstream *upstream = balancer->members[i].upstream;
-        bool named = upstream->address->kind == ADDRESS_NAME;
+    for (size_t i = 0; i < registry_count(registry); i++) {
+        struct upstream *upstream = registry_get(registry, i).upstream;
+        bool named = upstream->address.kind == ADDRESS_NAME;
+        bool checked = group_settings_has_check(settings);
 
-        if (!balancer->members[i].is_first || !(named || checked))
+        if (!named && !checked)
             continue;
         if (named && !monitor->resolver &&
-            !(monitor->resolver = resolver_create(monitor->lane, config->nameservers,
+            !(monitor->resolver = resolver_create(monitor->resources.lane, config->nameservers,
                                                   config->nameserver_count, &why)))
             return why;
         struct monitor_entry *entry = malloc(sizeof *entry);
@@ -99,17 +95,15 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
             return "out of memory";
         *entry = (struct monitor_entry){
             .monitor = monitor,
-            .lookup = {.lane = monitor->lane,
+            .lookup = {.lane = monitor->resources.lane,
                        .resolver = named ? monitor->resolver : NULL,
                        .upstream = upstream,
-                       .family = endpoint->source.sa.sa_family},
-            .check = {.lane = monitor->lane,
-                      .budget = monitor->budget,
-                      .tls_quota = monitor->tls_quota,
-                      .config = checked ? endpoint : NULL,
-                      .upstream = upstream},
+                       .family = settings->source.sa.sa_family},
+            .settings = settings,
         };
         list_insert(&monitor->entries, &entry->link);
+        if (checked && !(entry->check = check_acquire(upstream, &monitor->resources)))
+            return "out of memory";
         monitor->check_count += checked;
     }
     return NULL;
@@ -119,7 +113,6 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
 {
     size_t checks = 0;
 
-    monitor->started = true;
     monitor->prepared = prepared;
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
@@ -130,12 +123,12 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
         if (entry->lookup.resolver)
             lookup_start(&entry->lookup);
         /* Spread over the interval, many checks come to a steady trickle. */
-        if (entry->check.config)
-            check_start(&entry->check,
-                        entry->check.config->check.interval_ms * checks++ / monitor->check_count);
+        if (entry->check)
+            check_configure(entry->check, entry->settings,
+                            entry->settings->check.interval_ms * checks++ / monitor->check_count);
     }
     if (monitor->unanswered > 0)
-        timer_start(monitor->lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
+        timer_start(monitor->resources.lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
     else
         report_prepared(&monitor->timeout);
 }

@@ -1,21 +1,20 @@
 /* The checks and look-ups of one configuration. Use it on its lane only. */
 #pragma once
 
-#include "net/tls/handshake.h"
-#include "upstream/balancer.h"
+#include "upstream/check.h"
+#include "upstream/registry.h"
 
 struct monitor;
 
 /* Returns NULL when out of memory. */
-struct monitor *monitor_create(struct lane *lane, struct fd_budget *budget,
-                               struct tls_quota *tls_quota);
+struct monitor *monitor_create(const struct check_resources *resources);
 
-/* Stops everything. Takes NULL. */
+/* Stops the look-ups, and the checks that no other monitor has. Takes NULL. */
 void monitor_destroy(struct monitor *monitor);
 
-/* The balancer and the endpoint must outlive the monitor. Returns NULL, or a static cause. */
+/* The settings and the registry must outlive the monitor. Returns NULL, or a static cause. */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct endpoint_config *endpoint, const struct balancer *balancer);
+                        struct group_settings *settings, const struct registry *registry);
 
 /*
  * Runs `prepared`, perhaps at once, when every name that has no address yet has been asked for, or

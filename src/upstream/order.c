@@ -24,7 +24,7 @@ static uint64_t hash_host(const struct hash_key *key, const union ip *ip)
 uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
 {
     static const struct hash_key fixed = {{0x61726b6e657464, 0x736f75726365}};
-    const char *text = upstream->address->text;
+    const char *text = upstream->address.text;
     struct hash_key key = {{hash_bytes(&fixed, text, strlen(text)), fixed.words[1]}};
 
     return hash_host(&key, client);
@@ -35,7 +35,7 @@ static enum priority priority_of(struct upstream *upstream, struct host *host,
 {
     if (!host->down)
         return PRIORITY_UP;
-    if (!may_try || request_is_checked(request) || host->retry_ms > request->now_ms)
+    if (!may_try || group_settings_has_check(request->settings) || host->retry_ms > request->now_ms)
         return PRIORITY_DOWN;
     upstream_begin_trial(upstream, host, request);
     return PRIORITY_ON_TRIAL;
@@ -89,7 +89,7 @@ static unsigned order_hosts(struct upstream *upstream, const struct balance_requ
     unsigned count = 0;
 
     pthread_mutex_lock(&upstream->lock);
-    bool hashed = request->config->balance == CONFIG_BALANCE_SOURCE_HASH;
+    bool hashed = request->settings->balance == CONFIG_BALANCE_SOURCE_HASH;
     uint64_t turn = hashed ? upstream_hash(upstream, request->client) : upstream->turn++;
     for (struct host *host = upstream->hosts; host < upstream->hosts + upstream->host_count;
          host++) {
@@ -108,7 +108,7 @@ static unsigned order_hosts(struct upstream *upstream, const struct balance_requ
 unsigned upstream_order(struct upstream *upstream, const struct balance_request *request,
                         union ip *addresses, unsigned max)
 {
-    const struct address *address = upstream->address;
+    const struct address *address = &upstream->address;
     unsigned count = 1;
 
     if (address->kind == ADDRESS_IP && upstream->hosts_up > 0)

@@ -28,7 +28,7 @@ static void summarise(struct upstream *upstream)
 
 static struct host *find(const struct upstream *upstream, const union ip *ip)
 {
-    if (upstream->address->kind != ADDRESS_NAME)
+    if (upstream->address.kind != ADDRESS_NAME)
         return upstream->hosts;
     for (unsigned i = 0; i < upstream->host_count; i++)
         if (ip_same_host(&upstream->hosts[i].ip, ip))
@@ -40,12 +40,12 @@ static struct host *find(const struct upstream *upstream, const union ip *ip)
 static void set_state(struct upstream *upstream, struct host *host, const char *failure,
                       uint64_t now_ms)
 {
-    bool named = upstream->address->kind == ADDRESS_NAME;
+    bool named = upstream->address.kind == ADDRESS_NAME;
 
     if (host->down != (failure != NULL))
         log_line_limited(&upstream->log_limit, failure ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
-                         "endpoint \"%s\": upstream %s%s%s is %s%s", upstream->origin->name,
-                         upstream->address->text, named ? " at " : "",
+                         "endpoint \"%s\": upstream %s%s%s is %s%s", upstream->endpoint_name,
+                         upstream->address.text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
     *host = (struct host){.ip = host->ip, .down = failure, .retry_ms = now_ms + RETRY_AFTER_MS};
@@ -86,7 +86,7 @@ bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, un
     struct host *hosts = calloc(count, sizeof *hosts);
     if (!hosts)
         return false;
-    count = make_hosts(hosts, addresses, count, upstream->address->port);
+    count = make_hosts(hosts, addresses, count, upstream->address.port);
 
     pthread_mutex_lock(&upstream->lock);
     bool changed = count != upstream->host_count;
@@ -127,21 +127,19 @@ void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts,
     pthread_mutex_unlock(&upstream->lock);
 }
 
-struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address)
+struct upstream *upstream_create(const char *endpoint_name, const struct address *address)
 {
-    struct upstream *upstream = malloc(sizeof *upstream);
+    size_t name_size = strlen(endpoint_name) + 1;
+    struct upstream *upstream = malloc(sizeof *upstream + name_size);
     if (!upstream)
         return NULL;
 
-    *upstream = (struct upstream){
-        .references = 1,
-        .origin = endpoint_config_hold(origin),
-        .address = address,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-    };
+    *upstream = (struct upstream){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    memcpy(upstream->endpoint_name, endpoint_name, name_size);
     summarise(upstream);
     union ip ip = address->kind == ADDRESS_UNIX ? (union ip){.sa.sa_family = AF_UNIX} : address->ip;
-    if (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1))
+    if (address_copy(address, &upstream->address) == 0 &&
+        (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1)))
         return upstream;
     upstream_release(upstream);
     return NULL;
@@ -157,16 +155,30 @@ void upstream_release(struct upstream *upstream)
 {
     if (--upstream->references > 0)
         return;
-    endpoint_config_release(upstream->origin);
+    address_clear(&upstream->address);
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->hosts);
     free(upstream);
 }
 
-bool upstream_is_available(const struct upstream *upstream, const struct balance_request *request)
+void upstream_enter(struct upstream *upstream)
 {
-    return upstream->hosts_up > 0 ||
-           (!request_is_checked(request) && upstream->retry_ms <= request->now_ms);
+    upstream_hold(upstream)->sessions++;
+}
+
+void upstream_leave(struct upstream *upstream)
+{
+    if (!upstream)
+        return;
+    upstream->sessions--;
+    upstream_release(upstream);
+}
+
+bool upstream_is_available(const struct upstream *upstream, const struct group_settings *settings,
+                           uint64_t now_ms)
+{
+    return !upstream->disabled && (upstream->hosts_up > 0 || (!group_settings_has_check(settings) &&
+                                                              upstream->retry_ms <= now_ms));
 }
 
 /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
@@ -203,24 +215,25 @@ bool upstream_error_is_local(int error)
 
 static const char *describe(const struct balance_request *request, int error)
 {
-    return error == -EPROTO && request->config->upstream_tls.context ? "the TLS handshake failed"
-                                                                     : strerror(-error);
+    return error == -EPROTO && request->settings->tls ? "the TLS handshake failed"
+                                                      : strerror(-error);
 }
 
 void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
                            const union ip *ip, int error)
 {
-    if (!error && (request_is_checked(request) || upstream->hosts_up == upstream->host_count))
+    if (!error &&
+        (group_settings_has_check(request->settings) || upstream->hosts_up == upstream->host_count))
         return;
     /* Out of ports, connect says EADDRNOTAVAIL. */
     if (upstream_error_is_local(error) || error == -EADDRNOTAVAIL)
         return;
     upstream->failures += error != 0;
     /* Otherwise any client could take the whole range down by asking for a port that is unused. */
-    if (error == -ECONNREFUSED && upstream->address->port_count > 1)
+    if (error == -ECONNREFUSED && upstream->address.port_count > 1)
         return;
     /* A check over UDP would raise it again, and each fall would move the UDP flows. */
-    if (!request->udp && request->config->udp && request_is_checked(request))
+    if (!request->udp && request->settings->udp && group_settings_has_check(request->settings))
         return;
 
     pthread_mutex_lock(&upstream->lock);
@@ -246,8 +259,8 @@ void upstream_note_check(struct upstream *upstream, const struct check_config *c
 void upstream_set_disabled(struct upstream *upstream, bool disabled)
 {
     if (atomic_exchange(&upstream->disabled, disabled) != disabled)
-        log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s is %s", upstream->origin->name,
-                 upstream->address->text, disabled ? "disabled" : "enabled");
+        log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s is %s", upstream->endpoint_name,
+                 upstream->address.text, disabled ? "disabled" : "enabled");
 }
 
 const char *upstream_state(const struct upstream *upstream)

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "config/config.h"
 #include "net/resolver.h"
+#include "upstream/settings.h"
 
 #include <pthread.h>
 
@@ -19,8 +19,8 @@ struct host {
 
 struct upstream {
     atomic_uint references;
-    struct endpoint_config *origin; /* counted: it holds `address`, and the name for the log */
-    const struct address *address;
+    struct address address;
+    struct check *check; /* for lane 0, while a monitor has it checked */
 
     atomic_bool disabled;
     atomic_uint sessions; /* those that are connecting too */
@@ -37,31 +37,32 @@ struct upstream {
     struct host *hosts;
     unsigned turn;
     struct log_limit log_limit;
+    char endpoint_name[]; /* for the log */
 };
 
 /* What a session brings to the choice of an upstream, and of its addresses. */
 struct balance_request {
-    const struct endpoint_config *config;
+    const struct group_settings *settings;
     const union ip *client;
     uint16_t port_offset;
     bool udp;
     uint64_t now_ms;
 };
 
-static inline bool request_is_checked(const struct balance_request *request)
-{
-    return request->config->check.interval_ms > 0;
-}
-
 /* Returns NULL when out of memory. */
-struct upstream *upstream_create(struct endpoint_config *origin, const struct address *address);
+struct upstream *upstream_create(const char *endpoint_name, const struct address *address);
 struct upstream *upstream_hold(struct upstream *upstream);
 void upstream_release(struct upstream *upstream);
 
-/* Whether it is up, or due to be tried again. */
-bool upstream_is_available(const struct upstream *upstream, const struct balance_request *request);
+/* A session begins and ends its use of the upstream. It holds a reference meanwhile. */
+void upstream_enter(struct upstream *upstream);
+void upstream_leave(struct upstream *upstream); /* takes NULL */
 
-/* With the lock held: this session may try a host that is down, and others wait another rest. */
+/* Whether it is enabled, and either up or due to be tried again. */
+bool upstream_is_available(const struct upstream *upstream, const struct group_settings *settings,
+                           uint64_t now_ms);
+
+/* With the lock held: this session may try a host that is down, and others must wait again. */
 void upstream_begin_trial(struct upstream *upstream, struct host *host,
                           const struct balance_request *request);
 

@@ -48,7 +48,7 @@ WRAP(int, glob64, const char *pattern, int flags, int (*on_error)(const char *, 
     return GLOB_NOMATCH;
 }
 
-/* OpenSSL would read the system's authorities by itself. */
+/* OpenSSL would read the system's CAs by itself. */
 WRAP(int, X509_STORE_set_default_paths, void *store)
 {
     return store != NULL;

@@ -2,8 +2,8 @@
  * An input is what a client writes to the control socket of a daemon with sessions. That daemon
  * never becomes ready, so a reload or an upgrade is queued and does not begin.
  */
+#include "fixture.h"
 #include "fuzz.h"
-#include "rig.h"
 #include "sample.h"
 
 #include <string.h>
@@ -28,35 +28,36 @@ void fuzz_prepare(const char *program)
         "{\"command\":\"sessions\"}\n",
         "{\"command\":\"sessions\",\"endpoint\":\"relay\"}\n",
         "{\"command\":\"enable\",\"endpoint\":\"echo\",\"upstream\":\"\"}\n",
-        ("{\"command\":\"enable\",\"endpoint\":\"relay\",\"upstream\":\"" RIG_BACKUP "\"}\n"),
-        ("{\"command\":\"disable\",\"endpoint\":\"relay\",\"upstream\":\"" RIG_UPSTREAM "\"}\n"),
+        ("{\"command\":\"enable\",\"endpoint\":\"relay\",\"upstream\":\"" FIXTURE_BACKUP "\"}\n"),
+        ("{\"command\":\"disable\",\"endpoint\":\"relay\",\"upstream\":\"" FIXTURE_UPSTREAM
+         "\"}\n"),
     };
 
     (void)program;
-    rig_prepare();
+    fixture_prepare();
     sample = sample_state();
     for (size_t i = 0; i < ARRAY_LENGTH(seeds); i++)
         fuzz_seed_text(seeds[i]);
 }
 
-static void accept_client(struct rig *rig)
+static void accept_client(struct fixture *fixture)
 {
-    struct service *service = &rig->daemon.control.service;
+    struct service *service = &fixture->daemon.control.service;
 
     service->accept(service, pair[1], &(union ip){.sa.sa_family = AF_UNIX});
 }
 
-static void answer_queued(struct rig *rig)
+static void answer_queued(struct fixture *fixture)
 {
-    struct daemon *daemon = &rig->daemon;
+    struct daemon *daemon = &fixture->daemon;
 
     LIST_EACH (link, &daemon->reload.waiting) {
         list_remove(link);
         control_say(CONTAINER_OF(link, struct control_client, waiting), false, "no reload here");
     }
-    if (daemon->upgrade.client)
-        control_say(daemon->upgrade.client, false, "no upgrade here");
-    daemon->upgrade.client = NULL;
+    if (daemon->old_process.requester)
+        control_say(daemon->old_process.requester, false, "no upgrade here");
+    daemon->old_process.requester = NULL;
 }
 
 /* Returns whether it says "ok". */
@@ -76,28 +77,28 @@ static bool check_reply(const char *reply, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static char reply[REPLY_MAX + 1];
-    struct rig rig;
+    struct fixture fixture;
 
-    REQUIRE(rig_open(&rig, sample.bytes.bytes, sample.bytes.end));
+    REQUIRE(fixture_open(&fixture, sample.bytes.bytes, sample.bytes.end));
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
 
     /* In two parts, so that the request has to be put together. */
     REQUIRE(write(pair[0], data, size / 2) >= 0);
-    rig_call(&rig, accept_client);
+    fixture_call(&fixture, accept_client);
     send(pair[0], data + size / 2, size - size / 2, 0);
     shutdown(pair[0], SHUT_WR);
-    rig_call(&rig, answer_queued);
-    rig_call(&rig, answer_queued);
-    REQUIRE(rig.daemon.control.client_count == 0);
+    fixture_call(&fixture, answer_queued);
+    fixture_call(&fixture, answer_queued);
+    REQUIRE(fixture.daemon.control.client_count == 0);
 
     ssize_t length = read(pair[0], reply, REPLY_MAX);
     REQUIRE(length >= 0 && length < REPLY_MAX);
     REQUIRE((length > 0) == (size >= CONTROL_REQUEST_BYTES || memchr(data, '\n', size)));
     reply[length] = '\0';
     bool killed = length > 0 && check_reply(reply, (size_t)length) && strstr(reply, "\nkilled ");
-    REQUIRE(server_session_count(rig.daemon.info.server) + killed == SAMPLE_SESSIONS);
+    REQUIRE(server_session_count(fixture.daemon.info.server) + killed == SAMPLE_SESSIONS);
 
     close(pair[0]);
-    rig_close(&rig);
+    fixture_close(&fixture);
     return 0;
 }

@@ -1,9 +1,9 @@
 /* The fields are in the order of docs/state-format.md. */
 #include "sample.h"
 
-#include "rig.h"
+#include "fixture.h"
 
-#include "upgrade/state_daemon.h"
+#include "upgrade/state.h"
 
 #include <stdarg.h>
 
@@ -38,7 +38,7 @@ static void put(struct wire_message *message, const char *fields, ...)
 
 static void put_bindings(struct wire_message *message)
 {
-    for (int i = 0; i < RIG_LISTENERS - 1; i++) {
+    for (int i = 0; i < FIXTURE_LISTENERS - 1; i++) {
         size_t start = pack_record(message, RECORD_BINDING);
         put(message, "nntnnnn", 0, 0, "", 0, 0, 1, i + 1);
         pack_record_end(message, start);
@@ -55,7 +55,7 @@ static void put_endpoint(struct wire_message *message, const char *name, bool ec
     put(message, "tnnnnnn", name, 1, 1, echo, 0, 60000, 60000);
     put(message, "tntt", "opened.0", 2, "", "");
     if (!echo)
-        put(message, "tnnnnannn", RIG_UPSTREAM, 0, 2, 1, 1, 7001, 1, 1, 100);
+        put(message, "tnnnnannn", FIXTURE_UPSTREAM, 0, 2, 1, 1, 7001, 1, 1, 100);
     put(message, "t", "");
     pack_record_end(message, start);
 }
@@ -64,8 +64,8 @@ static void put_session(struct wire_message *message, int endpoint, int id)
 {
     bool echo = endpoint != AT_RELAY;
 
-    put(message, "nntnaannnn", endpoint, echo, echo ? "" : RIG_UPSTREAM, id, 7100 + id, 7001, 20,
-        10, 5, 5);
+    put(message, "nntnaannnn", endpoint, echo, echo ? "" : FIXTURE_UPSTREAM, id, 7100 + id, 7001,
+        20, 10, 5, 5);
 }
 
 static void put_tcp(struct wire_message *message, int endpoint, int id, int fd)

@@ -6,5 +6,5 @@ enum {
     SAMPLE_SESSIONS = 5 /* whose ids count from 1 */
 };
 
-/* A state for rig_open with every kind of record that it loads. Clear it after use. */
+/* A state for fixture_open with every kind of record that it loads. Clear it after use. */
 struct wire_message sample_state(void);

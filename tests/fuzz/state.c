@@ -1,6 +1,6 @@
 /* An input is the records of an upgrade. One that is taken must be fit to report and to pass on. */
+#include "fixture.h"
 #include "fuzz.h"
-#include "rig.h"
 #include "sample.h"
 
 #include "admin/metrics.h"
@@ -9,13 +9,13 @@
 void fuzz_prepare(const char *program)
 {
     struct wire_message sample = sample_state();
-    struct rig rig;
+    struct fixture fixture;
 
     (void)program;
-    rig_prepare();
-    REQUIRE(rig_open(&rig, sample.bytes.bytes, sample.bytes.end));
-    REQUIRE(server_session_count(rig.daemon.info.server) == SAMPLE_SESSIONS);
-    rig_close(&rig);
+    fixture_prepare();
+    REQUIRE(fixture_open(&fixture, sample.bytes.bytes, sample.bytes.end));
+    REQUIRE(server_session_count(fixture.daemon.info.server) == SAMPLE_SESSIONS);
+    fixture_close(&fixture);
     fuzz_seed(sample.bytes.bytes, sample.bytes.end);
     wire_clear(&sample);
 }
@@ -33,19 +33,19 @@ static void check_reports(struct daemon_info *info)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct rig rig;
-    struct rig next;
+    struct fixture fixture;
+    struct fixture next;
 
-    if (rig_open(&rig, data, size)) {
-        struct daemon_info *info = &rig.daemon.info;
+    if (fixture_open(&fixture, data, size)) {
+        struct daemon_info *info = &fixture.daemon.info;
 
         check_reports(info);
         info->upgrades_succeeded = 0; /* it may be at the format's limit */
-        REQUIRE(rig_upgrade(&rig, &next));
+        REQUIRE(fixture_upgrade(&fixture, &next));
         REQUIRE(server_session_count(next.daemon.info.server) ==
                 server_session_count(info->server));
-        rig_close(&next);
+        fixture_close(&next);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
     return 0;
 }

@@ -12,7 +12,7 @@ struct config_arguments {
 };
 
 /*
- * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every problem found in
+ * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every error found in
  * `errors`: escaped lines that each end in a newline, for the caller to free.
  */
 int config_load(const char *path, struct config **config, char **errors);

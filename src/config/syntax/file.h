@@ -10,7 +10,7 @@
 void file_set_clear(struct file_set *set);
 
 /*
- * Returns the contents, to free, or NULL after a problem or for a file that is in the set already.
+ * Returns the contents, to free, or NULL after an error or for a file that is in the set already.
  * `included_at` is NULL for the main file, which alone may be a pipe.
  */
 char *file_read(struct errors *errors, struct file_set *set, const char *path,

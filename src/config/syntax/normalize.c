@@ -35,7 +35,7 @@ struct word {
     errors_add((pass)->lexer.errors,                                                               \
                (struct place){.file = (pass)->lexer.place.file, .line = (at_line)}, __VA_ARGS__)
 
-/* The functions that return bool give false after a problem that leaves the structure unknown. */
+/* The functions that return bool give false after an error that leaves the structure unknown. */
 static bool pass_value(struct normalize *pass);
 
 static struct word word_of(const struct token *token)

@@ -9,5 +9,5 @@
 
 #include "config/errors.h"
 
-/* `length` is within BOUND_TEXT_MIB. Returns a string to free, or NULL after adding problems. */
+/* `length` is within BOUND_TEXT_MIB. Returns a string to free, or NULL after adding errors. */
 char *normalize_text(struct errors *errors, const char *file, const char *text, size_t length);

@@ -7,6 +7,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,7 +55,41 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return SSL_TLSEXT_ERR_OK;
 }
 
-SSL_CTX *tls_context_for_clients(struct config_bytes *alpn)
+static int alpn_index = -1;
+
+static void free_alpn(void *context, void *alpn, CRYPTO_EX_DATA *data, int index, long number,
+                      void *argument)
+{
+    (void)context;
+    (void)data;
+    (void)index;
+    (void)number;
+    (void)argument;
+    free(alpn);
+}
+
+static void register_alpn_index(void)
+{
+    alpn_index = SSL_CTX_get_ex_new_index(0, NULL, NULL, NULL, free_alpn);
+}
+
+/* The context owns the copy, since a handshake keeps its context alive and nothing else. */
+static bool offer_protocols(SSL_CTX *context, const struct config_bytes *alpn)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct config_bytes *copy = malloc(sizeof *copy + alpn->size);
+
+    pthread_once(&once, register_alpn_index);
+    if (!copy || alpn_index < 0 || !SSL_CTX_set_ex_data(context, alpn_index, copy)) {
+        free(copy);
+        return false;
+    }
+    *copy = (struct config_bytes){memcpy(copy + 1, alpn->bytes, alpn->size), alpn->size};
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, copy);
+    return true;
+}
+
+SSL_CTX *tls_context_for_clients(const struct config_bytes *alpn)
 {
     /* Any will do, as each context has its own cache and ticket keys. Without one, clients that
      * have certificates cannot resume. */
@@ -68,9 +103,10 @@ SSL_CTX *tls_context_for_clients(struct config_bytes *alpn)
     SSL_CTX_set_session_id_context(context, session_context, sizeof session_context);
     SSL_CTX_sess_set_cache_size(context, CACHED_SESSIONS);
     SSL_CTX_set_num_tickets(context, 1);
-    if (alpn->bytes)
-        SSL_CTX_set_alpn_select_cb(context, choose_protocol, alpn);
-    return context;
+    if (!alpn->bytes || offer_protocols(context, alpn))
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
 }
 
 SSL_CTX *tls_context_for_upstreams(void)

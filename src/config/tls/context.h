@@ -6,8 +6,8 @@
 
 #include <openssl/ssl.h>
 
-/* Both return NULL on failure. `alpn` is in wire format, and must last as long as the context. */
-SSL_CTX *tls_context_for_clients(struct config_bytes *alpn);
+/* Both return NULL on failure. `alpn` is in wire format, and is copied. */
+SSL_CTX *tls_context_for_clients(const struct config_bytes *alpn);
 SSL_CTX *tls_context_for_upstreams(void);
 
 /* Requires peers to chain up to one of these. Returns false when out of memory. */

@@ -7,7 +7,7 @@
 
 /* Starts zeroed. */
 struct pem {
-    const config_setting_t *setting; /* where problems are reported */
+    const config_setting_t *setting; /* where errors are reported */
     char *path;                      /* absolute */
     char *text;
     size_t length;
@@ -17,7 +17,7 @@ struct pem {
 bool pem_open(struct reader *reader, const config_setting_t *setting, struct pem *pem);
 void pem_close(struct pem *pem);
 
-/* Each returns something to free, or NULL after a problem. There is at least one certificate. */
+/* Each returns something to free, or NULL after an error. There is at least one certificate. */
 STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem);
 EVP_PKEY *pem_key(struct reader *reader, const struct pem *pem);
 

@@ -98,6 +98,7 @@ static bool read_certificate(struct reader *reader, const struct key *key,
     struct endpoint_config *endpoint = reader->draft->endpoint;
     struct certificate_config *certificate = &endpoint->certificates[index];
     struct tls_keys keys = {0};
+    struct config_bytes alpn = {0};
 
     if (!config_setting_is_group(group))
         return value_mismatch(reader, group, TLS_WANTED);
@@ -108,8 +109,9 @@ static bool read_certificate(struct reader *reader, const struct key *key,
         return false;
     }
 
-    bool right = !keys.alpn || read_alpn(reader, keys.alpn, &certificate->alpn);
-    certificate->context = tls_context_for_clients(&certificate->alpn);
+    bool right = !keys.alpn || read_alpn(reader, keys.alpn, &alpn);
+    certificate->context = tls_context_for_clients(&alpn);
+    free(alpn.bytes);
     if (!certificate->context)
         return report_no_context(reader, group);
     right &= certificate_load(reader, keys.certificate, keys.key, certificate);
@@ -191,7 +193,7 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     return errors_allocated(&reader->errors, *name);
 }
 
-/* Reading the system's authorities takes tens of milliseconds, so endpoints share them. */
+/* Reading the system's CAs takes tens of milliseconds, so endpoints share them. */
 static bool trust_system(struct reader *reader, SSL_CTX *context)
 {
     if (!reader->system_cas) {

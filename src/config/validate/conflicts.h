@@ -28,7 +28,7 @@ struct socket_table {
     size_t entry_count;
     struct bound_socket *sockets; /* by port, and the wildcard first on each */
     size_t socket_count;
-    uint32_t *starts; /* where each port's claims begin */
+    uint32_t *starts; /* where each port's sockets begin */
 };
 
 /* Returns whether there is a complete table with anything in it. It needs clearing either way. */
@@ -42,5 +42,5 @@ int sockets_compare_ports(const struct bound_socket *a, const struct bound_socke
 const struct bound_socket *sockets_find(const struct socket_table *table,
                                         const struct address *upstream, unsigned offset, bool udp);
 
-/* Takes incomplete drafts too, so that one run finds every problem. */
+/* Takes incomplete drafts too, so that one run finds every error. */
 void validate_conflicts(struct reader *reader);

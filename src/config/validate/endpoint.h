@@ -3,5 +3,5 @@
 
 #include "config/reader.h"
 
-/* Looks at reader->draft, which was read from `group`, with no problem if `keys_right`. */
+/* Looks at reader->draft, which was read from `group`, with no error if `keys_right`. */
 void validate_endpoint(struct reader *reader, const config_setting_t *group, bool keys_right);

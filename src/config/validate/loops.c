@@ -7,14 +7,14 @@
 
 #include <stdlib.h>
 
-enum visit {
+enum mark {
     VISIT_NONE,
     VISIT_ON_PATH,
     VISIT_DONE
 };
 
 struct node {
-    enum visit visit;
+    enum mark mark;
     const struct bound_socket *socket; /* of a hub: the socket that first led to it */
     struct node *from;
     struct node *to;
@@ -26,7 +26,7 @@ struct node {
 struct search {
     struct reader *reader;
     const struct socket_table *table;
-    struct node *nodes; /* one for each claim */
+    struct node *nodes; /* one for each socket */
     struct node *hubs;  /* for tcp and for udp of each draft */
 };
 
@@ -109,19 +109,19 @@ static bool advance(struct search *search, struct node *node)
 
 static void explore(struct search *search, struct node *node)
 {
-    node->visit = VISIT_ON_PATH;
+    node->mark = VISIT_ON_PATH;
     while (node) {
         if (!advance(search, node)) {
-            node->visit = VISIT_DONE;
+            node->mark = VISIT_DONE;
             node = node->from;
         } else if (node->to < search->hubs && draft_of(node->to) == draft_of(node)) {
             report(search, node);
-        } else if (node->to->visit == VISIT_ON_PATH) {
+        } else if (node->to->mark == VISIT_ON_PATH) {
             report(search, node->to);
-        } else if (node->to->visit == VISIT_NONE) {
+        } else if (node->to->mark == VISIT_NONE) {
             node->to->from = node;
             node = node->to;
-            node->visit = VISIT_ON_PATH;
+            node->mark = VISIT_ON_PATH;
         }
     }
 }
@@ -137,7 +137,7 @@ void validate_loops(struct reader *reader, const struct socket_table *table)
     for (size_t i = 0; i < table->socket_count; i++)
         nodes[i].socket = &table->sockets[i];
     for (size_t i = 0; i < table->socket_count; i++) {
-        if (nodes[i].visit == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
+        if (nodes[i].mark == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
             explore(&search, &nodes[i]);
     }
     free(nodes);

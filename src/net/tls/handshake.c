@@ -58,15 +58,15 @@ static void stepped(struct job *job)
         branch_finish(handshake->wakeup);
 }
 
-static int attach(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-                  SSL_CTX *context, unsigned max)
+static int attach(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
+                  const char *endpoint_name, unsigned max)
 {
     if (++quota->in_progress > max) {
         quota->in_progress--;
         return -EAGAIN;
     }
     struct handshake *handshake = malloc(sizeof *handshake);
-    struct tls *tls = handshake ? tls_create(context, config) : NULL;
+    struct tls *tls = handshake ? tls_create(context, endpoint_name) : NULL;
     if (!tls) {
         quota->in_progress--;
         free(handshake);
@@ -79,10 +79,10 @@ static int attach(struct stream *stream, struct tls_quota *quota, struct endpoin
     return 0;
 }
 
-int tls_accept(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-               const struct certificate_config *certificate)
+int tls_accept(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
+               const char *endpoint_name)
 {
-    int error = attach(stream, quota, config, certificate->context, TLS_ACCEPTS_BELOW);
+    int error = attach(stream, quota, context, endpoint_name, TLS_ACCEPTS_BELOW);
 
     if (!error)
         SSL_set_accept_state(tls_of(stream)->ssl);
@@ -108,17 +108,17 @@ static bool expect_peer(SSL *ssl, const char *name, const union ip *ip)
            (X509_VERIFY_PARAM_set1_host(rules, bare, 0) && SSL_set_tlsext_host_name(ssl, bare));
 }
 
-int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-                const struct address *upstream)
+int tls_connect(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
+                const char *endpoint_name, const char *server_name, const union ip *ip)
 {
-    int error = attach(stream, quota, config, config->upstream_tls.context, TLS_HANDSHAKES_MAX);
+    int error = attach(stream, quota, context, endpoint_name, TLS_HANDSHAKES_MAX);
     if (error)
         return error;
 
     SSL *ssl = tls_of(stream)->ssl;
-    const char *name = config->upstream_server_name ? config->upstream_server_name : upstream->name;
+
     SSL_set_connect_state(ssl);
-    error = expect_peer(ssl, name, &upstream->ip) ? 0 : -ENOMEM;
+    error = expect_peer(ssl, server_name, ip) ? 0 : -ENOMEM;
     ERR_clear_error();
     return error;
 }

@@ -1,8 +1,7 @@
-/* TLS as a layer over a stream. Handshakes run on the executor, and records on the stream's lane.
- */
+/* TLS as a layer over a stream. Handshakes run on the executor, and records on the lane. */
 #pragma once
 
-#include "config/config.h"
+#include "base/ip.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
 #include "runtime/executor.h"
@@ -19,11 +18,18 @@ struct tls_quota {
     atomic_uint in_progress;
 };
 
-/* Both put the layer on the stream, and return 0, -ENOMEM, or -EAGAIN at the cap on handshakes. */
-int tls_accept(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-               const struct certificate_config *certificate);
-int tls_connect(struct stream *stream, struct tls_quota *quota, struct endpoint_config *config,
-                const struct address *upstream);
+struct ssl_ctx_st;
+
+/*
+ * Both put the layer on the stream, and return 0, -ENOMEM, or -EAGAIN at the cap on handshakes.
+ * `endpoint_name` is for the log, and must last until the stream is closed.
+ */
+int tls_accept(struct stream *stream, struct tls_quota *quota, struct ssl_ctx_st *context,
+               const char *endpoint_name);
+
+/* The server must prove `server_name`, or `ip` if that is NULL. */
+int tls_connect(struct stream *stream, struct tls_quota *quota, struct ssl_ctx_st *context,
+                const char *endpoint_name, const char *server_name, const union ip *ip);
 
 /*
  * Returns 0 when the handshake is done, or -EPROTO with the cause in tls_failure. After -EAGAIN,

@@ -1,6 +1,8 @@
 /* The record layer. */
 #include "net/tls/record.h"
 
+#include "base/log.h"
+
 #include <errno.h>
 #include <openssl/err.h>
 #include <pthread.h>
@@ -76,8 +78,9 @@ static void fail_stream(struct stream *stream)
     const char *cause = ERR_reason_error_string(ERR_peek_last_error());
 
     if (cause)
-        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with %s failed: %s", tls->config->name,
-                    SSL_is_server(tls->ssl) ? "a client" : "an upstream", cause);
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with %s failed: %s",
+                    tls->endpoint_name, SSL_is_server(tls->ssl) ? "a client" : "an upstream",
+                    cause);
     ERR_clear_error();
     tls->stage = TLS_FAILED;
     stream->fault = STREAM_RESET;
@@ -202,7 +205,7 @@ static void close_layer(struct stream *stream, bool reset)
         tls_destroy(tls);
 }
 
-struct tls *tls_create(SSL_CTX *context, struct endpoint_config *config)
+struct tls *tls_create(SSL_CTX *context, const char *endpoint_name)
 {
     static const struct layer_calls calls = {read_layer, write_layer, flush_layer, finish_layer,
                                              close_layer};
@@ -216,7 +219,7 @@ struct tls *tls_create(SSL_CTX *context, struct endpoint_config *config)
         free(tls);
         return NULL;
     }
-    *tls = (struct tls){.layer.calls = &calls, .ssl = ssl, .config = endpoint_config_hold(config)};
+    *tls = (struct tls){.layer.calls = &calls, .ssl = ssl, .endpoint_name = endpoint_name};
     BIO_set_data(bio, tls);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
@@ -231,6 +234,6 @@ void tls_destroy(struct tls *tls)
     SSL_free(tls->ssl);
     queue_clear(&tls->input);
     queue_clear(&tls->output);
-    endpoint_config_release(tls->config);
+
     free(tls);
 }

@@ -1,6 +1,7 @@
 /* What the handshake and the record layer share. OpenSSL sees two queues, and never the socket. */
 #pragma once
 
+#include "base/macros.h"
 #include "base/queue.h"
 #include "net/tls/handshake.h"
 
@@ -16,7 +17,7 @@ enum tls_stage {
 struct tls {
     struct layer layer;
     SSL *ssl;
-    struct endpoint_config *config; /* counted: OpenSSL's callbacks point into it */
+    const char *endpoint_name;
     struct queue input;
     struct queue output;
     enum tls_stage stage;
@@ -37,7 +38,7 @@ struct handshake {
 };
 
 /* Returns NULL when out of memory. */
-struct tls *tls_create(SSL_CTX *context, struct endpoint_config *config);
+struct tls *tls_create(SSL_CTX *context, const char *endpoint_name);
 void tls_destroy(struct tls *tls);
 
 /* Sends what waits, and returns whether that was all. */

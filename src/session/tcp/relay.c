@@ -47,7 +47,7 @@ static bool is_in_mid_stream(struct relay *relay)
 static bool flowed_during_drain(const struct session *session)
 {
     return session->bytes[SIDE_CLIENT] + session->bytes[SIDE_UPSTREAM] > 0 &&
-           session->active_ms >= session->lane_state->server->drain_started_ms &&
+           session->active_ms >= session->lane_state->shared->drain_started_ms &&
            lane_now_ms(session_lane(session)) - session->active_ms < FLOWING_MS;
 }
 

@@ -5,6 +5,7 @@
 #include "net/proxy_protocol.h"
 #include "net/socket.h"
 #include "session/tcp/preread.h"
+#include "upstream/order.h"
 
 #include <errno.h>
 #include <string.h>
@@ -23,7 +24,7 @@ struct setup {
     union ip destination; /* as a PROXY header named it */
 
     char server_name[HELLO_NAME_BYTES];
-    size_t route;
+    struct upstream_group *group; /* counted; NULL for echo, and until the route is known */
     struct tried tried;
     enum close_reason failure; /* of the last attempt */
     uint64_t connect_began_ns;
@@ -40,13 +41,19 @@ static struct stream *client_of(const struct setup *setup)
     return &setup->relay->streams[SIDE_CLIENT];
 }
 
+static void free_setup(struct setup *setup)
+{
+    group_release(setup->group);
+    free(setup);
+}
+
 /* The client has been served nothing, which must not look like an empty answer. */
 static void abandon(struct session *session, enum close_reason reason)
 {
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
     coroutine_abandon(&relay->setup->coroutine);
-    free(relay->setup);
+    free_setup(relay->setup);
     relay_destroy(relay, reason, true);
 }
 
@@ -71,7 +78,7 @@ static void on_upstream(struct watch *watch, uint32_t events)
     branch_finish(&relay->setup->wakeup);
 }
 
-/* Begins to wait for news, within what is left of handshake_timeout. */
+/* Begins to wait for an event, within what is left of handshake_timeout. */
 static int begin_waiting(struct setup *setup)
 {
     struct session *session = session_of(setup);
@@ -108,36 +115,39 @@ static bool find_route(struct setup *setup)
     const struct session *session = session_of(setup);
     const struct endpoint_config *config = session_config(session);
     char quoted[2 * HELLO_NAME_BYTES];
+    size_t route = config_route_for(config, setup->server_name);
 
-    setup->route = config_route_for(config, setup->server_name);
-    if (setup->route == config->route_count)
+    if (route < config->route_count)
+        setup->group = group_hold(session->admission.endpoint->groups[route]);
+    else
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
                     config->name, text_quote(quoted, sizeof quoted, setup->server_name),
                     ip_format(&session->client).text);
-    return setup->route < config->route_count;
+    return setup->group;
 }
 
 static int accept_tls(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct endpoint_config *config = session->admission.endpoint->config;
+    const struct endpoint_config *config = session_config(session);
 
-    return tls_accept(client_of(setup), &session->lane_state->server->tls_quota, config,
-                      config_certificate_for(config, setup->server_name));
+    return tls_accept(client_of(setup), &session->lane_state->shared->tls_quota,
+                      config_certificate_for(config, setup->server_name)->context, config->name);
 }
 
 /* Returns false when no upstream is left. */
 static bool choose_upstream(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct balance_request request = session_balance_request(session, setup->port_offset);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->port_offset);
     struct connector *connector = &setup->connector;
 
-    if (!session_choose(session, setup->route, &request, &setup->tried))
+    if (!session_choose(session, setup->group, &request, &setup->tried))
         return false;
     connector->count =
         upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
-    connector->path = session->chosen->address->name;
+    connector->path = session->chosen->address.name;
     session->upstream = connector->addresses[0];
     return true;
 }
@@ -157,36 +167,36 @@ static bool would_loop(const struct setup *setup)
 /* Until our first write the upstream may still refuse, and then it is too late to try another. */
 static bool may_hold_back_handshake(const struct setup *setup)
 {
-    const struct endpoint_config *config = session_config(session_of(setup));
+    const struct group_settings *settings = group_settings(setup->group);
     const struct stream *client = client_of(setup);
 
-    return config->routes[setup->route].upstream_count == 1 && setup->connector.count == 1 &&
-           (config->send_proxy || config->upstream_tls.context ||
-            (!client->layer && stream_has_unread(client)));
+    return group_member_count(setup->group) == 1 && setup->connector.count == 1 &&
+           (settings->send_proxy || settings->tls || (!client->layer && stream_has_unread(client)));
 }
 
 static void begin_connecting(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    const struct endpoint_config *config = session_config(session);
+    const struct group_settings *settings = group_settings(setup->group);
     struct connector *connector = &setup->connector;
 
     connector->lane = session_lane(session);
-    connector->budget = &session->lane_state->server->budget;
-    connector->source = &config->source;
+    connector->budget = &session->lane_state->shared->budget;
+    connector->source = &settings->source;
     connector->speaks_first = may_hold_back_handshake(setup);
     connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
     connector->ready = on_upstream;
     setup->connect_began_ns = uv_hrtime();
-    if (connector_begin(connector, &setup->coroutine) && config->connect_ms > 0)
-        delay_begin(&setup->deadline, &setup->coroutine, connector->lane, config->connect_ms);
+    if (connector_begin(connector, &setup->coroutine) && settings->connect_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, connector->lane, settings->connect_ms);
 }
 
 /* Tells the upstream which of its addresses failed, and returns whether one answered. */
 static bool finish_connect(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    struct balance_request request = session_balance_request(session, setup->port_offset);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->port_offset);
     const struct connector *connector = &setup->connector;
 
     for (unsigned i = 0; i < connector->count; i++)
@@ -213,7 +223,8 @@ static bool send_header(struct setup *setup)
 
     if (header.destination.sa.sa_family == AF_UNSPEC)
         header.destination = socket_local_address(client_of(setup)->watch.fd);
-    size_t size = proxy_write(bytes, session_config(session)->send_proxy, SOCK_STREAM, &header);
+    size_t size =
+        proxy_write(bytes, group_settings(setup->group)->send_proxy, SOCK_STREAM, &header);
     return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
 }
 
@@ -222,9 +233,9 @@ static int connect_tls(struct setup *setup)
     struct session *session = session_of(setup);
 
     setup->handshake_began_ms = lane_now_ms(session_lane(session));
-    return tls_connect(&setup->relay->streams[SIDE_UPSTREAM],
-                       &session->lane_state->server->tls_quota, session->admission.endpoint->config,
-                       session->chosen->address);
+    return group_settings_start_tls(
+        group_settings(setup->group), &setup->relay->streams[SIDE_UPSTREAM],
+        &session->lane_state->shared->tls_quota, &session->chosen->address);
 }
 
 /* Tells the upstream whether the connection is of use, and drops it if not. */
@@ -232,7 +243,8 @@ static bool settle_attempt(struct setup *setup, int tls_error)
 {
     struct session *session = session_of(setup);
     struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
-    struct balance_request request = session_balance_request(session, setup->port_offset);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->port_offset);
 
     upstream_note_attempt(session->chosen, &request, &session->upstream, tls_error);
     if (!tls_error) {
@@ -240,7 +252,7 @@ static bool settle_attempt(struct setup *setup, int tls_error)
         return true;
     }
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
-                request.config->name, session->chosen->address->text,
+                session_config(session)->name, session->chosen->address.text,
                 tls_error == -EPROTO ? tls_failure(stream) : strerror(-tls_error));
     stream_close(stream, session_lane(session), false);
     setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
@@ -251,7 +263,7 @@ static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
 
-    free(setup);
+    free_setup(setup);
     relay->setup = NULL;
     relay_start(relay);
 }
@@ -278,9 +290,9 @@ static void set_up(struct coroutine *coroutine)
             AWAIT_STEP(setup, error, preread_read_hello(relay, setup->server_name));
             if (error)
                 return abandon(session, preread_tls_failure(relay, error));
-            if (config->route_names && !find_route(setup))
-                return abandon(session, CLOSE_NO_ROUTE);
         }
+        if (!config->echo && !find_route(setup))
+            return abandon(session, CLOSE_NO_ROUTE);
         if (config->certificate_count > 0) {
             if (!(error = accept_tls(setup)))
                 AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_CLIENT));
@@ -300,9 +312,9 @@ static void set_up(struct coroutine *coroutine)
             AWAIT_FIRST_OF(coroutine);
             if (!finish_connect(setup))
                 continue;
-            if (config->send_proxy && !send_header(setup))
+            if (group_settings(setup->group)->send_proxy && !send_header(setup))
                 return abandon(session, CLOSE_UPSTREAM_RESET);
-            if (config->upstream_tls.context && !(error = connect_tls(setup)))
+            if (group_settings(setup->group)->tls && !(error = connect_tls(setup)))
                 AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_UPSTREAM));
             if (error == -EAGAIN)
                 return abandon(session, preread_refuse_handshake(relay));

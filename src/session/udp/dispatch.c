@@ -25,7 +25,7 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
 {
     uint16_t port = ip_port(peer);
 
-    return port < FIRST_UNPRIVILEGED_PORT || listener->lane_state->server->udp_ports[port] ||
+    return port < FIRST_UNPRIVILEGED_PORT || listener->lane_state->shared->udp_ports[port] ||
            ip_is_group(peer) || ip_is_group(&listener->binding->spec.address);
 }
 

@@ -1,6 +1,7 @@
 #include "session/udp/session.h"
 
 #include "server/binding.h"
+#include "upstream/order.h"
 
 #include <errno.h>
 #include <string.h>
@@ -37,14 +38,16 @@ static void drop(const struct session *session, enum drop_reason reason, size_t 
 static void note_upstream(struct udp_session *udp, int error)
 {
     struct session *session = &udp->session;
-    struct balance_request request = session_balance_request(session, udp->port_offset);
 
     if (error)
         session_log_unreachable(session, error);
-    if (session->chosen)
-        upstream_note_attempt(session->chosen, &request, &session->upstream, error);
-    else
+    if (!session->chosen) {
         udp->refused = error && !upstream_error_is_local(error);
+        return;
+    }
+    struct balance_request request = session_balance_request(
+        session, endpoint_udp_group(session->admission.endpoint), udp->port_offset);
+    upstream_note_attempt(session->chosen, &request, &session->upstream, error);
 }
 
 static void client_path_failed(struct udp_path *path, int error, size_t dropped)
@@ -122,7 +125,7 @@ static bool is_removed_and_silent(const struct udp_session *udp, const struct en
     return (next != session->admission.endpoint || !session->chosen) &&
            session->bytes[SIDE_UPSTREAM] > 0 && udp->unanswered_since_ms > 0 &&
            lane_now_ms(session_lane(session)) - udp->unanswered_since_ms >= REMOVED_SILENCE_MS &&
-           (!session->chosen || !balancer_find(next->balancer, session->chosen->address->text));
+           (!session->chosen || !registry_find(next->upstreams, session->chosen->address.text));
 }
 
 bool udp_session_should_move(struct udp_session *udp)
@@ -132,11 +135,9 @@ bool udp_session_should_move(struct udp_session *udp)
     if (udp->upstream.fd < 0 || !next ||
         (upstream_is_healthy(udp) && !is_removed_and_silent(udp, next)))
         return false;
-    struct balance_request request = session_balance_request(&udp->session, udp->port_offset);
-    request.config = next->config;
-    /* Its own upstream may be promising too: with another address, or as due for a new try. */
-    return !next->balancer ||
-           balancer_has_available(next->balancer, next->config->route_count - 1, &request);
+    struct upstream_group *group = endpoint_udp_group(next);
+    /* Its own upstream may be available too: with another address, or as due for a new try. */
+    return !group || group_has_available(group, lane_now_ms(session_lane(&udp->session)));
 }
 
 static void on_upstream(struct watch *watch, uint32_t events)
@@ -238,17 +239,18 @@ static enum close_reason connect_upstream(struct udp_session *udp,
             session->upstream = addresses[i];
             if (session_would_loop(session, &addresses[i], &udp->key.local))
                 return CLOSE_LOOP;
-            int fd = socket_connect(&addresses[i], SOCK_DGRAM, &request->config->source, false);
+            int fd = socket_connect(&addresses[i], SOCK_DGRAM, &request->settings->source, false);
             if (fd >= 0) {
                 socket_enable_recverr(fd, addresses[i].sa.sa_family);
                 session->chosen->opened++;
-                return attach_upstream(udp, fd, request->config->send_proxy) < 0
+                return attach_upstream(udp, fd, request->settings->send_proxy) < 0
                            ? CLOSE_NO_RESOURCES
                            : CLOSE_FINISHED;
             }
             note_upstream(udp, fd);
         }
-    } while (session_choose(session, request->config->route_count - 1, request, tried));
+    } while (
+        session_choose(session, endpoint_udp_group(session->admission.endpoint), request, tried));
     return CLOSE_CONNECT_FAILED;
 }
 
@@ -346,22 +348,21 @@ struct udp_session *udp_session_open(struct listener *listener, const struct udp
     struct endpoint *endpoint = listener->serving.endpoint;
     const struct endpoint_config *config = endpoint->config;
     struct admission admission = {.endpoint = endpoint};
-    struct balance_request request = {config, client_of(key), listener->serving.port_offset, true,
+    struct upstream_group *group = endpoint_udp_group(endpoint);
+    struct balance_request request = {group ? group_settings(group) : NULL, client_of(key),
+                                      listener->serving.port_offset, true,
                                       lane_now_ms(lane_state->lane)};
     struct tried tried = {0};
 
     if (!admission_enter(lane_state, lane_state, &admission, PROTOCOL_UDP, &key->peer,
                          request.client))
         return NULL;
-    struct upstream *chosen =
-        config->echo
-            ? NULL
-            : balancer_choose(endpoint->balancer, config->route_count - 1, &request, &tried);
+    struct upstream *chosen = group ? group_choose(group, &request, &tried) : NULL;
     bool has_way = chosen || config->echo;
-    struct udp_session *udp = has_way ? create(lane_state, key, config->send_proxy) : NULL;
+    struct udp_session *udp =
+        has_way ? create(lane_state, key, chosen && request.settings->send_proxy) : NULL;
     if (!udp) {
-        if (chosen)
-            chosen->sessions--;
+        upstream_leave(chosen);
         admission_refuse(lane_state, endpoint, PROTOCOL_UDP,
                          has_way ? REFUSAL_MEMORY : REFUSAL_NO_UPSTREAM, request.client);
         admission_leave(lane_state, &admission, PROTOCOL_UDP);

@@ -3,6 +3,7 @@
 
 #include "net/proxy_protocol.h"
 #include "server/listener.h"
+#include "session/session.h"
 
 /* Compared and hashed as bytes, so what an address does not use is zero. */
 struct udp_key {

@@ -51,7 +51,7 @@ BOUND_PLACES = {
     "KEY_BYTES": "a key",
     "STRING_BYTES": "a string",
     "PIPE_WAIT_S": "wait for a main file that is a pipe",
-    "PROBLEMS": "problems listed",
+    "ERRORS": "problems listed",
     "PATTERNS": "include",
     "FILES": "include",
     "ENDPOINTS": "endpoints",

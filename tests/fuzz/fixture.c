@@ -1,12 +1,15 @@
-#include "rig.h"
+#include "fixture.h"
 
 #include "fuzz.h"
 
 #include "config/load/load.h"
 #include "net/socket.h"
 #include "server/admission.h"
+#include "server/internal.h"
 #include "session/session.h"
-#include "upgrade/state_daemon.h"
+#include "session/tcp/setup.h"
+#include "session/udp/dispatch.h"
+#include "upgrade/state.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -78,7 +81,7 @@ static union ip own_address(unsigned offset)
     return ip;
 }
 
-void rig_prepare(void)
+void fixture_prepare(void)
 {
     union ip echo = own_address(0);
     union ip relay = own_address(1);
@@ -89,49 +92,49 @@ void rig_prepare(void)
                      "control = false; log = { level = \"error\"; }; endpoints = ("
                      "{ name = \"echo\"; listen = \"%s\"; protocol = \"both\"; echo = true; },"
                      "{ name = \"relay\"; listen = \"%s\"; protocol = \"both\";"
-                     "  forward = [\"" RIG_UPSTREAM "\", \"" RIG_BACKUP "\"];"
+                     "  forward = [\"" FIXTURE_UPSTREAM "\", \"" FIXTURE_BACKUP "\"];"
                      "  max_sessions_per_source = 2; });",
                      ip_format(&echo).text, ip_format(&relay).text) > 0);
-    REQUIRE(config_parse("rig", text, strlen(text), &config, &errors) == 0);
+    REQUIRE(config_parse("fixture", text, strlen(text), &config, &errors) == 0);
     free(text);
-    REQUIRE(context_create(CONTEXT_MANUAL, RIG_LANES, NULL, &context) == 0);
+    REQUIRE(context_create(CONTEXT_MANUAL, FIXTURE_LANES, NULL, &context) == 0);
     REQUIRE(signal(SIGPIPE, SIG_IGN) != SIG_ERR);
 }
 
 struct call {
     struct task task;
-    struct rig *rig;
-    void (*function)(struct rig *rig);
+    struct fixture *fixture;
+    void (*function)(struct fixture *fixture);
 };
 
 static void run_call(struct task *task)
 {
     struct call *call = CONTAINER_OF(task, struct call, task);
 
-    call->function(call->rig);
+    call->function(call->fixture);
 }
 
-void rig_call(struct rig *rig, void (*function)(struct rig *rig))
+void fixture_call(struct fixture *fixture, void (*function)(struct fixture *fixture))
 {
-    struct call call = {{.run = run_call}, rig, function};
+    struct call call = {{.run = run_call}, fixture, function};
 
-    lane_post(rig->daemon.lane, &call.task);
+    lane_post(fixture->daemon.lane, &call.task);
     /* What a socket sets off in a poll that ran no task is only seen by the next. */
     for (int quiet = 0; quiet < 2;)
         quiet = context_poll(context, UINT_MAX) > 0 ? 0 : quiet + 1;
 }
 
-static struct handover *handover_of(struct rig *rig)
+static struct handover *handover_of(struct fixture *fixture)
 {
-    return &rig->daemon.new_process.handover;
+    return &fixture->daemon.new_process.handover;
 }
 
-static bool is_sound(struct rig *rig)
+static bool is_sound(struct fixture *fixture)
 {
-    return !handover_of(rig)->error && !handover_of(rig)->message.failed;
+    return !handover_of(fixture)->error && !handover_of(fixture)->message.failed;
 }
 
-/* rig_call has waited for the step already. */
+/* fixture_call has waited for the step already. */
 static void ignore_step(struct task *task)
 {
     (void)task;
@@ -139,87 +142,88 @@ static void ignore_step(struct task *task)
 
 static struct task stepped = {.run = ignore_step};
 
-static void take_listeners(struct rig *rig)
+static void take_listeners(struct fixture *fixture)
 {
     struct error_text error_text;
 
-    if (!format_load(&handover_of(rig)->message, rig->daemon.new_process.old_version)) {
-        handover_of(rig)->error = -EPROTO;
+    if (!format_load(&handover_of(fixture)->message, fixture->daemon.new_process.old_version)) {
+        handover_of(fixture)->error = -EPROTO;
         return;
     }
-    handover_accept(handover_of(rig), &stepped);
-    if (is_sound(rig) && daemon_apply(&rig->daemon, config, NULL, &error_text) < 0)
-        handover_of(rig)->error = -EINVAL;
+    handover_accept(handover_of(fixture), &stepped);
+    if (is_sound(fixture) && daemon_apply(&fixture->daemon, config, NULL, &error_text) < 0)
+        handover_of(fixture)->error = -EINVAL;
 }
 
-static void take_state(struct rig *rig)
+static void take_state(struct fixture *fixture)
 {
     struct predecessor *old =
-        daemon_load(&rig->daemon, &handover_of(rig)->message, rig->daemon.new_process.old_version);
+        daemon_load(handover_of(fixture), fixture->daemon.new_process.old_version);
 
     /* HANDOVER_FD is not ours to close, so the old process is one that has exited. */
     if (old) {
         list_remove(&old->link);
         free(old);
     }
-    handover_restore(handover_of(rig), &stepped);
+    handover_restore(handover_of(fixture), &stepped);
 }
 
-static void resume(struct rig *rig)
+static void resume(struct fixture *fixture)
 {
-    handover_resume(rig->daemon.info.server, &stepped);
+    server_resume(fixture->daemon.info.server, &stepped);
 }
 
-/* Takes over the parcel. Returns whether all is sound. */
-static bool deliver(struct rig *rig, struct wire_message *message, void (*take)(struct rig *rig))
+/* Takes over the message. Returns whether all is sound. */
+static bool deliver(struct fixture *fixture, struct wire_message *message,
+                    void (*take)(struct fixture *fixture))
 {
-    struct wire_message *own = &handover_of(rig)->message;
-    size_t before = rig->given.end / sizeof(int);
+    struct wire_message *own = &handover_of(fixture)->message;
+    size_t before = fixture->given.end / sizeof(int);
 
-    REQUIRE(queue_append(&rig->given, message->fds.bytes, message->fds.end));
-    if (is_sound(rig)) {
+    REQUIRE(queue_append(&fixture->given, message->fds.bytes, message->fds.end));
+    if (is_sound(fixture)) {
         wire_clear(own);
         *own = *message;
         *message = (struct wire_message){0};
-        rig_call(rig, take);
+        fixture_call(fixture, take);
         message = own;
     }
     /* Those that were not taken stay open until the end, so that no number is used again. */
     for (size_t i = 0; i < wire_fd_count(message); i++)
         if (wire_fds(message)[i] >= 0)
-            ((int *)(void *)rig->given.bytes)[before + i] = -wire_fds(message)[i];
+            ((int *)(void *)fixture->given.bytes)[before + i] = -wire_fds(message)[i];
     if (message != own)
         wire_clear(message);
-    return is_sound(rig);
+    return is_sound(fixture);
 }
 
-static bool succeed(struct rig *rig, struct wire_message *listeners, struct wire_message *state)
+static bool succeed(struct fixture *fixture, struct wire_message *listeners,
+                    struct wire_message *state)
 {
-    struct daemon *daemon = &rig->daemon;
-    struct lane *lanes[RIG_LANES];
+    struct daemon *daemon = &fixture->daemon;
+    struct lane *lanes[FIXTURE_LANES];
 
-    for (unsigned i = 0; i < RIG_LANES; i++)
+    for (unsigned i = 0; i < FIXTURE_LANES; i++)
         lanes[i] = context_lane(context, i);
     *daemon = (struct daemon){
-        .info = {.predecessors = &daemon->predecessors, .io = {.lanes = RIG_LANES}},
+        .info = {.io = {.lanes = FIXTURE_LANES}},
         .config = config,
         .lane = lanes[0],
     };
-    control_init(&daemon->control, daemon);
-    predecessors_init(&daemon->predecessors);
-    daemon->predecessors.lane = daemon->lane;
-    reload_init(&daemon->reload);
-    struct server_setup setup = {.lanes = lanes, .lane_count = RIG_LANES};
-    REQUIRE(server_create(&setup, &daemon->info.server) == 0);
-    handover_of(rig)->server = daemon->info.server;
 
-    deliver(rig, listeners, take_listeners);
-    rig->loaded = deliver(rig, state, take_state);
-    if (rig->loaded) {
-        rig_call(rig, resume);
-        handover_clear(handover_of(rig));
+    struct server_setup setup = {.lanes = lanes,
+                                 .lane_count = FIXTURE_LANES,
+                                 .sessions = {setup_start, udp_serve, session_notify_all}};
+    REQUIRE(server_create(&setup, &daemon->info.server) == 0);
+    daemon_connect_parts(daemon);
+
+    deliver(fixture, listeners, take_listeners);
+    fixture->loaded = deliver(fixture, state, take_state);
+    if (fixture->loaded) {
+        fixture_call(fixture, resume);
+        handover_clear(handover_of(fixture));
     }
-    return rig->loaded;
+    return fixture->loaded;
 }
 
 static void add_fd(struct wire_message *message, int fd)
@@ -232,36 +236,36 @@ static struct wire_message message_of(const void *bytes, size_t size)
     return (struct wire_message){.bytes = {fuzz_copy(bytes, size), .end = size, .capacity = size}};
 }
 
-bool rig_open(struct rig *rig, const void *bytes, size_t size)
+bool fixture_open(struct fixture *fixture, const void *bytes, size_t size)
 {
     struct wire_message listeners = message_of(bytes, size);
     struct wire_message state = message_of(bytes, size);
 
-    *rig = (struct rig){0};
-    for (unsigned i = 0; i < RIG_LISTENERS - 1; i++) {
+    *fixture = (struct fixture){0};
+    for (unsigned i = 0; i < FIXTURE_LISTENERS - 1; i++) {
         union ip address = own_address(i / 2);
         add_fd(&listeners,
                socket_listen(&address, i == 0 || i == 2 ? SOCK_STREAM : SOCK_DGRAM, false));
     }
     add_fd(&listeners, socket(AF_INET, SOCK_STREAM, 0));
-    while (rig->peer_count < RIG_PAIRS) {
+    while (fixture->peer_count < FIXTURE_PAIRS) {
         int pair[2];
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
         add_fd(&state, pair[0]);
-        rig->peers[rig->peer_count++] = pair[1];
+        fixture->peers[fixture->peer_count++] = pair[1];
     }
-    return succeed(rig, &listeners, &state);
+    return succeed(fixture, &listeners, &state);
 }
 
-static void offer(struct rig *rig)
+static void offer(struct fixture *fixture)
 {
-    format_save(&handover_of(rig)->message);
-    handover_offer(handover_of(rig));
+
+    handover_offer(handover_of(fixture));
 }
 
-static void freeze_sessions(struct rig *rig)
+static void freeze_sessions(struct fixture *fixture)
 {
-    handover_pause(handover_of(rig), &stepped);
+    handover_pause(handover_of(fixture), &stepped);
 }
 
 /* What the other process would receive. */
@@ -274,23 +278,23 @@ static struct wire_message copy_message(const struct wire_message *message)
     return copy;
 }
 
-bool rig_upgrade(struct rig *rig, struct rig *next)
+bool fixture_upgrade(struct fixture *fixture, struct fixture *next)
 {
-    struct wire_message *packed = &handover_of(rig)->message;
+    struct wire_message *packed = &handover_of(fixture)->message;
 
-    rig_call(rig, offer);
+    fixture_call(fixture, offer);
     struct wire_message listeners = copy_message(packed);
-    rig_call(rig, freeze_sessions);
-    daemon_save(&rig->daemon, packed);
+    fixture_call(fixture, freeze_sessions);
+
     struct wire_message state = copy_message(packed);
 
-    *next = (struct rig){0};
+    *next = (struct fixture){0};
     return succeed(next, &listeners, &state);
 }
 
 static void note_stopped(struct task *task)
 {
-    CONTAINER_OF(task, struct rig, daemon.stopped)->stopped = true;
+    CONTAINER_OF(task, struct fixture, daemon.stopped)->stopped = true;
 }
 
 /* The daemon exits after a failed load. This does the tidying up, so that leaks can be found. */
@@ -306,35 +310,35 @@ static void undo_load(struct server *server)
     }
     if (count < server_session_count(server))
         admission_leave(reservation.lane_state, &reservation.admission, reservation.protocol);
-    server->on_prepared_frozen = NULL;
+    server->instead_of_serving = NULL;
 }
 
-static void stop(struct rig *rig)
+static void stop(struct fixture *fixture)
 {
-    struct server *server = rig->daemon.info.server;
+    struct server *server = fixture->daemon.info.server;
 
-    if (!rig->loaded)
+    if (!fixture->loaded)
         undo_load(server);
-    predecessors_disconnect(&rig->daemon.predecessors);
-    handover_release(server);
-    rig->daemon.stopped.run = note_stopped;
-    server_drain(server, &rig->daemon.stopped);
+    predecessors_disconnect(&fixture->daemon.predecessors);
+    server_hand_over(server);
+    fixture->daemon.stopped.run = note_stopped;
+    server_drain(server, &fixture->daemon.stopped);
     server_cut(server);
 }
 
-void rig_close(struct rig *rig)
+void fixture_close(struct fixture *fixture)
 {
-    rig_call(rig, stop);
-    REQUIRE(rig->stopped);
-    handover_clear(handover_of(rig));
-    server_destroy(rig->daemon.info.server);
+    fixture_call(fixture, stop);
+    REQUIRE(fixture->stopped);
+    handover_clear(handover_of(fixture));
+    server_destroy(fixture->daemon.info.server);
 
-    const int *given = (int *)(void *)rig->given.bytes;
-    for (size_t i = 0; i < rig->given.end / sizeof(int); i++) {
+    const int *given = (int *)(void *)fixture->given.bytes;
+    for (size_t i = 0; i < fixture->given.end / sizeof(int); i++) {
         bool was_open = close(abs(given[i])) == 0;
-        REQUIRE(given[i] < 0 ? was_open : !was_open || !rig->loaded);
+        REQUIRE(given[i] < 0 ? was_open : !was_open || !fixture->loaded);
     }
-    queue_clear(&rig->given);
-    for (size_t i = 0; i < rig->peer_count; i++)
-        close(rig->peers[i]);
+    queue_clear(&fixture->given);
+    for (size_t i = 0; i < fixture->peer_count; i++)
+        close(fixture->peers[i]);
 }

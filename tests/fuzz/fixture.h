@@ -7,38 +7,38 @@
 #include "daemon/internal.h"
 
 enum {
-    RIG_LANES = 3,
-    RIG_LISTENERS = 6,
-    RIG_PAIRS = 8,
+    FIXTURE_LANES = 3,
+    FIXTURE_LISTENERS = 6,
+    FIXTURE_PAIRS = 8,
 };
 
 /* The upstreams of the endpoint "relay". They are only names, since nothing connects. */
-#define RIG_UPSTREAM "127.64.0.0:7001"
-#define RIG_BACKUP "127.64.0.0:7002"
+#define FIXTURE_UPSTREAM "127.64.0.0:7001"
+#define FIXTURE_BACKUP "127.64.0.0:7002"
 
-struct rig {
+struct fixture {
     struct daemon daemon;
     bool stopped;
-    int peers[RIG_PAIRS]; /* the other ends of the state's descriptors */
+    int peers[FIXTURE_PAIRS]; /* the other ends of the state's descriptors */
     size_t peer_count;
     struct queue given; /* of int: its descriptors, negated if it has not taken them */
     bool loaded;
 };
 
-void rig_prepare(void);
+void fixture_prepare(void);
 
 /*
  * `bytes` stand for both LISTENERS and STATE, since each reader skips the other's records. The
  * descriptors of the first are TCP and UDP for "echo", the same for "relay", a UDP socket that no
  * endpoint wants, and a TCP socket that does not listen. Those of the second are socket pairs.
- * Returns whether the state was taken, and is now served. Close the rig either way.
+ * Returns whether the state was taken, and is now served. Close the fixture either way.
  */
-bool rig_open(struct rig *rig, const void *bytes, size_t size);
+bool fixture_open(struct fixture *fixture, const void *bytes, size_t size);
 
-/* Opens `next` as an upgrade of `rig` would. Close `next` first. */
-bool rig_upgrade(struct rig *rig, struct rig *next);
+/* Opens `next` as an upgrade of `fixture` would. Close `next` first. */
+bool fixture_upgrade(struct fixture *fixture, struct fixture *next);
 
-void rig_close(struct rig *rig);
+void fixture_close(struct fixture *fixture);
 
 /* Runs `function` on lane 0, and then every lane until no task is left. */
-void rig_call(struct rig *rig, void (*function)(struct rig *rig));
+void fixture_call(struct fixture *fixture, void (*function)(struct fixture *fixture));

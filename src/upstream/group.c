@@ -1,0 +1,115 @@
+#include "upstream/group.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct upstream_group {
+    atomic_uint references;
+    struct group_settings *settings;
+
+    pthread_mutex_t lock; /* for the members, and so that two choices see one another */
+    struct member *members;
+    atomic_size_t member_count;
+    unsigned generation; /* of the members */
+};
+
+struct upstream_group *group_create(struct group_settings *settings)
+{
+    struct upstream_group *group = malloc(sizeof *group);
+
+    if (group)
+        *group = (struct upstream_group){
+            .references = 1,
+            .settings = group_settings_hold(settings),
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+        };
+    return group;
+}
+
+struct upstream_group *group_hold(struct upstream_group *group)
+{
+    group->references++;
+    return group;
+}
+
+static void free_members(struct member *members, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        upstream_release(members[i].upstream);
+    free(members);
+}
+
+void group_release(struct upstream_group *group)
+{
+    if (!group || --group->references > 0)
+        return;
+    free_members(group->members, group->member_count);
+    group_settings_release(group->settings);
+    pthread_mutex_destroy(&group->lock);
+    free(group);
+}
+
+const struct group_settings *group_settings(const struct upstream_group *group)
+{
+    return group->settings;
+}
+
+size_t group_member_count(const struct upstream_group *group)
+{
+    return group->member_count;
+}
+
+static long credit_of(const struct member *members, size_t count, const struct upstream *upstream)
+{
+    for (size_t i = 0; i < count; i++)
+        if (members[i].upstream == upstream)
+            return members[i].credit;
+    return 0;
+}
+
+int group_set_members(struct upstream_group *group, const struct member *members, size_t count)
+{
+    struct member *copy = calloc(count, sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+
+    pthread_mutex_lock(&group->lock);
+    struct member *previous = group->members;
+    size_t previous_count = group->member_count;
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = members[i];
+        copy[i].credit = credit_of(previous, previous_count, upstream_hold(members[i].upstream));
+    }
+    group->members = copy;
+    group->member_count = count;
+    group->generation++;
+    pthread_mutex_unlock(&group->lock);
+
+    free_members(previous, previous_count);
+    return 0;
+}
+
+struct upstream *group_choose(struct upstream_group *group, const struct balance_request *request,
+                              struct tried *tried)
+{
+    pthread_mutex_lock(&group->lock);
+    /* Its bits stand for other members now. One that failed is down, and so still comes last. */
+    if (tried->generation != group->generation)
+        *tried = (struct tried){.generation = group->generation};
+    struct upstream *chosen = balancer_choose(group->members, group->member_count, request, tried);
+    if (chosen)
+        upstream_enter(chosen);
+    pthread_mutex_unlock(&group->lock);
+    return chosen;
+}
+
+bool group_has_available(struct upstream_group *group, uint64_t now_ms)
+{
+    bool found = false;
+
+    pthread_mutex_lock(&group->lock);
+    for (size_t i = 0; i < group->member_count && !found; i++)
+        found = upstream_is_available(group->members[i].upstream, group->settings, now_ms);
+    pthread_mutex_unlock(&group->lock);
+    return found;
+}

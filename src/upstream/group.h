@@ -1,0 +1,33 @@
+/*
+ * The upstreams that a session chooses from, and the settings for reaching them. An endpoint's
+ * `forward` is a group, and so is each of its routes. Counted, and for any thread.
+ */
+#pragma once
+
+#include "upstream/balancer.h"
+
+struct upstream_group;
+
+/* It has no members yet. Returns NULL when out of memory. */
+struct upstream_group *group_create(struct group_settings *settings);
+struct upstream_group *group_hold(struct upstream_group *group);
+
+/* Takes NULL. */
+void group_release(struct upstream_group *group);
+
+const struct group_settings *group_settings(const struct upstream_group *group);
+size_t group_member_count(const struct upstream_group *group);
+
+/*
+ * Replaces the members with 1 to BOUND_UPSTREAMS others, also while sessions choose. A member that
+ * stays keeps its turn, and a session keeps an upstream that goes. Returns 0, or -ENOMEM with no
+ * change.
+ */
+int group_set_members(struct upstream_group *group, const struct member *members, size_t count);
+
+/* The next upstream to try, or NULL. The caller ends its use with upstream_leave. */
+struct upstream *group_choose(struct upstream_group *group, const struct balance_request *request,
+                              struct tried *tried);
+
+/* Whether a choice now would give an upstream that is thought to work. */
+bool group_has_available(struct upstream_group *group, uint64_t now_ms);

@@ -1,0 +1,71 @@
+#include "upstream/settings.h"
+
+#include <openssl/ssl.h>
+#include <stdlib.h>
+#include <string.h>
+
+static size_t text_size(const char *text)
+{
+    return text ? strlen(text) + 1 : 0;
+}
+
+/* Copies the bytes to `space`, and moves that on. NULL stays NULL. */
+static char *place(char **space, const char *bytes, size_t size)
+{
+    char *copy = bytes ? memcpy(*space, bytes, size) : NULL;
+
+    *space += size;
+    return copy;
+}
+
+struct group_settings *group_settings_create(const struct endpoint_config *config)
+{
+    const struct check_config *check = &config->check;
+    const char *server_name = config->upstream_server_name;
+    struct group_settings *settings =
+        malloc(sizeof *settings + text_size(config->name) + text_size(server_name) +
+               check->send.size + check->expect.size);
+    if (!settings)
+        return NULL;
+
+    char *space = (char *)(settings + 1);
+    *settings = (struct group_settings){
+        .references = 1,
+        .balance = config->balance,
+        .check = *check,
+        .udp = config->udp,
+        .connect_ms = config->connect_ms,
+        .source = config->source,
+        .send_proxy = config->send_proxy,
+        .tls = config->upstream_tls.context,
+    };
+    settings->endpoint_name = place(&space, config->name, text_size(config->name));
+    settings->tls_server_name = place(&space, server_name, text_size(server_name));
+    settings->check.send.bytes = place(&space, check->send.bytes, check->send.size);
+    settings->check.expect.bytes = place(&space, check->expect.bytes, check->expect.size);
+    if (settings->tls)
+        SSL_CTX_up_ref(settings->tls);
+    return settings;
+}
+
+struct group_settings *group_settings_hold(struct group_settings *settings)
+{
+    settings->references++;
+    return settings;
+}
+
+void group_settings_release(struct group_settings *settings)
+{
+    if (!settings || --settings->references > 0)
+        return;
+    SSL_CTX_free(settings->tls);
+    free(settings);
+}
+
+int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
+                             struct tls_quota *quota, const struct address *upstream)
+{
+    return tls_connect(stream, quota, settings->tls, settings->endpoint_name,
+                       settings->tls_server_name ? settings->tls_server_name : upstream->name,
+                       &upstream->ip);
+}

@@ -1,0 +1,37 @@
+/*
+ * How the upstreams of a group are chosen, reached and checked. It is a copy, so it keeps no
+ * configuration alive. Counted, immutable, and for any thread.
+ */
+#pragma once
+
+#include "config/config.h"
+#include "net/tls/handshake.h"
+
+struct group_settings {
+    atomic_uint references;
+    char *endpoint_name; /* for the log */
+    enum config_balance balance;
+    struct check_config check;
+    bool udp; /* the endpoint serves UDP, so the checks go over UDP */
+    uint64_t connect_ms;
+    union ip source;
+    unsigned send_proxy;    /* the version, or 0 */
+    struct ssl_ctx_st *tls; /* or NULL */
+    char *tls_server_name;  /* or NULL */
+};
+
+/* Returns NULL when out of memory. */
+struct group_settings *group_settings_create(const struct endpoint_config *config);
+struct group_settings *group_settings_hold(struct group_settings *settings);
+
+/* Takes NULL. */
+void group_settings_release(struct group_settings *settings);
+
+static inline bool group_settings_has_check(const struct group_settings *settings)
+{
+    return settings->check.interval_ms > 0;
+}
+
+/* As tls_connect, for a stream to this upstream. The settings must outlive the stream. */
+int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
+                             struct tls_quota *quota, const struct address *upstream);
