@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from container import Container, obstacle
+from container import Container, why_unavailable
 from service import Service
 
 
@@ -23,7 +23,7 @@ def deb():
 
 @pytest.fixture(scope="session")
 def container(deb):
-    if reason := obstacle():
+    if reason := why_unavailable():
         (pytest.fail if os.environ.get("ARKNET_REQUIRE_CONTAINER") else pytest.skip)(reason)
     with contextlib.closing(Container(Path(os.environ["ARKNET_ROOT"]), [deb])) as booted:
         yield booted

@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from harness.streams import background
-from harness.waiting import PATIENCE_S, wait_until
+from harness.waiting import TIMEOUT_S, wait_until
 
-COMMAND_PATIENCE_S = 300
+COMMAND_TIMEOUT_S = 300
 CLONE_NEWNET = 0x40000000
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C.UTF-8", "HOME": "/root",
                "DEBIAN_FRONTEND": "noninteractive"}
@@ -21,13 +21,13 @@ ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C.UTF-8", "HO
 def run(*command, status=0, **options):
     """Return what the command printed on both streams. A status of None accepts any."""
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-                            timeout=COMMAND_PATIENCE_S, **{"input": "", **options})
+                            timeout=COMMAND_TIMEOUT_S, **{"input": "", **options})
     assert status in (None, result.returncode), \
         f"{' '.join(map(str, command))} exited with {result.returncode}:\n{result.stdout}"
     return result.stdout
 
 
-def obstacle():
+def why_unavailable():
     """Why this machine cannot boot a container, or None if it can."""
     if os.geteuid() != 0:
         return "a container needs root"
@@ -82,7 +82,7 @@ class Container:
     def close(self):
         with self._lock, self._console:
             self._nspawn.terminate()
-            self._nspawn.wait(COMMAND_PATIENCE_S)
+            self._nspawn.wait(COMMAND_TIMEOUT_S)
 
     @staticmethod
     def inside(path):
@@ -110,7 +110,7 @@ class Container:
 
         # Only that one thread changes its namespace.
         sock = background(create).result()
-        sock.settimeout(PATIENCE_S)
+        sock.settimeout(TIMEOUT_S)
         return sock
 
     def _find_systemd(self):

@@ -5,15 +5,15 @@ import socket
 
 import pytest
 
-from harness.streams import carry
+from harness.streams import transfer
 from service import UNIT
 
 
 def test_installing_starts_a_service_that_echoes(service):
     assert service.show("ActiveState") == "active"
     assert service.systemctl("is-enabled") == "enabled"
-    carry(tcp := service.connect(), tcp, b"stream")
-    carry(udp := service.connect(kind=socket.SOCK_DGRAM), udp, b"datagram")
+    transfer(tcp := service.connect(), tcp, b"stream")
+    transfer(udp := service.connect(kind=socket.SOCK_DGRAM), udp, b"datagram")
     assert service.status()["pid"] == int(service.show("MainPID"))
     assert service.container.run("systemd-analyze", "verify", "--man=no", UNIT) == ""
 
@@ -29,7 +29,7 @@ def test_installing_after_a_removal_starts_it_with_the_edited_file(service, cont
     service.configure('listen = "127.0.0.1:7008"; echo = true;')
     container.run("apt-get", "remove", "--yes", "arknetd")
     container.install(deb)
-    carry(client := service.connect(7008), client, b"edited")
+    transfer(client := service.connect(7008), client, b"edited")
 
 
 def test_removing_keeps_the_file_and_purging_leaves_nothing(service, container):

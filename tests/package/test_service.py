@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness.streams import carry, converse, expect
+from harness.streams import exchange, expect, transfer
 from harness.waiting import ticks, wait_until
 from service import ECHO
 
@@ -15,7 +15,7 @@ CAP_NET_BIND_SERVICE = 1 << 10
 def test_it_runs_confined_and_can_still_bind_a_low_port(service, container):
     service.configure('listen = "127.0.0.1:7"; protocol = ["tcp", "udp"]; echo = true;')
     service.systemctl("restart")
-    carry(client := service.connect(7), client, bytes(range(256)) * 4096)
+    transfer(client := service.connect(7), client, bytes(range(256)) * 4096)
 
     process = container.path(f"/proc/{service.show('MainPID')}")
     status = dict(re.findall(r"^(\w+):\s+(\S+)", (process / "status").read_text(), re.M))
@@ -34,29 +34,29 @@ def test_only_root_and_the_group_may_control_it(service, container):
 
 def test_a_reload_turns_echo_into_forwarding_and_keeps_open_sessions(service):
     pid = service.show("MainPID")
-    carry(old := service.connect(), old, b"before")
+    transfer(old := service.connect(), old, b"before")
     service.wait_for("StatusText", "Serving 1 endpoint")
     wait_until(lambda: "1 session" in service.show("StatusText"), "the session to be counted")
 
     listener, address = service.upstream()
     service.configure(f'name = "echo"; listen = "127.0.0.1:7007"; forward = "{address}";')
     service.systemctl("reload")
-    converse(service.connect(), service.accept(listener))
-    carry(old, old, b"after")
+    exchange(service.connect(), service.accept(listener))
+    transfer(old, old, b"after")
     assert service.show("MainPID") == pid
 
 
 def test_a_failing_reload_gives_the_reason_and_changes_nothing(service):
     pid = service.show("MainPID")
-    carry(old := service.connect(), old, b"before")
+    transfer(old := service.connect(), old, b"before")
     service.configure('listen = "127.0.0.1:7008"; foward = "127.0.0.1:7009";')
     service.systemctl("reload", status=1)
     wait_until(lambda: 'unknown key "foward"' in service.systemctl("status", "--full"),
                "the reason to show in systemctl status")
 
     assert (service.show("ActiveState"), service.show("MainPID")) == ("active", pid)
-    carry(old, old, b"after")
-    carry(new := service.connect(), new, b"new")
+    transfer(old, old, b"after")
+    transfer(new := service.connect(), new, b"new")
 
 
 def test_a_bad_file_fails_the_start_and_is_not_tried_again(service):
@@ -86,14 +86,14 @@ def test_a_stop_drains_for_longer_than_systemd_would_wait(service):
     service.configure(ECHO, settings='drain_timeout = "5m";')
     service.override("TimeoutStopSec=2s", "WatchdogSec=2s")
     service.systemctl("restart")
-    carry(client := service.connect(), client, b"before")
+    transfer(client := service.connect(), client, b"before")
 
     service.systemctl("stop", "--no-block")
     service.wait_for("StatusText", "Draining: 1 session")
     with pytest.raises(ConnectionRefusedError):
         service.connect()
     for _ in ticks(3):
-        carry(client, client, b"draining")
+        transfer(client, client, b"draining")
     assert service.show("ActiveState") == "deactivating"
 
     client.close()
@@ -108,11 +108,11 @@ def test_the_watchdog_spares_a_live_daemon_and_replaces_a_frozen_one(service):
     pid = service.show("MainPID")
     client = service.connect()
     for _ in ticks(3):
-        carry(client, client, b"alive")
+        transfer(client, client, b"alive")
 
     service.systemctl("kill", "--signal=STOP")
     service.wait_for("NRestarts", "1")
     service.wait_for("ActiveState", "active")
     assert "Watchdog timeout" in service.journal()
     assert service.show("MainPID") != pid
-    carry(client := service.connect(), client, b"again")
+    transfer(client := service.connect(), client, b"again")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from container import run
-from harness.streams import carry, converse
+from harness.streams import exchange, transfer
 from harness.tls import as_client, identity
 from harness.waiting import ticks, wait_until
 from service import ECHO
@@ -53,7 +53,7 @@ def echo_clients(service):
 
 def check(clients):
     for client in clients:
-        carry(client, client, b"still here")
+        transfer(client, client, b"still here")
 
 
 def serve_tls(service, *endpoints, settings=""):
@@ -70,7 +70,7 @@ def test_sessions_outlive_the_upgrade_and_systemd_follows(service, container, ne
     low = f'listen = "127.0.0.1:7"; forward = "{address}";'
     tls = serve_tls(service, ECHO, low)
     clients = echo_clients(service)
-    converse(*(forwarded := (service.connect(7), service.accept(listener))))
+    exchange(*(forwarded := (service.connect(7), service.accept(listener))))
     old, invocation = service.show("MainPID"), service.show("InvocationID")
 
     said = container.install(newer)
@@ -81,7 +81,7 @@ def test_sessions_outlive_the_upgrade_and_systemd_follows(service, container, ne
     assert processes(container) == {old, new}
     assert [each["pid"] for each in service.status()["predecessors"]] == [int(old)]
     check([*clients, tls])
-    converse(*forwarded)
+    exchange(*forwarded)
 
     # Only a successor that kept the capability can bind another low port.
     service.configure(TLS, ECHO, low, 'listen = "127.0.0.1:9"; echo = true;')

@@ -13,8 +13,8 @@ import pytest
 from harness.control import Control, read_reply, request_line
 from harness.daemon import SANITIZER, echo, forward
 from harness.network import SMALL_BUFFER, UNIX, address_text
-from harness.streams import (carry, converse, expect_end, fill, is_readable, pending_error,
-                             receive_all, receive_until_reset, reset)
+from harness.streams import (exchange, expect_end, fill, is_readable, pending_error, receive_all,
+                             receive_until_reset, reset, transfer)
 from harness.traffic import BOTH, Churn, assert_echoes, ping
 from harness.waiting import Stopwatch, wait_until
 
@@ -96,7 +96,7 @@ def test_status_describes_the_daemon(arknetd, net):
                       "forward": upstream.getsockname()},
                      echo(address, name="probe", protocol="udp"))
     left = daemon.control.status()["descriptors"]["left"]
-    converse(net.connect(address), net.accept(upstream))
+    exchange(net.connect(address), net.accept(upstream))
     daemon.control.settle()
 
     status = daemon.control.status()
@@ -148,8 +148,8 @@ def test_sessions_show_their_peers_and_bytes(arknetd, net):
     assert daemon.control.sessions() == []
     since_first = Stopwatch()
     client = net.connect(address)
-    converse(client, net.accept(upstream))
-    converse(net.connect(path), net.accept(unix_upstream))
+    exchange(client, net.accept(upstream))
+    exchange(net.connect(path), net.accept(unix_upstream))
     flow = ping(net.udp_client(address))
 
     sessions = daemon.control.sessions()
@@ -204,7 +204,7 @@ def test_kill_resets_both_sides_and_spares_the_rest(tcp_relay):
     number = relay.daemon.control.sessions()[0]["id"]
     assert re.fullmatch(rf".*\b{number}\b.*\n", relay.daemon.control.ask("kill", id=number))
     assert [receive_until_reset(sock) for sock in killed] == [b""] * 2
-    converse(*spared)
+    exchange(*spared)
     assert relay.daemon.reasons() == ["killed"]
     assert str(number) in relay.daemon.control.refusal("kill", id=number)
 
@@ -289,7 +289,7 @@ def test_request_may_come_in_pieces_and_end_with_a_half_close(arknetd, net):
     client = net.connect(address)
     with daemon.control.connect() as sock:
         for byte in request_line("status"):
-            carry(client, client, b"ping")
+            transfer(client, client, b"ping")
             sock.send(bytes([byte]))
         sock.shutdown(socket.SHUT_WR)
         assert read_reply(sock)[0] == "ok"

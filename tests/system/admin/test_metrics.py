@@ -8,9 +8,9 @@ import time
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UDP_SEGMENT
 from harness.reasons import assert_dropped, assert_ended, assert_refused, nonzero
-from harness.streams import KIB, MIB, carry, converse, is_readable, reset
+from harness.streams import KIB, MIB, exchange, is_readable, reset, transfer
 from harness.traffic import BOTH, assert_echoes, ping
-from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
 
 HOSTILE_NAMES = ['quote"d', "back\\slash\\", "\\n", 'a",protocol="x"} 1 #', "%s%n", "café ☃",
                  '"' * 128, "<script>"]
@@ -42,7 +42,7 @@ def test_busy_time_grows_with_work_and_leaves_out_waiting(arknetd, net):
         return daemon.control.metrics()("lane_busy_seconds_total")
 
     before = busy()
-    wait_until(lambda: carry(client, client, bytes(MIB)) or busy() > before, "busy time")
+    wait_until(lambda: transfer(client, client, bytes(MIB)) or busy() > before, "busy time")
     before, resting = busy(), Stopwatch()
     assert not is_readable(client, timeout_s=0.3)
     assert 0 <= busy() - before < resting.elapsed() * 0.9
@@ -53,8 +53,8 @@ def test_tcp_bytes_are_counted_while_open_and_kept_after(tcp_relay, rng):
     sizes = {"in": rng.randint(MIB, 2 * MIB), "out": rng.randint(1, MIB)}
     sessions = [relay.connect(warm=False) for _ in range(3)]
     for client, server in sessions:
-        carry(client, server, bytes(sizes["in"]))
-        carry(server, client, bytes(sizes["out"]))
+        transfer(client, server, bytes(sizes["in"]))
+        transfer(server, client, bytes(sizes["out"]))
 
     def assert_counted(still_open):
         metrics, labels = relay.daemon.control.metrics(), {"endpoint": "db", "protocol": "tcp"}
@@ -115,7 +115,7 @@ def test_each_end_has_its_reason(arknetd, net):
 
     def session(name):
         sockets = net.connect(addresses[name]), net.accept(upstream)
-        converse(*sockets)
+        exchange(*sockets)
         return sockets
 
     session("killed")
@@ -201,7 +201,7 @@ def test_connect_time_is_a_histogram_of_tcp_forwarding(arknetd, net):
     daemon = arknetd(forward(address, upstream.getsockname(), name="db"), echo(probe))
     since_first = Stopwatch()
     for _ in range(5):
-        converse(net.connect(address), net.accept(upstream))
+        exchange(net.connect(address), net.accept(upstream))
     ping(net.connect(probe))
     metrics = daemon.control.metrics()
     assert metrics.by("endpoint", "connect_seconds_count") == {"db": 5}
@@ -232,7 +232,7 @@ def test_any_name_stays_a_label_and_promtool_agrees(pool_arknetd, net):
     assert nonzero(metrics.by("endpoint", "sessions")) == dict.fromkeys(HOSTILE_NAMES, 2)
 
     checked = subprocess.run(["promtool", "check", "metrics"], input=metrics.text, encoding="utf-8",
-                             capture_output=True, timeout=PATIENCE_S)
+                             capture_output=True, timeout=TIMEOUT_S)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
     families = re.findall(r"(?m)^# TYPE (\w+) ", metrics.text)
     assert families == re.findall(r"(?m)^# HELP (\w+) ", metrics.text)

@@ -10,7 +10,7 @@ from harness.metrics import Metrics, fetch
 from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX, address_text
 from harness.streams import MIB, is_readable, receive_all, reset
 from harness.traffic import BOTH, assert_closed, assert_echoes, ping
-from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
 
 MOST_CONNECTIONS = 32
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n"
@@ -108,7 +108,7 @@ def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
     assert_healthy(net, http)
     held = silent[-1]
     cpu_before = daemon.cpu_seconds()
-    assert is_readable(held, PATIENCE_S) and since_connect.reached(9)
+    assert is_readable(held, TIMEOUT_S) and since_connect.reached(9)
     assert daemon.cpu_seconds() - cpu_before < 2
     daemon.wait_until_holding(sockets=1)
 

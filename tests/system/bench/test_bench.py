@@ -19,7 +19,7 @@ import pytest
 from harness.daemon import SANITIZER_OPTIONS, SANITIZER_REPORT, echo, forward
 from harness.network import IPV4, IPV6, UNIX, address_text
 from harness.process import Process
-from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
 
 PROGRAM = Path(os.environ["ARKNETD"]).with_name("arknet-bench")
 SIZE = 64
@@ -72,7 +72,7 @@ class Server:
         with contextlib.suppress(OSError):  # a UDP socket complains, but wakes its reader
             self._socket.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
-            thread.join(PATIENCE_S)
+            thread.join(TIMEOUT_S)
 
     def _start(self, function, *arguments):
         self._threads.append(threading.Thread(target=function, args=arguments, daemon=True))
@@ -125,12 +125,12 @@ class TlsServer(Server):
             self.ended.append(total)
 
 
-def faithful(_, message):
+def unchanged(_, message):
     return [message]
 
 
-def spoiling(numbers, spoil):
-    return lambda number, message: spoil(message) if number in numbers else [message]
+def corrupting(numbers, corrupt):
+    return lambda number, message: corrupt(message) if number in numbers else [message]
 
 
 def altered(message):
@@ -140,7 +140,7 @@ def altered(message):
 @pytest.fixture
 def serve(net):
     with contextlib.ExitStack() as stack:
-        def start(mode, reply=faithful, sock=None):
+        def start(mode, reply=unchanged, sock=None):
             sock = sock or (net.udp(net.address()) if mode == "udp" else net.listen())
             return stack.enter_context(contextlib.closing(Server(sock, reply)))
         yield start
@@ -158,7 +158,7 @@ def certificate(tmp_path_factory):
 @pytest.fixture
 def serve_tls(net, certificate):
     with contextlib.ExitStack() as stack:
-        def start(reply=faithful, host=IPV4, newest=ssl.TLSVersion.TLSv1_3):
+        def start(reply=unchanged, host=IPV4, newest=ssl.TLSVersion.TLSv1_3):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             context.maximum_version = newest
@@ -249,13 +249,13 @@ def test_at_a_fixed_rate_a_stall_delays_every_message_that_fell_due(serve):
         return [message]
 
     # All 20 fall due in the first 0.1 s of the stall, but only one is sent before it ends.
-    target = measure("tcp -c 1 -r 200 -n 20", serve("tcp", spoiling({1}, stall)).address)
+    target = measure("tcp -c 1 -r 200 -n 20", serve("tcp", corrupting({1}, stall)).address)
     assert counts(target) == (20, 0, 0)
     assert target["latency_us"]["p50"] >= 400_000
 
 
 @pytest.mark.parametrize("mode", ["tcp", "connect"])
-@pytest.mark.parametrize("spoil, cause", [
+@pytest.mark.parametrize("corrupt, cause", [
     (altered, DIFFERENT),
     (lambda message: [message[1:]], DIFFERENT),
     (lambda message: [message, message], SURPLUS),
@@ -263,13 +263,13 @@ def test_at_a_fixed_rate_a_stall_delays_every_message_that_fell_due(serve):
     (lambda message: [], SILENT),
     (lambda message: None, CLOSED),
 ], ids=["altered", "first-missing", "doubled", "last-missing", "dropped", "closed"])
-def test_a_spoiled_stream_fails_and_the_others_finish_the_count(serve, mode, spoil, cause):
-    server = serve(mode, spoiling({10}, spoil))
+def test_a_spoiled_stream_fails_and_the_others_finish_the_count(serve, mode, corrupt, cause):
+    server = serve(mode, corrupting({10}, corrupt))
     target = measure(f"{mode} -c 3 -n 30 --timeout 1s", server.address, status=1)
     assert (*counts(target), target["error"]) == (29, 1, 1, cause)
 
 
-@pytest.mark.parametrize("spoil, lost, errors", [
+@pytest.mark.parametrize("corrupt, lost, errors", [
     (altered, 2, 2),
     (lambda message: [message[:-1]], 2, 2),
     (lambda message: [message + b"x"], 2, 2),
@@ -277,8 +277,8 @@ def test_a_spoiled_stream_fails_and_the_others_finish_the_count(serve, mode, spo
     (lambda message: [], 2, 0),
     (lambda message: [message, message], 0, 0),
 ], ids=["altered", "short", "long", "foreign", "dropped", "doubled"])
-def test_spoiled_datagrams(serve, spoil, lost, errors):
-    server = serve("udp", spoiling({5, 9}, spoil))
+def test_spoiled_datagrams(serve, corrupt, lost, errors):
+    server = serve("udp", corrupting({5, 9}, corrupt))
     target = measure("udp -c 1 -d 4 -n 30", server.address, status=int(errors > 0))
     assert counts(target) == (30 - lost, lost, errors)
     assert target["error"] == ("a datagram came back altered" if errors else None)
@@ -312,12 +312,12 @@ def test_nobody_listens(net, mode):
 
 
 def test_at_a_fixed_rate_the_share_of_a_failed_connection_is_lost(serve):
-    server = serve("tcp", spoiling({2}, lambda message: None))
+    server = serve("tcp", corrupting({2}, lambda message: None))
     assert counts(measure("tcp -c 2 -r 10000 -n 40", server.address, status=1)) == (20, 20, 1)
 
 
 def test_a_fixed_rate_ends_with_the_last_connection(serve):
-    server = serve("tcp", spoiling({3}, lambda message: None))
+    server = serve("tcp", corrupting({3}, lambda message: None))
     target = measure("tcp -c 1 -r 100 -t 1h", server.address, status=1)
     assert (target["completed"], target["error"]) == (2, CLOSED)
 
@@ -392,11 +392,11 @@ def test_tls_sends_a_host_name(serve_tls):
     assert server.names == ["localhost"]
 
 
-@pytest.mark.parametrize("spoil, cause", [
+@pytest.mark.parametrize("corrupt, cause", [
     (altered, DIFFERENT), (lambda message: [], SILENT), (lambda message: None, CLOSED),
 ], ids=["altered", "dropped", "closed"])
-def test_a_spoiled_tls_stream_fails_alone(serve_tls, spoil, cause):
-    server = serve_tls(spoiling({10}, spoil))
+def test_a_spoiled_tls_stream_fails_alone(serve_tls, corrupt, cause):
+    server = serve_tls(corrupting({10}, corrupt))
     target = measure("tcp --tls -c 3 -n 30 --timeout 2s", server.address, status=1)
     assert (*counts(target), target["error"]) == (29, 1, 1, cause)
 

@@ -13,8 +13,8 @@ import pytest
 from harness.ctl import BUILD, output, run
 from harness.daemon import echo
 from harness.network import UNIX, address_text
-from harness.streams import background, carry, receive_until_reset
-from harness.waiting import PATIENCE_S, Stopwatch, ticks
+from harness.streams import background, receive_until_reset, transfer
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks
 
 UPSTREAM = {"address": "127.0.0.1:5432", "weight": 1, "backup": False, "state": "up",
             "sessions": 3, "sessions_total": 9, "failures": 0,
@@ -57,7 +57,7 @@ def sessions(*changes):
     return framed({"sessions": [{**SESSION, **change} for change in changes]})
 
 
-class Script:
+class FakeDaemon:
     """A control socket that gives the replies it is told to, and keeps the requests."""
 
     def __init__(self, net):
@@ -79,8 +79,8 @@ class Script:
 
 
 @pytest.fixture
-def script(net):
-    return Script(net)
+def fake(net):
+    return FakeDaemon(net)
 
 
 @pytest.fixture
@@ -129,9 +129,9 @@ def test_wrong_command_line(absent, line, words):
     ("enable db unix:/é", {"endpoint": "db", "upstream": "unix:/é"}),
     (f"kill {(1 << 63) - 1}", {"id": (1 << 63) - 1}),
 ])
-def test_text_replies_are_printed(script, line, fields):
-    assert output(script.run(framed("a\n\né\x07\n"), *line.split())) == "a\n\né\\x07\n"
-    assert script.requests == [{"command": line.split()[0], **fields}]
+def test_text_replies_are_printed(fake, line, fields):
+    assert output(fake.run(framed("a\n\né\x07\n"), *line.split())) == "a\n\né\\x07\n"
+    assert fake.requests == [{"command": line.split()[0], **fields}]
 
 
 @pytest.mark.parametrize("line, endpoint", [
@@ -140,15 +140,15 @@ def test_text_replies_are_printed(script, line, fields):
     ("sessions db --json", "db"),
     ("sessions --json -- --json", "--json"),
 ])
-def test_json_goes_anywhere_and_is_the_daemons(script, line, endpoint):
+def test_json_goes_anywhere_and_is_the_daemons(fake, line, endpoint):
     body = {"sessions": [{**SESSION, "endpoint": "日本\x9b\u202e", "bytes_in": (1 << 63) - 1}]}
-    text = output(script.run(framed(body), *line.split()))
+    text = output(fake.run(framed(body), *line.split()))
     assert json.loads(text) == body and text.isascii() and text.endswith("}\n")
-    assert script.requests == [{"command": "sessions", "endpoint": endpoint}]
+    assert fake.requests == [{"command": "sessions", "endpoint": endpoint}]
 
 
-def test_status(script):
-    assert output(script.run(framed(STATUS), "status")) == """\
+def test_status(fake):
+    assert output(fake.run(framed(STATUS), "status")) == """\
 Version        9.9
 PID            123
 State          running
@@ -188,14 +188,14 @@ old       dropped  overflow          4
 """
 
 
-def test_status_has_no_table_for_no_predecessors(script):
-    assert "PREDECESSOR" not in output(script.run(framed({**STATUS, "predecessors": []}), "status"))
+def test_status_has_no_table_for_no_predecessors(fake):
+    assert "PREDECESSOR" not in output(fake.run(framed({**STATUS, "predecessors": []}), "status"))
 
 
-def test_wide_combining_and_hostile_names_stay_aligned(script):
+def test_wide_combining_and_hostile_names_stay_aligned(fake):
     reply = sessions({"endpoint": "日本語の名前"}, {"endpoint": "cafe\u0301", "id": 100},
                      {"endpoint": "\x1b[m\n%s"})
-    assert output(script.run(reply, "sessions")) == """\
+    assert output(fake.run(reply, "sessions")) == """\
  ID  ENDPOINT      PROTOCOL  STATE  CLIENT  UPSTREAM  LANE  AGE  IDLE   IN  OUT
   1  日本語の名前  tcp       open   unix    -            1  5ms   2ms  1 B  2 B
 100  cafe\u0301          tcp       open   unix    -            1  5ms   2ms  1 B  2 B
@@ -209,20 +209,20 @@ def test_wide_combining_and_hostile_names_stay_aligned(script):
     ("age_ms", 7, {0: "0ms", 999: "999ms", 1000: "1s", 59999: "59s", 60000: "1m00s",
                    3599999: "59m59s", 3600000: "1h00m", 86399999: "23h59m", 90000000: "1d01h"}),
 ])
-def test_units(script, key, column, cases):
-    text = output(script.run(sessions(*({key: value} for value in cases)), "sessions"))
+def test_units(fake, key, column, cases):
+    text = output(fake.run(sessions(*({key: value} for value in cases)), "sessions"))
     shown = [re.split("  +", line.strip())[column] for line in text.splitlines()[1:]]
     assert shown == list(cases.values())
 
 
 @pytest.mark.parametrize("count", [0, 9000])
-def test_every_session_is_listed(script, count):
-    text = output(script.run(sessions(*({"id": n} for n in range(count))), "sessions"))
+def test_every_session_is_listed(fake, count):
+    text = output(fake.run(sessions(*({"id": n} for n in range(count))), "sessions"))
     assert [line.split()[0] for line in text.splitlines()] == ["ID", *map(str, range(count))]
 
 
-def test_the_daemons_reason_goes_to_stderr(script):
-    result = script.run(framed("failed:\na.conf:7: \x1b[2J\n", "error"), "reload")
+def test_the_daemons_reason_goes_to_stderr(fake):
+    result = fake.run(framed("failed:\na.conf:7: \x1b[2J\n", "error"), "reload")
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "arknetctl: failed:\na.conf:7: \\x1b[2J\n"
 
@@ -240,36 +240,36 @@ def test_the_daemons_reason_goes_to_stderr(script):
     (sessions({}, {"bytes_in": -1}), "no usable value for IN"),
     (sessions({"client": 7}), "no usable value for CLIENT"),
 ], ids=lambda value: ascii(value[:24]))
-def test_bad_reply(script, reply, words):
-    result = script.run(reply, "sessions")
+def test_bad_reply(fake, reply, words):
+    result = fake.run(reply, "sessions")
     assert_fails(result, words)
     assert result.stdout == ""
 
 
 @pytest.mark.parametrize("key", ["pid", "reloads", "upgrades", "descriptors", "predecessors",
                                  "lanes", "endpoints"])
-def test_status_with_a_part_missing(script, key):
-    assert_fails(script.run(framed({**STATUS, key: None}), "status"), "malformed")
+def test_status_with_a_part_missing(fake, key):
+    assert_fails(fake.run(framed({**STATUS, key: None}), "status"), "malformed")
 
 
 @pytest.mark.parametrize("upstream", [7, *({**UPSTREAM, key: 1.5} for key in UPSTREAM)])
-def test_status_with_a_bad_upstream(script, upstream):
+def test_status_with_a_bad_upstream(fake, upstream):
     status = {**STATUS, "endpoints": [{**ENDPOINT, "upstreams": [upstream]}]}
-    assert_fails(script.run(framed(status), "status"), "malformed")
+    assert_fails(fake.run(framed(status), "status"), "malformed")
 
 
-def test_missing_stale_and_mistaken_sockets(script, absent):
+def test_missing_stale_and_mistaken_sockets(fake, absent):
     assert_fails(run(absent, "status"), f"{absent} does not exist; start arknetd")
     Path(absent).touch()
     assert_fails(run(absent, "status"), "is not a socket")
-    script.listener.close()
-    assert_fails(run(script.path, "status"), "arknetd is not running")
+    fake.listener.close()
+    assert_fails(run(fake.path, "status"), "arknetd is not running")
 
 
-def test_missing_permission(script):
-    os.chmod(script.path, 0)
+def test_missing_permission(fake):
+    os.chmod(fake.path, 0)
     prefix = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
-    assert_fails(run(script.path, "status", prefix=prefix), "run as root or as a member")
+    assert_fails(run(fake.path, "status", prefix=prefix), "run as root or as a member")
 
 
 @pytest.mark.parametrize("backlog_is_full", [False, True])
@@ -282,20 +282,20 @@ def test_a_silent_daemon_meets_the_deadline(net, absent, backlog_is_full):
     assert stopwatch.reached(1)
 
 
-def test_a_trickle_does_not_extend_the_deadline(net, script):
-    running = background(run, script.path, "--timeout=1", "metrics")
-    client = net.accept(script.listener)
+def test_a_trickle_does_not_extend_the_deadline(net, fake):
+    running = background(run, fake.path, "--timeout=1", "metrics")
+    client = net.accept(fake.listener)
     with contextlib.suppress(ConnectionError):
         client.sendall(b"ok 99999\n")
-        for _ in ticks(PATIENCE_S):
+        for _ in ticks(TIMEOUT_S):
             client.sendall(b"x")
     assert_fails(running.result(), "did not answer")
 
 
 @pytest.mark.parametrize("lines", [1, 99999])
-def test_output_that_cannot_be_written_is_a_failure(script, lines):
+def test_output_that_cannot_be_written_is_a_failure(fake, lines):
     with open("/dev/full", "w") as full:
-        assert_fails(script.run(framed("a\n" * lines), "metrics", stdout=full),
+        assert_fails(fake.run(framed("a\n" * lines), "metrics", stdout=full),
                      "cannot write to standard output: No space left")
 
 
@@ -305,7 +305,7 @@ def complete(path, *typed):
     keys += "".join(f"arknetctl -s {path} {text}\x01show \n" for text in typed)
     home = Path(path).parent
     result = subprocess.run(["bash", "--norc", "-i"], input=keys, capture_output=True, cwd=home,
-                            encoding="utf-8", timeout=PATIENCE_S, start_new_session=True,
+                            encoding="utf-8", timeout=TIMEOUT_S, start_new_session=True,
                             env={"PATH": f"{BUILD}:{os.environ['PATH']}", "HOME": home,
                                  "LC_ALL": "C.UTF-8", "INPUTRC": "/dev/null", "TERM": "dumb"})
     print(result.stderr)
@@ -328,20 +328,20 @@ def test_completion_is_quiet_with_nothing_to_offer(absent):
         assert complete(absent, line + INSERT_ALL) == line.split()
 
 
-def test_completion_of_socket_paths(script):
-    assert complete(script.path, "-s 0.\t", "--socket=0.\t") == ["-s", "0.sock", "--socket=0.sock"]
+def test_completion_of_socket_paths(fake):
+    assert complete(fake.path, "-s 0.\t", "--socket=0.\t") == ["-s", "0.sock", "--socket=0.sock"]
 
 
-def test_completion_of_ids_runs_no_command(script):
-    answering = background(script.answer, sessions({"id": 7}, {"id": 12}, {"id": 13}))
-    assert complete(script.path, "--socket ~/0.sock kill 1" + INSERT_ALL)[3:] == ["12", "13"]
+def test_completion_of_ids_runs_no_command(fake):
+    answering = background(fake.answer, sessions({"id": 7}, {"id": 12}, {"id": 13}))
+    assert complete(fake.path, "--socket ~/0.sock kill 1" + INSERT_ALL)[3:] == ["12", "13"]
     answering.result()
-    assert complete(script.path, "kill 12 \t", "reload \t") == ["kill", "12", "reload"]
-    assert script.requests == [{"command": "sessions"}]
-    assert not select.select([script.listener], [], [], 0)[0]
+    assert complete(fake.path, "kill 12 \t", "reload \t") == ["kill", "12", "reload"]
+    assert fake.requests == [{"command": "sessions"}]
+    assert not select.select([fake.listener], [], [], 0)[0]
 
 
-def test_completion_of_an_endpoint_and_then_its_upstreams(script):
+def test_completion_of_an_endpoint_and_then_its_upstreams(fake):
     other = {"name": "my app", "upstreams": [{"address": "[::1]:80"}, {"address": "unix:/a b"}]}
     cases = {"disable d\t1\t": ["db", "127.0.0.1:5432"],
              "enable m\t\\[::\t": ["my app", "[::1]:80"],
@@ -350,21 +350,21 @@ def test_completion_of_an_endpoint_and_then_its_upstreams(script):
              "disable unheard-of \t": ["unheard-of"]}
     for typed, words in cases.items():
         asks = typed.count("\t") + typed.count(INSERT_ALL)
-        answering = background(script.answer, framed({"endpoints": [ENDPOINT, other]}), asks)
-        assert complete(script.path, typed)[1:] == words
+        answering = background(fake.answer, framed({"endpoints": [ENDPOINT, other]}), asks)
+        assert complete(fake.path, typed)[1:] == words
         answering.result()
-    assert complete(script.path, "disable db a \t") == ["disable", "db", "a"]
-    assert all(request == {"command": "status"} for request in script.requests)
+    assert complete(fake.path, "disable db a \t") == ["disable", "db", "a"]
+    assert all(request == {"command": "status"} for request in fake.requests)
 
 
-def test_completion_of_odd_names(script):
+def test_completion_of_odd_names(fake):
     odd = ["a $(echo b) `c`;!d\\e*", "b'\"x'", "c'\"x\"", "日本 語", "!e"]
     cases = {quote + name[0]: name for name in odd for quote in ("", "'", '"')}
     cases.update({"127.0.0.1:": "127.0.0.1:7", "\\[::1\\]:8": "[::1]:80", "'*:": "*:80",
                   "k=v@h": "k=v@host", "a\\ ": odd[0], "'a '": odd[0], '"a \\$': odd[0]})
     endpoints = [{"name": name} for name in set(cases.values())]
-    answering = background(script.answer, framed({"endpoints": endpoints}), len(cases))
-    words = complete(script.path, *(f"sessions {start}\t" for start in cases))
+    answering = background(fake.answer, framed({"endpoints": endpoints}), len(cases))
+    words = complete(fake.path, *(f"sessions {start}\t" for start in cases))
     assert words[1::2] == list(cases.values())
     answering.result()
 
@@ -373,7 +373,7 @@ def test_against_the_daemon(arknetd, net):
     address, path = net.address(), net.address(UNIX)
     daemon = arknetd(echo(address, name="my echo"), settings={"control": path})
     client = net.connect(address)
-    carry(client, client, bytes(2048))
+    transfer(client, client, bytes(2048))
 
     assert json.loads(output(run(path, "status", "--json")))["pid"] == daemon.pid
     assert re.search(r"(?m)^my echo +1 +1 +2.0 KiB +2.0 KiB ", output(run(path, "status")))
@@ -402,7 +402,7 @@ def test_disable_and_enable_against_the_daemon(pool_arknetd, net):
     for command, state, chosen in ("disable", "disabled", backup), ("enable", "up", primary):
         assert first in output(run(path, command, "db", first))
         assert re.search(rf"(?m)^db +{first} +{state} +primary .* -$", output(run(path, "status")))
-        carry(net.connect(address), net.accept(chosen), b"x")
+        transfer(net.connect(address), net.accept(chosen), b"x")
     assert output(run(path, "--list", "enable", "db")).split() == [first, second]
     assert_fails(run(path, "disable", "unheard-of", first), "unheard-of")
     assert_fails(run(path, "disable", "db", "127.0.0.1:1"), "127.0.0.1:1")

@@ -8,7 +8,7 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.network import IPV6, address_text
-from harness.streams import MIB, carry, expect_end
+from harness.streams import MIB, expect_end, transfer
 from harness.waiting import Stopwatch
 
 
@@ -16,8 +16,8 @@ def test_session_line_describes_a_tcp_session(tcp_relay):
     relay = tcp_relay(listen=IPV6, name="my db")
     lifetime = Stopwatch()
     client, server = relay.connect(warm=False)
-    carry(client, server, bytes(MIB))
-    carry(server, client, bytes(MIB + 7))
+    transfer(client, server, bytes(MIB))
+    transfer(server, client, bytes(MIB + 7))
     peers = map(re.escape, map(address_text, [client.getsockname(), server.getsockname()]))
     client.close()
     server.close()
@@ -46,7 +46,7 @@ def test_each_session_has_one_line_and_its_own_id(arknetd, net):
     daemon = arknetd(echo(address), settings={"log": {"sessions": True, "level": "error"}})
     for _ in range(50):
         with net.connect(address) as client:
-            carry(client, client, b"ping")
+            transfer(client, client, b"ping")
     daemon.stop()
     assert len({session["id"] for session in daemon.sessions(50)}) == 50
     assert len(daemon.log().splitlines()) == 50
@@ -108,5 +108,5 @@ def test_stderr_that_takes_nothing_holds_up_neither_traffic_nor_the_stop(arknetd
         daemon = arknetd(echo(address, name="x" * 60), stderr=write_end)
         for _ in range(1500):
             with net.connect(address) as client:
-                carry(client, client, b"ping")
+                transfer(client, client, b"ping")
         daemon.stop()

@@ -12,7 +12,7 @@ import pytest
 from harness.control import read_reply
 from harness.daemon import echo, forward
 from harness.network import UNIX, address_text
-from harness.streams import converse, expect_end, is_readable, unacknowledged
+from harness.streams import exchange, expect_end, is_readable, unacknowledged
 from harness.traffic import BOTH, assert_closed, assert_echoes, assert_forwards, ping
 from harness.waiting import wait_until
 
@@ -78,10 +78,10 @@ def test_fifty_reloads_keep_fifty_sessions_and_their_counters(arknetd, net):
     sessions = []
     for number in range(50):
         sessions.append((net.connect(address), net.accept(upstream)))
-        converse(*sessions[-1])
+        exchange(*sessions[-1])
         daemon.reload({**endpoint, "idle_timeout": 100 + number})
     for session in sessions:
-        converse(*session)
+        exchange(*session)
     assert daemon.control.status()["pid"] == daemon.pid
     counted = daemon.control.endpoints()["db"]
     assert [counted[key] for key in ("sessions", "sessions_total", "bytes_in", "bytes_out")] == [
@@ -100,7 +100,7 @@ def test_open_sessions_keep_their_upstream(arknetd, net):
     assert_forwards(net, address, net.listen(new), net.udp(new))
     daemon.reload(echo(address, protocol=BOTH))
     assert_echoes(net, address)
-    converse(*session)
+    exchange(*session)
     flow.send(b"after")
     assert datagrams.recvfrom(16) == (b"after", source)
 

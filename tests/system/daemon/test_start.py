@@ -6,7 +6,7 @@ import pytest
 
 from harness.daemon import Launcher, echo
 from harness.network import IPV4, UNIX, address_text
-from harness.streams import carry, converse
+from harness.streams import exchange, transfer
 
 
 def test_ready_comes_after_the_last_bind(arknetd, net):
@@ -26,14 +26,14 @@ def test_service_manager_that_has_gone_does_no_harm(arknetd, net):
     daemon = arknetd.spawn(echo(address), environment={"NOTIFY_SOCKET": net.address(UNIX)})
     daemon.wait_for_listener("tcp", address)
     client = net.connect(address)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")
 
 
 def test_model_decides_how_many_threads_run_the_lanes(arknetd, net):
     address = net.address()
     daemon = arknetd(echo(address), settings={"io": {**arknetd.io, "lanes": 5}})
     for client in [net.connect(address) for _ in range(10)]:
-        carry(client, client, b"ping")
+        transfer(client, client, b"ping")
     threads = {"single": 1, "shared": 2, "pool": 5}[arknetd.io["model"]]
     assert daemon.thread_names().count("arknetd-io") == threads
 
@@ -50,21 +50,21 @@ def test_tcp_echo_needs_no_file(serve, net):
     address = net.address()
     serve("--listen", address_text(address), "--echo")
     client = net.connect(address)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")
 
 
 def test_udp_echo_needs_no_file(serve, net):
     address = net.address()
     daemon = serve("--listen", address_text(address), "--echo", "--udp")
     client = net.udp_client(address)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")
     assert daemon.listeners("tcp", address[1]) == 0
 
 
 def test_tcp_forwarding_needs_no_file(serve, net):
     address, upstream = net.address(), net.listen()
     serve("--listen", address_text(address), "--forward", address_text(upstream.getsockname()))
-    converse(net.connect(address), net.accept(upstream))
+    exchange(net.connect(address), net.accept(upstream))
 
 
 def test_udp_forwarding_needs_no_file(serve, net):
@@ -92,4 +92,4 @@ def test_closed_standard_descriptors_do_no_harm(arknetd, net):
     net.command_prefix = "sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"
     arknetd(echo(address), net=net)
     client = net.connect(address)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")

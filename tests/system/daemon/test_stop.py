@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from harness.daemon import SANITIZER, echo, forward
-from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, fill,
-                             is_readable, pending_error, receive, receive_until_reset)
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill, is_readable,
+                             pending_error, receive, receive_until_reset, transfer)
 from harness.waiting import Stopwatch, ticks, wait_until
 
 LONG_DRAIN = {"drain_timeout": "5m"}
@@ -38,7 +38,7 @@ def test_drain_refuses_new_clients_and_waits_for_old_ones(tcp_relay, net, drain)
     with pytest.raises(ConnectionRefusedError):
         net.connect(relay.address)
     assert not is_readable(client, timeout_s=0.2)
-    converse(client, server)
+    exchange(client, server)
     client.close()
     server.close()
     relay.daemon.expect_exit()
@@ -81,7 +81,7 @@ def test_connections_waiting_in_the_backlog_are_served(arknetd, net, reuseport):
         clients = [net.connect(address) for _ in range(120)]
         daemon.terminate()
     for client in clients:
-        carry(client, client, b"ping")
+        transfer(client, client, b"ping")
         client.close()
     daemon.expect_exit()
 

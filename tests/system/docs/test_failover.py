@@ -16,7 +16,7 @@ import pytest
 
 from harness.process import Process
 from harness.streams import background, receive_all
-from harness.waiting import PATIENCE_S, wait_until
+from harness.waiting import TIMEOUT_S, wait_until
 
 EXAMPLES = Path(__file__).resolve().parents[3] / "conf/examples"
 SERVICE = ("10.77.0.100", 53)
@@ -31,21 +31,21 @@ class Node:
     def __init__(self, lan, host, cleanup):
         self._helpers = []
         self._cleanup = cleanup
-        keeper = cleanup.enter_context(subprocess.Popen(
+        helper = cleanup.enter_context(subprocess.Popen(
             [*lan.command_prefix, "unshare", "--net", "--mount",
              "sh", "-c", "mount -t tmpfs run /run && echo && exec cat"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        assert keeper.stdout.readline(), "the node got no namespace"
-        self.command_prefix = ("nsenter", f"--target={keeper.pid}", "--user", "--net", "--mount",
+        assert helper.stdout.readline(), "the node got no namespace"
+        self.command_prefix = ("nsenter", f"--target={helper.pid}", "--user", "--net", "--mount",
                                "--preserve-credentials")
-        self.port = f"node{keeper.pid}"
-        lan.ip(f"link add {self.port} type veth peer name eth0 netns {keeper.pid}",
+        self.port = f"node{helper.pid}"
+        lan.ip(f"link add {self.port} type veth peer name eth0 netns {helper.pid}",
                f"link set {self.port} master lan up")
         self.ip("link set lo up", f"address add {host}/24 dev eth0", "link set eth0 up")
 
     def ip(self, *commands):
         return subprocess.check_output([*self.command_prefix, "ip", "-batch", "-"], text=True,
-                                       input="\n".join(commands), timeout=PATIENCE_S)
+                                       input="\n".join(commands), timeout=TIMEOUT_S)
 
     def start(self, launcher):
         self.daemon = launcher(arguments=["-c", EXAMPLES / "node.conf"], net=self)
@@ -131,7 +131,7 @@ def upstreams_reached(lan):
 def neighbour(lan):
     """What the clients' ARP table says of the service address."""
     return subprocess.check_output([*lan.command_prefix, "ip", "neighbour", "show", SERVICE[0]],
-                                   text=True, timeout=PATIENCE_S)
+                                   text=True, timeout=TIMEOUT_S)
 
 
 def stop_the_daemon(lan, node):
@@ -144,12 +144,12 @@ def stop_the_daemon(lan, node):
     assert node.daemon.poll() is None
 
 
-def pull_the_cable(lan, node):
+def take_the_link_down(lan, node):
     """The node's link stays up, so it sends no farewell and the other must miss its adverts."""
     lan.ip(f"link set {node.port} nomaster")
 
 
-@pytest.mark.parametrize("fail", [stop_the_daemon, pull_the_cable])
+@pytest.mark.parametrize("fail", [stop_the_daemon, take_the_link_down])
 def test_the_other_node_gives_each_client_the_same_upstream(lan, pair, fail):
     active, standby = pair
     before = upstreams_reached(lan)

@@ -23,9 +23,9 @@ from harness.daemon import echo, forward
 from harness.manuals import MANUALS, ROOT, items, names, source
 from harness.metrics import fetch
 from harness.network import address_text
-from harness.streams import carry
+from harness.streams import transfer
 from harness.tls import identity
-from harness.waiting import PATIENCE_S, wait_until
+from harness.waiting import TIMEOUT_S, wait_until
 
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 KEYS_SOURCE = "src/config/sections/keys.c"
@@ -134,7 +134,7 @@ def milliseconds(text):
 
 
 def run(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, **options)
 
 
 def program(name):
@@ -183,7 +183,7 @@ def daemon(pool_arknetd, net):
     started = pool_arknetd(forward(address, upstream.getsockname()),
                            echo(net.address(), protocol="both"),
                            echo(secure, tls=identity().files), settings={"metrics": metrics})
-    carry(net.connect(address), net.accept(upstream), b"x")
+    transfer(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address, started.tls_address = metrics, secure
     return started
 
@@ -203,7 +203,7 @@ def upgraded(daemon, net):
         yield daemon
     finally:
         signal.pidfd_send_signal(successor, signal.SIGTERM)
-        assert select.select([successor], [], [], PATIENCE_S)[0]
+        assert select.select([successor], [], [], TIMEOUT_S)[0]
         os.close(successor)
     daemon.expect_exit()
 

@@ -14,7 +14,7 @@ import pytest
 
 from harness.manuals import ROOT, names
 from harness.tls import authority, identity
-from harness.waiting import PATIENCE_S
+from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.parametrize(
     "release", sorted(ROOT.glob("tests/system/samples/release-*")), ids=lambda path: path.name)
@@ -46,5 +46,5 @@ def test_its_configurations_pass_the_check(release, directory):
     assert paths
     for path in paths:
         result = subprocess.run([os.environ["ARKNETD"], "--check", "-c", path],
-                                capture_output=True, text=True, timeout=PATIENCE_S)
+                                capture_output=True, text=True, timeout=TIMEOUT_S)
         assert (result.returncode, result.stderr) == (0, ""), path.name

@@ -3,7 +3,7 @@
 import collections
 
 from .network import address_text
-from .upstreams import Upstream, who
+from .upstreams import Upstream, ask_name
 from .waiting import wait_until
 
 RETRY_S = 10
@@ -37,17 +37,17 @@ class Balancer:
     def client(self, source=None):
         return self._net.client(self._protocol, self.address, source)
 
-    def visit(self, source=None):
+    def reach(self, source=None):
         """The name of the upstream that a new session reaches."""
         client = self.client(source)
-        name = who(client)
+        name = ask_name(client)
         # A datagram socket stays open, lest a later one get its port and with that its session.
         if self._protocol == "tcp":
             client.close()
         return name
 
-    def shares(self, visits):
-        return collections.Counter(self.visit() for _ in range(visits))
+    def distribution(self, sessions):
+        return collections.Counter(self.reach() for _ in range(sessions))
 
     def status(self, upstream):
         listed = self.daemon.control.endpoints()["db"]["upstreams"]

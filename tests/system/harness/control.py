@@ -6,7 +6,7 @@ import struct
 
 from .metrics import Metrics
 from .streams import receive_all
-from .waiting import PATIENCE_S, wait_until
+from .waiting import TIMEOUT_S, wait_until
 
 
 def request_line(command, **fields):
@@ -30,12 +30,12 @@ class Control:
         sock = socket.socket(socket.AF_UNIX)
         try:
             # With a time-out of Python's, a full backlog would be an error instead of a wait.
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", PATIENCE_S, 0))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", TIMEOUT_S, 0))
             sock.connect(self.path)
         except OSError:
             sock.close()
             raise
-        sock.settimeout(PATIENCE_S)
+        sock.settimeout(TIMEOUT_S)
         return sock
 
     def send(self, command, **fields):

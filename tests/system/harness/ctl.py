@@ -4,14 +4,14 @@ import os
 import subprocess
 from pathlib import Path
 
-from .waiting import PATIENCE_S
+from .waiting import TIMEOUT_S
 
 BUILD = Path(os.environ["ARKNET_BUILD"]).resolve()
 
 
 def run(path, *arguments, prefix=(), stdout=subprocess.PIPE):
     return subprocess.run([*prefix, BUILD / "arknetctl", "-s", path, *arguments], stdout=stdout,
-                          stderr=subprocess.PIPE, encoding="utf-8", timeout=PATIENCE_S,
+                          stderr=subprocess.PIPE, encoding="utf-8", timeout=TIMEOUT_S,
                           env={**os.environ, "LC_ALL": "C", "POSIXLY_CORRECT": "1"})
 
 

@@ -178,7 +178,7 @@ class Daemon(Process):
         wait_until(lambda: self.held("socket") == sockets, f"{sockets} session sockets")
 
     def count(self, name):
-        """How often a fault struck or a call succeeded; the names are in tests/faults."""
+        """How often a fault was injected or a call succeeded; the names are in tests/faults."""
         counts = struct.iter_unpack("24sQ", self._counts.read_bytes())
         return {key.rstrip(b"\0").decode(): value for key, value in counts}[name]
 

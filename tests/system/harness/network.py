@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .waiting import PATIENCE_S
+from .waiting import TIMEOUT_S
 
 IPV4 = "127.0.0.1"
 IPV6 = "::1"
@@ -152,7 +152,7 @@ class Network:
         return socket.socket(family, kind)
 
     def _own(self, made):
-        made.settimeout(PATIENCE_S)
+        made.settimeout(TIMEOUT_S)
         if made.type == socket.SOCK_STREAM and made.family != socket.AF_UNIX:
             made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sockets.append(made)
@@ -174,35 +174,35 @@ class PrivateNetwork(Network):
     def __init__(self, ports, directory):
         super().__init__(ports, directory)
         self._channel, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        keeper = Path(__file__).with_name("namespace_keeper.py")
+        helper = Path(__file__).with_name("netns_helper.py")
         with inner:
-            self._keeper = subprocess.Popen(["unshare", "-Urn", sys.executable, "-IS", keeper],
+            self._helper = subprocess.Popen(["unshare", "-Urn", sys.executable, "-IS", helper],
                                             stdin=inner, stderr=subprocess.PIPE, text=True)
         if not self._channel.recv(16):
             self._channel.close()
-            pytest.skip(f"no network namespace: {self._keeper.communicate()[1].strip()}")
-        self.command_prefix = ("nsenter", f"--target={self._keeper.pid}", "--user", "--net",
+            pytest.skip(f"no network namespace: {self._helper.communicate()[1].strip()}")
+        self.command_prefix = ("nsenter", f"--target={self._helper.pid}", "--user", "--net",
                                "--preserve-credentials")
         self.ip("link set lo up")
 
     def close(self):
         super().close()
         self._channel.close()
-        self._keeper.communicate(timeout=PATIENCE_S)
+        self._helper.communicate(timeout=TIMEOUT_S)
 
     def ip(self, *commands):
         subprocess.run([*self.command_prefix, "ip", "-batch", "-"], input="\n".join(commands),
-                       text=True, check=True, timeout=PATIENCE_S)
+                       text=True, check=True, timeout=TIMEOUT_S)
 
     def counter(self, group, name):
         """One of the kernel's IPv4 statistics, such as Udp NoPorts."""
-        lines = Path(f"/proc/{self._keeper.pid}/net/snmp").read_text().splitlines()
+        lines = Path(f"/proc/{self._helper.pid}/net/snmp").read_text().splitlines()
         names, values = (line.split() for line in lines if line.startswith(f"{group}:"))
         return int(values[names.index(name)])
 
     def _make(self, family, kind):
         self._channel.send(bytes([family, kind]))
         descriptor, = socket.recv_fds(self._channel, 16, 1)[1]
-        # Until the keeper has closed its copy, closing this one would not free the port.
+        # Until the helper has closed its copy, closing this one would not free the port.
         assert self._channel.recv(16) == b"closed"
         return socket.socket(fileno=descriptor)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .waiting import PATIENCE_S, wait_until
+from .waiting import TIMEOUT_S, wait_until
 
 SYS_PIDFD_GETFD = 438
 BOUND_STATES = {"tcp": "0A", "udp": "07"}
@@ -73,7 +73,7 @@ class Process(subprocess.Popen):
     def exit_status(self):
         """Wait for the end. A process that does not come to it is killed."""
         try:
-            return self.wait(PATIENCE_S)
+            return self.wait(TIMEOUT_S)
         finally:
             self.kill()
             self.wait()

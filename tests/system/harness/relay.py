@@ -2,7 +2,7 @@
 
 from .daemon import forward
 from .network import IPV4
-from .streams import KIB, carry
+from .streams import KIB, transfer
 
 LARGEST_DATAGRAM = 65507
 
@@ -10,7 +10,7 @@ LARGEST_DATAGRAM = 65507
 def warm_up(sender, receiver):
     """Give a flow the large reads after which it splices, if it can have a pipe."""
     for _ in range(3):
-        carry(sender, receiver, bytes(24 * KIB))
+        transfer(sender, receiver, bytes(24 * KIB))
 
 
 class TcpRelay:

@@ -54,7 +54,7 @@ def receive_until_reset(sock):
     raise AssertionError(f"the stream ended cleanly after {len(data)} bytes, without a reset")
 
 
-def carry(sender, receiver, data):
+def transfer(sender, receiver, data):
     """Send `data` and see it arrive. For echo, both sockets are the same."""
     if len(data) <= 32 * KIB:
         sender.sendall(data)
@@ -65,9 +65,9 @@ def carry(sender, receiver, data):
         sending.result()
 
 
-def converse(client, server):
-    carry(client, server, b"question")
-    carry(server, client, b"answer")
+def exchange(client, server):
+    transfer(client, server, b"question")
+    transfer(server, client, b"answer")
 
 
 def reset(sock):

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from .network import IPV4, UDP_SEGMENT
-from .streams import background, carry, converse
+from .streams import background, exchange, transfer
 from .waiting import wait_until
 
 BOTH = ["tcp", "udp"]
@@ -20,7 +20,7 @@ def port_range(first, count):
 
 def ping(client):
     """Have a socket echoed, and return it."""
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")
     return client
 
 
@@ -36,7 +36,7 @@ def assert_echoes(net, address):
 
 
 def assert_forwards(net, address, listener, datagrams):
-    converse(net.connect(address), net.accept(listener))
+    exchange(net.connect(address), net.accept(listener))
     net.udp_client(address).send(b"ping")
     assert datagrams.recv(16) == b"ping"
 

@@ -41,7 +41,7 @@ def failure(request):
     return body.removeprefix(FAILED)
 
 
-def lasting(session):
+def stable_fields(session):
     """What an upgrade must leave as it is in a listed session."""
     return {key: value for key, value in session.items()
             if key not in ("lane", "age_ms", "idle_ms")}

@@ -7,12 +7,12 @@ import threading
 from .network import address_text
 from .streams import KIB, background
 
-QUESTION = b"who"
+NAME_QUERY = b"who"
 
 
-def who(client, header=b""):
+def ask_name(client, header=b""):
     """The name of the upstream that serves this socket."""
-    client.send(header + QUESTION)
+    client.send(header + NAME_QUERY)
     name = client.recv(KIB).decode()
     assert name, "the stream ended without an answer"
     return name

@@ -2,12 +2,12 @@
 
 import time
 
-PATIENCE_S = 30
+TIMEOUT_S = 30
 
 
 def wait_until(condition, what):
     """Return the first true value of condition()."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     pause = 0.001
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

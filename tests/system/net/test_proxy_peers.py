@@ -5,7 +5,7 @@ import pytest
 from harness.daemon import forward
 from harness.network import IPV4, IPV6, address_text
 from harness.proxy import TRUSTED, header
-from harness.streams import converse, expect, receive_all
+from harness.streams import exchange, expect, receive_all
 
 HOSTS = {IPV4: "127.0.0.7", IPV6: IPV6}
 
@@ -36,7 +36,7 @@ def assert_clients_are_named(net, fronts, listener):
         client.sendall(b"early")
         server = net.accept(listener)
         expect(server, header("v1", client.getsockname(), front) + b"early")
-        converse(client, server)
+        exchange(client, server)
 
 
 def start_behind(arknetd, net):

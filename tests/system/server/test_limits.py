@@ -7,7 +7,7 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.relay import warm_up
-from harness.streams import carry, converse, is_readable
+from harness.streams import exchange, is_readable, transfer
 from harness.waiting import ticks, wait_until
 
 
@@ -15,7 +15,7 @@ def admitted_by_echo(net, address):
     """A client that has been served, or None if it was reset."""
     with contextlib.suppress(ConnectionResetError, BrokenPipeError):
         client = net.connect(address)
-        carry(client, client, b"ping")
+        transfer(client, client, b"ping")
         return client
     return None
 
@@ -43,7 +43,7 @@ def test_failed_connects_give_their_places_back(arknetd, net):
         assert net.is_refused(address)
         assert daemon.reasons(count) == ["connect_failed"] * count
     listener = net.listen(upstream)
-    converse(net.connect(address), net.accept(listener))
+    exchange(net.connect(address), net.accept(listener))
 
 
 def test_soft_descriptor_limit_is_raised_and_used(arknetd, net):
@@ -77,7 +77,7 @@ def test_running_out_of_descriptors_is_calm_and_passes(arknetd, net, rng, faults
         assert net.is_refused(address)
     assert daemon.cpu_seconds() - cpu_before < 0.2
     for client in admitted:
-        carry(client, client, rng.randbytes(100_000))
+        transfer(client, client, rng.randbytes(100_000))
         client.close()
 
     def datagram_gets_through():
@@ -112,4 +112,4 @@ def test_udp_echo_flows_cannot_lock_tcp_out(arknetd, net):
         net.udp_client(address).send(b"ping")
     daemon.wait_for_log("refused a udp client: out of descriptors")
     client = net.connect(address)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")

@@ -8,7 +8,7 @@ import pytest
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UNIX, address_text
 from harness.relay import warm_up
-from harness.streams import carry
+from harness.streams import transfer
 from harness.traffic import BOTH, assert_echoes, assert_forwards, port_range
 
 
@@ -101,7 +101,7 @@ def test_stale_unix_socket_is_replaced_and_removed_at_exit(arknetd, net):
     net.listen(path).close()
     daemon = arknetd(echo(path))
     client = net.connect(path)
-    carry(client, client, b"ping")
+    transfer(client, client, b"ping")
     daemon.stop()
     assert not os.path.exists(path)
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UNIX
-from harness.streams import carry, is_readable
+from harness.streams import is_readable, transfer
 
 LOCAL = "10.9.0.1"
 
@@ -46,7 +46,7 @@ def test_udp_echo_ignores_low_ports_and_its_own(arknetd, private_net, port, answ
     reflector = private_net.udp(("127.0.0.2", port))
     reflector.sendto(b"again", address)
     follower = private_net.udp_client(address)
-    carry(follower, follower, b"ping")
+    transfer(follower, follower, b"ping")
     assert is_readable(reflector, timeout_s=10 if answered else 0.05) == answered
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.daemon import SANITIZER, echo, forward
 from harness.network import IPV4, IPV6, UNIX, address_text
-from harness.streams import background, converse, is_readable
+from harness.streams import background, exchange, is_readable
 from harness.traffic import (BOTH, Churn, assert_closed, assert_echoes, assert_forwards, ping,
                              port_range)
 from harness.waiting import wait_until
@@ -75,7 +75,7 @@ def test_numbered_datagrams_show_no_gap_and_one_source(arknetd, net, reuseport):
             sources.add(source)
             datagrams.sendto(data, source)
         assert [flow.recv(16) for _ in burst] == burst
-        converse(*session)
+        exchange(*session)
     assert len(reloads.result()) == 10 and len(sources) == 1
 
 
@@ -208,7 +208,7 @@ def test_listener_moves_between_loopback_and_wildcard(arknetd, private_net, host
 
     for host, endpoint in zip(hosts[1:], later):
         daemon.reload(endpoint)
-        converse(*session)
+        exchange(*session)
         for flow, source in sources.items():
             flow.send(b"after")
             assert datagrams.recvfrom(16) == (b"after", source)

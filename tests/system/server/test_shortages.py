@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness.daemon import echo, forward
-from harness.streams import MIB, carry, expect, receive_until_reset
+from harness.streams import MIB, expect, receive_until_reset, transfer
 from harness.tls import as_client, identity
 from harness.traffic import ping
 from harness.waiting import wait_until
@@ -32,11 +32,11 @@ def test_a_client_that_cannot_be_watched_is_reset_and_others_carry_on(pool_arkne
     address = net.address()
     daemon = pool_arknetd(echo(address), environment=chaos.environment)
     earlier = net.connect(address)
-    carry(earlier, earlier, b"before")
+    transfer(earlier, earlier, b"before")
     chaos.set_odds(harsh=1, faults=["watch"])
     assert net.is_refused(address)
     assert daemon.reasons() == ["no_resources"]
-    carry(earlier, earlier, b"after")
+    transfer(earlier, earlier, b"after")
 
 
 def test_a_stream_is_copied_whole_when_no_pipe_can_be_opened(pool_arknetd, net, rng, chaos):
@@ -46,8 +46,8 @@ def test_a_stream_is_copied_whole_when_no_pipe_can_be_opened(pool_arknetd, net, 
     client = net.connect(address)
 
     def wanted_a_pipe():
-        carry(client, client, rng.randbytes(4 * MIB))
-        return chaos.struck()["pipe"]
+        transfer(client, client, rng.randbytes(4 * MIB))
+        return chaos.injected()["pipe"]
 
     wait_until(wanted_a_pipe, "the flow to ask for a pipe")
     assert daemon.count("splice") == 0

@@ -11,12 +11,12 @@ from harness.daemon import forward
 from harness.network import IPV4, address_text
 from harness.process import Process
 from harness.streams import MIB, background
-from harness.waiting import PATIENCE_S
+from harness.waiting import TIMEOUT_S
 
 
 def run(*command, stdin=b""):
     return subprocess.run(list(map(str, command)), input=stdin, stdout=subprocess.PIPE, check=True,
-                          timeout=PATIENCE_S).stdout
+                          timeout=TIMEOUT_S).stdout
 
 
 @pytest.fixture

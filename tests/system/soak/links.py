@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness.network import IPV4
-from harness.waiting import PATIENCE_S
+from harness.waiting import TIMEOUT_S
 
 LOSS_PERCENT = 2
 MTU = 576
@@ -31,7 +31,7 @@ class Loopback:
         self.net = net
 
 
-class LossyWire:
+class LossyLink:
     """The same for a veth pair, from a `PrivateNetwork` to a namespace of the daemon's own."""
 
     test_host, daemon_host = "10.0.0.1", "10.0.0.2"
@@ -41,19 +41,19 @@ class LossyWire:
 
     def __init__(self, net):
         self.net = net
-        self._keeper = subprocess.Popen(
+        self._helper = subprocess.Popen(
             [*net.command_prefix, "unshare", "--net", "sh", "-c", "echo; exec cat"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert self._keeper.stdout.readline(), "no second network namespace"
-        self.command_prefix = ("nsenter", f"--target={self._keeper.pid}", "--user", "--net",
+        assert self._helper.stdout.readline(), "no second network namespace"
+        self.command_prefix = ("nsenter", f"--target={self._helper.pid}", "--user", "--net",
                                "--preserve-credentials")
 
     def close(self):
-        self._keeper.communicate(timeout=PATIENCE_S)
+        self._helper.communicate(timeout=TIMEOUT_S)
 
     def connect(self):
         self._run(self.net, "ip",
-                  f"link add name wire type veth peer name wire netns {self._keeper.pid}")
+                  f"link add name wire type veth peer name wire netns {self._helper.pid}")
         for end, host in (self.net, self.test_host), (self, self.daemon_host):
             # Unsegmented, a whole burst would cross, or be lost, as one packet.
             self._run(end, "ip", f"address add {host}/24 dev wire\n"
@@ -65,7 +65,7 @@ class LossyWire:
         """Skips the test if the kernel takes none of them."""
         for commands in alternatives:
             done = subprocess.run([*end.command_prefix, tool, "-batch", "-"], input=commands,
-                                  text=True, capture_output=True, timeout=PATIENCE_S)
+                                  text=True, capture_output=True, timeout=TIMEOUT_S)
             if done.returncode == 0:
                 return
         pytest.skip(f"no lossy link: {tool}: {done.stderr.strip()}")

@@ -7,7 +7,7 @@ import time
 
 from harness.streams import KIB, MIB, reset
 from harness.tls import RECORD_SIZE, TlsStream
-from harness.waiting import PATIENCE_S
+from harness.waiting import TIMEOUT_S
 
 PAUSES_PER_SCRIPT = 2
 LONGEST_PAUSE_S = 0.03
@@ -75,7 +75,7 @@ class Peer:
         poller = select.poll()
         poller.register(self._socket, (0 if self._script.saw_end else select.POLLIN)
                         | (select.POLLOUT if self._may_send() else 0))
-        assert poller.poll(PATIENCE_S * 1000), f"stalled: {self._socket} {self._script}"
+        assert poller.poll(TIMEOUT_S * 1000), f"stalled: {self._socket} {self._script}"
 
     def _receive(self):
         script = self._script

@@ -22,7 +22,7 @@ Session = collections.namedtuple("Session", "route client server")
 
 
 @contextlib.contextmanager
-def breakable(sock):
+def reset_on_error(sock):
     """Closes the socket; with a reset if the session broke, lest that look like its end."""
     with sock:
         # On a lossy link, only a probe makes up for a lost reset.
@@ -81,7 +81,7 @@ class Streams:
         while self._servers:
             self._servers.pop().result()
 
-    def converse(self, rng):
+    def run_client(self, rng):
         """Be the client of one session."""
         name = next(self._ids).to_bytes(ID_BYTES, "big")
         route, client, server = self._sessions[name] = self._plan(rng, name)
@@ -89,14 +89,14 @@ class Streams:
             sock = self._link.net.socket(socket.AF_INET)
         if rng.random() < 0.3:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * KIB)
-        with breakable(sock):
+        with reset_on_error(sock):
             sock.connect(route.address)
             if "accept_proxy" in route.endpoint:
                 sock.sendall(header(rng.choice(["v1", "v2"])))
             stream = as_client(sock, self._contexts[0]) if route.client_tls else sock
             Peer(stream, client, server.data, self._running).run()
 
-    def judge(self, stopped):
+    def verify(self, stopped):
         """Check the sessions since the last call, and count their streams by outcome.
 
         A stop gives a quiet session a clean end, so then a stream may end where its sender rested.
@@ -105,14 +105,14 @@ class Streams:
         assert stopped or not self._nameless_ends, "an upstream saw a clean end within the id"
         for session in self._sessions.values():
             _, client, server = session
-            spoilt = stopped or client.reset_at is not None or server.reset_at is not None
+            interrupted = stopped or client.reset_at is not None or server.reset_at is not None
             for sender, receiver in {(client, server), (server, client)}:
                 whole = sender.sent_end and receiver.received == len(sender.data)
                 if receiver.saw_end and not whole:
                     assert stopped and receiver.received in sender.rests, \
                         f"a cut stream ended cleanly: {session}"
                 outcomes["whole" if whole and receiver.saw_end else
-                         "interrupted" if spoilt else "broken"] += 1
+                         "interrupted" if interrupted else "broken"] += 1
         self._sessions.clear()
         return outcomes
 
@@ -145,7 +145,7 @@ class Streams:
                 self._servers.append(background(self._serve, kind, self._link.net.accept(listener)))
 
     def _serve(self, kind, sock):
-        with breakable(sock):
+        with reset_on_error(sock):
             stream = as_server(sock, self._contexts[1]) if kind == "tls" else sock
             name = b""
             while len(name) < ID_BYTES:

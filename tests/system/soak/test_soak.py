@@ -14,26 +14,26 @@ from harness.daemon import MODELS, Launcher
 from harness.network import Network, PrivateNetwork
 from harness.upgrade import Service, adopting_orphans
 from soak.chaos import FAULTS
-from soak.life import Life
-from soak.links import Loopback, LossyWire
+from soak.links import Loopback, LossyLink
+from soak.scenario import Scenario
 
 SECONDS = 60 * float(os.environ.get("ARKNET_SOAK_MINUTES", 0))
-LIFE_S = min(SECONDS / 10, 5)
+SCENARIO_S = min(SECONDS / 10, 5)
 
 # Pairs of mild and harsh odds. Without harsh faults, every stream and operation must succeed.
 ODDS = [(20, 150), (8, 0), (40, 600), (200, 3000)]
 
 
-def live(link, model, odds, directory, rng):
+def run_scenario(link, model, odds, directory, rng):
     with adopting_orphans(), contextlib.closing(Launcher(model, directory, Service)) as launcher:
-        life = Life(launcher, link, directory, rng, odds)
-        life.run(LIFE_S)
-    assert odds[1] or not life.tally["broken"], f"mild faults broke streams: {life.tally}"
-    return life.tally
+        scenario = Scenario(launcher, link, directory, rng, odds)
+        scenario.run(SCENARIO_S)
+    assert odds[1] or not scenario.counts["broken"], f"mild faults broke streams: {scenario.counts}"
+    return scenario.counts
 
 
 def schedule(rng, least):
-    """Models and odds, for at least so many lives. In time, each model meets all the odds."""
+    """Models and odds, for at least so many scenarios. In time, each model meets all the odds."""
     deadline = time.monotonic() + SECONDS
     models = rng.sample(list(MODELS), len(MODELS))
     for number, pair in enumerate(zip(itertools.cycle(models), itertools.cycle(ODDS))):
@@ -42,32 +42,32 @@ def schedule(rng, least):
         yield pair
 
 
-def assert_tested(tally, record_property):
+def assert_tested(counts, record_property):
     """The faults were real, and yet most of the traffic got through."""
-    record_property("tally", dict(tally))
-    assert all(tally[fault] for fault in ("interrupt", "again", "short")), tally
-    assert tally["whole"] > tally["broken"], tally
-    assert tally["returned"] > tally["lost"], tally
+    record_property("counts", dict(counts))
+    assert all(counts[fault] for fault in ("interrupt", "again", "short")), counts
+    assert counts["whole"] > counts["broken"], counts
+    assert counts["returned"] > counts["lost"], counts
 
 
 def test_faults_in_every_model(ports, directory, rng, record_property):
-    tally = collections.Counter()
+    counts = collections.Counter()
     for model, odds in schedule(rng, len(MODELS)):
         with contextlib.closing(Network(ports, directory)) as net:
-            tally += live(Loopback(net), model, odds, directory, rng)
-    assert_tested(tally, record_property)
-    assert tally["reloads"] and tally["upgrades"] and tally["memory"] + tally["send"], tally
-    assert SECONDS < 60 or all(tally[fault] for fault in FAULTS), tally
+            counts += run_scenario(Loopback(net), model, odds, directory, rng)
+    assert_tested(counts, record_property)
+    assert counts["reloads"] and counts["upgrades"] and counts["memory"] + counts["send"], counts
+    assert SECONDS < 60 or all(counts[fault] for fault in FAULTS), counts
 
 
 def test_faults_across_a_lossy_link_with_a_small_mtu(ports, directory, rng, record_property):
-    tally = collections.Counter()
+    counts = collections.Counter()
     for model, odds in schedule(rng, 1):
         with contextlib.closing(PrivateNetwork(ports, directory)) as net, \
-                contextlib.closing(LossyWire(net)) as wire:
-            wire.connect()
-            tally += live(wire, model, odds, directory, rng)
-            tally.update(retransmitted=net.counter("Tcp", "RetransSegs"),
-                         reassembled=net.counter("Ip", "ReasmOKs"))
-    assert_tested(tally, record_property)
-    assert tally["retransmitted"] and tally["reassembled"], tally
+                contextlib.closing(LossyLink(net)) as link:
+            link.connect()
+            counts += run_scenario(link, model, odds, directory, rng)
+            counts.update(retransmitted=net.counter("Tcp", "RetransSegs"),
+                          reassembled=net.counter("Ip", "ReasmOKs"))
+    assert_tested(counts, record_property)
+    assert counts["retransmitted"] and counts["reassembled"], counts

@@ -8,40 +8,40 @@ import socket
 
 import pytest
 
+from harness.admission import AdmissionEcho
 from harness.balancer import Balancer
-from harness.cargo import Cargo
 from harness.daemon import MODELS, SANITIZER, echo, forward
 from harness.dns import SERVFAIL
-from harness.gate import Gate
 from harness.metrics import fetch
 from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX
 from harness.proxy import CLIENT, TRUSTED, udp_header
 from harness.relay import TcpRelay, UdpRelay
-from harness.streams import (KIB, background, carry, converse, expect_end, fill,
-                             receive_until_reset, reset)
+from harness.session_mix import SessionMix
+from harness.streams import (KIB, background, exchange, expect_end, fill, receive_until_reset,
+                             reset, transfer)
 from harness.tls import NAME, as_client, as_server
 from harness.traffic import BOTH, assert_closed, assert_echoes, assert_forwards, ping
-from harness.upgrade import UPGRADED, lasting
-from harness.upstreams import who
+from harness.upgrade import UPGRADED, stable_fields
+from harness.upstreams import ask_name
 from harness.waiting import Stopwatch, ticks, wait_until
 
 # Every change from one model to another, and to itself, ending where it began.
-TOUR = ["pool", "single", "single", "shared", "shared", "single", "pool", "shared", "pool"]
+MODEL_ORDER = ["pool", "single", "single", "shared", "shared", "single", "pool", "shared", "pool"]
 
 
 def test_upgrades_in_a_row_lose_nothing_and_leak_nothing(service, net, rng):
-    cargo = Cargo(service, net, rng)
-    daemon, rounds = cargo.daemon, 18 if SANITIZER else 100
-    with cargo.moving() as advance:
-        for model in itertools.islice(itertools.cycle(TOUR), rounds):
-            old = daemon.upgrade(*cargo.endpoints, settings={"io": MODELS[model]})
-            assert old.moved >= cargo.count and old.kept == 0
+    mix = SessionMix(service, net, rng)
+    daemon, rounds = mix.daemon, 18 if SANITIZER else 100
+    with mix.under_load() as advance:
+        for model in itertools.islice(itertools.cycle(MODEL_ORDER), rounds):
+            old = daemon.upgrade(*mix.endpoints, settings={"io": MODELS[model]})
+            assert old.moved >= mix.count and old.kept == 0
             advance()
             assert daemon.control.status()["model"] == model
-            daemon.wait_until_holding(cargo.sockets)
+            daemon.wait_until_holding(mix.sockets)
         spliced = daemon.count("splice")
         wait_until(lambda: daemon.count("splice") > spliced, "the last process to splice")
-    cargo.unload()
+    mix.finish_all()
     assert daemon.control.status()["upgrades"] == {"succeeded": rounds, "failed": 0}
     closed = daemon.control.metrics().by("reason", "sessions_closed_total")
     assert {reason for reason, count in closed.items() if count} == {"finished"}
@@ -67,16 +67,16 @@ def test_each_process_has_as_many_descriptors_as_the_first(service, net):
 
 
 def test_traffic_without_pipes_goes_through_reloads_and_upgrades(service, net, rng):
-    cargo = Cargo(service, net, rng, faults=["pipe_size"])
-    with cargo.moving() as advance:
+    mix = SessionMix(service, net, rng, faults=["pipe_size"])
+    with mix.under_load() as advance:
         for number in range(10):
-            cargo.daemon.reload(*cargo.endpoints)
+            mix.daemon.reload(*mix.endpoints)
             advance()
             if number % 3 == 1:
-                cargo.daemon.upgrade()
-    cargo.unload()
-    assert cargo.daemon.count("splice") == 0
-    assert cargo.daemon.control.status()["reloads"]["succeeded"] == 10
+                mix.daemon.upgrade()
+    mix.finish_all()
+    assert mix.daemon.count("splice") == 0
+    assert mix.daemon.control.status()["reloads"]["succeeded"] == 10
 
 
 def test_signal_starts_what_is_installed_now(service, net, directory):
@@ -143,7 +143,7 @@ def test_counters_ids_and_ages_go_on(service, net):
     assert totals(fetch(net.connect(metrics), "/metrics").text) == totals(before)
     assert daemon.control.metrics().by("result", "upgrades_total") == {"success": 1, "failure": 0}
     for was, now in zip(sessions, daemon.control.sessions(), strict=True):
-        assert lasting(now) == lasting(was)
+        assert stable_fields(now) == stable_fields(was)
         for key in "age_ms", "idle_ms":
             assert -50 <= now[key] - was[key] <= watch.elapsed() * 1000 + 50
     assert_forwards(net, address, listener, datagrams)
@@ -197,7 +197,7 @@ def test_passed_through_tls_moves(service, net):
     serving = background(lambda: as_server(net.accept(upstream)))
     client = as_client(net.connect(address))
     assert daemon.upgrade().moved == 1
-    converse(client, serving.result())
+    exchange(client, serving.result())
 
 
 def test_health_and_disabling_carry_over(service, net, upstream):
@@ -209,12 +209,12 @@ def test_health_and_disabling_carry_over(service, net, upstream):
     db.disable(disabled)
     db.wait_for(sick, state="down")
     client = db.client()
-    assert who(client) == good.name
+    assert ask_name(client) == good.name
     before = db.status(good)
     db.daemon.upgrade()
     assert [db.state(each) for each in (sick, disabled)] == ["down", "disabled"]
     assert db.status(good)["sessions"] == before["sessions"] == 1
-    assert db.shares(4) == {good.name: 4}
+    assert db.distribution(4) == {good.name: 4}
     sick.answering = True
     db.wait_for(sick, state="up")
 
@@ -224,23 +224,23 @@ def test_name_keeps_its_addresses_while_dns_fails(service, net, dns, upstream):
     target = "db.test", server.address[1]
     dns.set(target[0], IPV4)
     db = Balancer(service, net, [target], settings=dns.settings)
-    assert db.visit() == server.name
+    assert db.reach() == server.name
     dns.fail(target[0], SERVFAIL)
     db.daemon.upgrade()
     assert db.addresses(target) == {server.name: True}
-    assert db.visit() == server.name
+    assert db.reach() == server.name
 
 
 @pytest.mark.parametrize("cap", ["max_sessions", "max_sessions_per_source"])
 def test_moved_sessions_count_towards_caps(service, net, protocol, cap):
-    gate = Gate(service, net, **{cap: 2})
-    assert gate.enter(protocol) and gate.enter(protocol)
-    gate.daemon.upgrade()
-    assert not gate.enter(protocol)
+    target = AdmissionEcho(service, net, **{cap: 2})
+    assert target.try_open(protocol) and target.try_open(protocol)
+    target.daemon.upgrade()
+    assert not target.try_open(protocol)
     if cap == "max_sessions_per_source":
-        assert gate.enter(protocol, "127.0.0.2")
-    gate.daemon.control.ask("kill", id=gate.daemon.control.sessions()[0]["id"])
-    assert gate.enter(protocol)
+        assert target.try_open(protocol, "127.0.0.2")
+    target.daemon.control.ask("kill", id=target.daemon.control.sessions()[0]["id"])
+    assert target.try_open(protocol)
 
 
 def test_proxy_flows_keep_their_clients_and_headers(service, net):
@@ -301,8 +301,8 @@ def test_unix_files_stay_until_the_last_process_stops(service, net, listen, upst
     for _ in range(2):
         relay.daemon.upgrade()
     assert [os.stat(path).st_ino for path in paths] == inodes
-    carry(*pair, bytes(200 * KIB))
-    converse(*relay.connect())
+    transfer(*pair, bytes(200 * KIB))
+    exchange(*relay.connect())
     relay.daemon.stop()
     assert not any(map(os.path.exists, paths))
 
@@ -352,7 +352,7 @@ def test_sessions_keep_their_kind_when_the_endpoint_changes(service, net):
     for _ in range(2):
         for each in echoed:
             ping(each)
-        converse(client, server)
+        exchange(client, server)
         daemon.upgrade(echoing)
     assert_echoes(net, address)
     assert daemon.control.endpoints()["db"]["sessions"] == 7

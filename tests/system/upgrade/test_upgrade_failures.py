@@ -8,11 +8,11 @@ import subprocess
 
 import pytest
 
-from harness.cargo import Cargo
 from harness.control import read_reply, request_line
 from harness.daemon import MODELS, echo, forward
 from harness.handover import HELLO, message
 from harness.network import IPV4, UNIX, address_text
+from harness.session_mix import SessionMix
 from harness.streams import expect, is_readable
 from harness.traffic import BOTH, assert_echoes, ping
 from harness.upgrade import STEPS, UPGRADED, failure
@@ -23,27 +23,27 @@ PID_NAMESPACE = "unshare", "--map-root-user", "--pid", "--fork", "--mount-proc",
 
 
 @pytest.fixture
-def cargo(service, net, rng):
-    return Cargo(service, net, rng)
+def mix(service, net, rng):
+    return SessionMix(service, net, rng)
 
 
-def assert_unharmed(cargo, failures):
+def assert_unharmed(mix, failures):
     """The old process has all that it had, and can still be upgraded."""
-    daemon = cargo.daemon
+    daemon = mix.daemon
     status = daemon.control.status()
     assert (status["pid"], status["upgrades"]) == (daemon.pid, {"succeeded": 0, "failed": failures})
     assert {pid for pid, _ in daemon.all_states()} == {daemon.pid}
     assert not any(state.startswith("MAINPID") for state in daemon.states())
-    cargo.check()
+    mix.check()
     daemon.install()
-    daemon.upgrade(*cargo.endpoints)
+    daemon.upgrade(*mix.endpoints)
     assert daemon.control.metrics().by("result", "upgrades_total") == {
         "success": 1, "failure": failures}
-    cargo.unload()
+    mix.finish_all()
 
 
-def test_program_that_cannot_succeed_is_named_with_the_reason(cargo, directory):
-    daemon, said = cargo.daemon, directory / "said"
+def test_program_that_cannot_succeed_is_named_with_the_reason(mix, directory):
+    daemon, said = mix.daemon, directory / "said"
     daemon.installed.unlink()
     assert f"cannot start {daemon.installed}: No such file" in daemon.failed_upgrade()
     daemon.install(daemon.config_path)
@@ -59,20 +59,20 @@ def test_program_that_cannot_succeed_is_named_with_the_reason(cargo, directory):
         said.write_bytes(nonsense)
         assert "does not speak this version's protocol" in daemon.failed_upgrade()
     daemon.wait_for_log("cannot start .*: No such file")
-    daemon.wait_until_holding(cargo.sockets)
-    assert_unharmed(cargo, 7)
+    daemon.wait_until_holding(mix.sockets)
+    assert_unharmed(mix, 7)
 
 
-def test_file_that_the_successor_rejects_or_cannot_bind_changes_nothing(cargo, net):
-    daemon, taken, path = cargo.daemon, net.listen().getsockname(), net.address(UNIX)
-    daemon.configure(*cargo.endpoints, echo(net.address(), colour="red"))
+def test_file_that_the_successor_rejects_or_cannot_bind_changes_nothing(mix, net):
+    daemon, taken, path = mix.daemon, net.listen().getsockname(), net.address(UNIX)
+    daemon.configure(*mix.endpoints, echo(net.address(), colour="red"))
     reason = daemon.failed_upgrade()
     assert f"{daemon.config_path}:" in reason and "colour" in reason
     daemon.configure(echo(path), echo(taken))
     reason = daemon.failed_upgrade()
     assert address_text(taken) in reason and "in use" in reason
     assert not os.path.exists(path)
-    assert_unharmed(cargo, 2)
+    assert_unharmed(mix, 2)
 
 
 def test_move_from_the_wildcard_needs_a_reload_first(service, private_net):
@@ -86,9 +86,9 @@ def test_move_from_the_wildcard_needs_a_reload_first(service, private_net):
     ping(net.connect((IPV4, port)))
 
 
-def test_lack_of_descriptors_changes_nothing(cargo, net):
-    daemon = cargo.daemon
-    crowd = [ping(net.connect(cargo.echo_address)) for _ in range(200)]
+def test_lack_of_descriptors_changes_nothing(mix, net):
+    daemon = mix.daemon
+    crowd = [ping(net.connect(mix.echo_address)) for _ in range(200)]
     daemon.install_script(f'ulimit -n 150; exec "{os.environ["ARKNETD"]}" "$@"')
     assert "out of descriptors" in daemon.failed_upgrade()
     daemon.install()
@@ -100,32 +100,32 @@ def test_lack_of_descriptors_changes_nothing(cargo, net):
         assert "out of descriptors" in failure(request)
     for client in crowd:
         ping(client)
-    assert_unharmed(cargo, 3)
+    assert_unharmed(mix, 3)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_successor_killed_at_each_step_loses_nothing(service, net, rng, model):
-    cargo = Cargo(service, net, rng, settings={"io": MODELS[model]})
-    with cargo.moving() as advance:
+    mix = SessionMix(service, net, rng, settings={"io": MODELS[model]})
+    with mix.under_load() as advance:
         for step in STEPS:
-            request, pid = cargo.daemon.upgrade_until(step)
+            request, pid = mix.daemon.upgrade_until(step)
             if step not in ("state", "commit"):
                 advance()
             os.kill(pid, signal.SIGKILL)
             assert "ended without a word" in failure(request), step
             advance()
-            cargo.daemon.wait_until_holding(cargo.sockets)
-    assert_unharmed(cargo, len(STEPS))
+            mix.daemon.wait_until_holding(mix.sockets)
+    assert_unharmed(mix, len(STEPS))
 
 
 @pytest.mark.parametrize("step, limit_s", [("prepared", 15), ("commit", 3)])
-def test_successor_that_hangs_is_killed(cargo, step, limit_s):
+def test_successor_that_hangs_is_killed(mix, step, limit_s):
     watch = Stopwatch()
-    request, pid = cargo.daemon.upgrade_until(step)
+    request, pid = mix.daemon.upgrade_until(step)
     assert f"did not answer within {limit_s} s" in failure(request)
     assert watch.reached(limit_s)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
-    assert_unharmed(cargo, 1)
+    assert_unharmed(mix, 1)
 
 
 @pytest.mark.parametrize("outcome", ["commit", "death"])
@@ -148,28 +148,28 @@ def test_nobody_serves_in_the_pause_and_nothing_sent_in_it_is_lost(service, net,
         ping(client)
 
 
-def test_changes_and_a_second_upgrade_are_refused_meanwhile(cargo):
-    daemon = cargo.daemon
-    upstream = {"endpoint": "relay", "upstream": cargo.endpoints[0]["forward"]}
+def test_changes_and_a_second_upgrade_are_refused_meanwhile(mix):
+    daemon = mix.daemon
+    upstream = {"endpoint": "relay", "upstream": mix.endpoints[0]["forward"]}
     request, pid = daemon.upgrade_until("prepared")
     assert IN_PROGRESS in daemon.failed_upgrade()
     for command, fields in {"reload": {}, "kill": {"id": 1}, "disable": upstream,
                             "enable": upstream}.items():
         assert IN_PROGRESS in daemon.control.refusal(command, **fields)
-    assert daemon.control.status()["sessions"] == cargo.count
-    assert daemon.resume(request, pid).moved == cargo.count
-    cargo.unload()
+    assert daemon.control.status()["sessions"] == mix.count
+    assert daemon.resume(request, pid).moved == mix.count
+    mix.finish_all()
 
 
-def test_signals_in_the_pause_start_nothing(cargo):
-    daemon = cargo.daemon
+def test_signals_in_the_pause_start_nothing(mix):
+    daemon = mix.daemon
     request, pid = daemon.upgrade_until("commit")
     daemon.send_signal(signal.SIGHUP)
     daemon.send_signal(signal.SIGUSR2)
     wait_until(lambda: daemon.log().count(IN_PROGRESS) == 2, "both to be refused")
     daemon.resume(request, pid)
     assert daemon.log().count("upgrading to") == 1
-    cargo.unload()
+    mix.finish_all()
 
 
 def test_upgrade_waits_for_a_reload(service, net, dns):

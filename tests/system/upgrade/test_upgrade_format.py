@@ -1,4 +1,4 @@
-"""State of format 1, replayed to a successor by a stand-in for the old daemon.
+"""State of format 1, replayed to a successor by a fake of the old daemon.
 
 samples/format-1 NEVER CHANGES. It is what version 0.1.0 sent, and every later release must take
 it; a new format gets a new sample. The .bin files are the bodies of LISTENERS and STATE, with
@@ -20,10 +20,10 @@ from harness.handover import (COMMIT, FAILED, HELLO, LISTENERS, PREPARED, STATE,
                               receive_message, send_message)
 from harness.network import IPV6, UNIX, address_text, family_of
 from harness.proxy import udp_header
-from harness.streams import KIB, carry, converse, expect, expect_end
+from harness.streams import KIB, exchange, expect, expect_end, transfer
 from harness.traffic import assert_echoes, ping
-from harness.upgrade import lasting
-from harness.waiting import PATIENCE_S, Stopwatch, wait_until
+from harness.upgrade import stable_fields
+from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "format-1"
 RECORDING = json.loads((SAMPLE / "recording.json").read_text())
@@ -40,7 +40,7 @@ PROXY_PEER_PORT = 39953
 RECORD_HEADER = struct.Struct("!BI")
 
 
-class StandIn:
+class FakePredecessor:
     """Starts a successor, and makes sockets like the recorded ones, in a private network.
 
     `far` has the other end of each socket that goes with the state.
@@ -86,7 +86,7 @@ class StandIn:
 
     def _pair(self):
         pair = list(map(self._cleanup.enter_context, socket.socketpair()))
-        pair[0].settimeout(PATIENCE_S)
+        pair[0].settimeout(TIMEOUT_S)
         return pair
 
     def _listener(self, recorded):
@@ -118,8 +118,8 @@ class StandIn:
 
 
 @pytest.fixture
-def stand_in(pool_arknetd, private_net):
-    return lambda: contextlib.closing(StandIn(pool_arknetd, private_net))
+def fake_predecessor(pool_arknetd, private_net):
+    return lambda: contextlib.closing(FakePredecessor(pool_arknetd, private_net))
 
 
 def records(body):
@@ -148,7 +148,7 @@ def assert_reported(old, watch):
                      lambda count: str(int(count[0]) + len(HELD[0])),
                      (SAMPLE / "metrics.txt").read_text())
     for was, now in zip(sessions.values(), control.sessions(), strict=True):
-        assert lasting(was).items() <= now.items()
+        assert stable_fields(was).items() <= now.items()
         for key in "age_ms", "idle_ms":
             assert 0 <= now[key] - was[key] <= watch.elapsed() * 1000 + 1000
     assert not set(metrics.splitlines()) - set(control.metrics().text.splitlines())
@@ -162,9 +162,9 @@ def assert_served(old, net):
     for number in 2, 10:
         ping(old.ends(number)[0])
     for number in 6, 8:
-        converse(*old.ends(number))
+        exchange(*old.ends(number))
     client, server = old.ends(7)
-    carry(server, client, b"after the client's end")
+    transfer(server, client, b"after the client's end")
     server.close()
     expect_end(client)
     assert old.daemon.sessions(1)[0].items() >= {"id": "7", "reason": "finished"}.items()
@@ -177,11 +177,11 @@ def assert_served(old, net):
 
     ping(flow(11, 7002))
     plain, proxied = (far for far in old.far if far.type == socket.SOCK_DGRAM)
-    converse(flow(9, 7001), plain)
+    exchange(flow(9, 7001), plain)
     peer = net.udp((IPV6, PROXY_PEER_PORT))
     peer.sendto(udp_header() + b"ping", (IPV6, 7003))
     assert proxied.recv(KIB) == udp_header() + b"ping"
-    carry(proxied, peer, b"pong")
+    transfer(proxied, peer, b"pong")
 
     assert_echoes(net, ("127.0.0.1", 7002))
     assert old.daemon.control.sessions()[-1]["id"] > max(SESSIONS)
@@ -191,47 +191,47 @@ def assert_served(old, net):
 
 def test_sample_brings_every_session_and_counter(arknetd, private_net):
     watch = Stopwatch()
-    with contextlib.closing(StandIn(arknetd, private_net)) as old:
+    with contextlib.closing(FakePredecessor(arknetd, private_net)) as old:
         assert old.replay(BODIES) is None
         assert_reported(old, watch)
         assert_served(old, private_net)
 
 
-def test_unknown_records_and_added_fields_are_skipped(stand_in):
+def test_unknown_records_and_added_fields_are_skipped(fake_predecessor):
     watch, bodies = Stopwatch(), {}
     for kind, body in BODIES.items():
         for start, end in reversed(list(records(body))):
             body = resized(body, start, end, lambda fields: fields + b"\xffadded")
         bodies[kind] = RECORD_HEADER.pack(99, 3) + b"new" + body
-    with stand_in() as old:
+    with fake_predecessor() as old:
         assert old.replay(bodies) is None
         assert_reported(old, watch)
 
 
-def test_other_format_is_refused(stand_in):
+def test_other_format_is_refused(fake_predecessor):
     body = BODIES[LISTENERS]
     other = resized(body, *next(records(body)), lambda fields: b"\x7f" + fields[1:])
-    with stand_in() as old:
+    with fake_predecessor() as old:
         assert "does not know the state's format" in old.replay({LISTENERS: other})
 
 
 @pytest.mark.parametrize("kind", BODIES)
-def test_record_that_is_cut_short_is_refused(stand_in, rng, kind):
+def test_record_that_is_cut_short_is_refused(fake_predecessor, rng, kind):
     body = BODIES[kind]
     for start, end in records(body):
         cut = rng.randrange(end - start - RECORD_HEADER.size)
-        with stand_in() as old:
+        with fake_predecessor() as old:
             short = resized(body, start, end, lambda fields: fields[:cut])
             assert re.search("malformed|format", old.replay({**BODIES, kind: short}) or ""), start
-    with stand_in() as old:
+    with fake_predecessor() as old:
         assert "malformed" in old.replay({**BODIES, kind: body[:-1]})
 
 
 @pytest.mark.parametrize("sent", [b"", b"not the start of any message",
                                   message(STATE, b""), message(LISTENERS, bytes(99))[:-1]],
                          ids=["nothing", "nonsense", "out of turn", "half a message"])
-def test_successor_ends_when_the_old_process_makes_no_sense(stand_in, sent):
-    with stand_in() as old:
+def test_successor_ends_when_the_old_process_makes_no_sense(fake_predecessor, sent):
+    with fake_predecessor() as old:
         old.channel.sendall(sent)
         old.channel.shutdown(socket.SHUT_WR)
         assert receive_message(old.channel)[0] == FAILED
@@ -239,15 +239,15 @@ def test_successor_ends_when_the_old_process_makes_no_sense(stand_in, sent):
 
 
 @pytest.mark.parametrize("kind, rounds", [(LISTENERS, 60), (STATE, 120)])
-def test_damaged_state_is_refused_or_taken_but_never_fatal(stand_in, rng, kind, rounds):
+def test_damaged_state_is_refused_or_taken_but_never_fatal(fake_predecessor, rng, kind, rounds):
     places = [place for place in range(len(BODIES[kind])) if place not in range(*HELD.span())]
     verdicts = set()
     for number in range(rounds // 2 if SANITIZER else rounds):
         body = bytearray(BODIES[kind])
-        # The first round, with no damage, shows that a refusal is not the stand-in's fault.
+        # The first round, with no damage, shows that a refusal is not the fault of the fake.
         for place in rng.sample(places, min(number, rng.randint(1, 2))):
             body[place] = rng.choice([0, 1, 2, 0x7f, 0xff, body[place] ^ 1, rng.randrange(256)])
-        with stand_in() as old:
+        with fake_predecessor() as old:
             taken = old.replay({**BODIES, kind: bytes(body)}) is None
             verdicts.add(taken)
             if taken:

@@ -7,7 +7,7 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.proxy import TRUSTED, header
-from harness.streams import converse, expect
+from harness.streams import exchange, expect
 from harness.tls import TlsEcho, TlsRelay, states
 from harness.traffic import ping
 from harness.upgrade import failure
@@ -28,13 +28,13 @@ def wait_for_predecessors(daemon, wanted):
 def test_tls_session_stays_until_it_ends(service, net, legs):
     relay = TlsRelay(service, net, legs)
     daemon, pair = relay.daemon, relay.connect()
-    converse(*pair)
+    exchange(*pair)
     old = daemon.upgrade()
     assert (old.moved, old.kept) == (0, 1)
     status = daemon.control.status()
     assert status["predecessors"] == [{"pid": old.pid, "version": status["version"], "sessions": 1}]
-    converse(*pair)
-    converse(*relay.connect())
+    exchange(*pair)
+    exchange(*relay.connect())
     assert daemon.control.status()["sessions"] == 1
     for end in pair:
         getattr(end, "socket", end).close()
@@ -72,7 +72,7 @@ def test_sessions_in_set_up_finish_it_in_the_predecessor(service, net):
         expect(second, b"late")
         net.accept(upstream)
         with net.accept(upstream) as server:
-            converse(first, server)
+            exchange(first, server)
     old.expect_exit()
 
 

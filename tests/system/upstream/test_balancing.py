@@ -6,19 +6,19 @@ import pytest
 
 from harness.balancer import Balancer, entry
 from harness.network import IPV6, UNIX
-from harness.upstreams import who
+from harness.upstreams import ask_name
 from harness.waiting import wait_until
 
 SOURCES = [f"127.1.{number % 7}.{1 + number}" for number in range(160)]
 
 
 def placement(db, sources=SOURCES):
-    return {source: db.visit(source) for source in sources}
+    return {source: db.reach(source) for source in sources}
 
 
 def assert_only_its_quarter_moved(lost, before, after):
-    shares = collections.Counter(before.values())
-    assert len(shares) == 4 and all(12 <= share <= 72 for share in shares.values())
+    distribution = collections.Counter(before.values())
+    assert len(distribution) == 4 and all(12 <= share <= 72 for share in distribution.values())
     moved = [source for source in SOURCES if after[source] != before[source]]
     assert moved == [source for source in SOURCES if before[source] == lost.name]
     assert len({after[source] for source in moved}) > 1
@@ -27,7 +27,7 @@ def assert_only_its_quarter_moved(lost, before, after):
 def test_round_robin_is_the_default_and_starts_with_the_first(balancer, upstream, protocol):
     servers = [upstream() for _ in range(3)]
     db = balancer(servers, protocol)
-    assert [db.visit() for _ in range(9)] == [server.name for server in servers] * 3
+    assert [db.reach() for _ in range(9)] == [server.name for server in servers] * 3
     assert db.daemon.control.endpoints()["db"]["balance"] == "round-robin"
 
 
@@ -35,7 +35,7 @@ def test_round_robin_spreads_a_weight_over_the_round(balancer, upstream, protoco
     weights = {upstream(): weight for weight in (4, 3, 1)}
     db = balancer([entry(server, weight=weight) for server, weight in weights.items()], protocol)
     for _ in range(3):
-        turns = [db.visit() for _ in range(8)]
+        turns = [db.reach() for _ in range(8)]
         assert collections.Counter(turns) == {each.name: weight for each, weight in weights.items()}
         assert all(len(set(turns[at:at + 3])) > 1 for at in range(6))
 
@@ -44,49 +44,49 @@ def test_session_stays_with_its_upstream(balancer, upstream, protocol):
     servers = [upstream() for _ in range(3)]
     db = balancer(servers, protocol)
     clients = [db.client() for _ in servers]
-    reached = [who(client) for client in clients]
+    reached = [ask_name(client) for client in clients]
     assert set(reached) == {server.name for server in servers}
     for client, name in zip(clients, reached):
-        assert [who(client) for _ in range(3)] == [name] * 3
+        assert [ask_name(client) for _ in range(3)] == [name] * 3
 
 
 def test_upstreams_may_be_of_different_families(balancer, upstream, net):
     servers = [upstream(), upstream(net.address(IPV6)), upstream(net.address(UNIX))]
-    assert balancer(servers).shares(6) == {server.name: 2 for server in servers}
+    assert balancer(servers).distribution(6) == {server.name: 2 for server in servers}
 
 
 def test_last_of_256_upstreams_is_reached(balancer, upstream, net):
     server, port = upstream(), net.ports.take()
     db = balancer([*((f"127.2.0.{number}", port) for number in range(1, 256)), server])
-    assert db.visit() == server.name
+    assert db.reach() == server.name
 
 
 def test_least_sessions_follows_the_weights(balancer, upstream, protocol):
     heavy, light = upstream(), upstream()
     db = balancer([entry(heavy, weight=3), light], protocol, balance="least-sessions")
-    assert collections.Counter(who(db.client()) for _ in range(16)) == {heavy.name: 12,
-                                                                        light.name: 4}
+    reached = collections.Counter(ask_name(db.client()) for _ in range(16))
+    assert reached == {heavy.name: 12, light.name: 4}
 
 
 def test_least_sessions_refills_the_upstream_that_lost_its_sessions(balancer, upstream, protocol):
     servers = [upstream() for _ in range(3)]
     db = balancer(servers, protocol, balance="least-sessions")
     for _ in range(12):
-        who(db.client())
+        ask_name(db.client())
     for session in db.daemon.control.sessions():
         if session["upstream"] == servers[1].name:
             db.daemon.control.ask("kill", id=session["id"])
     db.wait_for(servers[1], sessions=0)
-    assert [who(db.client()) for _ in range(4)] == [servers[1].name] * 4
+    assert [ask_name(db.client()) for _ in range(4)] == [servers[1].name] * 4
 
 
 def test_least_sessions_counts_those_from_before_a_reload(balancer, upstream, protocol):
     old, new = upstream(), upstream()
     db = balancer([old], protocol)
     for _ in range(4):
-        who(db.client())
+        ask_name(db.client())
     db.reload([old, new], balance="least-sessions")
-    assert [who(db.client()) for _ in range(4)] == [new.name] * 4
+    assert [ask_name(db.client()) for _ in range(4)] == [new.name] * 4
 
 
 def test_source_hash_moves_only_the_clients_of_a_lost_upstream(balancer, upstream, protocol):
@@ -161,7 +161,7 @@ def test_status_and_metrics_describe_each_upstream(balancer, upstream, protocol)
     db = balancer([entry(primary, weight=7), entry(backup, backup=True)], protocol,
                   balance="least-sessions")
     for _ in range(3):
-        who(db.client())
+        ask_name(db.client())
     db.daemon.control.ask("kill", id=db.daemon.control.sessions()[0]["id"])
     db.wait_for(primary, sessions=2)
 

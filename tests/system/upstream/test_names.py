@@ -11,8 +11,8 @@ from harness.dns import A, AAAA, NXDOMAIN, SERVFAIL, NameServer
 from harness.network import IPV4, IPV6
 from harness.reasons import assert_ended, assert_refused
 from harness.traffic import BOTH, assert_echoes, ping
-from harness.upstreams import QUESTION, who
-from harness.waiting import PATIENCE_S, Stopwatch, ticks, wait_until
+from harness.upstreams import NAME_QUERY, ask_name
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 
 NAME = "db.test"
 HOSTS = "127.0.0.2", "127.0.0.3", "127.0.0.4"
@@ -60,13 +60,13 @@ def test_name_is_followed_and_its_last_good_answer_kept(named, dns, net, target,
         dns.set(NAME, host)
         wait_for_addresses(db, target, server)
         clients.append(db.client())
-        assert who(clients[-1]) == server.name
+        assert ask_name(clients[-1]) == server.name
         wait_for_change(db, target, f"resolves to {host}")
 
     dns.fail(NAME, SERVFAIL)
     wait_for_change(db, target, "does not resolve: ", count=2)
-    assert (db.state(target), db.visit()) == ("up", servers[1].name)
-    assert [who(client) for client in clients] == [server.name for server in servers[:2]]
+    assert (db.state(target), db.reach()) == ("up", servers[1].name)
+    assert [ask_name(client) for client in clients] == [server.name for server in servers[:2]]
     assert len(db.changes(target)) == 4
 
 
@@ -76,7 +76,7 @@ def test_name_that_vanishes_keeps_its_addresses_through_a_reload(named, dns, tar
     dns.fail(NAME, NXDOMAIN)
     db.reload([target], idle_timeout="5m")
     wait_for_change(db, target, "does not resolve: ")
-    assert db.visit() == servers[0].name
+    assert db.reach() == servers[0].name
 
 
 def test_family_keeps_its_addresses_until_the_server_says_it_has_none(pool_arknetd, net, dns,
@@ -100,12 +100,12 @@ def test_family_keeps_its_addresses_until_the_server_says_it_has_none(pool_arkne
 def test_unresolved_upstream_is_passed_over(balancer, dns, target, upstream, protocol):
     server = upstream()
     db = balancer([target, server], protocol, settings=dns.settings)
-    assert db.shares(4) == {server.name: 4}
+    assert db.distribution(4) == {server.name: 4}
 
 
 def test_flow_is_refused_while_nothing_resolves(named):
     db = named("udp")
-    db.client().send(QUESTION)
+    db.client().send(NAME_QUERY)
     assert_refused(db.daemon, "db", no_upstream=1)
 
 
@@ -139,7 +139,7 @@ def test_failed_look_ups_are_repeated_ever_more_slowly(pool_arknetd, net, dns, t
 def test_addresses_take_turns(named, dns, target, servers, protocol):
     dns.set(NAME, *HOSTS, ttl=HOUR_S)
     db = named(protocol)
-    assert db.shares(9) == {server.name: 3 for server in servers}
+    assert db.distribution(9) == {server.name: 3 for server in servers}
     db.assert_changes(target, f"resolves to {', '.join(HOSTS)}")
     assert dns.asked(NAME) == 1
 
@@ -153,7 +153,7 @@ def test_address_that_refuses_is_down_alone(named, dns, target, servers):
     dns.set(NAME, *HOSTS, ttl=HOUR_S)
     db = named()
     servers[0].stop()
-    assert set(db.shares(6)) == {server.name for server in servers[1:]}
+    assert set(db.distribution(6)) == {server.name for server in servers[1:]}
     assert db.addresses(target) == {server.name: server is not servers[0] for server in servers}
     assert db.state(target) == "up"
     assert db.changes(target, 2)[1:] == [f"at {servers[0].name} is down: Connection refused"]
@@ -167,14 +167,14 @@ def test_addresses_that_fell_together_are_all_back_after_one_rest(pool_arknetd, 
     for server in servers:
         server.stop()
     since_failure = Stopwatch()
-    assert db.visit() == spare.name
+    assert db.reach() == spare.name
     assert db.addresses(target) == {server.name: False for server in servers}
     for server in servers:
         server.start()
 
     reached = set()
-    for _ in ticks(PATIENCE_S, interval_s=0.25):
-        reached.add(db.visit())
+    for _ in ticks(TIMEOUT_S, interval_s=0.25):
+        reached.add(db.reach())
         if reached >= {server.name for server in servers}:
             break
     assert since_failure.reached(RETRY_S) and not since_failure.reached(2 * RETRY_S)
@@ -191,19 +191,19 @@ def test_every_address_is_checked(named, dns, target, servers):
     assert db.state(target) == "down"
     servers[1].start()
     db.wait_for(target, state="up")
-    assert db.shares(3) == {servers[1].name: 3}
+    assert db.distribution(3) == {servers[1].name: 3}
 
 
 def test_flow_leaves_an_address_that_left_the_answer(named, dns, target, servers):
     dns.set(NAME, HOSTS[0], ttl=HOUR_S)
     db = named("udp")
     client = db.client()
-    assert who(client) == servers[0].name
+    assert ask_name(client) == servers[0].name
     for answer, reached in (servers[:2], servers[0]), (servers[1:2], servers[1]):
         dns.set(NAME, *(server.address[0] for server in answer), ttl=HOUR_S)
         db.reload([target])
         wait_for_addresses(db, target, *answer)
-        assert who(client) == reached.name
+        assert ask_name(client) == reached.name
     assert_ended(db.daemon, "db", upstream_down=1)
 
 
@@ -211,7 +211,7 @@ def test_ipv6_comes_first(named, dns, target, upstream, protocol):
     dns.set(NAME, IPV4, IPV6)
     upstream((IPV4, target[1]))
     server = upstream((IPV6, target[1]))
-    assert named(protocol).visit() == server.name
+    assert named(protocol).reach() == server.name
 
 
 @pytest.mark.parametrize("finder", ["session", "check"])
@@ -225,12 +225,12 @@ def test_ipv4_takes_over_from_broken_ipv6(named, dns, net, target, upstream, fau
         db = named(connect_timeout="5m", check=CHECK)
     else:
         db, since_connect = named(connect_timeout="5m"), Stopwatch()
-        assert who(db.client()) == server.name
+        assert ask_name(db.client()) == server.name
         assert fault == "refuses" or since_connect.reached(0.25)
         db.daemon.wait_until_holding(sockets=2)
     wait_for_change(db, target, f"at {name_of(broken)} is down: ")
     assert db.addresses(target) == {name_of(broken): False, server.name: True}
-    assert (db.state(target), db.visit()) == ("up", server.name)
+    assert (db.state(target), db.reach()) == ("up", server.name)
 
 
 def test_stop_in_mid_race_closes_every_attempt(named, dns, net, target):
@@ -257,7 +257,7 @@ def test_hosts_file_comes_first(balancer, dns, upstream):
     server = upstream()
     dns.set("localhost", HOSTS[0])
     db = balancer([("localhost", server.address[1])], settings=dns.settings)
-    assert db.visit() == server.name
+    assert db.reach() == server.name
     assert dns.asked("localhost") == 0
 
 
@@ -275,7 +275,7 @@ def test_name_added_by_a_reload_serves_at_once(balancer, dns, target, servers):
     dns.set(NAME, HOSTS[1])
     db = balancer([servers[0]], settings=dns.settings)
     db.reload([target])
-    assert db.visit() == servers[1].name
+    assert db.reach() == servers[1].name
 
 
 def test_silent_server_holds_up_neither_traffic_nor_a_stop(named, dns, target, servers, protocol):
@@ -284,7 +284,7 @@ def test_silent_server_holds_up_neither_traffic_nor_a_stop(named, dns, target, s
     dns.silent = True
     db.reload([target])
     wait_until(lambda: dns.asked(NAME) >= 2, "a query that goes unanswered")
-    assert db.shares(12) == {servers[0].name: 12}
+    assert db.distribution(12) == {servers[0].name: 12}
     db.daemon.stop()
     assert db.changes(target) == [f"resolves to {HOSTS[0]}"], "the look-up was waited for"
 
@@ -317,4 +317,4 @@ def test_reload_removes_a_name_in_mid_look_up(named, dns, target, servers):
     db.reload([target])
     wait_until(lambda: dns.asked(NAME) >= 2, "a query that goes unanswered")
     db.reload([servers[1]])
-    assert db.visit() == servers[1].name
+    assert db.reach() == servers[1].name

@@ -8,20 +8,20 @@ from harness.balancer import RETRY_S, Balancer, entry
 from harness.daemon import echo, forward
 from harness.network import IPV4, UNIX
 from harness.reasons import assert_dropped, assert_ended, assert_refused
-from harness.streams import KIB, converse, expect, is_readable
+from harness.streams import KIB, exchange, expect, is_readable
 from harness.traffic import Churn, port_range
-from harness.upstreams import QUESTION, Upstream, who
-from harness.waiting import PATIENCE_S, Stopwatch, ticks
+from harness.upstreams import NAME_QUERY, Upstream, ask_name
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks
 
 REFUSED = "is down: Connection refused"
-FORSAKEN_S = 5
+UNANSWERED_S = 5
 
 
-def knock_down(db, server):
+def mark_down(db, server):
     """Stop the upstream that is next in turn, and let one session find that out."""
     server.stop()
     client = db.client()
-    client.send(QUESTION)
+    client.send(NAME_QUERY)
     db.wait_for(server, state="down")
     return client
 
@@ -35,7 +35,7 @@ def test_failed_connects_are_unseen_by_the_client(balancer, net, rng):
     client.sendall(early)
     server = net.accept(listener)
     expect(server, early)
-    converse(client, server)
+    exchange(client, server)
 
     for failed in refusing, missing, hanging:
         assert db.status(failed).items() >= {"state": "down", "failures": 1, "sessions": 0}.items()
@@ -46,8 +46,8 @@ def test_failed_connects_are_unseen_by_the_client(balancer, net, rng):
 def test_one_failure_takes_an_upstream_out_of_turn(balancer, upstream, protocol):
     dead, *living = (upstream() for _ in range(3))
     db = balancer([dead, *living], protocol)
-    knock_down(db, dead)
-    assert set(db.shares(8)) == {server.name for server in living}
+    mark_down(db, dead)
+    assert set(db.distribution(8)) == {server.name for server in living}
     assert db.addresses(dead) == {dead.name: False}
     assert (db.metric("up", dead), db.metric("failures_total", dead)) == (0, 1)
     db.assert_changes(dead, REFUSED)
@@ -57,11 +57,11 @@ def test_flow_moves_with_its_next_datagram_after_an_icmp_error(balancer, upstrea
     first, second = upstream(), upstream()
     db = balancer([first, entry(second, backup=True)], "udp")
     witness, bystander = db.client(), db.client()
-    assert who(witness) == who(bystander) == first.name
+    assert ask_name(witness) == ask_name(bystander) == first.name
     first.stop()
-    witness.send(QUESTION)
+    witness.send(NAME_QUERY)
     db.wait_for(first, state="down")
-    assert who(witness) == who(bystander) == second.name
+    assert ask_name(witness) == ask_name(bystander) == second.name
     assert_ended(db.daemon, "db", upstream_down=2)
 
 
@@ -75,17 +75,17 @@ def test_flows_leave_a_host_that_has_become_unreachable(pool_arknetd, private_ne
         db = Balancer(pool_arknetd, private_net, [lost, entry(spare, backup=True)], "udp",
                       source=near)
         witness, bystander = db.client(), db.client()
-        assert who(witness) == who(bystander) == lost.name
+        assert ask_name(witness) == ask_name(bystander) == lost.name
         # The route stays, so the send succeeds, and the ICMP error comes when ARP gives up.
         private_net.ip(f"address del {far}/32 dev lo")
-        witness.send(QUESTION)
+        witness.send(NAME_QUERY)
         db.assert_changes(lost, "is down: No route to host")
 
         busy_s = db.daemon.cpu_seconds()
         for _ in ticks(1, interval_s=0.25):
             assert db.status(lost).items() >= {"state": "down", "sessions": 2}.items()
         assert db.daemon.cpu_seconds() - busy_s < 0.15, "the queued error keeps waking a lane"
-        assert who(witness) == who(bystander) == spare.name
+        assert ask_name(witness) == ask_name(bystander) == spare.name
         assert_ended(db.daemon, "db", upstream_down=2)
 
 
@@ -95,20 +95,20 @@ def test_failed_upstream_is_tried_again_after_a_while(pool_arknetd, net, upstrea
         server = upstream()
         db = Balancer(pool_arknetd, net, [server, entry(spare, backup=True)], protocol)
         cases.append((db, server, Stopwatch()))
-        knock_down(db, server)
+        mark_down(db, server)
         server.start()
 
     def all_are_back():
         for case in list(cases):
             db, server, since_failure = case
-            if db.visit() == server.name:
+            if db.reach() == server.name:
                 assert since_failure.reached(RETRY_S)
                 db.wait_for(server, state="up")
                 db.assert_changes(server, REFUSED, "is up")
                 cases.remove(case)
         return not cases
 
-    for _ in ticks(PATIENCE_S, interval_s=0.25):
+    for _ in ticks(TIMEOUT_S, interval_s=0.25):
         if all_are_back():
             break
     assert not cases
@@ -122,7 +122,7 @@ def test_with_all_down_each_is_still_tried_once(balancer, upstream, net):
         assert_ended(db.daemon, "db", connect_failed=count)
         assert [db.status(each)["failures"] for each in addresses] == [count] * 3
     revived = upstream(addresses[1])
-    assert db.visit() == revived.name
+    assert db.reach() == revived.name
     db.wait_for(revived, state="up")
     db.assert_changes(revived, REFUSED, "is up")
     db.assert_changes(addresses[0], REFUSED)
@@ -131,18 +131,18 @@ def test_with_all_down_each_is_still_tried_once(balancer, upstream, net):
 def test_with_all_down_a_flow_stays_and_a_new_one_is_still_sent(balancer, upstream):
     server = upstream()
     db = balancer([server], "udp")
-    client = knock_down(db, server)
+    client = mark_down(db, server)
     server.start()
-    assert who(client) == db.visit() == server.name
+    assert ask_name(client) == db.reach() == server.name
     assert_ended(db.daemon, "db")
 
 
 def test_backup_that_is_up_comes_before_a_primary_that_is_down(balancer, upstream):
     primary, backup = upstream(), upstream()
     db = balancer([entry(backup, backup=True), primary])
-    knock_down(db, primary)
+    mark_down(db, primary)
     primary.start()
-    assert db.shares(3) == {backup.name: 3}
+    assert db.distribution(3) == {backup.name: 3}
 
 
 def test_primary_comes_first_when_both_are_down(balancer, upstream, net):
@@ -150,7 +150,7 @@ def test_primary_comes_first_when_both_are_down(balancer, upstream, net):
     db = balancer([entry(backup, backup=True), primary])
     assert net.is_refused(db.address)
     upstream(backup)
-    assert upstream(primary).name == db.visit()
+    assert upstream(primary).name == db.reach()
 
 
 def test_refusal_on_one_port_of_a_range_is_no_failure_of_the_upstream(arknetd, net):
@@ -173,16 +173,16 @@ def test_disable_drains_and_enable_returns(balancer, upstream, protocol):
     first, second = upstream(), upstream()
     db = balancer([first, second], protocol)
     client = db.client()
-    assert who(client) == first.name
+    assert ask_name(client) == first.name
     for _ in range(2):
         assert len(db.disable(first).splitlines()) == 1
-    assert db.shares(4) == {second.name: 4}
-    assert who(client) == first.name
+    assert db.distribution(4) == {second.name: 4}
+    assert ask_name(client) == first.name
     assert (db.state(first), db.metric("disabled", first)) == ("disabled", 1)
 
     for _ in range(2):
         assert len(db.enable(first).splitlines()) == 1
-    assert db.shares(4) == {first.name: 2, second.name: 2}
+    assert db.distribution(4) == {first.name: 2, second.name: 2}
     assert (db.state(first), db.metric("disabled", first)) == ("up", 0)
     db.assert_changes(first, "is disabled", "is enabled")
 
@@ -207,7 +207,7 @@ def test_with_all_disabled_a_new_flow_is_refused(balancer, upstream):
     server = upstream()
     db = balancer([server], "udp")
     db.disable(server)
-    db.client().send(QUESTION)
+    db.client().send(NAME_QUERY)
     assert_refused(db.daemon, "db", no_upstream=1)
     assert_dropped(db.daemon, "db", refused=1)
 
@@ -228,22 +228,22 @@ def test_endpoints_that_share_an_address_do_not_share_its_state(balancer, upstre
     server, other = upstream(), net.address()
     db = balancer([server], others=[forward(other, server.address)])
     db.disable(server)
-    assert who(net.connect(other)) == server.name
+    assert ask_name(net.connect(other)) == server.name
 
 
 def test_state_and_counts_survive_a_reload(balancer, upstream, protocol):
     down, disabled, up, added = (upstream() for _ in range(4))
     db = balancer([down, disabled, up], protocol)
     db.disable(disabled)
-    knock_down(db, down)
+    mark_down(db, down)
     down.start()
-    who(db.client())
+    ask_name(db.client())
     total = db.status(up)["sessions_total"]
 
     db.reload([added, entry(up, weight=2), disabled, down], idle_timeout="5m")
     assert [db.state(each) for each in (down, disabled, up)] == ["down", "disabled", "up"]
     assert (db.status(down)["failures"], db.status(up)["sessions_total"]) == (1, total)
-    assert db.shares(6) == {up.name: 4, added.name: 2}
+    assert db.distribution(6) == {up.name: 4, added.name: 2}
     db.assert_changes(down, REFUSED)
     db.assert_changes(disabled, "is disabled")
 
@@ -252,33 +252,33 @@ def test_session_outlives_the_removal_of_its_upstream(balancer, upstream, protoc
     old, new = upstream(), upstream()
     db = balancer([old], protocol)
     client = db.client()
-    assert who(client) == old.name
+    assert ask_name(client) == old.name
     db.reload([new])
-    assert (who(client), db.visit()) == (old.name, new.name)
+    assert (ask_name(client), db.reach()) == (old.name, new.name)
 
 
 def test_flow_leaves_a_removed_upstream_once_that_stops_answering(pool_arknetd, net, upstream):
     fading, steady, listed, sink, new = (upstream() for _ in range(5))
     sink.answering = False
     db = Balancer(pool_arknetd, net, [fading, steady, listed, sink], "udp")
-    forsaken, answered, still_listed, one_way = (db.client() for _ in range(4))
-    for client, server in (forsaken, fading), (answered, steady), (still_listed, listed):
-        assert who(client) == server.name
-    one_way.send(QUESTION)
+    unanswered, answered, still_listed, one_way = (db.client() for _ in range(4))
+    for client, server in (unanswered, fading), (answered, steady), (still_listed, listed):
+        assert ask_name(client) == server.name
+    one_way.send(NAME_QUERY)
     db.wait_for(sink, sessions=1)
     db.reload([new, entry(listed, backup=True)])
     fading.answering = listed.answering = False
 
     since_silence = Stopwatch()
-    for _ in ticks(PATIENCE_S, interval_s=0.25):
-        still_listed.send(QUESTION)
-        one_way.send(QUESTION)
-        assert who(answered) == steady.name
-        if is_readable(forsaken):
+    for _ in ticks(TIMEOUT_S, interval_s=0.25):
+        still_listed.send(NAME_QUERY)
+        one_way.send(NAME_QUERY)
+        assert ask_name(answered) == steady.name
+        if is_readable(unanswered):
             break
-        forsaken.send(QUESTION)
-    assert since_silence.reached(FORSAKEN_S)
-    expect(forsaken, new.name.encode())
+        unanswered.send(NAME_QUERY)
+    assert since_silence.reached(UNANSWERED_S)
+    expect(unanswered, new.name.encode())
     assert_ended(db.daemon, "db", upstream_down=1)
     assert db.status(new)["sessions_total"] == 1
 
@@ -289,7 +289,7 @@ def test_reload_in_mid_retry_lets_the_session_finish_its_set_up(balancer, upstre
     client = db.client()
     db.daemon.control.wait_for_sessions(1)
     db.reload([new])
-    assert who(client) in (old.name, new.name)
+    assert ask_name(client) in (old.name, new.name)
 
 
 def test_flapping_does_not_flood_the_log(pool_arknetd, net, upstream):
@@ -299,7 +299,7 @@ def test_flapping_does_not_flood_the_log(pool_arknetd, net, upstream):
         server.stop()
         assert net.is_refused(db.address)
         server.start()
-        assert db.visit() == server.name
+        assert db.reach() == server.name
     db.daemon.stop()
     assert db.changes(server)[:2] == [REFUSED, "is up"] and len(db.changes(server)) <= 10
 
@@ -308,7 +308,7 @@ def test_flapping_does_not_flood_the_log(pool_arknetd, net, upstream):
 def test_stopping_one_of_three_under_load_fails_no_connection(balancer, upstream, net, drained):
     servers = [upstream() for _ in range(3)]
     db = balancer(servers)
-    with Churn(net, db.address, threads=4, use=who) as load:
+    with Churn(net, db.address, threads=4, use=ask_name) as load:
         load.advance(60)
         if drained:
             db.disable(servers[0])

@@ -8,14 +8,14 @@ import pytest
 from harness.daemon import echo, forward
 from harness.proxy import TRUSTED, header
 from harness.reasons import assert_ended, assert_refused
-from harness.streams import converse, is_readable, receive_until_reset, reset
+from harness.streams import exchange, is_readable, receive_until_reset, reset
 from harness.tls import (NAME, TlsEcho, TlsRelay, TlsStream, as_client, as_server, client_context,
                          identity, real_hello, states, trusting)
 from harness.traffic import Churn, ping
-from harness.waiting import PATIENCE_S, Stopwatch, ticks, wait_until
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 
 CAP = 2048
-UPSTREAM_PLACES = 512
+UPSTREAM_CAP = 512
 FLOOD = 300
 
 
@@ -97,7 +97,7 @@ def test_header_hello_and_handshake_share_one_deadline(pool_arknetd, net):
     steps = [lambda: None, lambda: client.socket.sendall(header("v2")),
              lambda: client.handshake(last_flight=False), lambda: ping(client)]
     with pytest.raises(ConnectionError):
-        for step, _ in zip(steps, ticks(PATIENCE_S, 0.22)):
+        for step, _ in zip(steps, ticks(TIMEOUT_S, 0.22)):
             step()
     assert_ended(server.daemon, "tls", handshake_timeout=1)
 
@@ -119,7 +119,7 @@ def test_handshakes_beyond_the_cap_are_shed_and_counted(many_descriptors, pool_a
     with pytest.raises(ConnectionResetError):
         as_client(net.connect(inward))
     ping(established)
-    converse(net.connect(outward), as_server(net.accept(listener)))
+    exchange(net.connect(outward), as_server(net.accept(listener)))
 
     reset(stalled.pop())
     wait_for_handshakes(daemon, CAP - 1)
@@ -127,9 +127,9 @@ def test_handshakes_beyond_the_cap_are_shed_and_counted(many_descriptors, pool_a
     assert_ended(daemon, "in", refused=1, tls_failed=1)
     assert_refused(daemon, "in", handshakes=1)
 
-    for _ in range(UPSTREAM_PLACES + 1):
+    for _ in range(UPSTREAM_CAP + 1):
         net.connect(outward)
-    wait_for_handshakes(daemon, CAP + UPSTREAM_PLACES)
+    wait_for_handshakes(daemon, CAP + UPSTREAM_CAP)
     assert net.is_refused(outward)
     assert daemon.control.endpoints()["out"]["upstreams"][0]["state"] == "up"
     assert_ended(daemon, "out", refused=1)

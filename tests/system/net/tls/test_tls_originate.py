@@ -10,7 +10,7 @@ from harness.daemon import forward
 from harness.network import IPV4, IPV6, UNIX
 from harness.proxy import NAMELESS
 from harness.reasons import assert_ended
-from harness.streams import KIB, converse, expect, receive_until_reset
+from harness.streams import KIB, exchange, expect, receive_until_reset
 from harness.tls import (NAME, VERSIONS, Identity, TlsRelay, as_server, authority, identity,
                          server_context, states, trusting, wait_for_failure)
 from harness.waiting import Stopwatch
@@ -61,7 +61,7 @@ def assert_distrusted(daemon, client, sock, own, reason):
 def test_name_that_is_verified_and_sent(originate, host, name, keys, certified, sent):
     _, client, sock = originate(trusting(**keys), host, name)
     context = server_context(own=identity(certified))
-    converse(client, as_server(sock, context))
+    exchange(client, as_server(sock, context))
     assert context.names == [sent]
 
 
@@ -89,7 +89,7 @@ def test_address_does_not_stand_in_for_the_host_name(originate):
 @pytest.mark.parametrize("defaults", [True, {}])
 def test_system_cas_are_the_default(originate, defaults):
     _, client, sock = originate(defaults, environment={"SSL_CERT_FILE": authority().certificate})
-    converse(client, as_server(sock))
+    exchange(client, as_server(sock))
     assert_distrusted(*originate(defaults), identity(), "unable to get local issuer certificate")
 
 
@@ -106,7 +106,7 @@ def test_client_certificate_is_offered_with_its_chain(originate, version):
     context.verify_mode = ssl.CERT_REQUIRED
     _, client, sock = originate(trusting(**own.files))
     server = as_server(sock, context)
-    converse(client, server)
+    exchange(client, server)
     assert server.is_from(own) and server.tls.version() == version
 
 
@@ -139,7 +139,7 @@ def test_silent_upstream_fails_after_handshake_timeout(originate):
 def test_session_is_connecting_until_the_handshake_is_done(originate):
     daemon, client, sock = originate(trusting())
     assert states(daemon) == ["connecting"]
-    converse(client, as_server(sock))
+    exchange(client, as_server(sock))
     assert states(daemon) == ["open"]
 
 
@@ -153,7 +153,7 @@ def test_failed_handshake_marks_the_upstream_down_and_tries_the_next(balancer, n
         as_server(net.accept(bad), server_context(own=identity("other.test")))
     server = as_server(net.accept(good))
     expect(server, b"early")
-    converse(client, server)
+    exchange(client, server)
     assert (db.state(bad.getsockname()), db.state(good.getsockname())) == ("down", "up")
     assert "the TLS handshake failed" in db.changes(bad.getsockname(), 1)[0]
 
@@ -166,9 +166,9 @@ def test_reload_rereads_the_ca_while_sessions_carry_on(pool_arknetd, net, direct
     path.unlink()
     path.symlink_to(authority("stranger").certificate)
     relay.daemon.control.ask("reload")
-    converse(net.connect(relay.address),
+    exchange(net.connect(relay.address),
              as_server(net.accept(relay.upstream), server_context(own=identity(issuer="stranger"))))
-    converse(*session)
+    exchange(*session)
 
 
 def test_check_verifies_the_upstream(balancer, net):

@@ -12,10 +12,10 @@ from harness.daemon import forward
 from harness.network import IPV4, address_text
 from harness.process import Process
 from harness.proxy import TRUSTED, header
-from harness.streams import MIB, background, carry, converse, expect, expect_end
+from harness.streams import MIB, background, exchange, expect, expect_end, transfer
 from harness.tls import (NAME, TlsEcho, TlsRelay, as_client, as_server, authority, identity,
                          trusting)
-from harness.waiting import PATIENCE_S, wait_until
+from harness.waiting import TIMEOUT_S, wait_until
 
 each_version = pytest.mark.parametrize("version", ["-tls1_2", "-tls1_3"])
 
@@ -25,7 +25,7 @@ class Openssl(Process):
 
     def __init__(self, *arguments):
         self.console, inner = socket.socketpair()
-        self.console.settimeout(PATIENCE_S)
+        self.console.settimeout(TIMEOUT_S)
         self._output = tempfile.TemporaryFile()
         self._seen = 0
         with inner:
@@ -44,18 +44,18 @@ class Openssl(Process):
         wait_until(lambda: text in self._unseen(), text)
         self._seen += self._unseen().index(text) + len(text)
 
-    def converse(self, other):
-        carry(self.console, other, b"marco\n")
+    def exchange(self, other):
+        transfer(self.console, other, b"marco\n")
         other.sendall(b"polo\n")
         self.wait_for(b"polo\n")
 
     def update_keys(self, other):
         """Its own, and then those of both ends. `-msg` shows that the daemon answers."""
         for command in b"k\n", b"K\n":
-            self.converse(other)
+            self.exchange(other)
             self.console.sendall(command)
             self.wait_for(b">>> TLS 1.3, Handshake [length 0005], KeyUpdate")
-        carry(self.console, other, b"marco\n")
+        transfer(self.console, other, b"marco\n")
         other.sendall(b"polo\n")
         self.wait_for(b"<<< TLS 1.3, Handshake [length 0005], KeyUpdate")
         self.wait_for(b"polo\n")
@@ -70,7 +70,7 @@ def openssl():
         yield lambda *arguments: stack.enter_context(contextlib.closing(Openssl(*arguments)))
 
 
-def showing(own):
+def cert_options(own):
     return "-cert", own.certificate, "-cert_chain", own.certificate, "-key", own.key
 
 
@@ -87,7 +87,7 @@ def s_server(openssl, pool_arknetd, net):
     def start(*options):
         front, back = net.address(), net.address()
         server = openssl("s_server", "-accept", address_text(back), "-Verify", "2",
-                         *showing(identity()), *options)
+                         *cert_options(identity()), *options)
         server.wait_for_listener("tcp", back)
         pool_arknetd(forward(front, back, upstream_tls=trusting(**identity("client.test").files)))
         client = net.connect(front)
@@ -101,10 +101,10 @@ def s_server(openssl, pool_arknetd, net):
 def test_s_client_with_a_certificate_and_alpn(pool_arknetd, net, s_client, version):
     relay = TlsRelay(pool_arknetd, net, "client", tls={
         **identity(kind="rsa").files, "client_ca": authority().certificate, "alpn": ["h2"]})
-    client = s_client(relay.address, version, "-alpn", "h2", *showing(identity("client.test")))
+    client = s_client(relay.address, version, "-alpn", "h2", *cert_options(identity("client.test")))
     client.wait_for(b"ALPN protocol: h2")
     server = net.accept(relay.upstream)
-    client.converse(server)
+    client.exchange(server)
     client.console.shutdown(socket.SHUT_WR)
     expect_end(server)
 
@@ -123,7 +123,7 @@ def test_s_client_cannot_renegotiate(pool_arknetd, net, s_client):
 @each_version
 def test_s_server(s_server, version):
     server, client = s_server(version)
-    server.converse(client)
+    server.exchange(client)
     client.shutdown(socket.SHUT_WR)
     server.wait_for(b"DONE")
     expect_end(client)
@@ -157,16 +157,16 @@ def test_curl_downloads_through_a_route(pool_arknetd, net, rng, version, termina
     fetched = subprocess.run(
         ["curl", "-qsS", "--noproxy", "*", "--cacert", authority().certificate, "--tls-max",
          version, "--resolve", f"{NAME}:{address[1]}:{IPV4}", f"https://{NAME}:{address[1]}/file"],
-        stdout=subprocess.PIPE, check=True, timeout=PATIENCE_S).stdout
+        stdout=subprocess.PIPE, check=True, timeout=TIMEOUT_S).stdout
     serving.result()
     assert fetched == body
 
 
-def assert_carries_for(client, sock, address, server, rng):
+def assert_relays_for(client, sock, address, server, rng):
     expect(server, header("v1", sock.getsockname(), address))
-    converse(client, server)
-    carry(client, server, rng.randbytes(MIB))
-    carry(server, client, rng.randbytes(MIB))
+    exchange(client, server)
+    transfer(client, server, rng.randbytes(MIB))
+    transfer(server, client, rng.randbytes(MIB))
 
 
 def test_haproxy_in_front(pool_arknetd, net, haproxy, directory, rng):  # noqa: F811
@@ -177,7 +177,7 @@ def test_haproxy_in_front(pool_arknetd, net, haproxy, directory, rng):  # noqa: 
             f"server arknetd {address_text(relay.address)} send-proxy-v2 ssl verify required "
             f"ca-file {ca} sni str({NAME}) crt {identity('client.test').bundle(directory / 'pem')}")
     client = net.connect(front)
-    assert_carries_for(client, client, front, net.accept(relay.upstream), rng)
+    assert_relays_for(client, client, front, net.accept(relay.upstream), rng)
 
 
 def test_haproxy_behind(pool_arknetd, net, haproxy, directory, rng):  # noqa: F811
@@ -188,4 +188,4 @@ def test_haproxy_behind(pool_arknetd, net, haproxy, directory, rng):  # noqa: F8
     pool_arknetd(forward(front, middle, tls=identity().files, send_proxy="v2",
                          upstream_tls=trusting(server_name=NAME, **identity("client.test").files)))
     client = as_client(net.connect(front))
-    assert_carries_for(client, client.socket, front, net.accept(listener), rng)
+    assert_relays_for(client, client.socket, front, net.accept(listener), rng)

@@ -12,10 +12,10 @@ from harness.network import address_text
 from harness.proxy import header
 from harness.reasons import assert_ended
 from harness.relay import warm_up
-from harness.streams import KIB, background, converse, expect, is_readable, receive_until_reset
+from harness.streams import KIB, background, exchange, expect, is_readable, receive_until_reset
 from harness.tls import NAME, as_client, as_server, identity, made_up_hello, states, trusting
-from harness.upstreams import who
-from harness.waiting import PATIENCE_S, Stopwatch, ticks, wait_until
+from harness.upstreams import ask_name
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 
 FALLBACK = "fallback"
 HELLO_CAP = 20 * KIB
@@ -42,7 +42,7 @@ class Router:
 
     def accept(self):
         """Returns the route that was taken, and the upstream's socket."""
-        ready, = select.select(self.listeners.values(), [], [], PATIENCE_S)[0]
+        ready, = select.select(self.listeners.values(), [], [], TIMEOUT_S)[0]
         route, = (name for name, each in self.listeners.items() if each is ready)
         return route, self._net.accept(ready)
 
@@ -54,7 +54,7 @@ class Router:
             client.sendall(piece)
         route, server = self.accept()
         expect(server, b"".join(pieces))
-        converse(client, server)
+        exchange(client, server)
         return route
 
 
@@ -154,7 +154,7 @@ def test_trickle_does_not_put_off_the_deadline(arknetd, net):
     watch = Stopwatch()
     silent, slow = routes.send(), routes.send()
     with pytest.raises(ConnectionError):
-        for byte, _ in zip(made_up_hello(NAME.encode(), 2 * KIB), ticks(PATIENCE_S, 0.02)):
+        for byte, _ in zip(made_up_hello(NAME.encode(), 2 * KIB), ticks(TIMEOUT_S, 0.02)):
             slow.sendall(bytes([byte]))
     assert watch.reached(0.2) and receive_until_reset(silent) == b""
     assert_ended(routes.daemon, "tls", handshake_timeout=2)
@@ -179,10 +179,10 @@ def test_keys_of_the_endpoint_hold_for_every_route(router):
         route, sock = routes.accept()
         assert (route, sock.getpeername()[0]) == (wanted, "127.0.0.5")
         expect(sock, header("v1", client.socket.getsockname(), routes.address))
-        converse(client, as_server(sock))
+        exchange(client, as_server(sock))
 
 
-class Shops:
+class BalancedRoutes:
     """The endpoint "db", whose routes "a.test" and "b.test" have these lists of upstreams."""
 
     def __init__(self, arknetd, net, first, second, **keys):
@@ -196,9 +196,9 @@ class Shops:
                 "routes": [{"server_name": "a.test", "forward": first},
                            {"server_name": "b.test", "forward": second}]}
 
-    def visit(self, name):
+    def reach(self, name):
         with self._net.connect(self._address) as client:
-            return who(client, made_up_hello(name))
+            return ask_name(client, made_up_hello(name))
 
     def upstreams(self, key):
         listed = self.daemon.control.endpoints()["db"]["upstreams"]
@@ -207,34 +207,36 @@ class Shops:
 
 def test_each_route_balances_among_its_own_upstreams(arknetd, net, upstream):
     heavy, light, left, right = (upstream() for _ in range(4))
-    shops = Shops(arknetd, net, [entry(heavy, weight=3), light.name], [left.name, right.name])
-    visits = [(shops.visit(b"a.test"), shops.visit(b"b.test")) for _ in range(24)]
-    first, second = map(collections.Counter, zip(*visits))
+    routed = BalancedRoutes(arknetd, net, [entry(heavy, weight=3), light.name],
+                            [left.name, right.name])
+    reached = [(routed.reach(b"a.test"), routed.reach(b"b.test")) for _ in range(24)]
+    first, second = map(collections.Counter, zip(*reached))
     assert first.keys() == {heavy.name, light.name} and first[heavy.name] > first[light.name]
     assert second.keys() == {left.name, right.name}
 
 
 def test_route_fails_over_to_its_own_backup(pool_arknetd, net, upstream):
     spare, other = upstream(), upstream()
-    shops = Shops(pool_arknetd, net, [net.address(), entry(spare, backup=True)], [other.name])
-    assert (shops.visit(b"a.test"), shops.visit(b"b.test")) == (spare.name, other.name)
+    routed = BalancedRoutes(pool_arknetd, net, [net.address(), entry(spare, backup=True)],
+                            [other.name])
+    assert (routed.reach(b"a.test"), routed.reach(b"b.test")) == (spare.name, other.name)
 
 
 def test_upstream_of_two_routes_is_one(pool_arknetd, net, upstream):
     shared, spare = upstream(), upstream()
     both = [shared.name, entry(spare, backup=True)]
-    shops = Shops(pool_arknetd, net, both, both,
-                  check={"interval": "20ms", "timeout": "5m", "fall": 1})
-    assert {shops.visit(b"a.test"), shops.visit(b"b.test")} == {shared.name}
-    assert shops.upstreams("sessions_total") == sorted([(shared.name, 2), (spare.name, 0)])
+    routed = BalancedRoutes(pool_arknetd, net, both, both,
+                            check={"interval": "20ms", "timeout": "5m", "fall": 1})
+    assert {routed.reach(b"a.test"), routed.reach(b"b.test")} == {shared.name}
+    assert routed.upstreams("sessions_total") == sorted([(shared.name, 2), (spare.name, 0)])
     shared.stop()
-    wait_until(lambda: (shared.name, "down") in shops.upstreams("state"), "the check to fail")
-    assert {shops.visit(b"a.test"), shops.visit(b"b.test")} == {spare.name}
+    wait_until(lambda: (shared.name, "down") in routed.upstreams("state"), "the check to fail")
+    assert {routed.reach(b"a.test"), routed.reach(b"b.test")} == {spare.name}
 
 
 def test_reload_changes_the_routes(arknetd, net, upstream):
     one, two = upstream().name, upstream().name
-    shops = Shops(arknetd, net, [one], [two])
-    assert (shops.visit(b"a.test"), shops.visit(b"b.test")) == (one, two)
-    shops.daemon.reload(shops.endpoint([two], [one]))
-    assert (shops.visit(b"a.test"), shops.visit(b"b.test")) == (two, one)
+    routed = BalancedRoutes(arknetd, net, [one], [two])
+    assert (routed.reach(b"a.test"), routed.reach(b"b.test")) == (one, two)
+    routed.daemon.reload(routed.endpoint([two], [one]))
+    assert (routed.reach(b"a.test"), routed.reach(b"b.test")) == (two, one)

@@ -9,8 +9,8 @@ from harness.daemon import SANITIZER
 from harness.network import SMALL_BUFFER, address_text
 from harness.proxy import CLIENT, TRUSTED, header
 from harness.reasons import assert_ended
-from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, fill,
-                             receive_until_reset, reset, unacknowledged)
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill,
+                             receive_until_reset, reset, transfer, unacknowledged)
 from harness.tls import (NAME, VERSIONS, TlsEcho, TlsRelay, TlsStream, as_server, client_context,
                          server_context, states)
 from harness.waiting import ticks, wait_until
@@ -30,13 +30,13 @@ def mixed(request, tls_relay):
     def start(version=None, **keys):
         relay = tls_relay(request.param, version, **keys)
         ends = relay.connect()
-        converse(*ends)
+        exchange(*ends)
         return relay.daemon, *(ends if request.param == "client" else reversed(ends))
 
     return start
 
 
-def cramp(daemon):
+def shrink_buffers(daemon):
     """Give the daemon's connections the smallest send buffers, so that its writes fall short."""
     for descriptor in daemon.descriptors("socket"):
         with daemon.borrow_socket(descriptor) as sock:
@@ -54,8 +54,8 @@ def test_large_transfers_cross_through_tiny_buffers(arknetd, net, rng, legs):
     relay = TlsRelay(arknetd, net, legs, receive_buffer=SMALL_BUFFER)
     client, server = relay.connect()
     up, down = rng.randbytes(2 * MIB + 1), rng.randbytes(2 * MIB - 1)
-    other_way = background(carry, server, client, down)
-    carry(client, server, up)
+    other_way = background(transfer, server, client, down)
+    transfer(client, server, up)
     other_way.result()
     for end in client, server:
         end.shutdown(socket.SHUT_WR)
@@ -68,7 +68,7 @@ def test_large_transfers_cross_through_tiny_buffers(arknetd, net, rng, legs):
 def test_echo_returns_every_size_and_then_the_end(pool_arknetd, net, rng, version):
     client = TlsEcho(pool_arknetd, net).connect(client_context(version))
     for size in 1, 16 * KIB - 1, 16 * KIB, 16 * KIB + 1, 48 * KIB, 64 * KIB + 1, 3 * MIB:
-        carry(client, client, rng.randbytes(size))
+        transfer(client, client, rng.randbytes(size))
     send_and_finish(client, b"last")
     expect(client, b"last")
     expect_end(client)
@@ -91,11 +91,11 @@ def test_records_may_be_tiny_or_arrive_in_pieces(mixed, rng):
 def test_stalled_reader_holds_back_the_sender_at_no_cost(tls_relay, rng, legs):
     relay = tls_relay(legs, receive_buffer=SMALL_BUFFER)
     other, (client, server) = relay.connect(), relay.connect()
-    carry(*other, bytes(200 * KIB))
+    transfer(*other, bytes(200 * KIB))
     before = relay.daemon.resident_bytes()
     filling = background(fill, server, rng)
     up, down = fill(client, rng), filling.result()
-    converse(*other)
+    exchange(*other)
     # A sanitizer keeps freed memory aside.
     assert SANITIZER or relay.daemon.resident_bytes() - before < 2 * MIB
     expect(server, up)
@@ -111,7 +111,7 @@ def test_close_notify_is_a_half_close(mixed, rng, version, first):
     expect(other, b"request")
     expect_end(other)
     assert states(daemon) == ["half_closed"]
-    carry(other, closer, rng.randbytes(MIB))
+    transfer(other, closer, rng.randbytes(MIB))
     other.shutdown(socket.SHUT_WR)
     expect_end(closer)
     assert_ended(daemon, "tls", finished=1)
@@ -123,8 +123,8 @@ def test_close_notify_is_a_half_close(mixed, rng, version, first):
 def test_end_waits_its_turn_at_a_full_socket(tls_relay, rng, legs, size):
     relay = tls_relay(legs, receive_buffer=SMALL_BUFFER)
     ends, data = relay.connect(), rng.randbytes(size)
-    converse(*ends)
-    cramp(relay.daemon)
+    exchange(*ends)
+    shrink_buffers(relay.daemon)
     for end in ends:
         send_and_finish(end, data)
     wait_until(lambda: not any(map(unacknowledged, ends)), "the daemon to have it all")
@@ -155,7 +155,7 @@ def test_truncation_delivers_the_bytes_so_far_and_then_a_reset(mixed, rng, versi
 @pytest.mark.parametrize("cut", [0, 1], ids=["by_client", "by_upstream"])
 def test_truncation_crosses_two_tls_legs_to_a_slow_reader(tls_relay, rng, cut):
     ends = tls_relay("both", receive_buffer=SMALL_BUFFER).connect()
-    converse(*ends)
+    exchange(*ends)
     sent = fill(ends[cut], rng)
     ends[cut].socket.shutdown(socket.SHUT_WR)
     assert receive_until_reset(ends[1 - cut]) == sent
@@ -185,7 +185,7 @@ def test_quiet_session_that_times_out_gets_close_notify(tls_relay):
 def test_quiet_session_that_is_stopped_gets_close_notify(tls_relay):
     relay = tls_relay("both", settings={"drain_timeout": "600ms"})
     ends = relay.connect()
-    converse(*ends)
+    exchange(*ends)
     relay.daemon.stop()
     for end in ends:
         expect_end(end)
@@ -207,7 +207,7 @@ def test_data_in_the_packet_that_ends_the_clients_handshake(arknetd, net, end):
     expect(server, b"early")
     if end:
         expect_end(server)
-    carry(server, client, b"answer")
+    transfer(server, client, b"answer")
 
 
 def test_greeting_in_the_packet_that_ends_the_upstreams_handshake(arknetd, net):
@@ -227,7 +227,7 @@ def test_proxy_headers_go_before_tls_on_both_legs(tls_relay, net, version):
     client.handshake()
     sock = net.accept(relay.upstream)
     expect(sock, header(version))
-    converse(client, as_server(sock))
+    exchange(client, as_server(sock))
     assert relay.daemon.control.sessions()[0]["client"] == address_text(CLIENT)
 
 
@@ -247,7 +247,7 @@ def test_time_out_with_half_a_record_is_not_a_clean_end(tls_relay):
 def test_reset_behind_close_notify_waits_for_a_slow_reader(tls_relay, rng):
     relay = tls_relay("client", receive_buffer=SMALL_BUFFER)
     secure, plain = relay.connect()
-    converse(secure, plain)
+    exchange(secure, plain)
     data = rng.randbytes(20 * KIB)
     with relay.daemon.frozen():
         secure.socket.sendall(secure.seal(data, end=True))

@@ -9,8 +9,8 @@ from harness.network import IPV4, IPV6, UNIX, address_text
 from harness.proxy import CLIENT, LONGEST_HEADER, NAMELESS, SIGNATURE, TRUSTED, header
 from harness.reasons import assert_ended, assert_refused
 from harness.relay import TcpRelay
-from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, is_readable,
-                             receive_all, receive_until_reset, reset)
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, is_readable,
+                             receive_all, receive_until_reset, reset, transfer)
 from harness.traffic import ping
 from harness.waiting import Stopwatch, ticks, wait_until
 
@@ -40,7 +40,7 @@ def relay(arknetd, net):
     return lambda **keys: TcpRelay(arknetd, net, name="db", **keys)
 
 
-def introduce(net, relay, first_bytes):
+def open_session(net, relay, first_bytes):
     """Open a session that starts with these bytes, and return (client, server)."""
     client = net.connect(relay.address)
     client.sendall(first_bytes)
@@ -58,15 +58,15 @@ def test_header_goes_at_once_to_an_upstream_that_speaks_first(relay, host, versi
     db = relay(listen=host, send_proxy=version)
     client, server = db.connect(warm=False)
     expect(server, header(version, client.getsockname(), db.address))
-    carry(server, client, b"220 ready\r\n")
-    converse(client, server)
+    transfer(server, client, b"220 ready\r\n")
+    exchange(client, server)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_header_for_a_unix_client_names_nobody(relay, version):
     client, server = relay(listen=UNIX, send_proxy=version).connect(warm=False)
     expect(server, NAMELESS[version])
-    converse(client, server)
+    exchange(client, server)
 
 
 def test_header_from_a_wildcard_has_the_address_that_the_client_used(arknetd, private_net):
@@ -137,9 +137,9 @@ def test_named_addresses_are_passed_on_listed_and_logged(arknetd, private_net, s
     longest = [("fd09" + ":abcd" * 6 + f":{end}", 65535) for end in ("1111", "2222")]
     cases = [(version, *ends) for version in VERSIONS for ends in ((CLIENT, (IPV4, 1)), longest)]
     for version, *ends in cases:
-        client, server = introduce(private_net, db, header(version, *ends))
+        client, server = open_session(private_net, db, header(version, *ends))
         expect(server, header(sent, *ends))
-        converse(client, server)
+        exchange(client, server)
 
     clients = [address_text(client) for _, client, _ in cases]
     assert sorted(each["client"] for each in db.daemon.control.sessions()) == sorted(clients)
@@ -151,13 +151,13 @@ def test_header_that_names_nobody_leaves_the_peer_as_the_client(relay, net):
     db = relay(accept_proxy=TRUSTED, send_proxy="v1")
     local_with_addresses = SIGNATURE + b"\x20" + header("v2")[len(SIGNATURE) + 1:]
     for nameless in *NAMELESS.values(), local_with_addresses, b"PROXY UNKNOWN ::1 ::1 1 2\r\n":
-        client, server = introduce(net, db, nameless + b"data")
+        client, server = open_session(net, db, nameless + b"data")
         expect(server, header("v1", client.getsockname(), db.address) + b"data")
 
 
 def test_header_has_a_size_cap(relay, net):
     db = relay(accept_proxy=TRUSTED, handshake_timeout="5m")
-    converse(*introduce(net, db, header("v2", size=LONGEST_HEADER)))
+    exchange(*open_session(net, db, header("v2", size=LONGEST_HEADER)))
     client = net.connect(db.address)
     client.sendall(header("v2", size=LONGEST_HEADER + 1)[:16])
     assert receive_until_reset(client) == b""
@@ -189,7 +189,7 @@ def test_client_that_leaves_in_mid_header_leaves_nothing(relay, net):
 
 def test_deadline_is_for_the_whole_header_and_nothing_after(relay, net):
     db = relay(accept_proxy=TRUSTED, handshake_timeout="400ms")
-    punctual = introduce(net, db, header("v1"))
+    punctual = open_session(net, db, header("v1"))
     since_connect = Stopwatch()
     silent, dripping = net.connect(db.address), net.connect(db.address)
     with pytest.raises(ConnectionError):
@@ -198,7 +198,7 @@ def test_deadline_is_for_the_whole_header_and_nothing_after(relay, net):
     assert since_connect.reached(0.4)
     receive_until_reset(silent)
     assert_ended(db.daemon, "db", handshake_timeout=2)
-    converse(*punctual)
+    exchange(*punctual)
 
 
 def test_handshake_can_be_killed_reloaded_under_and_stopped(arknetd, net):
@@ -237,5 +237,5 @@ def test_only_trusted_peers_may_connect(arknetd, net):
 def test_header_is_only_data_without_accept_proxy(relay):
     db = relay()
     client, server = db.connect(warm=False)
-    carry(client, server, header("v1"))
+    transfer(client, server, header("v1"))
     assert db.daemon.control.sessions()[0]["client"] == address_text(client.getsockname())

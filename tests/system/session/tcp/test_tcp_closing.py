@@ -6,8 +6,8 @@ import pytest
 
 from harness.daemon import forward
 from harness.network import IPV4, SMALL_BUFFER, UNIX
-from harness.streams import (KIB, MIB, background, carry, expect, expect_end, fill, is_readable,
-                             pending_error, receive_until_reset, reset, unacknowledged)
+from harness.streams import (KIB, MIB, background, expect, expect_end, fill, is_readable,
+                             pending_error, receive_until_reset, reset, transfer, unacknowledged)
 from harness.waiting import wait_until
 
 
@@ -21,7 +21,7 @@ def test_late_answer_follows_a_half_close(tcp_relay, rng):
         expect_end(answerer)
     assert not is_readable(both_roles[0][0], timeout_s=2)
     for asker, answerer in both_roles:
-        carry(answerer, asker, rng.randbytes(MIB))
+        transfer(answerer, asker, rng.randbytes(MIB))
         answerer.close()
         expect_end(asker)
     assert relay.daemon.reasons(2) == ["finished"] * 2
@@ -63,7 +63,7 @@ def test_request_and_end_that_arrive_together_are_both_passed_on(tcp_relay, net,
     server = net.accept(relay.upstream)
     expect(server, b"request")
     expect_end(server)
-    carry(server, client, rng.randbytes(MIB))
+    transfer(server, client, rng.randbytes(MIB))
 
 
 def test_clean_close_never_becomes_a_reset(tcp_relay, rng):

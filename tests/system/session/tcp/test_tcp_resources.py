@@ -3,7 +3,7 @@
 import socket
 
 from harness.relay import TcpRelay, warm_up
-from harness.streams import carry, converse, expect, fill
+from harness.streams import exchange, expect, fill, transfer
 from harness.waiting import wait_until
 
 
@@ -25,24 +25,24 @@ def test_idle_sessions_hold_their_sockets_and_no_pipe(tcp_relay):
     wait_until(lambda: relay.daemon.held("pipe") == 0, "the pipes to be closed")
     assert relay.daemon.held("socket") == 40
     for session in sessions:
-        converse(*session)
+        exchange(*session)
 
 
 def test_flow_splices_only_while_its_reads_are_large(arknetd, net):
     relay = TcpRelay(arknetd, net)
     client, server = relay.connect(warm=False)
 
-    def splices_in_small_talk():
+    def splices_of_small_messages():
         before = relay.daemon.count("splice")
         for _ in range(50):
-            converse(client, server)
+            exchange(client, server)
         return relay.daemon.count("splice") - before
 
-    assert splices_in_small_talk() == 0
+    assert splices_of_small_messages() == 0
     warm_up(client, server)
     assert relay.daemon.count("splice") > 0
-    splices_in_small_talk()
-    assert splices_in_small_talk() == 0
+    splices_of_small_messages()
+    assert splices_of_small_messages() == 0
 
 
 def test_stalled_flow_keeps_its_pipe_only_where_one_was_to_be_had(tcp_relay, data_path, rng):
@@ -65,6 +65,6 @@ def test_bytes_of_an_abandoned_session_never_reach_the_next(tcp_relay, rng):
         client.close()
         relay.daemon.wait_until_holding(sockets=0)
         for client, server in relay.connect(), relay.connect():
-            carry(server, client, rng.randbytes(100_000))
+            transfer(server, client, rng.randbytes(100_000))
             client.close()
             server.close()

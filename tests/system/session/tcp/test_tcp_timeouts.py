@@ -4,8 +4,8 @@ import socket
 
 from harness.daemon import echo, forward
 from harness.relay import warm_up
-from harness.streams import (carry, converse, expect_end, fill, is_readable, pending_error,
-                             receive_until_reset)
+from harness.streams import (exchange, expect_end, fill, is_readable, pending_error,
+                             receive_until_reset, transfer)
 from harness.waiting import Stopwatch, ticks
 
 
@@ -13,7 +13,7 @@ def test_idle_session_is_closed_cleanly(tcp_relay):
     relay = tcp_relay(idle_timeout="700ms")
     client, server = relay.connect()
     since_traffic = Stopwatch()
-    converse(client, server)
+    exchange(client, server)
     expect_end(client)
     assert since_traffic.reached(0.7)
     expect_end(server)
@@ -42,9 +42,9 @@ def test_traffic_in_one_direction_keeps_a_session_alive(tcp_relay):
     both_roles = [relay.connect(), relay.connect()[::-1]]
     for _ in ticks(5 * 0.6):
         for sender, receiver in both_roles:
-            carry(sender, receiver, b"tick")
+            transfer(sender, receiver, b"tick")
     for sender, receiver in both_roles:
-        carry(receiver, sender, b"still here")
+        transfer(receiver, sender, b"still here")
 
 
 def test_half_closed_sessions_return_their_descriptors(tcp_relay):
@@ -58,7 +58,7 @@ def test_half_closed_sessions_return_their_descriptors(tcp_relay):
     relay.daemon.wait_until_holding(sockets=2)
     assert since_close.reached(0.3)
     assert relay.daemon.reasons(200) == ["half_close_timeout"] * 200
-    converse(*whole)
+    exchange(*whole)
 
 
 def test_half_closed_session_lives_while_it_moves_data(tcp_relay):
@@ -67,7 +67,7 @@ def test_half_closed_session_lives_while_it_moves_data(tcp_relay):
     server.shutdown(socket.SHUT_WR)
     expect_end(client)
     for _ in ticks(1.3):
-        carry(client, server, b"tick")
+        transfer(client, server, b"tick")
     expect_end(server)
     assert relay.daemon.reasons() == ["half_close_timeout"]
 
@@ -93,4 +93,4 @@ def test_connect_that_hangs_resets_the_client(arknetd, net):
 def test_connect_timeout_does_not_outlive_the_connect(tcp_relay):
     client, server = tcp_relay(connect_timeout="400ms").connect()
     assert not is_readable(client, timeout_s=0.6)
-    converse(client, server)
+    exchange(client, server)

@@ -7,7 +7,7 @@ import pytest
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX
 from harness.relay import warm_up
-from harness.streams import (KIB, MIB, background, carry, converse, expect, expect_end, fill,
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill, transfer,
                              unacknowledged)
 from harness.waiting import wait_until
 
@@ -18,7 +18,7 @@ def test_echo_returns_everything_and_then_ends(arknetd, data_path, net, rng, hos
     arknetd(echo(address))
     client = net.connect(address)
     for size in 1, 100, 16 * KIB - 1, 16 * KIB, 2 * MIB + 1, 1:
-        carry(client, client, rng.randbytes(size))
+        transfer(client, client, rng.randbytes(size))
     client.sendall(b"last")
     client.shutdown(socket.SHUT_WR)
     expect(client, b"last")
@@ -29,8 +29,8 @@ def test_echo_returns_everything_and_then_ends(arknetd, data_path, net, rng, hos
                          [(IPV4, IPV4), (IPV6, IPV4), (IPV4, UNIX), (UNIX, IPV6), (UNIX, UNIX)])
 def test_forwarding_carries_both_directions_at_once(tcp_relay, rng, listen, upstream):
     client, server = tcp_relay(listen, upstream).connect()
-    upload = background(carry, client, server, rng.randbytes(2 * MIB))
-    carry(server, client, rng.randbytes(2 * MIB))
+    upload = background(transfer, client, server, rng.randbytes(2 * MIB))
+    transfer(server, client, rng.randbytes(2 * MIB))
     upload.result()
     client.close()
     expect_end(server)
@@ -38,14 +38,14 @@ def test_forwarding_carries_both_directions_at_once(tcp_relay, rng, listen, upst
 
 def test_upstream_may_speak_first(tcp_relay):
     client, server = tcp_relay().connect(warm=False)
-    carry(server, client, b"220 hello\r\n")
+    transfer(server, client, b"220 hello\r\n")
     warm_up(server, client)
 
 
 def test_mixed_sizes_keep_their_order(tcp_relay, rng):
     client, server = tcp_relay().connect()
     for _ in range(60):
-        carry(client, server, rng.randbytes(rng.randint(1, rng.choice([10, KIB, 200 * KIB]))))
+        transfer(client, server, rng.randbytes(rng.randint(1, rng.choice([10, KIB, 200 * KIB]))))
 
 
 def test_concurrent_sessions_do_not_mix(tcp_relay, rng):
@@ -62,9 +62,9 @@ def test_concurrent_sessions_do_not_mix(tcp_relay, rng):
 def test_stalled_flow_resumes_and_leaves_the_other_direction_free(tcp_relay, rng):
     client, server = tcp_relay().connect()
     sent = fill(client, rng)
-    carry(server, client, rng.randbytes(100 * KIB))
+    transfer(server, client, rng.randbytes(100 * KIB))
     expect(server, sent)
-    converse(client, server)
+    exchange(client, server)
 
 
 def test_client_that_never_reads_costs_no_memory_and_holds_up_nobody(arknetd, data_path, net, rng):
@@ -78,7 +78,7 @@ def test_client_that_never_reads_costs_no_memory_and_holds_up_nobody(arknetd, da
     greedy = net.connect(address, SMALL_BUFFER)
     fill(greedy, rng)
     for other in others:
-        carry(other, other, rng.randbytes(20 * KIB))
+        transfer(other, other, rng.randbytes(20 * KIB))
     fill(greedy, rng)
     assert daemon.resident_bytes() - before < 8 * MIB
 

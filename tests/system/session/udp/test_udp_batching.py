@@ -24,7 +24,7 @@ KERNELS = {
 
 @pytest.fixture(params=KERNELS)
 def kernel(request, arknetd):
-    """Afterwards, a fault must have struck, and all that remained must have been used."""
+    """Afterwards, a fault must have occurred, and all that remained must have been used."""
     faults, missing = KERNELS[request.param]
     arknetd.faults += faults
     yield

@@ -5,7 +5,7 @@ import pytest
 from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6
 from harness.relay import LARGEST_DATAGRAM, UdpRelay
-from harness.streams import carry
+from harness.streams import transfer
 from harness.waiting import wait_until
 
 SIZES = [0, 0, 1, 1472, 1472, 1501, 9000, LARGEST_DATAGRAM]
@@ -145,4 +145,4 @@ def test_echo_outlives_a_client_that_has_gone(arknetd, private_net):
     with daemon.frozen(), private_net.udp_client(address) as gone:
         gone.send(b"ping")
     wait_for_unreachable_port(private_net)
-    carry(staying, staying, b"ping")
+    transfer(staying, staying, b"ping")

@@ -1,4 +1,4 @@
-"""An endpoint that may or may not let a client in."""
+"""An echo endpoint with admission rules, which may refuse a client."""
 
 import contextlib
 
@@ -10,8 +10,8 @@ from .traffic import BOTH
 from .waiting import wait_until
 
 
-class Gate:
-    """The echo endpoint "gate", for TCP and UDP. `keys` go to it."""
+class AdmissionEcho:
+    """The echo endpoint "echo", for TCP and UDP. `keys` go to it."""
 
     def __init__(self, arknetd, net, listen=None, settings=None, **keys):
         self._net = net
@@ -21,7 +21,7 @@ class Gate:
     def reload(self, **keys):
         self.daemon.reload(self._endpoint(keys))
 
-    def enter(self, protocol, source=None, to=None, prefix=b""):
+    def try_open(self, protocol, source=None, to=None, prefix=b""):
         """The socket of a new session that works, or None once its refusal has been counted."""
         before = self._refusals()
         with contextlib.suppress(ConnectionError):
@@ -34,14 +34,14 @@ class Gate:
         wait_until(lambda: self._refusals() > before, "the refusal to be counted")
         return None
 
-    def enter_as(self, protocol, host, version="v2"):
+    def try_open_as(self, protocol, host, version="v2"):
         """The same for a client that a header names."""
         destination = (IPV6, DESTINATION[1]) if ":" in host else DESTINATION
-        return self.enter(protocol,
-                          prefix=header(version, (host, CLIENT[1]), destination, protocol))
+        return self.try_open(protocol,
+                             prefix=header(version, (host, CLIENT[1]), destination, protocol))
 
     def _refusals(self):
         return sum(self.daemon.control.status()["endpoints"][0]["refused"].values())
 
     def _endpoint(self, keys):
-        return echo(self.address, name="gate", protocol=BOTH, **keys)
+        return echo(self.address, name="echo", protocol=BOTH, **keys)

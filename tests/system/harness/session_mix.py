@@ -1,4 +1,4 @@
-"""Sessions of every kind that an upgrade moves, with all that they carry checked."""
+"""Sessions of every kind that an upgrade moves, with every byte of their traffic checked."""
 
 import contextlib
 import itertools
@@ -8,14 +8,14 @@ import threading
 from .daemon import echo, forward
 from .network import SMALL_BUFFER
 from .relay import warm_up
-from .streams import KIB, background, carry, converse, expect, expect_end, fill, receive
+from .streams import KIB, background, exchange, expect, expect_end, fill, receive, transfer
 from .traffic import BOTH, Churn, ping
 from .waiting import wait_until
 
 WINDOW = 16
 
 
-class Cargo:
+class SessionMix:
     """A daemon that forwards, and echoes, TCP and UDP on one port each.
 
     It has sessions that are quiet, half-closed from either side, and stalled. `options` go to it.
@@ -52,14 +52,14 @@ class Cargo:
 
     def check(self):
         """Use every session that is not stalled."""
-        converse(*self._quiet)
+        exchange(*self._quiet)
         for client in self._echoed:
             ping(client)
         for sender, receiver in self._half_closed:
-            carry(sender, receiver, self._rng.randbytes(KIB))
+            transfer(sender, receiver, self._rng.randbytes(KIB))
         self._exchange_datagrams()
 
-    def unload(self):
+    def finish_all(self):
         """Take every TCP session to a clean end."""
         self.check()
         rests = [(*pair, b"") for pair in [self._quiet, *self._half_closed, self._echoed[:1] * 2]]
@@ -70,7 +70,7 @@ class Cargo:
             receiver.close()
 
     @contextlib.contextmanager
-    def moving(self):
+    def under_load(self):
         """Adds small, bulk and half-closed streams, numbered datagrams and short connections.
 
         Gives a function that waits until each has gone further. `check` must not run meanwhile.
@@ -83,7 +83,7 @@ class Cargo:
             small = self.connect()
             loops = [stack.enter_context(Loop(step)) for step in (
                 self._exchange_datagrams,
-                lambda: carry(*small, self._rng.randbytes(200)))]
+                lambda: transfer(*small, self._rng.randbytes(200)))]
             for pair in bulk, bulk[::-1], (echoed, echoed), self._half_close(*self.connect()):
                 loops.append(stack.enter_context(self._stream(*pair)))
             loops.append(stack.enter_context(Churn(self._net, self.echo_address, threads=1)))

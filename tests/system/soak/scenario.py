@@ -1,4 +1,4 @@
-"""One life of the service under faults and traffic: reloads and upgrades, a rest, and a stop."""
+"""One run of the service under faults and traffic: reloads and upgrades, a pause, and a stop."""
 
 import collections
 import contextlib
@@ -19,15 +19,15 @@ from .streams import Streams
 CLIENTS = 8
 IDLE_WINDOW_S = 0.1
 
-# What tests/faults/faults.c takes away for a whole life.
-LACKS = ("pipe_size", "mmsg", "gro_option", "gso_option", "gso_message")
+# The kernel features that tests/faults/faults.c can take away for a whole run.
+FEATURES = ("pipe_size", "mmsg", "gro_option", "gso_option", "gso_message")
 
 
-class Life:
-    """`odds` are for `Chaos.set_odds`. `tally` counts outcomes, operations and faults."""
+class Scenario:
+    """`odds` are for `Chaos.set_odds`. `counts` counts outcomes, operations and faults."""
 
     def __init__(self, launcher, link, directory, rng, odds):
-        self.tally = collections.Counter()
+        self.counts = collections.Counter()
         self._rng = rng
         self._odds = odds
         self._running = threading.Event()
@@ -41,26 +41,26 @@ class Life:
         self._spare = echo(link.net.address(link.daemon_host), name="spare", protocol=BOTH)
         # While a lost packet is awaited, a session in mid-stream looks quiet to a stop.
         drain = "25s" if link.lossy else rng.choice(["1ms", "20ms", "300ms"])
-        lacks = [lack for lack in LACKS if rng.random() < 0.15]
-        print(f"{launcher.io} {odds=} {lacks=} {reuseport=} {drain=}")
-        self._service = launcher(*self._endpoints, net=link, faults=lacks,
+        missing = [feature for feature in FEATURES if rng.random() < 0.15]
+        print(f"{launcher.io} {odds=} {missing=} {reuseport=} {drain=}")
+        self._service = launcher(*self._endpoints, net=link, faults=missing,
                                  environment=self._chaos.environment,
                                  settings={"drain_timeout": drain, "log": {"sessions": False}})
         self._processes = [self._service]
 
     def run(self, seconds):
-        at_start = self._holdings()
+        at_start = self._resources()
         with self._traffic():
             self._operate(time.monotonic() + seconds)
-        self.tally += self._streams.judge(stopped=False) + self._datagrams.outcomes()
+        self.counts += self._streams.verify(stopped=False) + self._datagrams.outcomes()
         self._assert_nothing_leaked(at_start)
 
         with self._traffic():
             time.sleep(self._rng.uniform(0.05, 0.2))
             self._service.begin_stop()
         self._service.expect_exit()
-        self._streams.judge(stopped=True)
-        self.tally += self._chaos.struck()
+        self._streams.verify(stopped=True)
+        self.counts += self._chaos.injected()
 
     @contextlib.contextmanager
     def _traffic(self):
@@ -72,7 +72,7 @@ class Life:
 
         self._chaos.set_odds(*self._odds)
         with self._streams.serving(), self._datagrams.serving(), contextlib.ExitStack() as workers:
-            for action in [self._streams.converse] * CLIENTS + [self._datagrams.burst]:
+            for action in [self._streams.run_client] * CLIENTS + [self._datagrams.burst]:
                 rng = random.Random(self._rng.getrandbits(64))
                 workers.callback(background(repeat, action, rng).result)
             workers.callback(ending.set)
@@ -106,7 +106,7 @@ class Life:
 
     def _reload(self):
         self._reconfigure()
-        self.tally["failed reloads" if self._ask("reload") is None else "reloads"] += 1
+        self.counts["failed reloads" if self._ask("reload") is None else "reloads"] += 1
 
     def _upgrade(self):
         self._reconfigure()
@@ -114,10 +114,10 @@ class Life:
         pid = json.loads(wait_until(lambda: self._ask("status"), "a status"))["pid"]
         if pid == self._service.pid:
             assert answer is None, f"the old process still serves after: {answer}"
-            self.tally["failed upgrades"] += 1
+            self.counts["failed upgrades"] += 1
         else:
             self._processes.append(self._service.pass_to(pid))
-            self.tally["upgrades"] += 1
+            self.counts["upgrades"] += 1
 
     def _report(self):
         for command in "status", "sessions", "metrics":
@@ -140,7 +140,7 @@ class Life:
         finally:
             self._running.set()
 
-    def _holdings(self):
+    def _resources(self):
         status = self._service.control.status()
         return {"sessions": status["sessions"], "predecessors": status["predecessors"],
                 "budget": status["descriptors"]["capacity"] - status["descriptors"]["left"],
@@ -150,6 +150,6 @@ class Life:
         self._chaos.set_odds()
         self._service.reload(*self._endpoints)
         try:
-            wait_until(lambda: self._holdings() == at_start, "all to be given back")
+            wait_until(lambda: self._resources() == at_start, "all to be given back")
         except AssertionError:
-            assert self._holdings() == at_start, f"{self._holdings()} after {at_start}"
+            assert self._resources() == at_start, f"{self._resources()} after {at_start}"
