@@ -311,7 +311,7 @@ static int build(struct daemon *daemon)
         uv_signal_t *handle = &daemon->signals[i];
         if ((error = uv_signal_init(lane_loop(daemon->lane), handle)))
             break;
-        daemon->signal_count++;
+
         handle->data = daemon;
         error = uv_signal_start(handle, signals[i].handle, signals[i].number);
     }
@@ -349,8 +349,7 @@ static int serve(struct daemon *daemon)
 
 static void destroy(struct daemon *daemon)
 {
-    for (size_t i = 0; i < daemon->signal_count; i++)
-        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+
     executor_destroy(daemon->executor);
     executor_destroy(daemon->old_process.executor);
     http_stop(&daemon->http, !daemon->info.draining);

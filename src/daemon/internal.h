@@ -31,7 +31,7 @@ struct daemon {
     struct predecessors predecessors;
 
     uv_signal_t signals[DAEMON_SIGNAL_COUNT];
-    size_t signal_count;
+
     struct task start;
     struct task ready;
     struct task stopped;

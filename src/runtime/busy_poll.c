@@ -4,38 +4,28 @@
 
 enum {
     POLL_NS = 50000,
-    MISSES_MAX = 8, /* so that slow traffic wastes one look in 256 waits */
+    MISSES_MAX = 8, /* so that light traffic polls in vain in one wait of 256 */
 };
 
-/* Without sched_yield, which would give a busy neighbour its whole time slice. */
-static int poll_briefly(int epoll_fd, struct epoll_event *events, int capacity)
+bool busy_poll_wait(struct busy_poll *busy_poll, bool (*poll)(void *argument), void *argument)
 {
+    if (busy_poll->skips > 0) {
+        busy_poll->skips--;
+        return false;
+    }
+    if (poll(argument))
+        return true;
+
+    /* Without sched_yield, which would give a busy neighbour its whole time slice. */
     uint64_t until_ns = uv_hrtime() + POLL_NS;
-    int count;
+    do {
+        if (poll(argument)) {
+            busy_poll->misses = 0;
+            return true;
+        }
+    } while (uv_hrtime() < until_ns);
 
-    do
-        count = epoll_wait(epoll_fd, events, capacity, 0);
-    while (count == 0 && uv_hrtime() < until_ns);
-    return count;
-}
-
-int busy_poll_wait(struct busy_poll *busy_poll, int epoll_fd, struct epoll_event *events,
-                   int capacity)
-{
-    if (busy_poll->disabled || busy_poll->skips > 0) {
-        busy_poll->skips -= !busy_poll->disabled;
-        return epoll_wait(epoll_fd, events, capacity, -1);
-    }
-    int count = epoll_wait(epoll_fd, events, capacity, 0);
-    if (count != 0)
-        return count;
-
-    count = poll_briefly(epoll_fd, events, capacity);
-    if (count != 0) {
-        busy_poll->misses = 0;
-        return count;
-    }
     busy_poll->skips = (1U << busy_poll->misses) - 1;
     busy_poll->misses += busy_poll->misses < MISSES_MAX;
-    return epoll_wait(epoll_fd, events, capacity, -1);
+    return false;
 }

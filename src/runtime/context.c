@@ -38,7 +38,7 @@ static int open_lanes(struct context *context, unsigned lane_count)
         return -errno;
     while (context->lane_count < lane_count) {
         struct lane *lane = &context->lanes[context->lane_count];
-        int error = lane_open(lane, context);
+        int error = loop_open(lane, context, context->kind == CONTEXT_DEDICATED);
         if (error)
             return error;
         context->lane_count++;
@@ -82,7 +82,7 @@ void context_destroy(struct context *context)
     if (!context)
         return;
     for (unsigned i = 0; i < context->lane_count; i++)
-        lane_close(&context->lanes[i]);
+        loop_close(&context->lanes[i]);
     if (context->epoll_fd >= 0)
         close(context->epoll_fd);
     free(context);
@@ -92,6 +92,11 @@ struct lane *context_lane(struct context *context, unsigned index)
 {
     assert(index < context->lane_count);
     return &context->lanes[index];
+}
+
+bool context_is_finished(const struct context *context)
+{
+    return context->leader->finished || context->leader->work <= 0;
 }
 
 void context_add_work(struct context *context, long amount)
@@ -111,16 +116,16 @@ static void run_a_ready_lane(struct context *context)
 
     if (epoll_wait(context->epoll_fd, &event, 1, -1) != 1)
         return;
-    lane_turn(event.data.ptr, false, UINT_MAX);
+    loop_step(event.data.ptr, UINT_MAX);
     offer_lane(context, event.data.ptr, EPOLL_CTL_MOD);
 }
 
 void context_run(struct context *context)
 {
     assert(context->kind != CONTEXT_MANUAL);
-    while (!context->leader->finished && context->leader->work > 0) {
+    while (!context_is_finished(context)) {
         if (context->kind == CONTEXT_DEDICATED)
-            lane_turn(&context->lanes[0], true, UINT_MAX);
+            loop_run(&context->lanes[0]);
         else
             run_a_ready_lane(context);
     }
@@ -134,14 +139,14 @@ int context_poll(struct context *context, unsigned max_tasks)
         return -EINVAL;
     if (!pthread_equal(context->creator, pthread_self()))
         return -EPERM;
-    if (lane_in_turn())
+    if (lane_any_is_current())
         return -EDEADLK;
 
     unsigned tasks_run = 0;
     for (unsigned i = 0; i < context->lane_count && tasks_run < max_tasks; i++) {
         struct lane *lane = &context->lanes[context->next_to_poll];
         context->next_to_poll = (context->next_to_poll + 1) % context->lane_count;
-        tasks_run += lane_turn(lane, false, max_tasks - tasks_run);
+        tasks_run += loop_step(lane, max_tasks - tasks_run);
     }
     return (int)tasks_run;
 }

@@ -10,7 +10,7 @@
 #include "runtime/lane.h"
 
 enum context_kind {
-    CONTEXT_DEDICATED, /* one lane, and one thread that waits on it directly */
+    CONTEXT_DEDICATED, /* one lane, and one thread that sleeps in its libuv loop */
     CONTEXT_SHARED,    /* any free thread takes any ready lane */
     CONTEXT_MANUAL,    /* no thread: its creator calls context_poll, and it never finishes */
 };

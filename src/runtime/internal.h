@@ -6,16 +6,19 @@
 #include "runtime/lane.h"
 
 #include <stdatomic.h>
+#include <sys/epoll.h>
 
 struct context;
 struct timer;
 struct watch_slot;
 
-/* Events with a key below this are the lane's own; the low half of any other key is a slot. */
 enum {
-    LANE_KEY_LOOP,
-    LANE_KEY_CLOCK,
+    LANE_KEY_LOOP, /* an event with this key is libuv's; the low half of any other key is a slot */
     LANE_FIRST_SLOT
+};
+
+enum {
+    EVENTS_PER_TURN = 128
 };
 
 struct lane {
@@ -26,42 +29,76 @@ struct lane {
     struct context *context;
     struct task *tasks; /* taken from `posted`, oldest first */
     struct task *deferred;
-    uint64_t now_ms;
+    uint64_t now_ms; /* 0 between turns */
     counter busy_ns;
     bool holds_work;
     unsigned jobs_out; /* with the executor */
 
-    int epoll_fd; /* readable whenever the lane has something to do */
-    struct busy_poll busy_poll;
+    int epoll_fd; /* edge-triggered for the most part, which uv_poll_t cannot be */
     struct watch_slot *slots;
     uint32_t slot_capacity;
     uint32_t free_slot;
     uint32_t watch_count;
 
     struct timer *timers; /* the earliest, and the root of the heap */
-    int clock_fd;
+    uv_timer_t clock;     /* wakes the lane for the earliest */
     uint64_t clock_due_ms;
 
     uv_loop_t loop;
     uv_async_t wake;
+
+    /* With a thread of its own, the loop watches the epoll. */
+    uv_poll_t sockets;
+    uv_prepare_t before_sleep;
+    uv_idle_t stay_awake;
+    struct busy_poll busy_poll;
+    bool never_busy_polls;
+
+    /* Otherwise the epoll watches the loop, and a timerfd stands for the loop's timers. */
+    int timer_fd;
+    uint64_t timer_fd_due_ms;
 };
 
-int lane_open(struct lane *lane, struct context *context);
-void lane_close(struct lane *lane);
+/* The events of one turn. */
+struct event_batch {
+    struct lane *lane;
+    int count;
+    struct epoll_event events[EVENTS_PER_TURN];
+};
 
-/* Whether the calling thread is inside a turn of any lane. */
-bool lane_in_turn(void);
+/* The calling thread runs the lane from the one call to the other. */
+void lane_enter(struct lane *lane);
+void lane_leave(struct lane *lane);
+
+/* Whether the calling thread is running any lane. */
+bool lane_any_is_current(void);
 
 /*
- * Runs ready descriptors, due timers and at most `max_tasks` of the tasks posted so far, and
- * returns the number of tasks. Whatever is left over keeps `epoll_fd` readable.
+ * Runs the batch, due timers and at most `max_tasks` of the tasks posted so far. Returns the number
+ * of tasks.
  */
-unsigned lane_turn(struct lane *lane, bool wait, unsigned max_tasks);
+unsigned lane_turn(const struct event_batch *batch, unsigned max_tasks);
+
+static inline bool lane_has_tasks(const struct lane *lane)
+{
+    return lane->tasks || lane->posted;
+}
 
 /* From any thread: causes a turn. */
 void lane_wake(struct lane *lane);
 
+/* Returns 0 or a negative errno. */
+int loop_open(struct lane *lane, struct context *context, bool own_thread);
+void loop_close(struct lane *lane);
+
+/* For a lane with its own thread: runs it until its context is finished. */
+void loop_run(struct lane *lane);
+
+/* For any other lane: one turn, with no wait. `epoll_fd` is readable whenever another is due. */
+unsigned loop_step(struct lane *lane, unsigned max_tasks);
+
 void timer_fire_due(struct lane *lane);
 void watch_deliver(struct lane *lane, uint64_t key, uint32_t events);
 
+bool context_is_finished(const struct context *context);
 void context_add_work(struct context *context, long amount);

@@ -28,7 +28,7 @@ bool lane_is_current(const struct lane *lane);
 /* On the lane: runs the task at the end of this turn. Touches nothing that threads share. */
 void lane_defer(struct lane *lane, struct task *task);
 
-/* On the lane: the monotonic time at which this turn began. */
+/* On the lane: the monotonic time at which this turn began, or between turns the time now. */
 uint64_t lane_now_ms(const struct lane *lane);
 
 /* From any thread: the time that its turns have taken, without the waiting. */
@@ -38,7 +38,8 @@ uint64_t lane_busy_ns(const struct lane *lane);
 void lane_disable_busy_poll(struct lane *lane);
 
 /*
- * For libuv handles, used on the lane or while no thread runs it. A handle is not work: hold a
- * guard for as long as it matters. Use struct timer for time; a uv_timer_t does not wake a lane.
+ * For libuv handles, which fire by themselves in every kind of context. Start them on the lane. A
+ * handle is not work: hold a guard for as long as it matters. Destroying the context closes the
+ * handles that are left, so they must last until then.
  */
 uv_loop_t *lane_loop(struct lane *lane);

@@ -69,7 +69,7 @@ void timer_start(struct lane *lane, struct timer *timer, uint64_t delay_ms,
     assert(lane_is_current(lane));
     timer_cancel(lane, timer);
     /* The lane's time is rounded down; one more millisecond keeps the timer from being early. */
-    *timer = (struct timer){.fire = fire, .due_ms = lane->now_ms + delay_ms + 1};
+    *timer = (struct timer){.fire = fire, .due_ms = lane_now_ms(lane) + delay_ms + 1};
     lane->timers = meld(lane->timers, timer);
 }
 

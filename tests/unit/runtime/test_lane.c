@@ -146,48 +146,7 @@ START_TEST(a_task_that_reposts_itself_starves_no_other_lane)
     context_destroy(context);
 }
 
-static uv_poll_t handle;
-static int ends[2];
-static struct work_guard handle_guard;
-static bool handle_closed;
-
-static void on_closed(uv_handle_t *closed)
-{
-    handle_closed = lane_is_current(closed->data);
-    work_guard_release(&handle_guard);
-}
-
-static void on_readable(uv_poll_t *poll, int status, int events)
-{
-    ck_assert_int_eq(status, 0);
-    ck_assert_int_eq(events, UV_READABLE);
-    uv_close((uv_handle_t *)poll, on_closed);
-}
-
-static void start_handle(struct lane *lane)
-{
-    handle.data = lane;
-    ck_assert_int_eq(uv_poll_init(lane_loop(lane), &handle, ends[0]), 0);
-    ck_assert_int_eq(uv_poll_start(&handle, UV_READABLE, on_readable), 0);
-}
-
-START_TEST(libuv_handles_fire_and_close_on_a_shared_lane)
-{
-    ck_assert_int_eq(pipe(ends), 0);
-    context = context_new(CONTEXT_SHARED, 1);
-    work_guard_acquire(&handle_guard, context);
-    pthread_t a = thread_lend(context);
-    pthread_t b = thread_lend(context);
-    lane_call(context_lane(context, 0), start_handle);
-    ck_assert_int_eq(write(ends[1], "x", 1), 1);
-    thread_join(a);
-    thread_join(b);
-    ck_assert(handle_closed);
-    context_destroy(context);
-}
-
 UNIT_SUITE(lane, posts_from_many_threads_are_fifo_on_a_dedicated_lane,
            posts_from_many_threads_are_fifo_on_a_shared_lane,
            on_the_lane_dispatch_is_inline_and_post_is_not, off_the_lane_dispatch_posts,
-           a_deferred_task_ends_the_same_turn, a_task_that_reposts_itself_starves_no_other_lane,
-           libuv_handles_fire_and_close_on_a_shared_lane);
+           a_deferred_task_ends_the_same_turn, a_task_that_reposts_itself_starves_no_other_lane);

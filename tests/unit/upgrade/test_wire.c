@@ -191,7 +191,6 @@ START_TEST(a_descriptor_is_taken_once)
 }
 END_TEST
 
-UNIT_SUITE(message, values_are_written_as_documented_and_read_back,
-           numbers_of_every_width_come_back, values_out_of_range_fail, a_failure_sticks,
-           a_cut_at_any_byte_fails, unknown_records_and_fields_are_skipped,
-           a_descriptor_is_taken_once);
+UNIT_SUITE(wire, values_are_written_as_documented_and_read_back, numbers_of_every_width_come_back,
+           values_out_of_range_fail, a_failure_sticks, a_cut_at_any_byte_fails,
+           unknown_records_and_fields_are_skipped, a_descriptor_is_taken_once);

@@ -1,0 +1,257 @@
+/* Ordinary libuv handles on a lane, in every way that a lane can be run. */
+#include "support.h"
+#include "unit.h"
+
+#include "runtime/internal.h"
+#include "runtime/io_pool.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+enum {
+    REPEATS = 3,
+    PERIOD_MS = 5,
+};
+
+static const struct {
+    enum io_model model;
+    unsigned lanes;
+    unsigned threads;
+} pools[] = {
+    {IO_MODEL_SINGLE, 1, 1},
+    {IO_MODEL_SINGLE, 3, 1},
+    {IO_MODEL_SHARED, 3, 2},
+    {IO_MODEL_POOL, 3, 3},
+};
+
+static struct lane *lane_in_use;
+static atomic_bool done;
+static struct event done_event;
+
+static uv_timer_t timer;
+static uv_poll_t poll_handle;
+static unsigned firings;
+static int ends[2];
+
+static void finish(void)
+{
+    ck_assert(lane_is_current(lane_in_use));
+    done = true;
+    event_raise(&done_event);
+}
+
+static void prepare(struct lane *lane)
+{
+    lane_in_use = lane;
+    done = false;
+    firings = 0;
+    ck_assert_int_eq(pipe(ends), 0);
+}
+
+/* Runs `start` on a lane and `then` off it. After that nothing wakes the lane from outside. */
+static void run_everywhere(void (*start)(struct lane *lane), void (*then)(void))
+{
+    event_init(&done_event);
+    for (size_t i = 0; i < ARRAY_LENGTH(pools); i++) {
+        struct io_pool *pool;
+
+        ck_assert_int_eq(io_pool_create(pools[i].model, pools[i].lanes, pools[i].threads, &pool),
+                         0);
+        prepare(io_pool_lane(pool, pools[i].lanes - 1));
+        ck_assert_int_eq(io_pool_start(pool), 0);
+        lane_call(lane_in_use, start);
+        if (then)
+            then();
+        event_wait(&done_event);
+        io_pool_release(pool);
+        ck_assert_int_eq(io_pool_join(pool), 0);
+        io_pool_destroy(pool);
+    }
+
+    struct context *manual = context_new(CONTEXT_MANUAL, 2);
+    prepare(context_lane(manual, 0));
+    manual_call(manual, start);
+    if (then)
+        then();
+    while (!done) {
+        ck_assert_int_ge(context_poll(manual, 1), 0);
+        sched_yield();
+    }
+    context_destroy(manual);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    (void)handle;
+    finish();
+}
+
+static void close_after_repeats(uv_timer_t *handle)
+{
+    ck_assert(lane_is_current(lane_in_use));
+    if (++firings == REPEATS)
+        uv_close((uv_handle_t *)handle, on_closed);
+}
+
+static void start_timer(struct lane *lane, uv_timer_cb fire, uint64_t repeat_ms)
+{
+    ck_assert_int_eq(uv_timer_init(lane_loop(lane), &timer), 0);
+    ck_assert_int_eq(uv_timer_start(&timer, fire, PERIOD_MS, repeat_ms), 0);
+}
+
+static void start_repeating(struct lane *lane)
+{
+    start_timer(lane, close_after_repeats, PERIOD_MS);
+}
+
+START_TEST(a_libuv_timer_fires_repeats_and_closes)
+{
+    run_everywhere(start_repeating, NULL);
+}
+
+static void on_readable(uv_poll_t *handle, int status, int events)
+{
+    ck_assert_int_eq(status, 0);
+    ck_assert_int_eq(events, UV_READABLE);
+    uv_close((uv_handle_t *)handle, on_closed);
+}
+
+static void start_poll(struct lane *lane)
+{
+    ck_assert_int_eq(uv_poll_init(lane_loop(lane), &poll_handle, ends[0]), 0);
+    ck_assert_int_eq(uv_poll_start(&poll_handle, UV_READABLE, on_readable), 0);
+}
+
+static void make_readable(void)
+{
+    ck_assert_int_eq(write(ends[1], "x", 1), 1);
+}
+
+START_TEST(a_libuv_poll_fires_and_closes)
+{
+    run_everywhere(start_poll, make_readable);
+}
+
+static void count_firing(void)
+{
+    if (++firings == 3)
+        finish();
+}
+
+static void on_task(struct task *task)
+{
+    (void)task;
+    count_firing();
+}
+
+static void on_own_timer(struct timer *own)
+{
+    (void)own;
+    count_firing();
+}
+
+static void use_the_lane(uv_timer_t *handle)
+{
+    static struct task posted = {.run = on_task};
+    static struct task deferred = {.run = on_task};
+    static struct timer own;
+
+    (void)handle;
+    lane_post(lane_in_use, &posted);
+    lane_defer(lane_in_use, &deferred);
+    timer_start(lane_in_use, &own, PERIOD_MS, on_own_timer);
+}
+
+static void start_once(struct lane *lane)
+{
+    start_timer(lane, use_the_lane, 0);
+}
+
+START_TEST(a_libuv_callback_may_post_defer_and_arm_a_timer)
+{
+    run_everywhere(start_once, NULL);
+}
+
+static struct watch flood;
+
+static void stop_when_done(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    if (done)
+        watch_stop(lane_in_use, watch);
+}
+
+/* The pipe is never read, so the lane always has an event. */
+static void start_repeating_in_a_flood(struct lane *lane)
+{
+    make_readable();
+    flood = (struct watch){.fd = ends[0]};
+    ck_assert_int_eq(watch_start(lane, &flood, EPOLLIN, stop_when_done), 0);
+    start_repeating(lane);
+}
+
+START_TEST(a_lane_that_is_never_idle_still_serves_libuv)
+{
+    run_everywhere(start_repeating_in_a_flood, NULL);
+}
+
+static void note_sleep(uv_check_t *handle)
+{
+    if (uv_metrics_idle_time(handle->loop) > 0)
+        uv_close((uv_handle_t *)handle, on_closed);
+}
+
+static void repeat_until_done(struct timer *own)
+{
+    if (!done)
+        timer_start(lane_in_use, own, PERIOD_MS, repeat_until_done);
+}
+
+static void start_measuring(struct lane *lane)
+{
+    static uv_check_t after_sleep;
+    static struct timer own;
+
+    prepare(lane);
+    ck_assert_int_eq(uv_loop_configure(lane_loop(lane), UV_METRICS_IDLE_TIME), 0);
+    ck_assert_int_eq(uv_check_init(lane_loop(lane), &after_sleep), 0);
+    ck_assert_int_eq(uv_check_start(&after_sleep, note_sleep), 0);
+    timer_start(lane, &own, PERIOD_MS, repeat_until_done);
+}
+
+START_TEST(a_lane_with_its_own_thread_sleeps_in_libuv)
+{
+    event_init(&done_event);
+    run_to_end(start_measuring);
+    ck_assert(done);
+}
+
+static void stop_after_repeats(struct timer *own)
+{
+    if (++firings < REPEATS)
+        timer_start(lane_in_use, own, PERIOD_MS, stop_after_repeats);
+    else
+        ck_assert_uint_eq(lane_in_use->busy_poll.misses, 0);
+}
+
+static void wait_without_busy_polling(struct lane *lane)
+{
+    static struct timer own;
+
+    prepare(lane);
+    lane_disable_busy_poll(lane);
+    timer_start(lane, &own, PERIOD_MS, stop_after_repeats);
+}
+
+START_TEST(a_lane_without_busy_polling_never_polls_in_vain)
+{
+    run_to_end(wait_without_busy_polling);
+    ck_assert_uint_eq(firings, REPEATS);
+}
+
+UNIT_SUITE(loop, a_libuv_timer_fires_repeats_and_closes, a_libuv_poll_fires_and_closes,
+           a_libuv_callback_may_post_defer_and_arm_a_timer,
+           a_lane_that_is_never_idle_still_serves_libuv, a_lane_with_its_own_thread_sleeps_in_libuv,
+           a_lane_without_busy_polling_never_polls_in_vain);
