@@ -9,7 +9,7 @@ from pathlib import Path
 
 import page
 from load import FULL, SMOKE
-from races import RACES, Outcome, headline_table, peers_table
+from races import RACES, Outcome, headline_table, peers_table, release_table
 from studies import calls, contention, fairness, idle, memory, models, scaling
 from subjects import LOAD_HOST, SERVER_HOST
 from tls import tls_flood, tls_memory, tls_rates
@@ -47,7 +47,7 @@ def machine():
 
 def publish(outcomes, sections):
     summary = page.table(
-        ["Work", "Fastest peer", "arknetd's rate / its rate"],
+        ["Work", "Fastest peer", "Rate vs that peer"],
         [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"] for each in outcomes])
     sections = {**sections, "machine": machine(), "summary": summary}
     for name in "docs/performance.md", "README.md":
@@ -68,7 +68,8 @@ def main():
 
     prepare_namespace()
     outcomes = [Outcome(RACES[name], effort) for name in RACES if name in wanted]
-    sections = {"races": headline_table(outcomes), "peers": peers_table(outcomes)}
+    sections = {"races": headline_table(outcomes), "peers": peers_table(outcomes),
+                "release": release_table(outcomes)}
     if outcomes:
         print(*sections.values(), sep="\n\n", flush=True)
     for name in filter(wanted.__contains__, STUDIES):

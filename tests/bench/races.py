@@ -5,31 +5,32 @@ from typing import Callable
 
 from load import Ratio, cpu, median, p99, race, rate, running
 from page import table
-from subjects import Arknetd, Asio, Haproxy, Nginx, Socat
+from subjects import Arknetd, Asio, Haproxy, Nginx, Release, Socat, release_name
 
 
 def echoers():
-    return [Arknetd(echo=True), Asio(), Asio()]
+    return [Arknetd(echo=True), Release(echo=True), Asio(), Asio()]
 
 
 def forwarders():
-    return [Arknetd(), Nginx(), Nginx(tuned=True), Haproxy(), Haproxy("tuned"), Socat(), Nginx()]
+    return [Arknetd(), Release(), Nginx(), Nginx(tuned=True), Haproxy(), Haproxy("tuned"),
+            Socat(), Nginx()]
 
 
 def bulk_forwarders():
-    return [Arknetd(), Haproxy("splice"), Haproxy(), Nginx(), Nginx(tuned=True),
+    return [Arknetd(), Release(), Haproxy("splice"), Haproxy(), Nginx(), Nginx(tuned=True),
             Socat(tuned=True), Haproxy("splice")]
 
 
 def udp_forwarders():
-    return [Arknetd(), Nginx(), Nginx(tuned=True), Nginx()]
+    return [Arknetd(), Release(), Nginx(), Nginx(tuned=True), Nginx()]
 
 
 @dataclass
 class Race:
     title: str
     arguments: str
-    subjects: Callable  # arknetd, the peers, and a copy of the first peer to show the noise
+    subjects: Callable  # arknetd, the release, the peers, and a copy of the first peer
 
 
 RACES = {
@@ -51,8 +52,9 @@ class Outcome:
         with running(*subjects):
             self.rounds = race(entry.arguments, subjects, effort)
         self.title = entry.title
-        self.noise = Ratio.of(self.rounds.pop("copy"), self.rounds[subjects[1].label])
+        self.noise = Ratio.of(self.rounds.pop("copy"), self.rounds[subjects[2].label])
         self.ours = self.rounds.pop("arknetd")
+        self.release = self.rounds.pop("release")
         self.ratios = {label: Ratio.of(self.ours, rounds) for label, rounds in self.rounds.items()}
         self.best = min(self.ratios, key=lambda label: self.ratios[label].median)
 
@@ -64,9 +66,16 @@ class Outcome:
 
 
 def headline_table(outcomes):
-    return table(["Work", "Fastest peer", "arknetd's rate / its rate", "A peer / its copy",
-                  "p99 / its p99", "CPU a message / its", "arknetd, a second"],
+    return table(["Work", "Fastest peer", "Rate vs the peer", "Noise", "p99 latency vs the peer",
+                  "CPU per message vs the peer", "Messages per second"],
                  [outcome.row() for outcome in outcomes])
+
+
+def release_table(outcomes):
+    name = release_name()
+    return table(["Work", f"Rate vs {name}", f"CPU per message vs {name}"],
+                 [[each.title, Ratio.of(each.ours, each.release),
+                   Ratio.of(each.ours, each.release, cpu)] for each in outcomes])
 
 
 def peers_table(outcomes):

@@ -6,7 +6,8 @@ import time
 
 from load import Ratio, beside, cpu, measure, median, p99, race, rate, running
 from page import table
-from subjects import LOAD_CPUS, SERVER_CPUS, Arknetd, Asio, Haproxy, Nginx, pinned
+from subjects import (LOAD_CPUS, SERVER_CPUS, Arknetd, Asio, Haproxy, Nginx, Release, pinned,
+                      release_name)
 
 SMALL = "tcp -c 100 -s 64"
 HEAVY_START_S = 0.1
@@ -22,13 +23,15 @@ def bytes_per_session(subject, count, options=""):
 def memory_table(subjects, count, kind, options=""):
     with running(*subjects):
         sizes = [bytes_per_session(subject, count, options) for subject in subjects]
-    return table([f"{count:,} idle {kind} sessions", "Resident bytes each", "arknetd's / these"],
+    return table([f"{count:,} idle {kind} sessions", "Resident bytes per session",
+                  "arknetd vs this forwarder"],
                  [[subject.label, f"{size:,.0f}", f"{sizes[0] / max(size, 1):.2f}"]
                   for subject, size in zip(subjects, sizes)])
 
 
 def memory(effort):
-    return memory_table([Arknetd(), Haproxy(), Nginx()], int(8000 * effort.scale), "forwarded")
+    return memory_table([Arknetd(), Release(release_name()), Haproxy(), Nginx()],
+                        int(8000 * effort.scale), "forwarded")
 
 
 def under_load(subjects, heavy_arguments, arguments, effort, **options):
@@ -51,28 +54,33 @@ def models(effort):
     cpus = SERVER_CPUS | LOAD_CPUS
     names = ["single", "shared", "pool"]
     ours = [Arknetd(name, echo=True, io=f'model = "{name}";', cpus=cpus) for name in names]
-    twins = [Asio(f"Asio {name}", name, cpus=cpus) for name in names]
-    for twin in twins:
-        twin.side_address = twin.address
-    subjects = [subject for pair in zip(ours, twins) for subject in pair]
-    with running(*subjects):
-        even = race(SMALL, subjects, effort)
+    released = [Release(f"release {name}", echo=True, io=f'model = "{name}";', cpus=cpus)
+                for name in names]
+    peers = [Asio(f"Asio {name}", name, cpus=cpus) for name in names]
+    for peer in peers:
+        peer.side_address = peer.address
+    subjects = [subject for pair in zip(ours, peers) for subject in pair]
+    with running(*subjects, *released):
+        even = race(SMALL, subjects + released, effort)
         uneven = under_load(subjects, "bulk -c 3", SMALL, effort)
         paced = under_load(subjects, "bulk -c 3 -r 200", SMALL, effort)
-    return table(
-        ["Model", "100 x 64 B / `single`", "100 x 64 B / Asio's twin",
-         "Beside 3 bulk streams / the twin", "Those streams / the twin",
-         "Beside 3 streams held to 200 MiB/s / the twin"],
+    alone = table(
+        ["Model", "Rate vs `single`", "Rate vs Asio", f"Rate vs {release_name()}"],
         [[f"`{name}`", f"{Ratio.of(even[name], even['single']).median:.2f}",
           Ratio.of(even[name], even[f"Asio {name}"]),
-          Ratio.of(uneven[name], uneven[f"Asio {name}"]),
+          Ratio.of(even[name], even[f"release {name}"])] for name in names])
+    beside_bulk = table(
+        ["Model", "Small-message rate vs Asio", "Bulk rate vs Asio",
+         "Small-message rate vs Asio, with bulk limited"],
+        [[f"`{name}`", Ratio.of(uneven[name], uneven[f"Asio {name}"]),
           Ratio.of(uneven[name], uneven[f"Asio {name}"], heavy_rate),
           Ratio.of(paced[name], paced[f"Asio {name}"])] for name in names])
+    return f"{alone}\n\n{beside_bulk}"
 
 
 def latency_table(rounds, heavy_head):
     ours = rounds["arknetd"]
-    return table(["Forwarder", "Small-message p99, µs", "arknetd's p99 / this", heavy_head],
+    return table(["Forwarder", "Small-message p99, µs", "arknetd vs this forwarder", heavy_head],
                  [[label, f"{median(results, p99):,.0f}", Ratio.of(ours, results, p99),
                    f"{median(results, heavy_rate):,.0f}"] for label, results in rounds.items()])
 
@@ -91,7 +99,7 @@ def contention(effort):
         finally:
             rival.kill()
     ours = rounds["arknetd"]
-    return table(["Beside a busy loop", "Round trips a second", "arknetd's / these", "p99, µs"],
+    return table(["Server", "Round trips per second", "arknetd vs this server", "p99, µs"],
                  [[label, f"{median(results, rate):,.0f}", Ratio.of(ours, results),
                    f"{median(results, p99):,.0f}"] for label, results in rounds.items()])
 
@@ -116,7 +124,7 @@ def calls(effort):
         "UDP round trip, 100 flows": ("udp -c 100", 20000),
     }
     with running(Arknetd(), Nginx(), Haproxy()) as subjects:
-        return table(["System calls for a", *(subject.label for subject in subjects)], [
+        return table(["Unit of work", *(subject.label for subject in subjects)], [
             [title, *("" if arguments.startswith("udp") and isinstance(subject, Haproxy) else
                       f"{count_calls(subject, arguments, int(count * effort.scale)):.1f}"
                       for subject in subjects)] for title, (arguments, count) in works.items()])
@@ -135,7 +143,7 @@ def scaling(effort):
         with subject:
             few, many = (busy_cost(subject, count, effort) for count in (100, sessions))
         rows.append([f"{subject.label}, {sessions:,} sessions, all busy", f"{many / few:.2f}"])
-    return "\n\n".join([table(["Case", "CPU a message / with 100 sessions and one endpoint"], rows),
+    return "\n\n".join([table(["Case", "CPU per message vs the baseline"], rows),
                         deny_table(effort)])
 
 
@@ -143,7 +151,7 @@ def deny_table(effort):
     blocks = int(100_000 * effort.scale)
     with running(Arknetd("few", denied=3), Arknetd("many", denied=blocks)) as subjects:
         rounds = race("connect -c 32", subjects, effort)
-    return table(["Case", "CPU a new connection / with 3 blocks"], [
+    return table(["Case", "CPU per new connection vs 3 blocks"], [
         [f"arknetd, {blocks:,} blocks in `deny`", Ratio.of(rounds["many"], rounds["few"], cpu)]])
 
 
@@ -164,4 +172,4 @@ def idle(effort):
             before = subject.cpu_ns()
             time.sleep(seconds)
             rows.append([subject.label, f"{(subject.cpu_ns() - before) / 1000 / seconds:,.1f}"])
-    return table([f"Holding {count:,} idle sessions", "CPU, µs a second"], rows)
+    return table([f"Holding {count:,} idle sessions", "CPU time, µs per second"], rows)

@@ -38,6 +38,16 @@ def key_and_certificate():
          "-subj", "/CN=bench.test"], capture_output=True, text=True, check=True).stdout
 
 
+@functools.cache
+def release_program():
+    script = Path(__file__).resolve().parents[1] / "build-release.sh"
+    return subprocess.check_output([script], text=True).strip()
+
+
+def release_name():
+    return subprocess.check_output([release_program(), "--version"], text=True).split()[1]
+
+
 class Subject:
     def __init__(self, label, cpus=SERVER_CPUS):
         self.label = label
@@ -111,7 +121,20 @@ class Arknetd(Subject):
             + ("echo = true; }" if self._echo else f'forward = "{upstream}"; }}')
             for port, upstream in [(self.port - 1, SIDE_UPSTREAM), *pairs])
         text = f"io = {{ {self._io} }};\nendpoints = ({endpoints});"
-        return [BUILD / "arknetd", "-c", file(text)]
+        return [self.program(), "-c", file(text)]
+
+    def program(self):
+        return BUILD / "arknetd"
+
+
+class Release(Arknetd):
+    """The last release, which shows what the changes since then have cost."""
+
+    def __init__(self, label="release", **options):
+        super().__init__(label, **options)
+
+    def program(self):
+        return release_program()
 
 
 class Haproxy(Subject):

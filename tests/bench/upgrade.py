@@ -13,7 +13,7 @@ from load import beside
 from page import table
 from subjects import LOAD_CPUS, SERVER_HOST, UPSTREAM, Arknetd
 
-PATIENCE_S = 20
+TIMEOUT_S = 20
 REPORT = re.compile(r"pid (\d+): moved (\d+) sessions in a pause of ([\d.]+) ms")
 
 
@@ -27,7 +27,7 @@ class Upgradable(Arknetd):
 
     def __exit__(self, *_):
         super().__exit__()
-        self.has_exited(PATIENCE_S)
+        self.has_exited(TIMEOUT_S)
         os.close(self._pidfd)
 
     def has_exited(self, within_s=0):
@@ -57,11 +57,11 @@ def probe(subject):
         os.sched_setaffinity(0, LOAD_CPUS)
         stack.callback(os.sched_setaffinity, 0, cpus)
         listener = stack.enter_context(socket.create_server((host, int(port))))
-        listener.settimeout(PATIENCE_S)
+        listener.settimeout(TIMEOUT_S)
         client = stack.enter_context(
-            socket.create_connection((SERVER_HOST, subject.port), PATIENCE_S))
+            socket.create_connection((SERVER_HOST, subject.port), TIMEOUT_S))
         upstream = stack.enter_context(listener.accept()[0])
-        upstream.settimeout(PATIENCE_S)
+        upstream.settimeout(TIMEOUT_S)
         yield client, upstream
 
 
@@ -84,7 +84,7 @@ def longest_gap_ms(ends, seconds, done=lambda: False):
 def upgrade_once(subject, ends, count, effort):
     """The pause as reported and as seen. The successor may be busy after the old one has gone."""
     subject.upgrade()
-    seen = max(longest_gap_ms(ends, PATIENCE_S, subject.has_exited),
+    seen = max(longest_gap_ms(ends, TIMEOUT_S, subject.has_exited),
                longest_gap_ms(ends, effort.seconds / 2))
     return subject.follow(count + 1), seen
 
@@ -105,6 +105,6 @@ def row(count, effort):
 
 
 def upgrade(effort):
-    return table(["Idle forwarded sessions", "Pause as reported, ms", "A session, µs",
-                  "A client's longest gap, ms", "A session, µs"],
+    return table(["Idle forwarded sessions", "Reported pause, ms", "Pause per session, µs",
+                  "Longest gap for a client, ms", "Gap per session, µs"],
                  [row(int(count * effort.scale), effort) for count in (1000, 3000, 9000)])
