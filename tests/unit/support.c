@@ -1,11 +1,17 @@
 #include "support.h"
 
+#include "config/load/load.h"
+#include "net/socket.h"
+
 #include <check.h>
 #include <dirent.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 void event_init(struct event *event)
 {
@@ -105,6 +111,22 @@ void run_to_end(void (*function)(struct lane *lane))
     context_destroy(context);
 }
 
+static uint64_t fake_now_ns;
+
+/* The linker sends every call of uv_hrtime to the wrapper. */
+uint64_t __real_uv_hrtime(void);
+uint64_t __wrap_uv_hrtime(void);
+
+uint64_t __wrap_uv_hrtime(void)
+{
+    return fake_now_ns ? fake_now_ns : __real_uv_hrtime();
+}
+
+void fake_clock_advance(uint64_t ms)
+{
+    fake_now_ns = __wrap_uv_hrtime() + ms * 1000000;
+}
+
 static void run_probe(struct task *task)
 {
     static atomic_uint all_runs;
@@ -154,4 +176,66 @@ unsigned random_below(unsigned bound)
     }
     lrand48_r(&state, &value);
     return (unsigned)value % bound;
+}
+
+union ip ip_from_text(const char *text)
+{
+    union ip ip = {0};
+    const char *why = NULL;
+
+    ck_assert_msg(address_parse_host(text, &ip, &why) == 0, "%s: %s", text, why);
+    return ip;
+}
+
+struct config *config_from_text(const char *text)
+{
+    struct config *config = NULL;
+    char *errors = NULL;
+    int error = config_parse("/a.conf", text, strlen(text), &config, &errors);
+
+    ck_assert_msg(error == 0, "%s: %s", text, errors ? errors : "out of memory");
+    return config;
+}
+
+struct endpoint_config *endpoint_config_from_keys(const char *format, ...)
+{
+    char keys[1024];
+    char text[sizeof keys + 100];
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vsnprintf(keys, sizeof keys, format, arguments);
+    va_end(arguments);
+    ck_assert_int_lt(length, sizeof keys);
+    snprintf(text, sizeof text, "endpoints = ({ name = \"db\"; listen = \"127.0.0.1:7\"; %s });",
+             keys);
+
+    struct config *config = config_from_text(text);
+    struct endpoint_config *endpoint = endpoint_config_hold(config->endpoints[0]);
+    config_free(config);
+    return endpoint;
+}
+
+int loopback_socket(int type, union ip *address)
+{
+    int fd = socket(AF_INET, type, 0);
+
+    *address = ip_from_text("127.0.0.1");
+    ck_assert_int_eq(bind(fd, &address->sa, ip_length(address)), 0);
+    if (type == SOCK_STREAM)
+        ck_assert_int_eq(listen(fd, 16), 0);
+    *address = socket_local_address(fd);
+    return fd;
+}
+
+void loopback_pair(int fds[2])
+{
+    union ip address;
+    int listener = loopback_socket(SOCK_STREAM, &address);
+
+    fds[0] = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(connect(fds[0], &address.sa, ip_length(&address)), 0);
+    fds[1] = accept(listener, NULL, NULL);
+    ck_assert_int_ge(fds[1], 0);
+    close(listener);
 }
