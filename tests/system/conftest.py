@@ -3,6 +3,7 @@
 ARKNETD           the binary
 ARKNET_BUILD      the build directory
 ARKNET_SANITIZER  empty, "address" or "thread"
+ARKNET_MATRIX     optional: "full" runs every case in every io model; see harness/matrix.py
 ARKNET_SEED       optional: repeats the random data of a run that printed this seed
 """
 
@@ -16,14 +17,28 @@ from pathlib import Path
 
 import pytest
 
+from harness import matrix
 from harness.balancer import Balancer
-from harness.daemon import MODELS, Launcher
+from harness.daemon import Launcher
 from harness.dns import NameServer
 from harness.network import Network, Ports, PrivateNetwork
 from harness.process import Process
 from harness.relay import TcpRelay, UdpRelay
 from harness.upgrade import Service, adopting_orphans
 from harness.upstreams import Upstream
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "threads: the io model or a data race can change the result")
+
+
+def pytest_generate_tests(metafunc):
+    if "arknetd" in metafunc.fixturenames:
+        metafunc.parametrize("arknetd", matrix.models_for(metafunc.definition), indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(matrix.is_wanted, items)
 
 
 @pytest.fixture
@@ -58,9 +73,9 @@ def private_net(ports, directory):
         yield network
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture
 def arknetd(request, directory):
-    """Runs the test in each io model. Call it with endpoints to get a daemon that is ready."""
+    """Call it with endpoints to get a daemon that is ready. The matrix chooses its io models."""
     with contextlib.closing(Launcher(request.param, directory)) as launcher:
         yield launcher
 

@@ -77,6 +77,7 @@ def test_file_that_is_no_socket_is_left_alone(pool_arknetd, net, directory):
     assert path.read_text() == "contents"
 
 
+@pytest.mark.threads
 def test_reload_moves_and_removes_it_and_still_answers(arknetd, net):
     endpoint = echo(net.address())
     daemon = arknetd(endpoint)
@@ -89,6 +90,7 @@ def test_reload_moves_and_removes_it_and_still_answers(arknetd, net):
     assert not os.path.exists(moved.path)
 
 
+@pytest.mark.threads
 def test_status_describes_the_daemon(arknetd, net):
     address, path, upstream = net.address(), net.address(UNIX), net.listen()
     since_start = Stopwatch()
@@ -128,6 +130,7 @@ def test_status_describes_the_daemon(arknetd, net):
         assert dict.fromkeys(reasons.split(), 0).items() <= probe[key].items()
 
 
+@pytest.mark.threads
 def test_it_answers_during_a_drain_and_a_kill_can_end_that(arknetd, net):
     address = net.address()
     daemon = arknetd(echo(address), settings={"drain_timeout": "5m"})
@@ -176,6 +179,7 @@ def test_traffic_resets_the_idle_time_and_not_the_age(pool_arknetd, net):
     assert session["age_ms"] - session["idle_ms"] >= 100
 
 
+@pytest.mark.threads
 def test_thousands_of_sessions_are_listed_while_others_come_and_go(arknetd, net):
     count = min(1000 if SANITIZER else 4500, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 4)
     address, busy = net.address(), net.address()
@@ -198,6 +202,7 @@ def test_thousands_of_sessions_are_listed_while_others_come_and_go(arknetd, net)
         daemon.stop()
 
 
+@pytest.mark.threads
 def test_kill_resets_both_sides_and_spares_the_rest(tcp_relay):
     relay = tcp_relay()
     killed, spared = relay.connect(), relay.connect()
@@ -240,6 +245,7 @@ def test_kill_when_failing(tcp_relay, rng):
     assert relay.daemon.reasons() == ["killed"]
 
 
+@pytest.mark.threads
 def test_killed_udp_client_gets_a_new_session(udp_relay):
     relay = udp_relay()
     client = relay.client()

@@ -12,6 +12,8 @@ from harness.streams import MIB, is_readable, receive_all, reset
 from harness.traffic import BOTH, assert_closed, assert_echoes, ping
 from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
 
+pytestmark = pytest.mark.threads
+
 MOST_CONNECTIONS = 32
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n"
 

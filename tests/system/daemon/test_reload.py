@@ -16,6 +16,8 @@ from harness.streams import exchange, expect_end, is_readable, unacknowledged
 from harness.traffic import BOTH, assert_closed, assert_echoes, assert_forwards, ping
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.threads
+
 FAILED = "reload failed, nothing changed:"
 
 

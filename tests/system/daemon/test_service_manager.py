@@ -1,9 +1,13 @@
 """What systemd is told: the status, the watchdog and the length of a stop."""
 
+import pytest
+
 from harness.daemon import echo
 from harness.network import address_text
 from harness.traffic import ping
 from harness.waiting import ticks, wait_until
+
+pytestmark = pytest.mark.threads
 
 WATCHDOG_PING = "WATCHDOG=1"
 EXTENDED = "EXTEND_TIMEOUT_USEC=30000000"

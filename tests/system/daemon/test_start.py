@@ -8,6 +8,8 @@ from harness.daemon import Launcher, echo
 from harness.network import IPV4, UNIX, address_text
 from harness.streams import exchange, transfer
 
+pytestmark = pytest.mark.threads
+
 
 def test_ready_comes_after_the_last_bind(arknetd, net):
     first = net.ports.take(100)

@@ -13,6 +13,8 @@ from harness.streams import (KIB, MIB, background, exchange, expect, expect_end,
                              pending_error, receive, receive_until_reset, transfer)
 from harness.waiting import Stopwatch, ticks, wait_until
 
+pytestmark = pytest.mark.threads
+
 LONG_DRAIN = {"drain_timeout": "5m"}
 
 

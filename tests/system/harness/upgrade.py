@@ -41,10 +41,10 @@ def failure(request):
     return body.removeprefix(FAILED)
 
 
-def stable_fields(session):
+def stable_fields(session, *also_changing):
     """What an upgrade must leave as it is in a listed session."""
     return {key: value for key, value in session.items()
-            if key not in ("lane", "age_ms", "idle_ms")}
+            if key not in ("lane", "age_ms", "idle_ms", *also_changing)}
 
 
 class Service(Daemon):
@@ -53,9 +53,9 @@ class Service(Daemon):
     All its processes are in one group, which must be empty once the newest has stopped.
     """
 
-    def __init__(self, arguments, directory, **options):
+    def __init__(self, arguments, directory, program=None, **options):
         self.installed = directory / "arknetd"
-        self.install()
+        self.install(program)
         self._predecessors = []
         super().__init__(arguments, directory, program=self.installed, start_new_session=True,
                          **options)

@@ -108,6 +108,7 @@ def test_a_hundred_thousand_blocks(pool_arknetd, net, rng):
 
 
 @pytest.mark.parametrize("reuseport", [False, True])
+@pytest.mark.threads
 def test_session_cap_holds_across_lanes_and_protocols(admission, reuseport):
     target = admission(max_sessions_per_source=6, reuseport=reuseport)
     clients = [target.try_open(protocol, ONE) for protocol in BOTH * 3]
@@ -124,6 +125,7 @@ def test_session_cap_holds_across_lanes_and_protocols(admission, reuseport):
     assert target.try_open("tcp", OTHER)
 
 
+@pytest.mark.threads
 def test_session_cap_is_exact_when_all_come_at_once(admission, net):
     target = admission(max_sessions_per_source=5, reuseport=True)
     with target.daemon.frozen():
@@ -209,6 +211,7 @@ def test_reloads_do_not_refill_a_rate(admission, protocol):
 
 
 @pytest.mark.parametrize("segments", [1, 10])
+@pytest.mark.threads
 def test_datagram_rate_is_shared_by_the_flows_of_a_source(admission, net, segments):
     target, since_first = admission(datagram_rate_per_source=25, reuseport=True), Stopwatch()
     clients = [net.udp_client(target.address, ONE) for _ in range(6)]

@@ -10,6 +10,8 @@ from harness.relay import warm_up
 from harness.streams import exchange, is_readable, transfer
 from harness.waiting import ticks, wait_until
 
+pytestmark = pytest.mark.threads
+
 
 def admitted_by_echo(net, address):
     """A client that has been served, or None if it was reset."""

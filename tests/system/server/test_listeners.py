@@ -49,6 +49,7 @@ def test_range_forwards_port_for_port(arknetd, net):
         assert_forwards(net, (IPV4, first + offset), net.listen(upstream), net.udp(upstream))
 
 
+@pytest.mark.threads
 def test_reuseport_listens_on_each_session_lane(arknetd, data_path, net):
     address = net.address()
     daemon = arknetd(echo(address, protocol=BOTH, reuseport=True))

@@ -12,6 +12,8 @@ from harness.traffic import (BOTH, Churn, assert_closed, assert_echoes, assert_f
                              port_range)
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.threads
+
 OTHER_IPV4 = "127.0.0.2"
 PORT = 7007
 

@@ -10,12 +10,16 @@ import itertools
 import os
 import time
 
+import pytest
+
 from harness.daemon import MODELS, Launcher
 from harness.network import Network, PrivateNetwork
 from harness.upgrade import Service, adopting_orphans
 from soak.chaos import FAULTS
 from soak.links import Loopback, LossyLink
 from soak.scenario import Scenario
+
+pytestmark = pytest.mark.threads
 
 SECONDS = 60 * float(os.environ.get("ARKNET_SOAK_MINUTES", 0))
 SCENARIO_S = min(SECONDS / 10, 5)

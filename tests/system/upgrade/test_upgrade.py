@@ -25,6 +25,8 @@ from harness.upgrade import UPGRADED, stable_fields
 from harness.upstreams import ask_name
 from harness.waiting import Stopwatch, ticks, wait_until
 
+pytestmark = pytest.mark.threads
+
 # Every change from one model to another, and to itself, ending where it began.
 MODEL_ORDER = ["pool", "single", "single", "shared", "shared", "single", "pool", "shared", "pool"]
 

@@ -104,6 +104,7 @@ def test_lack_of_descriptors_changes_nothing(mix, net):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.threads
 def test_successor_killed_at_each_step_loses_nothing(service, net, rng, model):
     mix = SessionMix(service, net, rng, settings={"io": MODELS[model]})
     with mix.under_load() as advance:

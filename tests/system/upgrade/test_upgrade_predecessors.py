@@ -13,6 +13,8 @@ from harness.traffic import ping
 from harness.upgrade import failure
 from harness.waiting import Stopwatch, wait_until
 
+pytestmark = pytest.mark.threads
+
 
 def wait_for_predecessors(daemon, wanted):
     """`wanted` has each process's number of sessions."""

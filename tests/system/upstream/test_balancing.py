@@ -31,6 +31,7 @@ def test_round_robin_is_the_default_and_starts_with_the_first(balancer, upstream
     assert db.daemon.control.endpoints()["db"]["balance"] == "round-robin"
 
 
+@pytest.mark.threads
 def test_round_robin_spreads_a_weight_over_the_round(balancer, upstream, protocol):
     weights = {upstream(): weight for weight in (4, 3, 1)}
     db = balancer([entry(server, weight=weight) for server, weight in weights.items()], protocol)
@@ -80,6 +81,7 @@ def test_least_sessions_refills_the_upstream_that_lost_its_sessions(balancer, up
     assert [ask_name(db.client()) for _ in range(4)] == [servers[1].name] * 4
 
 
+@pytest.mark.threads
 def test_least_sessions_counts_those_from_before_a_reload(balancer, upstream, protocol):
     old, new = upstream(), upstream()
     db = balancer([old], protocol)
@@ -139,6 +141,7 @@ def test_two_daemons_hash_alike_whatever_the_protocol_and_order(balancer, upstre
 
 
 @pytest.mark.parametrize("balance", ["round-robin", "least-sessions", "source-hash"])
+@pytest.mark.threads
 def test_backup_serves_only_while_no_primary_can(balancer, upstream, protocol, balance):
     backup, first, second = (upstream() for _ in range(3))
     db = balancer([entry(backup, backup=True, weight=1000), first, second], protocol,

@@ -14,6 +14,8 @@ from harness.tls import (NAME, TlsEcho, TlsRelay, TlsStream, as_client, as_serve
 from harness.traffic import Churn, ping
 from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 
+pytestmark = pytest.mark.threads
+
 CAP = 2048
 UPSTREAM_CAP = 512
 FLOOD = 300

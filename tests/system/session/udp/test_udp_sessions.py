@@ -3,6 +3,8 @@
 import socket
 import struct
 
+import pytest
+
 from harness.daemon import SANITIZER
 from harness.streams import MIB
 from harness.waiting import Stopwatch, ticks
@@ -10,6 +12,7 @@ from harness.waiting import Stopwatch, ticks
 IP_PKTINFO = 8
 
 
+@pytest.mark.threads
 def test_quiet_session_expires_and_its_client_can_return(udp_relay):
     relay = udp_relay(idle_timeout="500ms")
     client = relay.client()
@@ -32,6 +35,7 @@ def test_traffic_in_one_direction_keeps_a_session_alive(udp_relay):
         assert hearer.recv(16) == b"down"
 
 
+@pytest.mark.threads
 def test_full_table_drops_new_flows_and_keeps_known_ones(udp_relay):
     relay = udp_relay(max_sessions=3, idle_timeout="1s")
     known = {client: relay.round_trip(client) for client in [relay.client() for _ in range(3)]}

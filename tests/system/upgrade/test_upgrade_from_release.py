@@ -1,0 +1,55 @@
+"""The last release, built from git, hands its open sessions to this build."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.daemon import MODELS, SANITIZER
+from harness.session_mix import SessionMix
+from harness.upgrade import stable_fields
+
+NO_HISTORY = 2
+
+
+@pytest.fixture(scope="module")
+def release():
+    script = Path(__file__).resolve().parents[2] / "build-release.sh"
+    built = subprocess.run([script], capture_output=True, text=True)
+    if built.returncode == NO_HISTORY:
+        pytest.skip(built.stderr.strip())
+    assert built.returncode == 0, built.stderr
+    return Path(built.stdout.strip())
+
+
+@pytest.mark.parametrize("model", ["pool"] if SANITIZER else MODELS)
+def test_sessions_and_counters_of_the_release_carry_on(service, net, rng, release, model):
+    mix = SessionMix(service, net, rng, program=release, settings={"io": MODELS[model]})
+    daemon = mix.daemon
+    assert daemon.proc("exe").samefile(release)
+    daemon.reload(*mix.endpoints)
+    opened = {name: endpoint["sessions_total"]
+              for name, endpoint in daemon.control.endpoints().items()}
+    before = daemon.control.sessions()
+
+    daemon.install()
+    old = daemon.upgrade()
+    assert (old.moved, old.kept) == (mix.count, 0)
+    assert not daemon.proc("exe").samefile(release)
+    assert ([stable_fields(session, "bytes_in", "bytes_out") for session in before]
+            == [stable_fields(session, "bytes_in", "bytes_out")
+                for session in daemon.control.sessions()])
+    assert opened == {name: endpoint["sessions_total"]
+                      for name, endpoint in daemon.control.endpoints().items()}
+    assert daemon.control.status()["reloads"]["succeeded"] == 1
+    mix.finish_all()
+
+
+def test_traffic_flows_throughout(service, net, rng, release):
+    mix = SessionMix(service, net, rng, program=release)
+    with mix.under_load() as advance:
+        advance()
+        mix.daemon.install()
+        assert mix.daemon.upgrade().kept == 0
+        advance()
+    mix.finish_all()
