@@ -42,6 +42,28 @@ static void on_awake(uv_idle_t *handle)
     (void)handle;
 }
 
+/* Ending the sleep is all that it is for. */
+static void on_sockets_ready(uv_poll_t *handle, int status, int events)
+{
+    (void)handle;
+    (void)status;
+    (void)events;
+}
+
+/* Each event costs its sender more while libuv's epoll holds ours, so a busy lane takes ours out.
+ */
+static void stay_awake(struct lane *lane)
+{
+    uv_poll_stop(&lane->sockets);
+    uv_idle_start(&lane->stay_awake, on_awake);
+}
+
+static void prepare_to_sleep(struct lane *lane)
+{
+    if (!uv_is_active((uv_handle_t *)&lane->sockets))
+        uv_poll_start(&lane->sockets, UV_READABLE, on_sockets_ready);
+}
+
 /*
  * Whatever woke the loop, its turns run here, after every other libuv callback. They go on for at
  * most a millisecond, and then libuv's own handles are served again.
@@ -60,16 +82,9 @@ static void run_turns(uv_prepare_t *handle)
         if (context_is_finished(lane->context))
             return uv_stop(&lane->loop);
         if (uv_now(&lane->loop) != began_ms)
-            return (void)uv_idle_start(&lane->stay_awake, on_awake);
+            return stay_awake(lane);
     } while (fetch_more_events(&batch));
-}
-
-/* Ending the sleep is all that it is for. */
-static void on_sockets_ready(uv_poll_t *handle, int status, int events)
-{
-    (void)handle;
-    (void)status;
-    (void)events;
+    prepare_to_sleep(lane);
 }
 
 void loop_run(struct lane *lane)
