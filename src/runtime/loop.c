@@ -50,8 +50,7 @@ static void on_sockets_ready(uv_poll_t *handle, int status, int events)
     (void)events;
 }
 
-/* Each event costs its sender more while libuv's epoll holds ours, so a busy lane takes ours out.
- */
+/* An event costs its sender more while libuv's epoll holds ours, so a busy lane takes ours out. */
 static void stay_awake(struct lane *lane)
 {
     uv_poll_stop(&lane->sockets);
