@@ -304,12 +304,12 @@ def test_request_may_come_in_pieces_and_end_with_a_half_close(arknetd, net):
 def test_clients_that_leave_early_leave_nothing(arknetd, net):
     address = net.address()
     daemon = arknetd(echo(address, protocol=BOTH))
-    for _ in range(MOST_CLIENTS - 2):
-        for request in b"", b'{"comm', *map(request_line, ["status", "metrics", "reload"]):
+    for request in b"", b'{"comm', *map(request_line, ["status", "metrics", "reload"]):
+        for _ in range(MOST_CLIENTS - 2):
             with daemon.control.connect() as sock, contextlib.suppress(BrokenPipeError):
                 sock.sendall(request)
-    assert daemon.control.status()["pid"] == daemon.pid
-    daemon.wait_until_holding(sockets=0)
+        assert daemon.control.status()["pid"] == daemon.pid
+        daemon.wait_until_holding(sockets=0)
     assert_echoes(net, address)
 
 

@@ -262,6 +262,26 @@ def test_reloads_in_mid_check_keep_the_state_and_one_check(checked, protocol):
     assert len(db.changes(server.address, 1)) == 1
 
 
+def test_checks_keep_their_schedule_while_reloads_come_more_often(pool_arknetd, net):
+    interval_s, rounds = 0.4, 3
+    check = {"interval": f"{interval_s * 1000:.0f}ms", "timeout": "5m"}
+    addresses = [net.address() for _ in range(4)]
+    checks = {net.listen(address): 0 for address in addresses}
+    since_start = Stopwatch()
+    db = Balancer(pool_arknetd, net, addresses, check=check)
+
+    def reload_and_count():
+        db.reload(addresses, check=check)
+        for listener in checks:
+            while is_readable(listener):
+                net.accept(listener).close()
+                checks[listener] += 1
+        return min(checks.values()) >= rounds
+
+    wait_until(reload_and_count, f"{rounds} checks of every upstream")
+    assert since_start.reached((max(checks.values()) - 1) * interval_s), "reloads added checks"
+
+
 @pytest.mark.parametrize("removed", ["check", "upstream"])
 def test_reload_ends_a_check_that_is_no_longer_wanted(checked, upstream, removed):
     server = checked()
