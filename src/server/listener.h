@@ -31,7 +31,7 @@ struct listener {
 };
 
 /* Takes a reference to the new endpoint, and gives back the old one's. */
-void listener_target_set(struct listener_target *destination, struct listener_target value);
+void listener_target_set(struct listener_target *target, struct listener_target value);
 
 /* On its lane, during the `apply` pass: adopts what the binding wants. */
 void listener_apply(struct listener *listener);

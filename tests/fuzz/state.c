@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         struct daemon_info *info = &fixture.daemon.info;
 
         check_reports(info);
-        info->upgrades_succeeded = 0; /* it may be at the format's limit */
+        info->stats.upgrades_succeeded = 0; /* it may be at the format's limit */
         REQUIRE(fixture_upgrade(&fixture, &next));
         REQUIRE(server_session_count(next.daemon.info.server) ==
                 server_session_count(info->server));
