@@ -61,6 +61,8 @@ static void prepare_to_sleep(struct lane *lane)
 {
     if (!uv_is_active((uv_handle_t *)&lane->sockets))
         uv_poll_start(&lane->sockets, UV_READABLE, on_sockets_ready);
+    /* libuv's time is that of the last turn's start, which would make its timers late. */
+    uv_update_time(&lane->loop);
 }
 
 /*
@@ -89,6 +91,8 @@ static void run_turns(uv_prepare_t *handle)
 void loop_run(struct lane *lane)
 {
     lane_enter(lane);
+    /* An event that is already pending, such as a signal, comes before the first task. */
+    uv_run(&lane->loop, UV_RUN_NOWAIT);
     uv_prepare_start(&lane->before_sleep, run_turns);
     uv_run(&lane->loop, UV_RUN_DEFAULT);
     uv_prepare_stop(&lane->before_sleep);

@@ -251,7 +251,69 @@ START_TEST(a_lane_without_busy_polling_never_polls_in_vain)
     ck_assert_uint_eq(firings, REPEATS);
 }
 
+static uv_prepare_t before_sleep;
+static uint64_t turn_ended_ms;
+
+static void expect_fresh_time(uv_prepare_t *handle)
+{
+    if (turn_ended_ms == 0)
+        return;
+    ck_assert_uint_ge(uv_now(handle->loop), turn_ended_ms);
+    uv_prepare_stop(handle);
+    done = true;
+}
+
+static void take_a_long_turn(struct task *task)
+{
+    static struct timer own;
+
+    (void)task;
+    timer_start(lane_in_use, &own, 4ULL * PERIOD_MS, on_own_timer);
+    uint64_t began_ms = uv_now(lane_loop(lane_in_use));
+    uv_sleep(2 * PERIOD_MS);
+    turn_ended_ms = began_ms + PERIOD_MS;
+}
+
+/* libuv runs the prepare handle that started first last, just before it computes its time-out. */
+START_TEST(the_sleep_after_a_long_turn_counts_from_its_end)
+{
+    struct context *context = context_new(CONTEXT_DEDICATED, 1);
+    struct task task = {.run = take_a_long_turn};
+
+    prepare(context_lane(context, 0));
+    ck_assert_int_eq(uv_prepare_init(lane_loop(lane_in_use), &before_sleep), 0);
+    ck_assert_int_eq(uv_prepare_start(&before_sleep, expect_fresh_time), 0);
+    lane_post(lane_in_use, &task);
+    context_run(context);
+    ck_assert(done);
+    context_destroy(context);
+}
+
+static void expect_poll_has_fired(struct task *task)
+{
+    (void)task;
+    ck_assert(uv_is_closing((uv_handle_t *)&poll_handle));
+}
+
+/* The daemon relies on it for a signal that came while the configuration was loading. */
+START_TEST(an_event_that_is_pending_at_the_start_comes_before_the_first_task)
+{
+    struct context *context = context_new(CONTEXT_DEDICATED, 1);
+    struct task task = {.run = expect_poll_has_fired};
+
+    event_init(&done_event);
+    prepare(context_lane(context, 0));
+    start_poll(lane_in_use);
+    make_readable();
+    lane_post(lane_in_use, &task);
+    context_run(context);
+    ck_assert(done);
+    context_destroy(context);
+}
+
 UNIT_SUITE(loop, a_libuv_timer_fires_repeats_and_closes, a_libuv_poll_fires_and_closes,
            a_libuv_callback_may_post_defer_and_arm_a_timer,
            a_lane_that_is_never_idle_still_serves_libuv, a_lane_with_its_own_thread_sleeps_in_libuv,
-           a_lane_without_busy_polling_never_polls_in_vain);
+           a_lane_without_busy_polling_never_polls_in_vain,
+           the_sleep_after_a_long_turn_counts_from_its_end,
+           an_event_that_is_pending_at_the_start_comes_before_the_first_task);
