@@ -53,7 +53,7 @@ static void close_probe(struct branch *branch)
 }
 
 /* This may begin the next round. */
-static void leave(struct probe *probe)
+static void finish_probe(struct probe *probe)
 {
     branch_finish(&probe->branch);
     close_probe(&probe->branch);
@@ -67,7 +67,7 @@ static void conclude(struct probe *probe, const char *failure)
              ip_format(&probe->ip).text, failure ? failure : "passed");
     upstream_note_check(check->upstream, &probe->settings->check, &probe->ip, failure,
                         lane_now_ms(check->resources.lane));
-    leave(probe);
+    finish_probe(probe);
 }
 
 static void log_skipped(const struct check *check, const char *cause)
@@ -81,7 +81,7 @@ static void fail(struct probe *probe, int error)
     if (!upstream_error_is_local(error))
         return conclude(probe, strerror(-error));
     log_skipped(probe->check, strerror(-error));
-    leave(probe);
+    finish_probe(probe);
 }
 
 static void on_stream(struct watch *watch, uint32_t events)
@@ -352,6 +352,17 @@ static bool is_same_check(const struct group_settings *a, const struct group_set
            a->send_proxy == b->send_proxy && !a->tls == !b->tls;
 }
 
+/* Rounds that are overdue are spread like first ones, or they would stay in step for good. */
+static void schedule_round(struct check *check, uint64_t first_ms)
+{
+    uint64_t now_ms = lane_now_ms(check->resources.lane);
+    uint64_t due_ms = check->last_round_ms + check->settings->check.interval_ms;
+
+    check->next_round_ms = check->last_round_ms > 0 && due_ms >= now_ms
+                               ? due_ms
+                               : MIN(check->next_round_ms, now_ms + first_ms);
+}
+
 void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms)
 {
     struct group_settings *previous = check->settings;
@@ -360,10 +371,7 @@ void check_configure(struct check *check, struct group_settings *settings, uint6
     if (!previous || !is_same_check(previous, settings)) {
         if (previous)
             coroutine_abandon(&check->coroutine);
-        check->next_round_ms =
-            check->last_round_ms > 0
-                ? check->last_round_ms + settings->check.interval_ms
-                : MIN(check->next_round_ms, lane_now_ms(check->resources.lane) + first_ms);
+        schedule_round(check, first_ms);
         coroutine_start(&check->coroutine, run_rounds);
     }
     group_settings_release(previous);

@@ -21,6 +21,7 @@ void check_release(struct check *check);
 
 /*
  * Checks by these settings from now on. The first round ever is within `first_ms`, and each later
- * round begins one interval after the round before it began.
+ * round begins one interval after the round before it began. A round that a shorter interval has
+ * made overdue is within `first_ms` too.
  */
 void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms);

@@ -365,6 +365,20 @@ START_TEST(changed_interval_counts_from_the_last_round)
 }
 END_TEST
 
+START_TEST(rounds_that_a_shorter_interval_makes_overdue_are_spread)
+{
+    begin(SOCK_STREAM, SERVERS_MAX);
+    load(CHECK_WITH("interval = \"1s\"; timeout = \"10ms\";"));
+    pass_time(1000 - INTERVAL_MS);
+    load(CHECK);
+    uint64_t reloaded_ms = now_ms;
+    for (long i = 0; i < SERVERS_MAX; i++)
+        ck_assert_uint_eq(time_of_probes(i + 1),
+                          reloaded_ms + (uint64_t)i * INTERVAL_MS / SERVERS_MAX + LATE_MS);
+    end();
+}
+END_TEST
+
 START_TEST(changed_check_drops_the_probe_in_flight_without_a_verdict)
 {
     begin(SOCK_STREAM, 1);
@@ -415,6 +429,7 @@ UNIT_SUITE(monitor, replies_decide_the_state, refused_connect_fails_the_check,
            round_without_a_descriptor_blames_nobody, schedule_outlives_a_change_of_monitor,
            probe_in_flight_outlives_a_change_of_monitor, probe_that_hangs_times_out_through_reloads,
            changed_interval_counts_from_the_last_round,
+           rounds_that_a_shorter_interval_makes_overdue_are_spread,
            changed_check_drops_the_probe_in_flight_without_a_verdict,
            monitor_that_never_starts_leaves_the_check_alone,
            check_stops_with_the_last_monitor_that_has_it);
