@@ -15,7 +15,7 @@ static inline uint64_t rotate(uint64_t word, unsigned bits)
     return word << bits | word >> (64 - bits);
 }
 
-static inline void stir(uint64_t v[4])
+static inline void sip_round(uint64_t v[4])
 {
     v[0] += v[1];
     v[2] += v[3];
@@ -31,7 +31,7 @@ static inline void stir(uint64_t v[4])
 static inline void absorb(uint64_t v[4], uint64_t word)
 {
     v[3] ^= word;
-    stir(v);
+    sip_round(v);
     v[0] ^= word;
 }
 
@@ -58,6 +58,6 @@ uint64_t hash_bytes(const struct hash_key *key, const void *data, size_t size)
 
     v[2] ^= 0xff;
     for (int round = 0; round < 3; round++)
-        stir(v);
+        sip_round(v);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
 }

@@ -42,27 +42,27 @@ void client_disconnect(struct client *client)
     watch_close(client->target->run->lane, &client->stream.watch);
 }
 
-static void land(struct client *client, struct flight *flight)
+static void end_message(struct client *client, struct message *message)
 {
-    flight->due_ns = 0;
+    message->due_ns = 0;
     client->in_flight--;
     client->target->run->in_flight--;
 }
 
-void client_completed(struct client *client, struct flight *flight, uint64_t now_ns)
+void client_completed(struct client *client, struct message *message, uint64_t now_ns)
 {
     struct run *run = client->target->run;
 
     if (run->phase != PHASE_WARMING)
-        histogram_add(&client->target->latency, now_ns - flight->due_ns);
+        histogram_add(&client->target->latency, now_ns - message->due_ns);
     run->last_reply_ns = now_ns;
-    land(client, flight);
+    end_message(client, message);
 }
 
-void client_lost(struct client *client, struct flight *flight)
+void client_lost(struct client *client, struct message *message)
 {
     client->target->lost += client->target->run->phase != PHASE_WARMING;
-    land(client, flight);
+    end_message(client, message);
 }
 
 void client_note_error(struct client *client, const char *cause)

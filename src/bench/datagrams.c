@@ -1,4 +1,4 @@
-/* Messages over UDP. Each names its place among the flights, and the rest is of the pattern. */
+/* Messages over UDP. Each names its place among those in flight; the rest is of the pattern. */
 #include "bench/run.h"
 
 #include "base/macros.h"
@@ -30,9 +30,9 @@ static void check(struct client *client, const char *bytes, size_t size, uint64_
         return;
     }
     /* Otherwise it is a copy, or comes after it was counted as lost. */
-    struct flight *flight = &client->flights[header.place];
-    if (flight->due_ns != 0 && flight->serial == header.serial)
-        client_completed(client, flight, now_ns);
+    struct message *message = &client->messages[header.place];
+    if (message->due_ns != 0 && message->serial == header.serial)
+        client_completed(client, message, now_ns);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -91,9 +91,9 @@ static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
             .failed = send_failed,
         };
     }
-    while (client->flights[header.place].due_ns != 0)
+    while (client->messages[header.place].due_ns != 0)
         header.place++;
-    client->flights[header.place] = (struct flight){due_ns, now_ns, header.serial};
+    client->messages[header.place] = (struct message){due_ns, now_ns, header.serial};
 
     if (client->written + size > PATTERN_SPAN)
         flush(client);
@@ -105,8 +105,8 @@ static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
 static void expire(struct client *client, uint64_t before_ns)
 {
     for (uint64_t i = 0; i < client->target->run->options->depth; i++)
-        if (client->flights[i].due_ns != 0 && client->flights[i].sent_ns < before_ns)
-            client_lost(client, &client->flights[i]);
+        if (client->messages[i].due_ns != 0 && client->messages[i].sent_ns < before_ns)
+            client_lost(client, &client->messages[i]);
 }
 
 const struct carrier datagram_carrier = {issue, flush, expire};

@@ -272,7 +272,7 @@ static int open_target(struct run *run, unsigned index)
     const struct options *options = run->options;
     struct target *target = &run->targets[index];
     struct client *clients =
-        calloc(options->connections, sizeof *clients + options->depth * sizeof(struct flight));
+        calloc(options->connections, sizeof *clients + options->depth * sizeof(struct message));
     if (!clients)
         return -ENOMEM;
 
@@ -285,7 +285,7 @@ static int open_target(struct run *run, unsigned index)
             .target = target,
             .index = i,
             .position = (i * TARGETS_MAX + index) * 7919,
-            .flights = (struct flight *)(clients + options->connections) + i * options->depth,
+            .messages = (struct message *)(clients + options->connections) + i * options->depth,
             .stream.watch.fd = -1,
         };
     return 0;

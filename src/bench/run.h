@@ -13,7 +13,7 @@
 #include "net/udp_tx.h"
 
 /* A message on its way. */
-struct flight {
+struct message {
     uint64_t due_ns;  /* from when its latency counts; 0 for a free place */
     uint64_t sent_ns; /* from when its time-out counts */
     uint32_t serial;
@@ -26,8 +26,8 @@ struct client {
     bool dead;
     uint64_t phase_issued;
     uint64_t in_flight;
-    struct flight *flights; /* as many as the depth */
-    struct stream stream;   /* a UDP flow uses only the watch */
+    struct message *messages; /* as many as the depth */
+    struct stream stream;     /* a UDP flow uses only the watch */
     SSL *tls;
     struct udp_path path;
     struct udp_rx_hint rx_hint;
@@ -117,8 +117,8 @@ void run_interrupt(struct run *run);
 void run_retry(struct run *run);
 
 /* For carriers. After any of these, call client_refill. */
-void client_completed(struct client *client, struct flight *flight, uint64_t now_ns);
-void client_lost(struct client *client, struct flight *flight);
+void client_completed(struct client *client, struct message *message, uint64_t now_ns);
+void client_lost(struct client *client, struct message *message);
 void client_note_error(struct client *client, const char *cause);
 void client_failed(struct client *client, const char *cause);
 

@@ -14,10 +14,10 @@ enum {
     READ_BYTES = 256 << 10, /* small enough to be compared while still in the cache */
 };
 
-static struct flight *oldest(struct client *client)
+static struct message *oldest(struct client *client)
 {
-    return &client->flights[(client->issued - client->in_flight) %
-                            client->target->run->options->depth];
+    return &client->messages[(client->issued - client->in_flight) %
+                             client->target->run->options->depth];
 }
 
 static void on_ready(struct watch *watch, uint32_t events);
@@ -121,8 +121,8 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
 {
-    client->flights[client->issued++ % client->target->run->options->depth] =
-        (struct flight){.due_ns = due_ns, .sent_ns = now_ns};
+    client->messages[client->issued++ % client->target->run->options->depth] =
+        (struct message){.due_ns = due_ns, .sent_ns = now_ns};
 }
 
 static void expire(struct client *client, uint64_t before_ns)

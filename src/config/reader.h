@@ -22,7 +22,7 @@ struct file_set {
 };
 
 struct reader {
-    const struct key_home *homes;
+    const struct key_section *sections;
     struct errors errors;
     struct errors warnings;
     struct config *config;

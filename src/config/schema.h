@@ -24,7 +24,7 @@ struct key {
 };
 
 /* Where the keys of a table belong, for the message about one that is in the wrong group. */
-struct key_home {
+struct key_section {
     const struct key *keys; /* NULL ends a list */
     const char *where;
 };

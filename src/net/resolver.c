@@ -20,7 +20,7 @@
 enum {
     TRY_MS = 1000, /* doubled for each further round of the servers */
     TRIES = 2,
-    LOOK_MS = 100,
+    POLL_MS = 100,
 };
 
 struct resolver {
@@ -40,10 +40,10 @@ struct resolver_socket {
 static void on_timer(struct timer *timer);
 
 /* Asking when exactly the next time-out is due would go through every open query. */
-static void look_soon(struct resolver *resolver)
+static void schedule_poll(struct resolver *resolver)
 {
     if (!timer_is_armed(&resolver->timer))
-        timer_start(resolver->lane, &resolver->timer, LOOK_MS, on_timer);
+        timer_start(resolver->lane, &resolver->timer, POLL_MS, on_timer);
 }
 
 static void on_timer(struct timer *timer)
@@ -53,7 +53,7 @@ static void on_timer(struct timer *timer)
 
     ares_process_fd(resolver->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     if (ares_timeout(resolver->channel, NULL, &until))
-        look_soon(resolver);
+        schedule_poll(resolver);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -162,7 +162,7 @@ static void read_answer(struct answer *answer, const struct ares_addrinfo *found
 
 static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
 {
-    struct question *question = asked;
+    struct query *query = asked;
     struct answer answer = {0};
 
     (void)timeouts;
@@ -175,14 +175,13 @@ static void on_answer(void *asked, int status, int timeouts, struct ares_addrinf
     if (found)
         ares_freeaddrinfo(found);
     if (status != ARES_EDESTRUCTION)
-        question->answered(question, &answer);
+        query->answered(query, &answer);
 }
 
-void resolver_ask(struct resolver *resolver, struct question *question, const char *name,
-                  int family)
+void resolver_ask(struct resolver *resolver, struct query *query, const char *name, int family)
 {
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
 
-    look_soon(resolver);
-    ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_answer, question);
+    schedule_poll(resolver);
+    ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_answer, query);
 }

@@ -18,17 +18,16 @@ struct answer {
     unsigned ttl_s; /* the shortest, of aliases too; 0 from the hosts file */
 };
 
-struct question {
-    void (*answered)(struct question *question, const struct answer *answer);
+struct query {
+    void (*answered)(struct query *query, const struct answer *answer);
 };
 
 /* With no servers it uses the system's. Returns NULL with a static cause in `why`. */
 struct resolver *resolver_create(struct lane *lane, const union ip *servers, size_t server_count,
                                  const char **why);
 
-/* Open questions are never answered. Not from inside `answered`. Takes NULL. */
+/* Open queries are never answered. Not from inside `answered`. Takes NULL. */
 void resolver_destroy(struct resolver *resolver);
 
 /* `family` may be AF_UNSPEC. The answer may come before this returns. */
-void resolver_ask(struct resolver *resolver, struct question *question, const char *name,
-                  int family);
+void resolver_ask(struct resolver *resolver, struct query *query, const char *name, int family);

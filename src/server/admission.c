@@ -49,8 +49,8 @@ static long descriptors_needed(const struct endpoint *endpoint, enum protocol pr
     return (protocol == PROTOCOL_TCP) + !endpoint->config->echo;
 }
 
-static void give_back_places(struct lane_state *here, const struct admission *admission,
-                             enum protocol protocol)
+static void release_limits(struct lane_state *here, const struct admission *admission,
+                           enum protocol protocol)
 {
     if (admission->source)
         source_limits_leave(admission->endpoint->source_limits, admission->source,
@@ -78,7 +78,7 @@ bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
     bool table_full = max == 0 && alike > budget->capacity;
 
     if (capped || table_full || !fd_budget_take(budget, descriptors_needed(endpoint, protocol))) {
-        give_back_places(here, admission, protocol);
+        release_limits(here, admission, protocol);
         return admission_refuse(here, endpoint, protocol,
                                 capped ? REFUSAL_MAX_SESSIONS : REFUSAL_DESCRIPTORS,
                                 client ? client : peer);
@@ -111,7 +111,7 @@ void admission_leave(struct lane_state *lane_state, const struct admission *admi
                      enum protocol protocol)
 {
     fd_budget_give(&lane_state->shared->budget, descriptors_needed(admission->endpoint, protocol));
-    give_back_places(lane_state, admission, protocol);
+    release_limits(lane_state, admission, protocol);
     endpoint_release(admission->endpoint);
     if (--lane_state->load == 0 && lane_state->draining)
         server_request_advance(lane_state->server);

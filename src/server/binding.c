@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-static struct lane_state *choose_home(struct server *server, enum protocol protocol)
+static struct lane_state *choose_lane(struct server *server, enum protocol protocol)
 {
 
     /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
@@ -61,7 +61,7 @@ static int bind_listener(struct binding *binding, struct lane_state *lane_state,
     return error;
 }
 
-int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *home,
+int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *owner,
                  bool beside, struct binding **binding)
 {
     unsigned count = spec->reuseport ? server_session_lanes(server) : 1;
@@ -70,11 +70,11 @@ int binding_open(struct server *server, const struct bind_spec *spec, struct lan
 
     if (!opened)
         return -ENOMEM;
-    if (!home && !spec->reuseport)
-        home = choose_home(server, spec->protocol);
+    if (!owner && !spec->reuseport)
+        owner = choose_lane(server, spec->protocol);
     for (unsigned i = 0; i < count && !error; i++)
         error =
-            bind_listener(opened, spec->reuseport ? server_session_lane(server, i) : home, beside);
+            bind_listener(opened, spec->reuseport ? server_session_lane(server, i) : owner, beside);
     if (error) {
         binding_close(opened);
         return error;
@@ -94,7 +94,7 @@ static struct lane_state *lane_for_inherited(struct server *server, const struct
     if (spec->is_private)
         return server->lane_states[0];
     if (spec->protocol == PROTOCOL_TCP && !spec->reuseport)
-        return choose_home(server, PROTOCOL_TCP);
+        return choose_lane(server, PROTOCOL_TCP);
     return server_session_lane(server, offset + member);
 }
 

@@ -32,10 +32,10 @@ struct binding {
 };
 
 /*
- * Binds on `home`, or on a lane of its own choice if that is NULL. With `beside`, it may overlap
+ * Binds on `owner`, or on a lane of its own choice if that is NULL. With `beside`, it may overlap
  * bindings that binding_share has opened up. Returns 0 or a negative errno.
  */
-int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *home,
+int binding_open(struct server *server, const struct bind_spec *spec, struct lane_state *owner,
                  bool beside, struct binding **binding);
 
 /* Sockets that another process has bound to one address. */

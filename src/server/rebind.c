@@ -169,7 +169,7 @@ static bool is_served_by_dual_stack(const struct rebind *rebind, const struct bi
 /* The kernel lets a wildcard and one of its addresses be bound together only if both agree. */
 static int open_beside_known(struct rebind *rebind, const struct bind_request *request)
 {
-    struct lane_state *home = request->target.service ? rebind->server->lane_states[0] : NULL;
+    struct lane_state *owner = request->target.service ? rebind->server->lane_states[0] : NULL;
     struct binding *binding;
     bool beside = false;
 
@@ -180,9 +180,9 @@ static int open_beside_known(struct rebind *rebind, const struct bind_request *r
         beside = true;
         /* Datagrams of the old socket's sessions will now arrive on the new one. */
         if (request->spec.protocol == PROTOCOL_UDP)
-            home = (*each)->listeners[0].lane_state;
+            owner = (*each)->listeners[0].lane_state;
     }
-    int error = binding_open(rebind->server, &request->spec, home, beside, &binding);
+    int error = binding_open(rebind->server, &request->spec, owner, beside, &binding);
     EACH_ON_PORT (each, rebind, &request->spec)
         binding_share(*each, false);
 

@@ -14,8 +14,8 @@ static void ask(struct timer *timer)
 {
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, timer);
 
-    resolver_ask(lookup->resolver, &lookup->question, lookup->upstream->address.name,
-                 lookup->doubted ? lookup->doubted : lookup->family);
+    resolver_ask(lookup->resolver, &lookup->query, lookup->upstream->address.name,
+                 lookup->missing_family ? lookup->missing_family : lookup->family);
 }
 
 static void log_addresses(struct upstream *upstream)
@@ -46,7 +46,7 @@ static bool has_family(const struct answer *answer, int family)
  * Takes the answer's addresses, and keeps those of a family that it lacks, unless that is `gone`.
  * Returns the family that was kept, or AF_UNSPEC.
  */
-static int adopt(struct lookup *lookup, const struct answer *answer, int gone)
+static int merge_addresses(struct lookup *lookup, const struct answer *answer, int gone)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     struct answer merged = *answer;
@@ -79,16 +79,16 @@ static unsigned note_failure(struct lookup *lookup, const char *failure)
     return 1U << MIN(before, RETRY_DOUBLINGS);
 }
 
-/* Returns the seconds until the next question. */
-static unsigned digest(struct lookup *lookup, const struct answer *answer)
+/* Returns the seconds until the next query. */
+static unsigned handle_answer(struct lookup *lookup, const struct answer *answer)
 {
-    int doubted = lookup->doubted;
+    int missing_family = lookup->missing_family;
 
-    lookup->doubted = AF_UNSPEC;
-    if (doubted && answer->failure && !answer->is_absent)
+    lookup->missing_family = AF_UNSPEC;
+    if (missing_family && answer->failure && !answer->is_absent)
         return MIN(lookup->ttl_s, 1U << RETRY_DOUBLINGS);
-    if (doubted) {
-        adopt(lookup, answer, doubted);
+    if (missing_family) {
+        merge_addresses(lookup, answer, missing_family);
         return lookup->ttl_s;
     }
     if (answer->failure)
@@ -97,15 +97,16 @@ static unsigned digest(struct lookup *lookup, const struct answer *answer)
     lookup->ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
     /* An answer does not say whether the family that it lacks has no address, or failed. */
     int other = lookup->family == AF_INET ? AF_INET6 : AF_INET;
-    lookup->doubted = adopt(lookup, answer, lookup->family == AF_UNSPEC ? AF_UNSPEC : other);
-    return lookup->doubted ? 0 : lookup->ttl_s;
+    lookup->missing_family =
+        merge_addresses(lookup, answer, lookup->family == AF_UNSPEC ? AF_UNSPEC : other);
+    return lookup->missing_family ? 0 : lookup->ttl_s;
 }
 
-static void answered(struct question *question, const struct answer *answer)
+static void answered(struct query *query, const struct answer *answer)
 {
-    struct lookup *lookup = CONTAINER_OF(question, struct lookup, question);
+    struct lookup *lookup = CONTAINER_OF(query, struct lookup, query);
 
-    timer_start(lookup->lane, &lookup->timer, digest(lookup, answer) * 1000ULL, ask);
+    timer_start(lookup->lane, &lookup->timer, handle_answer(lookup, answer) * 1000ULL, ask);
     if (lookup->tried)
         lookup->tried(lookup);
     lookup->tried = NULL;
@@ -113,7 +114,7 @@ static void answered(struct question *question, const struct answer *answer)
 
 void lookup_start(struct lookup *lookup)
 {
-    lookup->question.answered = answered;
+    lookup->query.answered = answered;
     timer_start(lookup->lane, &lookup->timer, 0, ask);
 }
 

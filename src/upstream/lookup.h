@@ -12,14 +12,14 @@ struct lookup {
     int family;
     void (*tried)(struct lookup *lookup); /* optional: called once, after the first attempt */
 
-    struct question question;
+    struct query query;
     struct timer timer;
     unsigned failures; /* in a row */
     unsigned ttl_s;
-    int doubted; /* a family that the last answer lacked, to be asked for alone */
+    int missing_family; /* a family that the last answer lacked, to be asked for alone */
 };
 
 void lookup_start(struct lookup *lookup);
 
-/* Destroy the resolver along with it, since a question may be open. */
+/* Destroy the resolver along with it, since a query may be open. */
 void lookup_stop(struct lookup *lookup);

@@ -19,7 +19,7 @@ static const struct config defaults = {
 
 static bool begin(struct reader *reader, const char *file)
 {
-    *reader = (struct reader){.file = file, .homes = keys_homes};
+    *reader = (struct reader){.file = file, .sections = keys_sections};
     reader->config = errors_allocated(&reader->errors, malloc(sizeof defaults));
     if (reader->config)
         *reader->config = defaults;

@@ -125,7 +125,7 @@ const struct key keys_upstream[] = {
     {0},
 };
 
-const struct key_home keys_homes[] = {
+const struct key_section keys_sections[] = {
     {keys_main, "at the top level of the main file"},
     {keys_io, "in io = { ... };"},
     {keys_log, "in log = { ... };"},

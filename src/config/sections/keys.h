@@ -7,4 +7,4 @@ extern const struct key keys_main[];     /* struct config */
 extern const struct key keys_endpoint[]; /* struct endpoint_config */
 extern const struct key keys_upstream[]; /* struct upstream_config */
 
-extern const struct key_home keys_homes[];
+extern const struct key_section keys_sections[];
