@@ -156,7 +156,7 @@ static void save_udp(struct wire_message *message, const struct udp_session *udp
     pack_ip(message, &udp->key.local);
     pack_ip(message, &udp->key.named.client);
     pack_ip(message, &udp->key.named.destination);
-    pack_number(message, udp->port_offset);
+    pack_number(message, udp->listener->serving.port_offset);
     pack_number(message, udp->overflows);
     pack_number(message, udp->to_upstream.prefix_size > 0);
     pack_fd(message, udp->upstream.fd);
@@ -174,7 +174,8 @@ static int load_udp(struct handover *handover, struct listener *listener,
     key.local = unpack_ip(record);
     key.named.client = unpack_ip(record);
     key.named.destination = unpack_ip(record);
-    uint16_t port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
+    unpack_number(record,
+                  UINT16_MAX); /* the port offset, which a connected session does not need */
     uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
     bool sends_header = unpack_flag(record);
     int fd = unpack_fd(record);
@@ -187,7 +188,7 @@ static int load_udp(struct handover *handover, struct listener *listener,
     if (!udp)
         return -ENOMEM;
     restore_common(&udp->session, &saved);
-    udp->port_offset = port_offset;
+
     udp->overflows = overflows;
     return 0;
 }

@@ -45,8 +45,8 @@ static void note_upstream(struct udp_session *udp, int error)
         udp->refused = error && !upstream_error_is_local(error);
         return;
     }
-    struct balance_request request = session_balance_request(
-        session, endpoint_udp_group(session->admission.endpoint), udp->port_offset);
+    struct balance_request request =
+        session_balance_request(session, endpoint_udp_group(session->admission.endpoint), 0);
     upstream_note_attempt(session->chosen, &request, &session->upstream, error);
 }
 
@@ -315,7 +315,7 @@ static void begin(struct udp_session *udp, struct listener *listener,
 
     session_begin(&udp->session, &kind, listener->lane_state, admission, client_of(&udp->key), id);
     udp->listener = listener;
-    udp->port_offset = listener->serving.port_offset;
+
     listener->udp_sessions++;
     udp->to_client = (struct udp_path){
         .fd = listener->watch.fd,

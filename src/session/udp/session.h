@@ -20,7 +20,6 @@ struct udp_session {
     struct udp_path to_client;
     struct udp_path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
-    uint16_t port_offset;
     struct udp_rx_hint rx_hint;
     bool refused; /* by an upstream of which there is no other record: `chosen` is NULL */
     uint32_t overflows;
