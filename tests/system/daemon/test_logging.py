@@ -110,3 +110,15 @@ def test_stderr_that_takes_nothing_holds_up_neither_traffic_nor_the_stop(arknetd
             with net.connect(address) as client:
                 transfer(client, client, b"ping")
         daemon.stop()
+
+
+def test_reload_turns_the_session_log_off_and_on(arknetd, net):
+    address = net.address()
+    daemon = arknetd(echo(address))
+    for logged, size in (False, 1), (True, 2):
+        daemon.reload(echo(address), settings={"log": {"sessions": logged}})
+        with net.connect(address) as client:
+            transfer(client, client, bytes(size))
+        daemon.control.wait_for_sessions(0)
+    session, = daemon.sessions(1)
+    assert int(session["bytes_in"]) == 2

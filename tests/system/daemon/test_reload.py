@@ -139,6 +139,16 @@ def test_lowered_cap_ends_no_session(arknetd, net):
         ping(client)
 
 
+def test_removed_endpoint_with_one_session_outlasts_further_reloads(arknetd, net):
+    kept, address = echo(net.address(), name="kept"), net.address()
+    daemon = arknetd(kept, echo(address, name="old"))
+    client = ping(net.connect(address))
+    for _ in range(2):
+        daemon.reload(kept)
+    assert daemon.control.endpoints()["old"]["sessions"] == 1
+    ping(client)
+
+
 def test_removed_endpoint_stays_until_its_sessions_end(arknetd, net):
     kept, address = echo(net.address(), name="kept"), net.address()
     daemon = arknetd(kept, echo(address, name="old", protocol=BOTH),

@@ -1,5 +1,6 @@
 """Where an endpoint listens, and where it connects from."""
 
+import collections
 import os
 import socket
 
@@ -9,7 +10,7 @@ from harness.daemon import echo, forward
 from harness.network import IPV4, IPV6, UNIX, address_text
 from harness.relay import warm_up
 from harness.streams import transfer
-from harness.traffic import BOTH, assert_echoes, assert_forwards, port_range
+from harness.traffic import BOTH, assert_echoes, assert_forwards, ping, port_range
 
 
 def test_endpoint_serves_every_address_in_its_list(arknetd, net):
@@ -121,3 +122,21 @@ def test_file_that_is_no_socket_is_left_alone(arknetd, directory):
     path.write_text("contents")
     arknetd.spawn(echo(str(path))).expect_exit(1)
     assert path.read_text() == "contents"
+
+
+def test_new_sessions_go_to_the_lane_that_has_the_fewest(pool_arknetd, net):
+    address = net.address()
+    daemon = pool_arknetd(echo(address), settings={"io": {"model": "pool", "lanes": 4}})
+
+    def connect(count):
+        for _ in range(count):
+            ping(net.connect(address))
+        return collections.Counter(each["lane"] for each in daemon.control.sessions())
+
+    even = connect(12)
+    assert len(even) > 1 and len(set(even.values())) == 1
+    emptied = max(even)
+    for session in daemon.control.sessions():
+        if session["lane"] == emptied:
+            daemon.control.ask("kill", id=session["id"])
+    assert connect(even[emptied]) == even

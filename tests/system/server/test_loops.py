@@ -68,3 +68,13 @@ def test_udp_echo_ignores_broadcast_and_multicast(arknetd, private_net, group):
     assert witness.recv(16) == b"to all"
     client.sendto(b"to one", (local, 7007))
     assert client.recv(16) == b"to one"
+
+
+def test_udp_echo_answers_a_port_that_a_reload_gave_up(arknetd, private_net):
+    kept = echo((IPV4, 7007), protocol="udp")
+    daemon = arknetd(kept, echo((IPV4, 7008), protocol="udp"), net=private_net)
+    daemon.reload(kept)
+    daemon.wait_until_holding(sockets=-1)
+    client = private_net.udp(("127.0.0.2", 7008))
+    client.connect((IPV4, 7007))
+    transfer(client, client, b"ping")

@@ -221,6 +221,14 @@ def test_health_and_disabling_carry_over(service, net, upstream):
     db.wait_for(sick, state="up")
 
 
+def test_failed_checks_in_a_row_are_counted_across_an_upgrade(service, net):
+    closed = net.address()
+    db = Balancer(service, net, [closed], check={"interval": "1h", "fall": 2})
+    db.wait_for(closed, failures=1, state="up")
+    db.daemon.upgrade()
+    db.wait_for(closed, failures=2, state="down")
+
+
 def test_name_keeps_its_addresses_while_dns_fails(service, net, dns, upstream):
     server = upstream()
     target = "db.test", server.address[1]

@@ -318,3 +318,17 @@ def test_reload_removes_a_name_in_mid_look_up(named, dns, target, servers):
     wait_until(lambda: dns.asked(NAME) >= 2, "a query that goes unanswered")
     db.reload([servers[1]])
     assert db.reach() == servers[1].name
+
+
+def test_connects_that_overlap_return_their_descriptors(named, dns, net, target, upstream):
+    net.black_hole((HOSTS[0], target[1]))
+    good = upstream((HOSTS[1], target[1]))
+    dns.set(NAME, *HOSTS[:2], ttl=HOUR_S)
+    db = named()
+
+    def left():
+        return db.daemon.control.metrics()("descriptors_left")
+
+    before = left()
+    assert db.distribution(2) == {good.name: 2}
+    wait_until(lambda: left() == before, "the descriptors to return")

@@ -10,9 +10,9 @@ from harness.daemon import forward
 from harness.network import IPV4, IPV6, UNIX
 from harness.proxy import NAMELESS
 from harness.reasons import assert_ended
-from harness.streams import KIB, exchange, expect, receive_until_reset
-from harness.tls import (NAME, VERSIONS, Identity, TlsRelay, as_server, authority, identity,
-                         server_context, states, trusting, wait_for_failure)
+from harness.streams import KIB, exchange, expect, is_readable, receive_until_reset
+from harness.tls import (NAME, VERSIONS, Identity, TlsRelay, as_client, as_server, authority,
+                         identity, server_context, states, trusting, wait_for_failure)
 from harness.waiting import Stopwatch
 
 CHECK = {"interval": "20ms", "timeout": "5m", "rise": 1, "fall": 1}
@@ -134,6 +134,15 @@ def test_silent_upstream_fails_after_handshake_timeout(originate):
     daemon, client, _ = originate(trusting(), handshake_timeout="200ms", connect_timeout="5m")
     assert receive_until_reset(client) == b"" and watch.reached(0.2)
     assert_ended(daemon, "tls", upstream_tls_failed=1)
+
+
+def test_slow_client_does_not_shorten_the_upstreams_handshake_timeout(pool_arknetd, net):
+    relay = TlsRelay(pool_arknetd, net, "both", handshake_timeout="2s")
+    sock = net.connect(relay.address)
+    assert not is_readable(sock, timeout_s=0.3)
+    watch = Stopwatch()
+    as_client(sock)
+    assert relay.daemon.reasons() == ["upstream_tls_failed"] and watch.reached(2)
 
 
 def test_session_is_connecting_until_the_handshake_is_done(originate):

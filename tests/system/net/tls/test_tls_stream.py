@@ -210,6 +210,15 @@ def test_data_in_the_packet_that_ends_the_clients_handshake(arknetd, net, end):
     transfer(server, client, b"answer")
 
 
+def test_data_that_ends_the_clients_handshake_stays_ahead_of_later_data(arknetd, net):
+    relay = TlsRelay(arknetd, net, "both")
+    client = TlsStream(net.connect(relay.address), client_context("TLSv1.3"), NAME)
+    client.handshake(last_flight=False).sendall(b"early ")
+    sock = net.accept(relay.upstream)
+    client.sendall(b"late")
+    expect(as_server(sock), b"early late")
+
+
 def test_greeting_in_the_packet_that_ends_the_upstreams_handshake(arknetd, net):
     relay = TlsRelay(arknetd, net, "upstream")
     client = net.connect(relay.address)

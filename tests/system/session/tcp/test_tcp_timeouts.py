@@ -3,9 +3,10 @@
 import socket
 
 from harness.daemon import echo, forward
-from harness.relay import warm_up
-from harness.streams import (exchange, expect_end, fill, is_readable, pending_error,
-                             receive_until_reset, transfer)
+from harness.network import SMALL_BUFFER
+from harness.relay import TcpRelay, warm_up
+from harness.streams import (KIB, exchange, expect_end, fill, is_readable, pending_error,
+                             receive_until_reset, reset, transfer)
 from harness.waiting import Stopwatch, ticks
 
 
@@ -35,6 +36,26 @@ def test_idle_session_with_undelivered_bytes_is_reset(tcp_relay, rng):
     sent = fill(server, rng)
     assert relay.daemon.reasons() == ["idle_timeout"]
     assert len(receive_until_reset(client)) < len(sent)
+
+
+def test_idle_session_with_bytes_only_in_the_kernels_buffer_is_reset(arknetd, net):
+    relay = TcpRelay(arknetd, net, idle_timeout="500ms", receive_buffer=SMALL_BUFFER)
+    client, server = relay.connect(warm=False)
+    server.sendall(bytes(20 * KIB))
+    assert relay.daemon.reasons() == ["idle_timeout"]
+    assert len(receive_until_reset(client)) < 20 * KIB
+
+
+def test_reset_after_a_long_quiet_still_waits_for_a_slow_reader(arknetd, net, rng):
+    relay = TcpRelay(arknetd, net, receive_buffer=SMALL_BUFFER)
+    client, server = relay.connect(warm=False)
+    data = rng.randbytes(20 * KIB)
+    server.sendall(data)
+    assert not is_readable(server, timeout_s=2.5)
+    reset(server)
+    for _ in ticks(0.2):
+        assert relay.daemon.control.status()["sessions"] == 1
+    assert receive_until_reset(client) == data
 
 
 def test_traffic_in_one_direction_keeps_a_session_alive(tcp_relay):

@@ -1,15 +1,18 @@
 """Bytes arrive whole and in order, however the peers pace them."""
 
 import socket
+import struct
 
 import pytest
 
 from harness.daemon import echo, forward
-from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX
+from harness.network import IPV4, IPV6, SMALL_BUFFER, UNIX, address_text
 from harness.relay import warm_up
-from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill, transfer,
-                             unacknowledged)
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill, is_readable,
+                             transfer, unacknowledged)
 from harness.waiting import wait_until
+
+TCPI_SEGS_IN = 140  # the offset in struct tcp_info
 
 
 @pytest.mark.parametrize("host", [IPV4, IPV6, UNIX])
@@ -118,3 +121,18 @@ def test_urgent_byte_stays_in_a_unix_stream(arknetd, net):
             pytest.skip(f"this kernel has no urgent data on unix sockets: {error}")
         sender.sendall(b"after")
         expect(receiver, b"!after")
+
+
+@pytest.mark.parametrize("upstreams, segments", [(1, 2), (2, 3)])
+def test_first_bytes_end_the_handshake_only_if_no_other_upstream_could_be_tried(
+        arknetd, net, upstreams, segments):
+    address, listeners = net.address(), [net.listen() for _ in range(upstreams)]
+    daemon = arknetd({"listen": address,
+                      "forward": [address_text(each.getsockname()) for each in listeners]})
+    with daemon.frozen():
+        client = net.connect(address)
+        client.sendall(b"first")
+    server = net.accept(*wait_until(lambda: list(filter(is_readable, listeners)), "a connection"))
+    expect(server, b"first")
+    info = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCPI_SEGS_IN + 4)
+    assert struct.unpack_from("I", info, TCPI_SEGS_IN) == (segments,)

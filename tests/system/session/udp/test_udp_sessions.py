@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from harness.control import request_line
 from harness.daemon import SANITIZER
 from harness.streams import MIB
 from harness.waiting import Stopwatch, ticks
@@ -67,3 +68,18 @@ def test_waves_of_short_flows_leave_nothing_behind(udp_relay, net):
     # A sanitizer holds on to freed memory, and looks for leaks itself.
     if not SANITIZER:
         assert resident[-1] - resident[4] < 2 * MIB
+
+
+@pytest.mark.threads
+def test_datagram_that_is_read_as_its_session_ends_is_delivered(udp_relay):
+    relay = udp_relay()
+    client = relay.client()
+    relay.round_trip(client)
+    session, = relay.daemon.control.sessions()
+    control = relay.daemon.control.connect()
+    relay.daemon.control.settle()
+    with control, relay.daemon.frozen():
+        client.send(b"last")
+        control.sendall(request_line("kill", id=session["id"]))
+    assert relay.upstream.recv(MIB) == b"last"
+    assert relay.daemon.reasons() == ["killed"]
