@@ -174,8 +174,8 @@ static int load_udp(struct handover *handover, struct listener *listener,
     key.local = unpack_ip(record);
     key.named.client = unpack_ip(record);
     key.named.destination = unpack_ip(record);
-    unpack_number(record,
-                  UINT16_MAX); /* the port offset, which a connected session does not need */
+    /* A session that is connected has no use for its port offset. */
+    unpack_number(record, UINT16_MAX);
     uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
     bool sends_header = unpack_flag(record);
     int fd = unpack_fd(record);
@@ -188,7 +188,6 @@ static int load_udp(struct handover *handover, struct listener *listener,
     if (!udp)
         return -ENOMEM;
     restore_common(&udp->session, &saved);
-
     udp->overflows = overflows;
     return 0;
 }

@@ -315,7 +315,6 @@ static void begin(struct udp_session *udp, struct listener *listener,
 
     session_begin(&udp->session, &kind, listener->lane_state, admission, client_of(&udp->key), id);
     udp->listener = listener;
-
     listener->udp_sessions++;
     udp->to_client = (struct udp_path){
         .fd = listener->watch.fd,
