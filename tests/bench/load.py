@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import statistics
 import subprocess
@@ -62,11 +63,13 @@ def measure(arguments, subjects):
 
 
 def race(arguments, subjects, effort):
-    """The results of each round, by label. The order turns, so that nobody is always first."""
+    """The results of each round, by label.
+
+    The order is shuffled, because a subject is slower after one that lost datagrams.
+    """
     rounds = {subject.label: [] for subject in subjects}
     for number in range(effort.race_rounds):
-        first = number % len(subjects)
-        order = subjects[first:] + subjects[:first]
+        order = random.Random(number).sample(subjects, len(subjects))
         for subject, result in zip(order, measure(f"{arguments} -t {effort.seconds}", order)):
             rounds[subject.label].append(result)
     return rounds
