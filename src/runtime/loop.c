@@ -50,21 +50,6 @@ static void on_sockets_ready(uv_poll_t *handle, int status, int events)
     (void)events;
 }
 
-/* An event costs its sender more while libuv's epoll holds ours, so a busy lane takes ours out. */
-static void stay_awake(struct lane *lane)
-{
-    uv_poll_stop(&lane->sockets);
-    uv_idle_start(&lane->stay_awake, on_awake);
-}
-
-static void prepare_to_sleep(struct lane *lane)
-{
-    if (!uv_is_active((uv_handle_t *)&lane->sockets))
-        uv_poll_start(&lane->sockets, UV_READABLE, on_sockets_ready);
-    /* libuv's time is that of the last turn's start, which would make its timers late. */
-    uv_update_time(&lane->loop);
-}
-
 /*
  * Whatever woke the loop, its turns run here, after every other libuv callback. They go on for at
  * most a millisecond, and then libuv's own handles are served again.
@@ -82,10 +67,13 @@ static void run_turns(uv_prepare_t *handle)
         lane_turn(&batch, UINT_MAX);
         if (context_is_finished(lane->context))
             return uv_stop(&lane->loop);
-        if (uv_now(&lane->loop) != began_ms)
-            return stay_awake(lane);
+        if (uv_now(&lane->loop) != began_ms) {
+            uv_idle_start(&lane->stay_awake, on_awake);
+            return;
+        }
     } while (fetch_more_events(&batch));
-    prepare_to_sleep(lane);
+    /* libuv's time is that of the last turn's start, which would make its timers late. */
+    uv_update_time(&lane->loop);
 }
 
 void loop_run(struct lane *lane)
@@ -134,6 +122,7 @@ unsigned loop_step(struct lane *lane, unsigned max_tasks)
     return tasks_run;
 }
 
+/* It stays there, because each time that it is added the kernel goes through all its sockets. */
 static int put_epoll_in_loop(struct lane *lane)
 {
     uv_prepare_init(&lane->loop, &lane->before_sleep);

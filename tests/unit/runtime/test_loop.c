@@ -197,6 +197,27 @@ START_TEST(a_lane_that_is_never_idle_still_serves_libuv)
     run_everywhere(start_repeating_in_a_flood, NULL);
 }
 
+static void expect_epoll_in_loop(struct watch *watch, uint32_t events)
+{
+    ck_assert(uv_is_active((uv_handle_t *)&lane_in_use->sockets));
+    stop_when_done(watch, events);
+}
+
+static void start_flood_on_own_thread(struct lane *lane)
+{
+    prepare(lane);
+    start_repeating_in_a_flood(lane);
+    watch_moved(lane, &flood, expect_epoll_in_loop);
+}
+
+/* To put it back, the kernel would go through every one of the lane's sockets. */
+START_TEST(a_busy_lane_keeps_its_epoll_in_the_loop)
+{
+    event_init(&done_event);
+    run_to_end(start_flood_on_own_thread);
+    ck_assert(done);
+}
+
 static void note_sleep(uv_check_t *handle)
 {
     if (uv_metrics_idle_time(handle->loop) > 0)
@@ -313,7 +334,8 @@ START_TEST(an_event_that_is_pending_at_the_start_comes_before_the_first_task)
 
 UNIT_SUITE(loop, a_libuv_timer_fires_repeats_and_closes, a_libuv_poll_fires_and_closes,
            a_libuv_callback_may_post_defer_and_arm_a_timer,
-           a_lane_that_is_never_idle_still_serves_libuv, a_lane_with_its_own_thread_sleeps_in_libuv,
+           a_lane_that_is_never_idle_still_serves_libuv, a_busy_lane_keeps_its_epoll_in_the_loop,
+           a_lane_with_its_own_thread_sleeps_in_libuv,
            a_lane_without_busy_polling_never_polls_in_vain,
            the_sleep_after_a_long_turn_counts_from_its_end,
            an_event_that_is_pending_at_the_start_comes_before_the_first_task);
