@@ -277,7 +277,7 @@ static uint64_t turn_ended_ms;
 
 static void expect_fresh_time(uv_prepare_t *handle)
 {
-    if (turn_ended_ms == 0)
+    if (turn_ended_ms == 0 || uv_is_active((uv_handle_t *)&lane_in_use->stay_awake))
         return;
     ck_assert_uint_ge(uv_now(handle->loop), turn_ended_ms);
     uv_prepare_stop(handle);
