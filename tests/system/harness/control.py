@@ -75,7 +75,9 @@ class Control:
         self.ask("sessions")
 
     def wait_for_sessions(self, count):
-        wait_until(lambda: self.status()["sessions"] == count, f"{count} open sessions")
+        """The status counts a client from its admission, and the listing once its lane has it."""
+        wait_until(lambda: self.status()["sessions"] == count == len(self.sessions()),
+                   f"{count} open sessions")
 
     def _exchange(self, wanted, command, fields):
         with self.send(command, **fields) as sock:
