@@ -91,7 +91,7 @@ static void add_sessions(const struct predecessor *predecessor, void *sum)
 
 static void write_daemon(FILE *out, const struct daemon_info *info)
 {
-    const struct server_shared *shared = server_shared(info->server);
+    const struct quotas *quotas = &server_shared(info->server)->quotas;
     long lingering = 0;
 
     declare(out, "build_info", "gauge", "The version that is running.");
@@ -109,10 +109,12 @@ static void write_daemon(FILE *out, const struct daemon_info *info)
     write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
                 !info->last_reload_failed);
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",
-                shared->budget.capacity);
-    write_gauge(out, "descriptors_left", "Descriptors that are still free.", shared->budget.left);
+                quotas->of[RESOURCE_DESCRIPTORS].capacity);
+    write_gauge(out, "descriptors_left", "Descriptors that are still free.",
+                quota_left(quotas, RESOURCE_DESCRIPTORS));
     write_gauge(out, "tls_handshakes_in_progress", "TLS handshakes that are in progress.",
-                shared->tls_quota.in_progress);
+                quotas->of[RESOURCE_CLIENT_HANDSHAKES].used +
+                    quotas->of[RESOURCE_UPSTREAM_HANDSHAKES].used);
 }
 
 static void write_lanes(FILE *out, const struct server *server)

@@ -136,6 +136,7 @@ static void describe_predecessor(const struct predecessor *predecessor, void *li
 char *status_render(const struct daemon_info *info)
 {
     struct server *server = info->server;
+    const struct quotas *quotas = &server_shared(server)->quotas;
     json_t *predecessors = json_array();
 
     predecessors_each(info->predecessors, describe_predecessor, &predecessors);
@@ -150,8 +151,8 @@ char *status_render(const struct daemon_info *info)
         "threads", info->io.threads,
         "sessions", (json_int_t)server_session_count(server),
         "descriptors",
-            "capacity", (json_int_t)server_shared(server)->budget.capacity,
-            "left", (json_int_t)server_shared(server)->budget.left,
+            "capacity", (json_int_t)quotas->of[RESOURCE_DESCRIPTORS].capacity,
+            "left", (json_int_t)quota_left(quotas, RESOURCE_DESCRIPTORS),
         "reloads",
             "succeeded", (json_int_t)info->stats.reloads_succeeded,
             "failed", (json_int_t)info->stats.reloads_failed,

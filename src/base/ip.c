@@ -22,14 +22,22 @@ void ip_set_port(union ip *ip, uint16_t port)
         ip->v6.sin6_port = htons(port);
 }
 
-bool ip_same_host(const union ip *a, const union ip *b)
+int ip_compare_hosts(const union ip *a, const union ip *b)
 {
     if (a->sa.sa_family != b->sa.sa_family)
-        return false;
+        return a->sa.sa_family - b->sa.sa_family;
     if (a->sa.sa_family == AF_INET)
-        return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
-    return IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr) &&
-           a->v6.sin6_scope_id == b->v6.sin6_scope_id;
+        return memcmp(&a->v4.sin_addr, &b->v4.sin_addr, sizeof a->v4.sin_addr);
+
+    int order = memcmp(a->v6.sin6_addr.s6_addr, b->v6.sin6_addr.s6_addr, sizeof a->v6.sin6_addr);
+    return order ? order
+                 : (a->v6.sin6_scope_id > b->v6.sin6_scope_id) -
+                       (a->v6.sin6_scope_id < b->v6.sin6_scope_id);
+}
+
+bool ip_same_host(const union ip *a, const union ip *b)
+{
+    return ip_compare_hosts(a, b) == 0;
 }
 
 bool ip_equal(const union ip *a, const union ip *b)

@@ -21,6 +21,9 @@ socklen_t ip_length(const union ip *ip);
 uint16_t ip_port(const union ip *ip);
 void ip_set_port(union ip *ip, uint16_t port);
 
+/* Orders by family and then by address, with the wildcard first. Ports do not count. */
+int ip_compare_hosts(const union ip *a, const union ip *b);
+
 bool ip_same_host(const union ip *a, const union ip *b);
 bool ip_equal(const union ip *a, const union ip *b);
 bool ip_is_wildcard(const union ip *ip);

@@ -120,7 +120,7 @@ int main(int argc, char **argv)
 
     log_set_program("arknet-bench");
     signal(SIGPIPE, SIG_IGN);
-    fd_budget_raise_limit();
+    descriptors_raise_limit();
     int status = options_parse(argc, argv, &bench.options);
     if (status < 0)
         status = measure(&bench);

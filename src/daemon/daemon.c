@@ -2,7 +2,7 @@
 
 #include "daemon/internal.h"
 #include "daemon/systemd.h"
-#include "net/fd_budget.h"
+#include "net/system_limits.h"
 #include "net/tls/handshake.h"
 #include "session/session.h"
 #include "session/tcp/setup.h"
@@ -18,7 +18,8 @@
 
 enum {
     DESCRIPTORS_MIN = 16,
-    JOBS_MAX = TLS_HANDSHAKES_MAX + 64 /* so that a flood leaves room for commands */
+    JOBS_MAX =
+        2 * (QUOTA_HANDSHAKES + QUOTA_RESERVE) + 64 /* so that a flood leaves room for commands */
 };
 
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
@@ -384,7 +385,7 @@ int daemon_run(struct config *config, const char *path, char **arguments)
 
     mask_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
-    fd_budget_raise_limit();
+    descriptors_raise_limit();
     log_set_level(config->log_level);
 
     int error = log_start();

@@ -25,7 +25,7 @@ static void retire(struct connect_attempt *attempt, int error)
     watch_close(connector->lane, &attempt->watch);
     attempt->connector = NULL;
     if (--connector->in_flight > 0)
-        fd_budget_give(connector->budget, 1);
+        share_give(connector->share, RESOURCE_DESCRIPTORS, 1);
 }
 
 /* Those after the winner had less time, so nothing is known of them. */
@@ -66,7 +66,7 @@ static int start_attempt(struct connector *connector)
 static bool advance(struct connector *connector)
 {
     while (connector->next < connector->count && connector->in_flight < CONNECT_ATTEMPTS_MAX &&
-           (connector->in_flight == 0 || fd_budget_take(connector->budget, 1))) {
+           (connector->in_flight == 0 || share_take(connector->share, RESOURCE_DESCRIPTORS, 1))) {
         int error = start_attempt(connector);
         if (error == -EAGAIN && connector->addresses[connector->next].sa.sa_family == AF_UNIX) {
             connector->errors[connector->next] = -ETIMEDOUT;

@@ -20,10 +20,10 @@ struct connect_attempt {
 };
 
 struct connector {
-    /* The owner sets these, and has one descriptor in the budget; each further attempt takes one.
+    /* The owner sets these, and has one descriptor of its share; each further attempt takes one.
      */
     struct lane *lane;
-    struct fd_budget *budget;
+    struct share *share;
     const union ip *source;
     const char *path; /* for an address that is AF_UNIX */
     bool speaks_first;

@@ -17,7 +17,7 @@ static void close_pipe(struct pipe_pool *pool, struct pipe *pipe)
     close(pipe->read_fd);
     close(pipe->write_fd);
     free(pipe);
-    fd_budget_give(pool->budget, 2);
+    share_give(pool->share, RESOURCE_DESCRIPTORS, 2);
     pool->count--;
 }
 
@@ -25,12 +25,12 @@ static struct pipe *open_pipe(struct pipe_pool *pool)
 {
     int fds[2];
 
-    if (!fd_budget_take(pool->budget, 2))
+    if (!share_take(pool->share, RESOURCE_DESCRIPTORS, 2))
         return NULL;
     struct pipe *pipe = malloc(sizeof *pipe);
     if (!pipe || pipe2(fds, O_NONBLOCK | O_CLOEXEC) < 0) {
         free(pipe);
-        fd_budget_give(pool->budget, 2);
+        share_give(pool->share, RESOURCE_DESCRIPTORS, 2);
         return NULL;
     }
     *pipe = (struct pipe){.read_fd = fds[0], .write_fd = fds[1]};

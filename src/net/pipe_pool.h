@@ -1,7 +1,7 @@
 /* Large pipes for splice, lent out only while they hold bytes. One pool serves one lane. */
 #pragma once
 
-#include "net/fd_budget.h"
+#include "net/quota.h"
 #include "runtime/timer.h"
 
 enum {
@@ -15,10 +15,10 @@ struct pipe {
     struct pipe *next_spare;
 };
 
-/* The owner sets `lane` and `budget`, and zeroes the rest. */
+/* The owner sets `lane` and `share`, and zeroes the rest. */
 struct pipe_pool {
     struct lane *lane;
-    struct fd_budget *budget;
+    struct share *share;
     struct pipe *spare;
     unsigned count; /* lent and spare */
     bool lent_lately;

@@ -11,8 +11,8 @@
 struct executor {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct list urgent;
-    struct list ordinary;
+    struct fair_queue queue;
+    struct fair_owner nobody;
     unsigned waiting;
     unsigned capacity;
     bool closing;
@@ -52,10 +52,8 @@ static void *run_thread(void *argument)
             executor->idle_threads--;
             continue;
         }
-        struct list *queue =
-            list_is_empty(&executor->urgent) ? &executor->ordinary : &executor->urgent;
-        struct job *job = CONTAINER_OF(queue->next, struct job, link);
-        list_remove(&job->link);
+        struct job *job =
+            CONTAINER_OF(fair_owner_take(fair_queue_next(&executor->queue)), struct job, link);
         executor->waiting--;
         pthread_mutex_unlock(&executor->lock);
         perform(job);
@@ -79,8 +77,8 @@ int executor_create(unsigned threads, unsigned capacity, struct executor **execu
         .capacity = capacity,
         .max_threads = threads,
     };
-    list_init(&created->urgent);
-    list_init(&created->ordinary);
+    fair_queue_init(&created->queue);
+    fair_owner_init(&created->nobody);
     *executor = created;
     return 0;
 }
@@ -121,7 +119,8 @@ int executor_submit(struct executor *executor, struct lane *lane, struct job *jo
         context_add_work(lane->context, 1);
         lane->jobs_out++;
         job->lane = lane;
-        list_insert(job->urgent ? &executor->urgent : &executor->ordinary, &job->link);
+        fair_queue_add(&executor->queue, job->owner ? job->owner : &executor->nobody, &job->link,
+                       job->urgent);
         executor->waiting++;
     }
     pthread_mutex_unlock(&executor->lock);

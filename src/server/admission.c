@@ -1,5 +1,6 @@
 #include "server/admission.h"
 
+#include "net/system_limits.h"
 #include "server/internal.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@ bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
 {
     static const char *const causes[REFUSAL_COUNT] = {
         [REFUSAL_MAX_SESSIONS] = "max_sessions is reached",
-        [REFUSAL_DESCRIPTORS] = ("out of descriptors; " FD_BUDGET_REMEDY),
+        [REFUSAL_DESCRIPTORS] = ("out of descriptors; " DESCRIPTORS_REMEDY),
         [REFUSAL_MEMORY] = "out of memory",
         [REFUSAL_DENIED] = "allow and deny keep it out",
         [REFUSAL_UNTRUSTED] = "it is not in accept_proxy",
@@ -64,7 +65,6 @@ bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
 {
     struct endpoint *endpoint = admission->endpoint;
     const struct endpoint_config *config = endpoint->config;
-    struct fd_budget *budget = &lane_state->shared->budget;
 
     if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
         return admission_refuse(here, endpoint, protocol, REFUSAL_UNTRUSTED, peer);
@@ -75,9 +75,12 @@ bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
     unsigned alike = ++endpoint->stats->sessions[protocol];
     bool capped = max > 0 && alike + endpoint->stats->sessions[!protocol] > max;
     /* UDP echo needs no descriptor, yet its table must have a cap. */
-    bool table_full = max == 0 && alike > budget->capacity;
+    bool table_full =
+        max == 0 && (long)alike > lane_state->shared->quotas.of[RESOURCE_DESCRIPTORS].capacity;
 
-    if (capped || table_full || !fd_budget_take(budget, descriptors_needed(endpoint, protocol))) {
+    if (capped || table_full ||
+        !share_take(endpoint->share, RESOURCE_DESCRIPTORS,
+                    descriptors_needed(endpoint, protocol))) {
         release_limits(here, admission, protocol);
         return admission_refuse(here, endpoint, protocol,
                                 capped ? REFUSAL_MAX_SESSIONS : REFUSAL_DESCRIPTORS,
@@ -99,8 +102,8 @@ int admission_restore(struct lane_state *lane_state, struct admission *admission
         !(admission->source = source_limits_enter(endpoint->source_limits, &no_caps, client,
                                                   lane_now_ms(lane_state->lane), &refusal)))
         return -ENOMEM;
-    /* They are open already, so the budget may go negative. */
-    fd_budget_give(&lane_state->shared->budget, -descriptors_needed(endpoint, protocol));
+    /* They are open already, so the quota may be overdrawn. */
+    share_give(endpoint->share, RESOURCE_DESCRIPTORS, -descriptors_needed(endpoint, protocol));
     endpoint->stats->sessions[protocol]++;
     lane_state->load++;
     endpoint_hold(endpoint);
@@ -110,7 +113,8 @@ int admission_restore(struct lane_state *lane_state, struct admission *admission
 void admission_leave(struct lane_state *lane_state, const struct admission *admission,
                      enum protocol protocol)
 {
-    fd_budget_give(&lane_state->shared->budget, descriptors_needed(admission->endpoint, protocol));
+    share_give(admission->endpoint->share, RESOURCE_DESCRIPTORS,
+               descriptors_needed(admission->endpoint, protocol));
     release_limits(lane_state, admission, protocol);
     endpoint_release(admission->endpoint);
     if (--lane_state->load == 0 && lane_state->draining)

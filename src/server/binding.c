@@ -41,7 +41,7 @@ static int add_listener(struct binding *binding, struct lane_state *lane_state, 
     binding->listeners[binding->listener_count++] =
         (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
     server->listener_count++;
-    fd_budget_give(&server->shared.budget, -1);
+    quota_charge(&server->shared.quotas, RESOURCE_DESCRIPTORS, 1);
     return 0;
 }
 
@@ -174,7 +174,7 @@ void binding_close(struct binding *binding)
         struct server *server = binding->listeners[i].lane_state->server;
 
         close(binding->listeners[i].watch.fd);
-        fd_budget_give(&server->shared.budget, 1);
+        quota_charge(&server->shared.quotas, RESOURCE_DESCRIPTORS, -1);
         server->listener_count--;
         if (binding->spec.protocol == PROTOCOL_UDP)
             server->shared.udp_ports[ip_port(&binding->spec.address)]--;

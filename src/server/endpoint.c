@@ -9,6 +9,8 @@ static void destroy(struct endpoint *endpoint)
     registry_destroy(endpoint->upstreams);
     group_settings_release(endpoint->settings);
     source_limits_release(endpoint->source_limits);
+    share_release(endpoint->share);
+    share_release(endpoint->monitor_share);
     stats_release(endpoint->stats);
     endpoint_config_release(endpoint->config);
     free(endpoint);
@@ -31,7 +33,7 @@ static bool create_groups(struct endpoint *endpoint, const struct endpoint *prev
 }
 
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
-                                 unsigned lane_count)
+                                 struct quotas *quotas, unsigned lane_count)
 {
     struct endpoint *endpoint =
         calloc(1, sizeof *endpoint + config->route_count * sizeof(struct upstream_group *));
@@ -44,6 +46,8 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
         .references = 1,
         .config = endpoint_config_hold(config),
         .stats = previous ? stats_hold(previous->stats) : stats_create(lane_count),
+        .share = previous ? share_hold(previous->share) : share_create(quotas),
+        .monitor_share = previous ? share_hold(previous->monitor_share) : share_create(quotas),
     };
 
     if (has_caps)
@@ -51,7 +55,8 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
                                       ? source_limits_hold(previous->source_limits)
                                       : source_limits_create();
 
-    if (endpoint->stats && (endpoint->source_limits || !has_caps) &&
+    if (endpoint->stats && endpoint->share && endpoint->monitor_share &&
+        (endpoint->source_limits || !has_caps) &&
         (config->route_count == 0 || create_groups(endpoint, previous)))
         return endpoint;
     destroy(endpoint);

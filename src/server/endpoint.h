@@ -8,6 +8,8 @@ struct endpoint {
     atomic_uint references;
     struct endpoint_config *config;
     struct endpoint_stats *stats;
+    struct share *share;                 /* of its sessions */
+    struct share *monitor_share;         /* of its checks and look-ups */
     struct source_limits *source_limits; /* NULL without caps by source */
 
     /* An endpoint that forwards nowhere has none of these. */
@@ -18,7 +20,7 @@ struct endpoint {
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
-                                 unsigned lane_count);
+                                 struct quotas *quotas, unsigned lane_count);
 
 /* Both take NULL. */
 struct endpoint *endpoint_hold(struct endpoint *endpoint);

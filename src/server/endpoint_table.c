@@ -83,7 +83,7 @@ size_t endpoint_table_position(const struct endpoint_table *table, const char *n
 
 struct endpoint_table *endpoint_table_create(const struct config *config,
                                              const struct endpoint_table *previous,
-                                             unsigned lane_count)
+                                             struct quotas *quotas, unsigned lane_count)
 {
     struct endpoint_table *table = allocate(config->endpoint_count, previous ? previous->count : 0);
 
@@ -91,8 +91,8 @@ struct endpoint_table *endpoint_table_create(const struct config *config,
         return NULL;
     for (size_t i = 0; i < config->endpoint_count; i++) {
         struct endpoint_config *settings = config->endpoints[i];
-        struct endpoint *endpoint =
-            endpoint_create(settings, endpoint_table_find(previous, settings->name), lane_count);
+        struct endpoint *endpoint = endpoint_create(
+            settings, endpoint_table_find(previous, settings->name), quotas, lane_count);
         if (!endpoint) {
             endpoint_table_release(table);
             return NULL;

@@ -27,7 +27,7 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     lane_state->shared = &server->shared;
     lane_state->lane = lane;
     lane_state->index = index;
-    lane_state->pipes = (struct pipe_pool){.lane = lane, .budget = &server->shared.budget};
+    lane_state->pipes = (struct pipe_pool){.lane = lane, .share = server->shared.pipes};
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);
     if (table_init(&lane_state->udp_sessions) < 0 ||

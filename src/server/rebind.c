@@ -1,5 +1,6 @@
 #include "server/rebind.h"
 
+#include "net/system_limits.h"
 #include "server/binding.h"
 #include "server/internal.h"
 
@@ -86,7 +87,7 @@ static const char *remedy(int error)
     case EROFS:
         return "; put the socket under /run/arknetd, or add ReadWritePaths= to the unit";
     case EMFILE:
-        return "; " FD_BUDGET_REMEDY;
+        return "; " DESCRIPTORS_REMEDY;
     default:
         return "";
     }
@@ -317,8 +318,9 @@ static int make(struct rebind *rebind, const struct config *config,
         error = request_all(rebind, config->metrics,
                             (struct listener_target){.service = server->metrics}, false);
     if (!error && server->listener_count > listeners_before &&
-        (server->shared.budget.capacity - server->listener_count < 2 ||
-         server->shared.budget.left < -RESERVE_BORROWED_MAX)) {
+        (server->shared.quotas.of[RESOURCE_DESCRIPTORS].capacity - (long)server->listener_count <
+             2 ||
+         quota_left(&server->shared.quotas, RESOURCE_DESCRIPTORS) < -RESERVE_BORROWED_MAX)) {
         snprintf(rebind->error_text->text, sizeof rebind->error_text->text,
                  "no descriptors are left for sessions%s", remedy(-EMFILE));
         error = -EMFILE;

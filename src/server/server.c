@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "net/system_limits.h"
 #include "server/binding.h"
 #include "server/internal.h"
 #include "server/rebind.h"
@@ -59,6 +60,7 @@ void server_set_endpoints(struct server *server, struct endpoint_table *table)
     pthread_mutex_lock(&server->endpoints_lock);
     server->endpoints = table;
     pthread_mutex_unlock(&server->endpoints_lock);
+    server->shared.quotas.sole = table->configured == 1 ? table->endpoints[0]->share : NULL;
     endpoint_table_release(previous);
 }
 
@@ -193,17 +195,24 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->apply = (struct foreach_lane){.visit = apply_on_lane, .finish = advance_after_foreach};
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
-    created->shared.tls_quota.executor = setup->executor;
+    created->shared.quotas = (struct quotas){
+        .of = {[RESOURCE_DESCRIPTORS] = {descriptors_capacity()},
+               [RESOURCE_CLIENT_HANDSHAKES] = {QUOTA_HANDSHAKES},
+               [RESOURCE_UPSTREAM_HANDSHAKES] = {QUOTA_HANDSHAKES},
+               [RESOURCE_LOOKUPS] = {QUOTA_LOOKUPS}},
+        .executor = setup->executor,
+    };
+    created->shared.pipes = share_create(&created->shared.quotas);
     created->sessions = setup->sessions;
     created->control = setup->control;
     created->metrics = setup->metrics;
     pthread_mutex_init(&created->endpoints_lock, NULL);
     list_init(&created->bindings);
-    fd_budget_init(&created->shared.budget);
+
     for (unsigned i = 0; i < lane_count; i++) {
         created->lane_states[created->lane_count++] =
             lane_state_create(created, setup->lanes[i], i);
-        if (!created->lane_states[i]) {
+        if (!created->lane_states[i] || !created->shared.pipes) {
             server_destroy(created);
             return -ENOMEM;
         }
@@ -219,6 +228,7 @@ void server_destroy(struct server *server)
     for (unsigned i = 0; i < server->lane_count; i++)
         lane_state_destroy(server->lane_states[i]);
     endpoint_table_release(server->endpoints);
+    share_release(server->shared.pipes);
     pthread_mutex_destroy(&server->endpoints_lock);
     free(server);
 }
@@ -239,13 +249,12 @@ static struct monitor *create_monitor(struct server *server, const struct config
                                       const struct endpoint_table *table,
                                       struct error_text *error_text)
 {
-    struct monitor *monitor = monitor_create(&(struct check_resources){
-        server_lane(server), &server->shared.budget, &server->shared.tls_quota});
+    struct monitor *monitor = monitor_create(server_lane(server));
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < table->configured && !why; i++)
         why = monitor_add(monitor, config, table->endpoints[i]->settings,
-                          table->endpoints[i]->upstreams);
+                          table->endpoints[i]->upstreams, table->endpoints[i]->monitor_share);
     if (!why)
         return monitor;
     snprintf(error_text->text, sizeof error_text->text, "cannot look up or check upstreams: %s",
@@ -257,8 +266,8 @@ static struct monitor *create_monitor(struct server *server, const struct config
 int server_apply(struct server *server, const struct config *config, struct task *applied,
                  struct error_text *error_text)
 {
-    struct endpoint_table *table =
-        endpoint_table_create(config, server->endpoints, server->lane_count);
+    struct endpoint_table *table = endpoint_table_create(
+        config, server->endpoints, &server->shared.quotas, server->lane_count);
     if (!table) {
         *error_text = (struct error_text){"out of memory"};
         return -ENOMEM;

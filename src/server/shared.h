@@ -1,12 +1,12 @@
 /* What the sessions of all lanes share. Any lane may use it. */
 #pragma once
 
-#include "net/fd_budget.h"
+#include "net/quota.h"
 #include "net/tls/handshake.h"
 
 struct server_shared {
-    struct fd_budget budget;
-    struct tls_quota tls_quota;
+    struct quotas quotas;
+    struct share *pipes;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     uint64_t drain_started_ms;             /* set before any lane hears of the drain */

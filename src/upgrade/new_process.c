@@ -1,6 +1,7 @@
 #include "upgrade/new_process.h"
 
 #include "base/text.h"
+#include "net/system_limits.h"
 #include "upgrade/state.h"
 #include "upgrade/wire.h"
 
@@ -43,7 +44,7 @@ static void send_message(enum message_type type, struct wire_message *message)
 static _Noreturn void refuse_state(int error)
 {
     refuse("the new process cannot take the state",
-           error == -EMFILE ? "out of descriptors; " FD_BUDGET_REMEDY : strerror(-error));
+           error == -EMFILE ? "out of descriptors; " DESCRIPTORS_REMEDY : strerror(-error));
 }
 
 /* Nothing is served yet, so the lane may block. The old process keeps the time. */

@@ -154,7 +154,7 @@ void endpoints_save(struct handover *handover)
 
 /* For sessions that no endpoint of the file fits. Returns NULL when out of memory. */
 static struct endpoint *create_placeholder(const struct endpoint_config *saved, bool echo,
-                                           const struct endpoint *same_name, unsigned lane_count)
+                                           const struct endpoint *same_name, struct server *server)
 {
     struct endpoint_config *config = malloc(sizeof *config);
     if (!config)
@@ -164,7 +164,9 @@ static struct endpoint *create_placeholder(const struct endpoint_config *saved, 
     config->echo = echo;
     config->name = strdup(saved->name);
     struct endpoint *endpoint =
-        config->name ? endpoint_create(config, same_name, lane_count) : NULL;
+        config->name ? endpoint_create(config, same_name, &server_shared(server)->quotas,
+                                       server_lane_count(server))
+                     : NULL;
     endpoint_config_release(config);
     return endpoint;
 }
@@ -173,7 +175,7 @@ static struct endpoint *create_placeholder(const struct endpoint_config *saved, 
 static struct endpoint *load_endpoint(struct handover *handover, struct wire_reader *record,
                                       const struct counter_names *names, const char *name)
 {
-    const struct server *server = handover->server;
+    struct server *server = handover->server;
     struct restored_endpoint *restored = &handover->endpoints[handover->endpoint_count++];
     struct endpoint_config saved = {.references = 1, .name = (char *)name};
     struct endpoint *endpoint = endpoint_table_find(server_current_endpoints(server), name);
@@ -186,11 +188,10 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
 
     bool echo = endpoint ? endpoint->config->echo : saved.echo;
-    endpoint = endpoint ? endpoint_hold(endpoint)
-                        : create_placeholder(&saved, echo, NULL, server_lane_count(server));
+    endpoint = endpoint ? endpoint_hold(endpoint) : create_placeholder(&saved, echo, NULL, server);
     restored->by_echo[echo] = endpoint;
-    if (!endpoint || !(restored->by_echo[!echo] =
-                           create_placeholder(&saved, !echo, endpoint, server_lane_count(server))))
+    if (!endpoint ||
+        !(restored->by_echo[!echo] = create_placeholder(&saved, !echo, endpoint, server)))
         return NULL;
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)

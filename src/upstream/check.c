@@ -16,7 +16,8 @@ enum {
 
 struct check {
     unsigned references;
-    struct check_resources resources;
+    struct lane *lane;
+    struct share *share;             /* counted */
     struct upstream *upstream;       /* counted */
     struct group_settings *settings; /* counted; NULL while it is idle */
     struct coroutine coroutine;
@@ -46,8 +47,8 @@ static void close_probe(struct branch *branch)
     struct probe *probe = CONTAINER_OF(branch, struct probe, branch);
 
     coroutine_abandon(&probe->coroutine);
-    stream_close(&probe->stream, probe->check->resources.lane, false);
-    fd_budget_give(probe->check->resources.budget, 1);
+    stream_close(&probe->stream, probe->check->lane, false);
+    share_give(probe->check->share, RESOURCE_DESCRIPTORS, 1);
     group_settings_release(probe->settings);
     free(probe);
 }
@@ -66,7 +67,7 @@ static void conclude(struct probe *probe, const char *failure)
     log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s", check->upstream->endpoint_name,
              ip_format(&probe->ip).text, failure ? failure : "passed");
     upstream_note_check(check->upstream, &probe->settings->check, &probe->ip, failure,
-                        lane_now_ms(check->resources.lane));
+                        lane_now_ms(check->lane));
     finish_probe(probe);
 }
 
@@ -95,7 +96,7 @@ static void on_stream(struct watch *watch, uint32_t events)
 
 static void begin_deadline(struct probe *probe)
 {
-    struct lane *lane = probe->check->resources.lane;
+    struct lane *lane = probe->check->lane;
     uint64_t now_ms = lane_now_ms(lane);
 
     delay_begin(&probe->deadline, &probe->coroutine, lane,
@@ -107,8 +108,8 @@ static bool begin_connect(struct probe *probe)
     const struct check *check = probe->check;
 
     probe->connector = (struct connector){
-        .lane = check->resources.lane,
-        .budget = check->resources.budget,
+        .lane = check->lane,
+        .share = check->share,
         .source = &probe->settings->source,
         .path = check->upstream->address.name,
         .addresses = {probe->ip},
@@ -127,7 +128,7 @@ static int connect_datagrams(struct probe *probe)
         return fd;
     socket_enable_recverr(fd, probe->ip.sa.sa_family);
     probe->stream.watch.fd = fd;
-    return watch_start(probe->check->resources.lane, &probe->stream.watch, EPOLLIN, on_stream);
+    return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
 
 /* Version 2 can say that there is no client. For version 1, receivers may insist on addresses. */
@@ -167,9 +168,12 @@ static int open_stream(struct probe *probe)
 
     if (!error)
         error = send_bytes(probe, header, write_header(probe, header));
-    if (!error && probe->settings->tls)
-        error = group_settings_start_tls(probe->settings, &probe->stream,
-                                         check->resources.tls_quota, &check->upstream->address);
+    if (error || !probe->settings->tls)
+        return error;
+    if (!share_take_reserved(check->share, RESOURCE_UPSTREAM_HANDSHAKES))
+        return -EAGAIN;
+    error = group_settings_start_tls(probe->settings, &probe->stream, check->share,
+                                     &check->upstream->address);
     return error;
 }
 
@@ -192,7 +196,7 @@ static int read_reply(struct probe *probe)
                                       : stream_read(&probe->stream, end, room);
         /* A layer may have taken in bytes that held no reply, with more of them waiting. */
         if (count == -EAGAIN && probe->stream.readable)
-            watch_rearm(probe->check->resources.lane, &probe->stream.watch, STREAM_EVENTS);
+            watch_rearm(probe->check->lane, &probe->stream.watch, STREAM_EVENTS);
         if (count < 0)
             return settings->udp ? -errno : (int)count;
         if (count == 0 && !settings->udp)
@@ -224,9 +228,8 @@ static void run_probe(struct coroutine *coroutine)
         if (error)
             return fail(probe, error);
 
-        while (
-            probe->stream.layer &&
-            (error = tls_handshake(&probe->stream, probe->check->resources.lane, &probe->wakeup))) {
+        while (probe->stream.layer &&
+               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->wakeup))) {
             if (error != -EAGAIN)
                 return conclude(probe, tls_failure(&probe->stream));
             begin_waiting(probe);
@@ -261,7 +264,7 @@ static void start_probe(struct coroutine *coroutine)
 
     /* A branch must not finish while its owner is still beginning others. */
     coroutine->body = run_probe;
-    delay_begin(&probe->deadline, coroutine, probe->check->resources.lane, 0);
+    delay_begin(&probe->deadline, coroutine, probe->check->lane, 0);
 }
 
 /* Without memory or a descriptor to spare, the address keeps its state for this round. */
@@ -269,7 +272,7 @@ static void begin_probe(struct check *check, const union ip *ip)
 {
     struct probe *probe = calloc(1, sizeof *probe);
 
-    if (!probe || !fd_budget_take_reserved(check->resources.budget)) {
+    if (!probe || !share_take_reserved(check->share, RESOURCE_DESCRIPTORS)) {
         log_skipped(check, probe ? "out of descriptors" : "out of memory");
         free(probe);
         return;
@@ -277,7 +280,7 @@ static void begin_probe(struct check *check, const union ip *ip)
     probe->check = check;
     probe->settings = group_settings_hold(check->settings);
     probe->ip = *ip;
-    probe->ends_ms = lane_now_ms(check->resources.lane) + probe->settings->check.timeout_ms;
+    probe->ends_ms = lane_now_ms(check->lane) + probe->settings->check.timeout_ms;
     stream_init(&probe->stream, -1, false);
     branch_begin(&probe->branch, &check->coroutine, close_probe);
     coroutine_start(&probe->coroutine, start_probe);
@@ -295,7 +298,7 @@ static void begin_probes(struct check *check)
 static void run_rounds(struct coroutine *coroutine)
 {
     struct check *check = CONTAINER_OF(coroutine, struct check, coroutine);
-    struct lane *lane = check->resources.lane;
+    struct lane *lane = check->lane;
     uint64_t now_ms = lane_now_ms(lane);
 
     COROUTINE (coroutine) {
@@ -309,13 +312,14 @@ static void run_rounds(struct coroutine *coroutine)
     }
 }
 
-struct check *check_acquire(struct upstream *upstream, const struct check_resources *resources)
+struct check *check_acquire(struct upstream *upstream, struct lane *lane, struct share *share)
 {
     if (!upstream->check) {
         if (!(upstream->check = malloc(sizeof *upstream->check)))
             return NULL;
         *upstream->check = (struct check){
-            .resources = *resources,
+            .lane = lane,
+            .share = share_hold(share),
             .upstream = upstream_hold(upstream),
             .next_round_ms = UINT64_MAX,
         };
@@ -331,6 +335,7 @@ void check_release(struct check *check)
     if (check->settings)
         coroutine_abandon(&check->coroutine);
     group_settings_release(check->settings);
+    share_release(check->share);
     check->upstream->check = NULL;
     upstream_release(check->upstream);
     free(check);
@@ -355,7 +360,7 @@ static bool is_same_check(const struct group_settings *a, const struct group_set
 /* Rounds that are overdue are spread like first ones, or they would stay in step for good. */
 static void schedule_round(struct check *check, uint64_t first_ms)
 {
-    uint64_t now_ms = lane_now_ms(check->resources.lane);
+    uint64_t now_ms = lane_now_ms(check->lane);
     uint64_t due_ms = check->last_round_ms + check->settings->check.interval_ms;
 
     check->next_round_ms = check->last_round_ms > 0 && due_ms >= now_ms

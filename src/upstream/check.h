@@ -6,15 +6,11 @@
 
 #include "upstream/upstream.h"
 
-/* What checks draw on. What it points to must outlive them. */
-struct check_resources {
-    struct lane *lane;
-    struct fd_budget *budget;
-    struct tls_quota *tls_quota;
-};
-
-/* A reference to the upstream's check. A new one is idle. Returns NULL when out of memory. */
-struct check *check_acquire(struct upstream *upstream, const struct check_resources *resources);
+/*
+ * A reference to the upstream's check, which draws on `share`. A new check is idle. Returns NULL
+ * when out of memory.
+ */
+struct check *check_acquire(struct upstream *upstream, struct lane *lane, struct share *share);
 
 /* The last reference stops the check. Takes NULL. */
 void check_release(struct check *check);

@@ -9,7 +9,7 @@ enum {
 };
 
 struct monitor {
-    struct check_resources resources;
+    struct lane *lane;
     struct resolver *resolver; /* made for the first name */
     struct list entries;
     size_t check_count;
@@ -28,12 +28,12 @@ struct monitor_entry {
     struct group_settings *settings;
 };
 
-struct monitor *monitor_create(const struct check_resources *resources)
+struct monitor *monitor_create(struct lane *lane)
 {
     struct monitor *monitor = malloc(sizeof *monitor);
 
     if (monitor) {
-        *monitor = (struct monitor){.resources = *resources};
+        *monitor = (struct monitor){.lane = lane};
         list_init(&monitor->entries);
     }
     return monitor;
@@ -44,7 +44,7 @@ void monitor_destroy(struct monitor *monitor)
     if (!monitor)
         return;
     resolver_destroy(monitor->resolver);
-    timer_cancel(monitor->resources.lane, &monitor->timeout);
+    timer_cancel(monitor->lane, &monitor->timeout);
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
         lookup_stop(&entry->lookup);
@@ -59,7 +59,7 @@ static void report_prepared(struct timer *timer)
     struct monitor *monitor = CONTAINER_OF(timer, struct monitor, timeout);
     struct task *prepared = monitor->prepared;
 
-    timer_cancel(monitor->resources.lane, timer);
+    timer_cancel(monitor->lane, timer);
     monitor->prepared = NULL;
     if (prepared)
         prepared->run(prepared);
@@ -74,7 +74,8 @@ static void on_first_try(struct lookup *lookup)
 }
 
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, const struct registry *registry)
+                        struct group_settings *settings, const struct registry *registry,
+                        struct share *share)
 {
 
     const char *why = NULL;
@@ -87,7 +88,7 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
         if (!named && !checked)
             continue;
         if (named && !monitor->resolver &&
-            !(monitor->resolver = resolver_create(monitor->resources.lane, config->nameservers,
+            !(monitor->resolver = resolver_create(monitor->lane, config->nameservers,
                                                   config->nameserver_count, &why)))
             return why;
         struct monitor_entry *entry = malloc(sizeof *entry);
@@ -95,14 +96,14 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
             return "out of memory";
         *entry = (struct monitor_entry){
             .monitor = monitor,
-            .lookup = {.lane = monitor->resources.lane,
+            .lookup = {.lane = monitor->lane,
                        .resolver = named ? monitor->resolver : NULL,
                        .upstream = upstream,
                        .family = settings->source.sa.sa_family},
             .settings = settings,
         };
         list_insert(&monitor->entries, &entry->link);
-        if (checked && !(entry->check = check_acquire(upstream, &monitor->resources)))
+        if (checked && !(entry->check = check_acquire(upstream, monitor->lane, share)))
             return "out of memory";
         monitor->check_count += checked;
     }
@@ -128,7 +129,7 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
                             entry->settings->check.interval_ms * checks++ / monitor->check_count);
     }
     if (monitor->unanswered > 0)
-        timer_start(monitor->resources.lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
+        timer_start(monitor->lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
     else
         report_prepared(&monitor->timeout);
 }

@@ -7,14 +7,16 @@
 struct monitor;
 
 /* Returns NULL when out of memory. */
-struct monitor *monitor_create(const struct check_resources *resources);
+struct monitor *monitor_create(struct lane *lane);
 
 /* Stops the look-ups, and the checks that no other monitor has. Takes NULL. */
 void monitor_destroy(struct monitor *monitor);
 
-/* The settings and the registry must outlive the monitor. Returns NULL, or a static cause. */
+/* The settings, the registry and the share must outlive the monitor. Returns NULL, or a static
+ * cause. */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, const struct registry *registry);
+                        struct group_settings *settings, const struct registry *registry,
+                        struct share *share);
 
 /*
  * Runs `prepared`, perhaps at once, when every name that has no address yet has been asked for, or

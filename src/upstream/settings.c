@@ -63,9 +63,9 @@ void group_settings_release(struct group_settings *settings)
 }
 
 int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
-                             struct tls_quota *quota, const struct address *upstream)
+                             struct share *share, const struct address *upstream)
 {
-    return tls_connect(stream, quota, settings->tls, settings->endpoint_name,
+    return tls_connect(stream, share, settings->tls, settings->endpoint_name,
                        settings->tls_server_name ? settings->tls_server_name : upstream->name,
                        &upstream->ip);
 }

@@ -34,4 +34,4 @@ static inline bool group_settings_has_check(const struct group_settings *setting
 
 /* As tls_connect, for a stream to this upstream. The settings must outlive the stream. */
 int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
-                             struct tls_quota *quota, const struct address *upstream);
+                             struct share *share, const struct address *upstream);

@@ -54,14 +54,7 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
 
 static int compare_hosts(const void *left, const void *right)
 {
-    const union ip *a = &((const struct host *)left)->ip;
-    const union ip *b = &((const struct host *)right)->ip;
-
-    if (a->sa.sa_family != b->sa.sa_family)
-        return a->sa.sa_family - b->sa.sa_family;
-    return a->sa.sa_family == AF_INET
-               ? memcmp(&a->v4.sin_addr, &b->v4.sin_addr, sizeof a->v4.sin_addr)
-               : memcmp(a->v6.sin6_addr.s6_addr, b->v6.sin6_addr.s6_addr, sizeof a->v6.sin6_addr);
+    return ip_compare_hosts(&((const struct host *)left)->ip, &((const struct host *)right)->ip);
 }
 
 /* Sorted and without doubles, since the order of an answer means nothing and varies. */

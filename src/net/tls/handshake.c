@@ -58,31 +58,31 @@ static void stepped(struct job *job)
         branch_finish(handshake->wakeup);
 }
 
-static int attach(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
-                  const char *endpoint_name, unsigned max)
+static int attach(struct stream *stream, struct share *share, SSL_CTX *context,
+                  const char *endpoint_name, enum resource resource)
 {
-    if (++quota->in_progress > max) {
-        quota->in_progress--;
-        return -EAGAIN;
-    }
     struct handshake *handshake = malloc(sizeof *handshake);
     struct tls *tls = handshake ? tls_create(context, endpoint_name) : NULL;
     if (!tls) {
-        quota->in_progress--;
+        share_give(share, resource, 1);
         free(handshake);
         return -ENOMEM;
     }
-    *handshake =
-        (struct handshake){.job = {.work = step, .done = stepped}, .tls = tls, .quota = quota};
+    *handshake = (struct handshake){
+        .job = {.work = step, .done = stepped, .owner = &share->jobs},
+        .tls = tls,
+        .share = share_hold(share),
+        .resource = resource,
+    };
     tls->handshake = handshake;
     stream->layer = &tls->layer;
     return 0;
 }
 
-int tls_accept(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
+int tls_accept(struct stream *stream, struct share *share, SSL_CTX *context,
                const char *endpoint_name)
 {
-    int error = attach(stream, quota, context, endpoint_name, TLS_ACCEPTS_BELOW);
+    int error = attach(stream, share, context, endpoint_name, RESOURCE_CLIENT_HANDSHAKES);
 
     if (!error)
         SSL_set_accept_state(tls_of(stream)->ssl);
@@ -108,10 +108,10 @@ static bool expect_peer(SSL *ssl, const char *name, const union ip *ip)
            (X509_VERIFY_PARAM_set1_host(rules, bare, 0) && SSL_set_tlsext_host_name(ssl, bare));
 }
 
-int tls_connect(struct stream *stream, struct tls_quota *quota, SSL_CTX *context,
+int tls_connect(struct stream *stream, struct share *share, SSL_CTX *context,
                 const char *endpoint_name, const char *server_name, const union ip *ip)
 {
-    int error = attach(stream, quota, context, endpoint_name, TLS_HANDSHAKES_MAX);
+    int error = attach(stream, share, context, endpoint_name, RESOURCE_UPSTREAM_HANDSHAKES);
     if (error)
         return error;
 
@@ -151,8 +151,7 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeu
     queue_settle(&tls->input);
     tls_flush(stream); /* which may be an alert */
     if (tls->stage == TLS_OPEN) {
-        handshake->quota->in_progress--;
-        free(handshake);
+        handshake_destroy(handshake);
         tls->handshake = NULL;
         tls->layer.has_more = queue_size(&tls->input) > 0;
         stream->readable = true;
@@ -163,7 +162,8 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeu
         handshake->job.urgent = handshake->begun || !SSL_is_server(tls->ssl);
         handshake->begun = true;
         handshake->wakeup = wakeup;
-        handshake->busy = executor_submit(handshake->quota->executor, lane, &handshake->job) == 0;
+        handshake->busy =
+            executor_submit(handshake->share->quotas->executor, lane, &handshake->job) == 0;
         if (handshake->busy)
             return -EAGAIN;
         fail(tls, "no worker is free", NULL);

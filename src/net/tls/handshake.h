@@ -2,33 +2,23 @@
 #pragma once
 
 #include "base/ip.h"
+#include "net/quota.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
 #include "runtime/executor.h"
 
-enum {
-    /* The gap is for upstreams, so that a flood of clients cannot stop their checks. */
-    TLS_ACCEPTS_BELOW = 2048,
-    TLS_HANDSHAKES_MAX = TLS_ACCEPTS_BELOW + 512,
-};
-
-/* Shared by all lanes. */
-struct tls_quota {
-    struct executor *executor;
-    atomic_uint in_progress;
-};
-
 struct ssl_ctx_st;
 
 /*
- * Both put the layer on the stream, and return 0, -ENOMEM, or -EAGAIN at the cap on handshakes.
- * `endpoint_name` is for the log, and must last until the stream is closed.
+ * Both put the layer on the stream, and return 0 or -ENOMEM. The caller has taken one handshake of
+ * that kind from `share`, which is given back in any case. `endpoint_name` is for the log, and must
+ * last until the stream is closed.
  */
-int tls_accept(struct stream *stream, struct tls_quota *quota, struct ssl_ctx_st *context,
+int tls_accept(struct stream *stream, struct share *share, struct ssl_ctx_st *context,
                const char *endpoint_name);
 
 /* The server must prove `server_name`, or `ip` if that is NULL. */
-int tls_connect(struct stream *stream, struct tls_quota *quota, struct ssl_ctx_st *context,
+int tls_connect(struct stream *stream, struct share *share, struct ssl_ctx_st *context,
                 const char *endpoint_name, const char *server_name, const union ip *ip);
 
 /*

@@ -226,11 +226,18 @@ struct tls *tls_create(SSL_CTX *context, const char *endpoint_name)
     return tls;
 }
 
+void handshake_destroy(struct handshake *handshake)
+{
+    if (!handshake)
+        return;
+    share_give(handshake->share, handshake->resource, 1);
+    share_release(handshake->share);
+    free(handshake);
+}
+
 void tls_destroy(struct tls *tls)
 {
-    if (tls->handshake)
-        tls->handshake->quota->in_progress--;
-    free(tls->handshake);
+    handshake_destroy(tls->handshake);
     SSL_free(tls->ssl);
     queue_clear(&tls->input);
     queue_clear(&tls->output);

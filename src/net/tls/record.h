@@ -29,7 +29,8 @@ struct tls {
 struct handshake {
     struct job job;
     struct tls *tls;
-    struct tls_quota *quota;
+    struct share *share; /* counted */
+    enum resource resource;
     struct branch *wakeup;
     bool busy;
     bool begun;
@@ -40,6 +41,9 @@ struct handshake {
 /* Returns NULL when out of memory. */
 struct tls *tls_create(SSL_CTX *context, const char *endpoint_name);
 void tls_destroy(struct tls *tls);
+
+/* Gives back its place in the quota. Takes NULL. */
+void handshake_destroy(struct handshake *handshake);
 
 /* Sends what waits, and returns whether that was all. */
 bool tls_flush(struct stream *stream);

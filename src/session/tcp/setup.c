@@ -41,6 +41,11 @@ static struct stream *client_of(const struct setup *setup)
     return &setup->relay->streams[SIDE_CLIENT];
 }
 
+static struct share *share_of(const struct setup *setup)
+{
+    return session_of(setup)->admission.endpoint->share;
+}
+
 static void free_setup(struct setup *setup)
 {
     group_release(setup->group);
@@ -131,7 +136,9 @@ static int accept_tls(struct setup *setup)
     struct session *session = session_of(setup);
     const struct endpoint_config *config = session_config(session);
 
-    return tls_accept(client_of(setup), &session->lane_state->shared->tls_quota,
+    if (!share_take(share_of(setup), RESOURCE_CLIENT_HANDSHAKES, 1))
+        return -EAGAIN;
+    return tls_accept(client_of(setup), share_of(setup),
                       config_certificate_for(config, setup->server_name)->context, config->name);
 }
 
@@ -181,7 +188,7 @@ static void begin_connecting(struct setup *setup)
     struct connector *connector = &setup->connector;
 
     connector->lane = session_lane(session);
-    connector->budget = &session->lane_state->shared->budget;
+    connector->share = share_of(setup);
     connector->source = &settings->source;
     connector->speaks_first = may_hold_back_handshake(setup);
     connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
@@ -233,9 +240,11 @@ static int connect_tls(struct setup *setup)
     struct session *session = session_of(setup);
 
     setup->handshake_began_ms = lane_now_ms(session_lane(session));
-    return group_settings_start_tls(
-        group_settings(setup->group), &setup->relay->streams[SIDE_UPSTREAM],
-        &session->lane_state->shared->tls_quota, &session->chosen->address);
+    if (!share_take(share_of(setup), RESOURCE_UPSTREAM_HANDSHAKES, 1))
+        return -EAGAIN;
+    return group_settings_start_tls(group_settings(setup->group),
+                                    &setup->relay->streams[SIDE_UPSTREAM], share_of(setup),
+                                    &session->chosen->address);
 }
 
 /* Tells the upstream whether the connection is of use, and drops it if not. */

@@ -14,7 +14,7 @@ enum {
     IDLE_SOURCES_MAX = 65536,
 };
 
-static struct server_shared shared = {.budget = {BUDGET, BUDGET}};
+static struct server_shared shared = {.quotas.of = {[RESOURCE_DESCRIPTORS] = {BUDGET}}};
 static struct lane_state here = {.shared = &shared};
 static struct endpoint *endpoint;
 
@@ -32,7 +32,8 @@ static void configure(struct lane *lane, const char *keys)
 
     log_set_level(LOG_LEVEL_ERROR);
     here.lane = lane;
-    endpoint = endpoint_create(config, previous, 1);
+    endpoint = endpoint_create(config, previous, &shared.quotas, 1);
+    shared.quotas.sole = endpoint->share;
     ck_assert_ptr_nonnull(endpoint);
     endpoint_release(previous);
     endpoint_config_release(config);
@@ -65,7 +66,7 @@ static void admit(enum protocol protocol, const char *client)
 static void refuse(enum protocol protocol, const char *client, enum refusal reason)
 {
     struct counters expected[PROTOCOL_COUNT] = {0};
-    long left = shared.budget.left;
+    long left = quota_left(&shared.quotas, RESOURCE_DESCRIPTORS);
     unsigned references = endpoint->references;
 
     for (enum protocol each = 0; each < PROTOCOL_COUNT; each++)
@@ -77,7 +78,7 @@ static void refuse(enum protocol protocol, const char *client, enum refusal reas
             ck_assert_msg(stats_counters(endpoint->stats, 0, each)->refused[refusal] ==
                               expected[each].refused[refusal],
                           "%s %s is miscounted", protocol_names[each], refusal_names[refusal]);
-    ck_assert_int_eq(shared.budget.left, left);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), left);
     ck_assert_uint_eq(endpoint->references, references);
     ck_assert_uint_eq(stats_sessions(endpoint->stats), session_count);
     ck_assert_uint_eq(here.load, session_count);
@@ -93,7 +94,7 @@ static void end(void)
 {
     while (session_count > 0)
         leave_last();
-    ck_assert_int_eq(shared.budget.left, BUDGET);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET);
     ck_assert_uint_eq(here.load, 0);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         ck_assert_uint_eq(endpoint->stats->sessions[protocol], 0);
@@ -158,25 +159,25 @@ LANE_TEST(session_takes_a_descriptor_for_each_socket)
 {
     configure(lane, ECHOING);
     admit(PROTOCOL_UDP, CLIENT);
-    ck_assert_int_eq(shared.budget.left, BUDGET);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET);
     admit(PROTOCOL_TCP, CLIENT);
-    ck_assert_int_eq(shared.budget.left, BUDGET - 1);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET - 1);
     configure(lane, FORWARD);
     admit(PROTOCOL_UDP, CLIENT);
-    ck_assert_int_eq(shared.budget.left, BUDGET - 2);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET - 2);
     admit(PROTOCOL_TCP, CLIENT);
-    ck_assert_int_eq(shared.budget.left, BUDGET - 4);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET - 4);
     end();
 }
 
 LANE_TEST(last_descriptor_serves_udp_but_not_tcp)
 {
     configure(lane, FORWARD);
-    fd_budget_give(&shared.budget, 1 - BUDGET);
+    quota_charge(&shared.quotas, RESOURCE_DESCRIPTORS, BUDGET - 1);
     refuse(PROTOCOL_TCP, CLIENT, REFUSAL_DESCRIPTORS);
     admit(PROTOCOL_UDP, CLIENT);
     refuse(PROTOCOL_UDP, CLIENT, REFUSAL_DESCRIPTORS);
-    fd_budget_give(&shared.budget, BUDGET - 1);
+    quota_charge(&shared.quotas, RESOURCE_DESCRIPTORS, 1 - BUDGET);
     end();
 }
 
@@ -244,7 +245,7 @@ LANE_TEST(restored_session_passes_every_cap_and_counts_towards_them)
     for (; session_count < BUDGET; session_count++)
         ck_assert_int_eq(
             admission_restore(&here, next_admission(PROTOCOL_TCP), PROTOCOL_TCP, &client), 0);
-    ck_assert_int_eq(shared.budget.left, -BUDGET);
+    ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), -BUDGET);
     refuse(PROTOCOL_TCP, CLIENT, REFUSAL_SOURCE_SESSIONS);
     refuse(PROTOCOL_TCP, OTHER, REFUSAL_MAX_SESSIONS);
     end();

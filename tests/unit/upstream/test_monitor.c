@@ -32,7 +32,8 @@ struct generation {
 
 static struct context *context;
 static unsigned descriptors;
-static struct fd_budget budget = {BUDGET, BUDGET};
+static struct quotas quotas = {.of[RESOURCE_DESCRIPTORS].capacity = BUDGET};
+static struct share share = {.references = 1, .quotas = &quotas};
 static uint64_t now_ms;
 
 static int servers[SERVERS_MAX];
@@ -61,8 +62,9 @@ static void add_next(struct lane *lane)
 {
     static const struct config no_nameservers;
 
-    next.monitor = monitor_create(&(struct check_resources){.lane = lane, .budget = &budget});
-    ck_assert_ptr_null(monitor_add(next.monitor, &no_nameservers, next.settings, next.registry));
+    next.monitor = monitor_create(lane);
+    ck_assert_ptr_null(
+        monitor_add(next.monitor, &no_nameservers, next.settings, next.registry, &share));
 }
 
 static void destroy(struct generation *generation)
@@ -114,7 +116,7 @@ static void destroy_current(struct lane *lane)
 static void end(void)
 {
     manual_call(context, destroy_current);
-    ck_assert_int_eq(budget.left, BUDGET);
+    ck_assert_int_eq(quotas.of[RESOURCE_DESCRIPTORS].used, 0);
     context_destroy(context);
     while (server_count > 0)
         close(servers[--server_count]);
@@ -129,7 +131,7 @@ static struct upstream *first_upstream(void)
 /* Each holds one descriptor of the budget. */
 static long probes_in_flight(void)
 {
-    return BUDGET - budget.left;
+    return share.held[RESOURCE_DESCRIPTORS];
 }
 
 static void turn(void)
@@ -286,10 +288,10 @@ START_TEST(round_without_a_descriptor_blames_nobody)
 {
     begin(SOCK_STREAM, 1);
     load(CHECK);
-    fd_budget_give(&budget, -2 * BUDGET);
+    quota_charge(&quotas, RESOURCE_DESCRIPTORS, 2 * BUDGET);
     pass_time(2 * TIMEOUT_MS);
     ck_assert(first_upstream()->hosts_up == 1 && first_upstream()->failures == 0);
-    fd_budget_give(&budget, 2 * BUDGET);
+    quota_charge(&quotas, RESOURCE_DESCRIPTORS, -2 * BUDGET);
     serve_round("busy");
     ck_assert_str_eq(upstream_state(first_upstream()), "down");
     end();

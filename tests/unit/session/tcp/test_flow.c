@@ -19,7 +19,8 @@ enum {
     FAIRNESS_MS = 20,
 };
 
-static struct fd_budget budget = {BUDGET, BUDGET};
+static struct quotas quotas = {.of[RESOURCE_DESCRIPTORS].capacity = BUDGET};
+static struct share share = {.quotas = &quotas};
 static struct lane_state here;
 static unsigned descriptors;
 
@@ -53,7 +54,7 @@ static void begin(struct lane *lane, int source_family, int sink_family)
     signal(SIGPIPE, SIG_IGN);
     descriptors = open_descriptors();
     here.lane = lane;
-    here.pipes = (struct pipe_pool){.lane = lane, .budget = &budget};
+    here.pipes = (struct pipe_pool){.lane = lane, .share = &share};
     sender = open_stream(&source, source_family);
     receiver = open_stream(&sink, sink_family);
 }
@@ -66,13 +67,13 @@ static void end(void)
     stream_close(&sink, here.lane, false);
     close(sender);
     close(receiver);
-    ck_assert_int_eq(budget.left, budget.capacity);
+    ck_assert_int_eq(share.held[RESOURCE_DESCRIPTORS], 0);
     ck_assert_uint_eq(open_descriptors(), descriptors);
 }
 
 static void deny_pipes(void)
 {
-    budget = (struct fd_budget){0};
+    quotas.of[RESOURCE_DESCRIPTORS].capacity = 0;
 }
 
 static void narrow_sink(void)

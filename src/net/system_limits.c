@@ -1,10 +1,13 @@
-#include "net/fd_budget.h"
+#include "net/system_limits.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -18,7 +21,7 @@ static long current_limit(void)
     return MIN(sysconf(_SC_OPEN_MAX), INT_MAX);
 }
 
-void fd_budget_raise_limit(void)
+void descriptors_raise_limit(void)
 {
     struct rlimit limit;
 
@@ -45,35 +48,32 @@ static long count_open(void)
     return count - 3; /* ".", ".." and the directory itself */
 }
 
-void fd_budget_init(struct fd_budget *budget)
+long descriptors_capacity(void)
 {
     long limit = current_limit();
 
-    budget->capacity = limit - count_open() - MIN(MAX(limit / 16, RESERVE_MIN), RESERVE_MAX);
-    budget->left = budget->capacity;
+    return limit - count_open() - MIN(MAX(limit / 16, RESERVE_MIN), RESERVE_MAX);
 }
 
-static bool take_above(struct fd_budget *budget, long count, long floor)
+struct port_range local_port_range(void)
 {
-    long left = budget->left;
+    static atomic_uint both_ends = UINT16_MAX; /* the first in the upper half */
+    static _Atomic time_t read_at;
+    time_t now = time(NULL);
 
-    while (left - count >= floor)
-        if (atomic_compare_exchange_weak(&budget->left, &left, left - count))
-            return true;
-    return count == 0;
-}
+    if (read_at != now) {
+        char text[32] = "";
+        char *rest;
+        int fd = open("/proc/sys/net/ipv4/ip_local_port_range", O_RDONLY | O_CLOEXEC);
 
-bool fd_budget_take(struct fd_budget *budget, long count)
-{
-    return take_above(budget, count, 0);
-}
-
-bool fd_budget_take_reserved(struct fd_budget *budget)
-{
-    return take_above(budget, 1, -RESERVE_MIN / 2);
-}
-
-void fd_budget_give(struct fd_budget *budget, long count)
-{
-    budget->left += count;
+        if (fd >= 0 && read(fd, text, sizeof text - 1) > 0) {
+            unsigned long first = strtoul(text, &rest, 10);
+            both_ends = (unsigned)(first << 16 | strtoul(rest, NULL, 10));
+        }
+        if (fd >= 0)
+            close(fd);
+        read_at = now;
+    }
+    unsigned ends = both_ends;
+    return (struct port_range){(uint16_t)(ends >> 16), (uint16_t)ends};
 }
