@@ -21,7 +21,8 @@ check_PROGRAMS =
 check_DATA =
 CLEANFILES =
 EXTRA_DIST = .clang-format .clang-tidy .flake8 LICENSE conf/arknetd.conf dependencies.txt dev \
-	README.md docs tests/build-release.sh tests/lint/layers.py tests/lint/test_layers.py
+	README.md docs tests/build-release.sh tests/lint/layers.py tests/lint/test_layers.py \
+	tests/roots/enter.sh tests/roots/run.sh
 
 tests_unit_run_SOURCES =
 tests_unit_run_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/tests/unit
