@@ -1,12 +1,13 @@
 #!/bin/bash
-# run.sh DIRECTORY RELEASE ARCHITECTURE BUNDLE COMMAND...: makes that Debian root if need be, checks
+# run.sh DIRECTORY RELEASE ARCHITECTURE BUNDLE COMMAND...: makes DIRECTORY/root if need be, checks
 # out the git bundle's HEAD in it, and runs the command there as an ordinary user who has sudo. The
 # root keeps its packages and its builds for the next run. A second caller waits for the first.
 set -euo pipefail
 umask 022
 
 here=$(dirname "$(readlink -f "$0")")
-root=$(realpath -m "$1")
+directory=$(realpath -m "$1")
+root=$directory/root
 release=$2 architecture=$3 bundle=$4
 shift 4
 
@@ -20,9 +21,8 @@ as_user() {
 }
 
 configure_root() {
-    # The account has sudo in the root, so no user of this machine may reach its files or share its
-    # id. Debian allocates no id between 65000 and 65533.
-    chmod 700 "$(dirname "$root")"
+    # The account has sudo, so it must not share the id of a user of this machine. Debian allocates
+    # no id from 65000 to 65533.
     grep -q "^$ACCOUNT:" "$root/etc/passwd" ||
         "$here/enter.sh" "$root" useradd --create-home --key UID_MAX=65533 --uid 65432 $ACCOUNT
     echo "$ACCOUNT ALL=(ALL) NOPASSWD: ALL" >"$root/etc/sudoers.d/$ACCOUNT"
@@ -46,8 +46,9 @@ check_out() {
         git clean --quiet --force -d'
 }
 
-mkdir -p "$(dirname "$root")"
-exec {lock}>"$root.busy"
+# The root has setuid programs that get no updates, so other users are kept out.
+[[ -d $directory ]] || mkdir -m 700 "$directory"
+exec {lock}<"$directory"
 flock "$lock"
 [[ -d $root ]] || echo "making $root, which takes a few minutes" >&2
 "$here/../package/bootstrap.sh" "$root" "$release" "$architecture" sudo,git,ca-certificates
