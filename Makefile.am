@@ -1,8 +1,9 @@
 # Replaces the long list of definitions that configure would pass.
-DEFS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+DEFS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DCARES_NO_DEPRECATED \
 	-DPACKAGE_VERSION='"$(PACKAGE_VERSION)"' -DSYSCONFDIR='"$(sysconfdir)"'
 AM_CPPFLAGS = -I$(srcdir)/src $(DEPS_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread $(HARDEN_CFLAGS) \
+# On i386, GCC notes that its version 11 realigned 64-bit atomics. No library is passed one.
+AM_CFLAGS = -std=gnu11 -pthread $(HARDEN_CFLAGS) -Wno-psabi \
 	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
 AM_LDFLAGS = -pie -Wl,-z,relro,-z,now,-z,noexecstack
 ARFLAGS = cr
