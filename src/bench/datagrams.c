@@ -70,8 +70,9 @@ static void flush(struct client *client)
 
     if (client->written == 0)
         return;
-    udp_tx_add(run->udp_tx, &client->path,
-               &(struct datagram_run){run->buffer, client->written, run->options->size});
+    struct datagram_run waiting = {run->buffer, (size_t)client->written,
+                                   (size_t)run->options->size};
+    udp_tx_add(run->udp_tx, &client->path, &waiting);
     udp_tx_flush(run->udp_tx);
     client->written = 0;
 }
@@ -79,7 +80,7 @@ static void flush(struct client *client)
 static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
 {
     struct run *run = client->target->run;
-    size_t size = run->options->size;
+    size_t size = (size_t)run->options->size;
     struct header header = {.serial = (uint32_t)++client->issued};
 
     if (client->stream.watch.fd < 0) {

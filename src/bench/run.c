@@ -156,9 +156,10 @@ static bool has_work(const struct run *run, const struct target *target)
 static void measure_next(struct run *run)
 {
     unsigned count = run->options->target_count;
+    size_t current = (size_t)(run->current - run->targets);
 
     for (unsigned step = 1; step <= count; step++) {
-        struct target *target = &run->targets[(size_t)(run->current - run->targets + step) % count];
+        struct target *target = &run->targets[(current + step) % count];
         if (has_work(run, target)) {
             begin_turn(run, PHASE_MEASURING, target);
             return;
@@ -271,8 +272,8 @@ static int open_target(struct run *run, unsigned index)
 {
     const struct options *options = run->options;
     struct target *target = &run->targets[index];
-    struct client *clients =
-        calloc(options->connections, sizeof *clients + options->depth * sizeof(struct message));
+    size_t messages_size = (size_t)options->depth * sizeof(struct message);
+    struct client *clients = calloc((size_t)options->connections, sizeof *clients + messages_size);
     if (!clients)
         return -ENOMEM;
 

@@ -49,7 +49,7 @@ static void flush(struct client *client)
         (client->in_flight == 0 || !client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready)))
         return;
     while (client->written < total && client->stream.writable) {
-        ssize_t sent = send_pattern(client, MIN(total - client->written, PATTERN_SPAN));
+        ssize_t sent = send_pattern(client, (size_t)MIN(total - client->written, PATTERN_SPAN));
         if (sent >= 0) {
             client->written += (size_t)sent;
         } else if (errno == EAGAIN) {
