@@ -1,6 +1,7 @@
 /* Runs the load, and the upstream of --echo, on one lane: sharing a thread costs them least. */
 #include "bench/report.h"
 #include "config/load/load.h"
+#include "net/system_limits.h"
 #include "runtime/context.h"
 #include "server/server.h"
 #include "session/session.h"
