@@ -40,7 +40,7 @@ configure_root() {
 # Files that have not changed keep their times, so make builds only what has.
 check_out() {
     install -m 644 "$bundle" "$root/opt/arknetd.bundle"
-    as_user / git init --quiet --initial-branch=main "$CLONE"
+    [[ -d $root$CLONE/.git ]] || as_user / git init --quiet --initial-branch=main "$CLONE"
     as_user "$CLONE" sh -ec 'git fetch --quiet /opt/arknetd.bundle HEAD
         git reset --quiet --hard FETCH_HEAD
         git clean --quiet --force -d'
