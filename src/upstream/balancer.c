@@ -64,7 +64,8 @@ static struct member *pick(struct member *const *members, size_t count,
                            const struct balance_request *request)
 {
     struct member *best = members[0];
-    double scores[BOUND_UPSTREAMS];
+    /* The x87 unit holds more bits than a double. Only stored scores compare as equal to `top`. */
+    volatile double scores[BOUND_UPSTREAMS];
     double top = -HUGE_VAL;
     long earned = 0;
 
@@ -75,10 +76,10 @@ static struct member *pick(struct member *const *members, size_t count,
     for (size_t i = 0; i < count; i++) {
         if (scores[i] < top)
             continue;
-        members[i]->credit += members[i]->weight;
+        members[i]->credit += (long)members[i]->weight;
         if (earned == 0 || members[i]->credit > best->credit)
             best = members[i];
-        earned += members[i]->weight;
+        earned += (long)members[i]->weight;
     }
     best->credit -= earned;
     return best;

@@ -61,14 +61,18 @@ static void become_client(unsigned number)
 }
 
 /* The index of the member, or `member_count` for none. */
-static size_t choose(struct tried *tried)
+static size_t index_of(const struct upstream *chosen)
 {
-    const struct upstream *chosen = balancer_choose(members, member_count, &request, tried);
     size_t index = 0;
 
     while (index < member_count && members[index].upstream != chosen)
         index++;
     return index;
+}
+
+static size_t choose(struct tried *tried)
+{
+    return index_of(balancer_choose(members, member_count, &request, tried));
 }
 
 /* The first choices of as many sessions as there are letters. The sessions stay. */
@@ -220,6 +224,33 @@ START_TEST(source_hash_follows_the_weights_and_not_the_order)
         light += index == 0;
     }
     ck_assert_double_eq_tol(light, CLIENTS / 4.0, CLIENTS / 40.0);
+    release_members();
+}
+END_TEST
+
+/* Machines of any architecture, with the list in any order, must agree on these. */
+START_TEST(source_hash_makes_the_same_choices_on_every_machine)
+{
+    static const char expected[] = "dbbdbddbddaaddbdbbbbadbbddbbbdabdbadbbdbbdbdbaddbddddaddcdba";
+    static const unsigned weights[] = {3, 7, 1, 5};
+
+    settings.balance = CONFIG_BALANCE_SOURCE_HASH;
+    for (size_t i = 0; i < ARRAY_LENGTH(weights); i++)
+        add(weights[i]);
+    for (size_t first = 0; first < member_count; first++) {
+        struct member rotated[ARRAY_LENGTH(weights)];
+        char letters[sizeof expected] = "";
+
+        for (size_t i = 0; i < member_count; i++)
+            rotated[i] = members[(first + i) % member_count];
+        for (unsigned i = 0; expected[i]; i++) {
+            become_client(i);
+            size_t index =
+                index_of(balancer_choose(rotated, member_count, &request, &(struct tried){0}));
+            letters[i] = (char)('a' + index);
+        }
+        ck_assert_str_eq(letters, expected);
+    }
     release_members();
 }
 END_TEST
@@ -378,6 +409,7 @@ UNIT_SUITE(
     least_sessions_fills_the_emptiest_and_then_takes_turns,
     least_sessions_counts_sessions_per_weight, source_hash_moves_only_the_clients_of_a_lost_member,
     source_hash_follows_the_weights_and_not_the_order,
+    source_hash_makes_the_same_choices_on_every_machine,
     backups_serve_only_while_no_primary_is_available, session_goes_through_the_ranks_in_order,
     disabled_and_unresolved_members_are_never_tried,
     session_tries_each_member_of_the_largest_group_once,
