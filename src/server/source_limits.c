@@ -92,8 +92,8 @@ static size_t spend(atomic_uint_fast64_t *spent_ns, uint32_t rate, size_t count,
 
     do {
         from_ns = MAX(before, now_ns);
-        allowed = from_ns < now_ns + SECOND_NS ? (now_ns + SECOND_NS - from_ns) / each_ns : 0;
-        allowed = MIN(allowed, count);
+        uint64_t left_ns = from_ns < now_ns + SECOND_NS ? now_ns + SECOND_NS - from_ns : 0;
+        allowed = (size_t)MIN(left_ns / each_ns, count);
     } while (allowed > 0 &&
              !atomic_compare_exchange_weak(spent_ns, &before, from_ns + allowed * each_ns));
     return allowed;

@@ -25,6 +25,7 @@ def test_lintian_has_no_error_or_warning(deb):
 @pytest.mark.parametrize("path", [
     "etc/arknetd/arknetd.conf",
     "usr/bin/arknet-bench",
+    "usr/bin/arknetctl",
     "usr/sbin/arknetd",
     "usr/sbin/arknetctl",
     "usr/share/bash-completion/completions/arknetctl",
@@ -36,6 +37,32 @@ def test_lintian_has_no_error_or_warning(deb):
 ])
 def test_the_package_holds(unpacked, path):
     assert (unpacked / path).is_file()
+
+
+def test_the_package_recommends_the_cas_that_upstream_tls_trusts(deb):
+    assert "ca-certificates" in run("dpkg-deb", "--field", deb, "Recommends").strip().split(", ")
+
+
+@pytest.mark.parametrize("layout", ["empty", "arknetctl in sbin", "sbin links to bin", "no sbin"])
+def test_make_installs_and_uninstalls_arknetctl_under_both_paths(deb, tmp_path, layout):
+    [build] = deb.parent.glob("arknetd-*/debian/build")
+    sbindir = "usr/bin" if layout == "no sbin" else "usr/sbin"
+    make = ("make", "-C", build, f"DESTDIR={tmp_path}", f"sbindir=/{sbindir}")
+    program, alias = tmp_path / "usr/bin/arknetctl", tmp_path / sbindir / "arknetctl"
+    program.parent.mkdir(parents=True)
+    if layout == "arknetctl in sbin":
+        alias.parent.mkdir()
+        alias.write_text("an older version")
+    elif layout == "sbin links to bin":
+        alias.parent.symlink_to("bin")
+
+    for _ in range(2):
+        run(*make, "install")
+        assert alias.resolve() == program
+        assert "arknetctl" in run(alias, "--version")
+
+    run(*make, "uninstall")
+    assert run("find", tmp_path, "!", "-type", "d", "!", "-name", "sbin") == ""
 
 
 def test_the_unit_has_an_exposure_of_at_most_1_5(unpacked):

@@ -7,7 +7,7 @@ import pytest
 
 from harness.streams import exchange, expect, transfer
 from harness.waiting import ticks, wait_until
-from service import ECHO
+from service import ECHO, ECHO_PORT
 
 CAP_NET_BIND_SERVICE = 1 << 10
 
@@ -30,6 +30,12 @@ def test_only_root_and_the_group_may_control_it(service, container):
     refusal = container.run(*nobody, "--clear-groups", "arknetctl", "status", status=1)
     assert "permission" in refusal.lower()
     assert "echo" in container.run(*nobody, "--groups=arknetd", "arknetctl", "status")
+
+
+@pytest.mark.parametrize("command", ["arknetctl", "/usr/sbin/arknetctl"])
+def test_a_member_of_the_group_runs_arknetctl_from_a_login_shell(service, container, command):
+    assert "echo" in container.run("setpriv", "--reuid=nobody", "--regid=nogroup",
+                                   "--groups=arknetd", "sh", "-lc", f"{command} status")
 
 
 def test_a_reload_turns_echo_into_forwarding_and_keeps_open_sessions(service):
@@ -66,6 +72,36 @@ def test_a_bad_file_fails_the_start_and_is_not_tried_again(service):
     assert service.show("ActiveState") == "failed"
     assert service.show("ExecMainStatus") == "78"
     assert service.show("NRestarts") == "0"
+
+
+def test_it_starts_once_a_port_that_was_held_is_free(service, container):
+    service.systemctl("stop")
+    with container.socket(socket.SOCK_STREAM) as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", ECHO_PORT))
+        holder.listen()
+        service.systemctl("start", "--no-block")
+        for _ in ticks(10):
+            assert service.show("ActiveState") != "active"
+    service.wait_for("ActiveState", "active")
+    transfer(client := service.connect(), client, b"at last")
+
+
+def test_a_waiting_client_does_not_start_a_bad_file_for_ever(service, container):
+    service.use_example_socket()
+    service.configure('listen = "systemd:echo";')
+    # Too slow for systemd's default limit on a socket, which is 20 starts in 2 s.
+    service.override("ExecStartPre=/bin/sleep 0.11")
+    service.connect()
+    wait_until(lambda: container.run("systemctl", "is-active", "arknetd.socket", status=None)
+               == "failed\n", "the socket to give up")
+    service.wait_for("ActiveState", "failed")
+
+
+def test_the_sandbox_shows_the_range_of_local_ports(service, container):
+    ports = "/proc/sys/net/ipv4/ip_local_port_range"
+    assert container.run("nsenter", "--mount", f"--target={service.show('MainPID')}",
+                         "cat", ports) == container.run("cat", ports)
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["tcp", "udp"])

@@ -17,14 +17,33 @@ TLS_PORT = 7443
 TLS = f'listen = "127.0.0.1:{TLS_PORT}"; echo = true; tls = {{ certificate = "/etc/tls.pem"; }};'
 
 
+def unpack(deb, tree, version_suffix):
+    run("dpkg-deb", "--raw-extract", deb, tree)
+    control = tree / "DEBIAN/control"
+    control.write_text(re.sub(r"(?m)^Version: .*", rf"\g<0>{version_suffix}", control.read_text()))
+
+
+def pack(tree, path):
+    run("dpkg-deb", "-Znone", "--root-owner-group", "--build", tree, path)
+
+
 @pytest.fixture(scope="module")
 def newer(deb, tmp_path_factory):
     """The same files under a higher version, where the container can see them."""
-    tree, path = tmp_path_factory.mktemp("newer") / "tree", deb.with_name("newer.deb")
-    run("dpkg-deb", "--raw-extract", deb, tree)
-    control = tree / "DEBIAN/control"
-    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+1", control.read_text()))
-    run("dpkg-deb", "-Znone", "--root-owner-group", "--build", tree, path)
+    unpack(deb, tree := tmp_path_factory.mktemp("newer") / "tree", "+1")
+    pack(tree, path := deb.with_name("newer.deb"))
+    yield path
+    path.unlink()
+
+
+@pytest.fixture
+def older(deb, tmp_path):
+    """A lower version with the layout of 0.1.0, which has arknetctl in /usr/sbin only."""
+    unpack(deb, tree := tmp_path / "tree", "~1")
+    (tree / "usr/bin/arknetctl").replace(tree / "usr/sbin/arknetctl")
+    for file in (tree / "DEBIAN/md5sums", *tree.glob("**/arknetd.service")):
+        file.write_text(file.read_text().replace("usr/bin/arknetctl", "usr/sbin/arknetctl"))
+    pack(tree, path := deb.with_name("older.deb"))
     yield path
     path.unlink()
 
@@ -94,6 +113,19 @@ def test_sessions_outlive_the_upgrade_and_systemd_follows(service, container, ne
     check(clients)
     assert (service.show("MainPID"), service.show("InvocationID")) == (new, invocation)
     assert service.show("ActiveState") == "active"
+
+
+def test_an_override_that_names_arknetctl_in_sbin_outlives_the_move(service, container, deb, older):
+    container.run("dpkg", "--purge", "arknetd")
+    container.install(older)
+    assert not container.path("/usr/bin/arknetctl").exists()
+    service.override("ExecReload=", "ExecReload=/usr/sbin/arknetctl reload")
+    clients = echo_clients(service)
+
+    assert "moved 2 sessions" in container.install(deb)
+    assert container.run("realpath", "/usr/sbin/arknetctl") == "/usr/bin/arknetctl\n"
+    service.systemctl("reload")
+    check(clients)
 
 
 @pytest.mark.parametrize("last", ["moved", "left behind"])

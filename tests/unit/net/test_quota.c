@@ -23,7 +23,7 @@ START_TEST(capacity_is_the_limit_less_what_is_open_and_a_reserve)
         long limit;
         long reserve;
     } cases[] = {{64, 8}, {1024, 64}, {4096, 128}};
-    long open = open_descriptors();
+    long open = (long)open_descriptors();
     long hard = (long)set_soft_limit(64).rlim_max;
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases) && cases[i].limit <= hard; i++) {
