@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define ENDPOINT_WANTED "an endpoint, as in { listen = \"127.0.0.1:7007\"; echo = true; }"
 
@@ -166,6 +167,12 @@ static const char *find_label(const config_setting_t *group)
     return config_setting_get_string(value_element(setting, 0));
 }
 
+static void default_half_close(struct endpoint_config *endpoint)
+{
+    if (endpoint->tcp_idle_ms > 0)
+        endpoint->half_close_ms = MIN(defaults.half_close_ms, endpoint->tcp_idle_ms);
+}
+
 static void read_endpoint(struct reader *reader, const config_setting_t *group)
 {
     struct draft *draft = &reader->drafts[reader->draft_count++];
@@ -184,6 +191,8 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     validate_endpoint(reader, group, schema_read(reader, keys_endpoint, group, draft->endpoint));
     if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
         name_after_listener(reader, group);
+    if (!config_setting_get_member(group, "half_close_timeout"))
+        default_half_close(draft->endpoint);
     reader->draft = NULL;
     reader->endpoint = NULL;
 }

@@ -178,6 +178,32 @@ START_TEST(durations_become_milliseconds)
 }
 END_TEST
 
+START_TEST(only_the_default_half_close_timeout_follows_idle_timeout)
+{
+    static const struct {
+        const char *keys;
+        uint64_t ms;
+    } cases[] = {
+        {"idle_timeout = 1;", 1000},
+        {"idle_timeout = 121;", 120000},
+        {"idle_timeout = 0;", 120000},
+        {"idle_timeout = 1; half_close_timeout = 30;", 30000},
+        {"half_close_timeout = 120; idle_timeout = 1;", 120000},
+        {"half_close_timeout = 0; idle_timeout = 1;", 0},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        char text[256];
+
+        snprintf(text, sizeof text, "endpoints = { listen = \"*:7\"; echo = true; %s };",
+                 cases[i].keys);
+        struct config *config = parse(text);
+        ck_assert_uint_eq(config->endpoints[0]->half_close_ms, cases[i].ms);
+        config_free(config);
+    }
+}
+END_TEST
+
 START_TEST(counts_follow_the_model)
 {
     static const struct {
@@ -319,8 +345,8 @@ END_TEST
 UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
            upstream_keys_reach_their_fields, a_check_has_defaults,
            admission_keys_reach_their_fields, durations_become_milliseconds,
-           counts_follow_the_model, relative_socket_paths_start_at_the_file,
-           an_endpoint_outlives_its_configuration, a_file_cut_anywhere_is_refused,
-           forward_is_the_last_route_wherever_it_is_written,
+           only_the_default_half_close_timeout_follows_idle_timeout, counts_follow_the_model,
+           relative_socket_paths_start_at_the_file, an_endpoint_outlives_its_configuration,
+           a_file_cut_anywhere_is_refused, forward_is_the_last_route_wherever_it_is_written,
            upstream_tls_verifies_with_one_store_of_the_system,
            a_refused_key_leaves_no_error_with_openssl);
