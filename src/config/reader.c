@@ -35,23 +35,40 @@ static void note_non_ascii(const config_setting_t *setting, char *note, size_t s
     }
 }
 
-void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
+__attribute__((format(printf, 4, 0))) static void add(struct reader *reader, struct errors *list,
+                                                      const config_setting_t *setting,
+                                                      const char *format, va_list arguments)
 {
     char message[1024];
     char note[64] = "";
-    va_list arguments;
 
-    va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
     note_non_ascii(setting, note, sizeof note);
 
     const config_setting_t *named = nearest_named(setting);
     const char *group = config_setting_name(nearest_named(config_setting_parent(named)));
     if (group && strcmp(group, "endpoints") == 0)
         group = NULL;
-    errors_add(&reader->errors, reader_place(reader, setting), "%s%s%s: %s%s", group ? group : "",
+    errors_add(list, reader_place(reader, setting), "%s%s%s: %s%s", group ? group : "",
                group ? "." : "", config_setting_name(named), message, note);
+}
+
+void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    add(reader, &reader->errors, setting, format, arguments);
+    va_end(arguments);
+}
+
+void reader_warn(struct reader *reader, const config_setting_t *setting, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    add(reader, &reader->warnings, setting, format, arguments);
+    va_end(arguments);
 }
 
 char *reader_directory(struct reader *reader, const config_setting_t *setting)

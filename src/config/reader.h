@@ -43,8 +43,10 @@ struct reader {
 
 struct place reader_place(const struct reader *reader, const config_setting_t *setting);
 
-/* Adds an error at `setting`, led by the name of its key. */
+/* These add an error or a warning at `setting`, led by the name of its key. */
 void reader_report(struct reader *reader, const config_setting_t *setting, const char *format, ...)
+    PRINTF_LIKE(3);
+void reader_warn(struct reader *reader, const config_setting_t *setting, const char *format, ...)
     PRINTF_LIKE(3);
 
 /* Where the relative path in `setting` starts. Returns a string to free, or NULL on an error. */

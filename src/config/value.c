@@ -133,6 +133,31 @@ static bool parse_duration(const char *text, double *total_ms)
     return true;
 }
 
+/* Seconds come in multiples of 60 and milliseconds in multiples of 250, which seldom coincide. */
+static void warn_if_milliseconds(struct reader *reader, const config_setting_t *setting,
+                                 uint64_t ms)
+{
+    static const unsigned sizes_ms[] = {DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS};
+    const char *text = config_setting_get_string(setting);
+    unsigned seconds = (unsigned)(ms / SECOND_MS);
+    char length[sizeof "364d23h59m59s"] = "";
+
+    if (ms == 0 || ms % (UINT64_C(250) * SECOND_MS) != 0 ||
+        (text && text[strspn(text, "0123456789. ")]))
+        return;
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes_ms); ms %= sizes_ms[i++]) {
+        size_t used = strlen(length);
+
+        if (ms >= sizes_ms[i])
+            snprintf(length + used, sizeof length - used, "%u%c", (unsigned)(ms / sizes_ms[i]),
+                     "dhms"[i]);
+    }
+    reader_warn(reader, setting,
+                "the unit is seconds, so %u means %s; write \"%ums\" for milliseconds, or \"%s\" "
+                "if that is what you mean",
+                seconds, length, seconds, length);
+}
+
 bool value_duration(struct reader *reader, const struct key *key, const config_setting_t *setting,
                     void *field)
 {
@@ -152,6 +177,7 @@ bool value_duration(struct reader *reader, const struct key *key, const config_s
         return false;
     }
     *(uint64_t *)field = (uint64_t)(2 * ms + 1) / 2;
+    warn_if_milliseconds(reader, setting, *(uint64_t *)field);
     return true;
 }
 

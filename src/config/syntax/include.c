@@ -47,10 +47,10 @@ static void warn_if_mistyped(struct reader *reader, const config_setting_t *sett
     const char *odd = strpbrk(pattern, " \t,\\${");
 
     if (odd)
-        errors_add(&reader->warnings, reader_place(reader, setting),
-                   "include: \"%.200s\" matches no file, perhaps because of the '%c'; write one "
-                   "pattern in each string, with / between directories and no variables or braces",
-                   pattern, *odd);
+        reader_warn(reader, setting,
+                    "\"%.200s\" matches no file, perhaps because of the '%c'; write one pattern in "
+                    "each string, with / between directories and no variables or braces",
+                    pattern, *odd);
 }
 
 static void include_matches(struct reader *reader, const struct key *key,

@@ -330,6 +330,34 @@ def test_a_mistyped_pattern_gets_a_warning(check, pattern, odd):
     assert f"matches no file, perhaps because of the '{odd}'" in result.stderr
 
 
+def with_setting(key, value):
+    if key in ("drain_timeout", "linger_timeout"):
+        return ECHO + f"{key} = {value};"
+    group, _, name = key.rpartition(".")
+    setting = f"{name} = {value};"
+    return endpoints(FORWARD + (f"{group} = {{ {setting} }};" if group else setting))
+
+
+@pytest.mark.parametrize("key, number, length", [
+    ("connect_timeout", 5000, "1h23m20s"),
+    ("handshake_timeout", 500, "8m20s"),
+    ("check.interval", 2000, "33m20s"),
+    ("check.timeout", 250, "4m10s"),
+    ("drain_timeout", 30000, "8h20m"),
+    ("linger_timeout", 3600000, "41d16h"),
+    ("idle_timeout", 50000, "13h53m20s"),
+    ("half_close_timeout", 1000, "16m40s"),
+])
+def test_milliseconds_without_a_unit_get_a_warning(check, key, number, length):
+    for value in number, f'"{number}"':
+        result = check(with_setting(key, value))
+        [line] = result.stderr.splitlines()
+        assert result.returncode == 0 and line.startswith("warning: a.conf:2: ")
+        assert f'{key}: the unit is seconds, so {number} means {length}; write "{number}ms"' in line
+    for value in 30, 3600, 86400, f'"{number}ms"', f'"{number}s"', f'"{length}"':
+        assert_accepted(check(with_setting(key, value)), 1)
+
+
 @pytest.mark.parametrize("text", ["io = {};", 'include = "a.conf";'])
 def test_included_files_hold_only_endpoints(check, directory, text):
     (directory / "b.conf").write_text(text)
