@@ -1,16 +1,15 @@
 #include "config/sections/global.h"
 
 #include "config/schema.h"
+#include "config/sections/cpus.h"
 #include "config/sections/endpoint.h"
 #include "config/value.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 enum {
     SHARED_LANES_PER_THREAD = 4
@@ -41,19 +40,9 @@ bool io_read(struct reader *reader, const struct key *key, const config_setting_
     return true;
 }
 
-/* Asks about the main thread, so that every thread that loads gets the same answer. */
-static unsigned count_cpus(void)
-{
-    cpu_set_t sets[8]; /* the 8192 CPUs that Linux can have */
-
-    if (sched_getaffinity(getpid(), sizeof sets, sets) < 0)
-        return 1;
-    return (unsigned)CPU_COUNT_S(sizeof sets, sets);
-}
-
 void io_fill_defaults(struct io_config *io)
 {
-    unsigned cpus = count_cpus();
+    unsigned cpus = cpus_count();
 
     cpus = MIN(cpus, BOUND_THREADS);
     if (io->workers == 0)

@@ -44,8 +44,10 @@ static ssize_t read_all(int fd, size_t limit, char **text)
             *text = larger;
         }
         ssize_t got = read(fd, *text + length, capacity - length);
-        if (got == 0)
+        if (got == 0) {
+            (*text)[length] = '\0';
             return (ssize_t)length;
+        }
         if (got > 0) {
             length += (size_t)got;
         } else if (errno == EAGAIN || errno == EINTR) {

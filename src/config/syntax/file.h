@@ -16,7 +16,10 @@ void file_set_clear(struct file_set *set);
 char *file_read(struct errors *errors, struct file_set *set, const char *path,
                 const struct place *included_at, size_t *length);
 
-/* Returns the length, or a negative errno: -EFBIG past `limit`. Free `text` either way. */
+/*
+ * Returns the length of `text`, which a NUL follows, or a negative errno: -EFBIG past `limit`.
+ * Free `text` either way.
+ */
 ssize_t file_read_regular(const char *path, size_t limit, char **text);
 
 /* Why a file could not be read. The result may be in `buffer`. */
