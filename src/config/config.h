@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
-#include <time.h>
+#include <stdint.h>
 
 enum config_model {
     CONFIG_MODEL_SINGLE,
@@ -48,8 +48,9 @@ struct ssl_ctx_st;
 /* A certificate with its key and the rest of its settings, loaded and ready for SSL_new. */
 struct certificate_config {
     struct ssl_ctx_st *context;
-    char *path; /* NULL for an upstream_tls that offers no certificate */
-    time_t expires;
+    char *path;      /* NULL for an upstream_tls that offers no certificate */
+    int64_t expires; /* in Unix time */
+    bool is_repeat;  /* an earlier one of the endpoint has this path; upstream_tls comes last */
 };
 
 /* It goes over UDP if the endpoint serves UDP, and then has both `send` and `expect`. */

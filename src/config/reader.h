@@ -33,6 +33,7 @@ struct reader {
     struct draft services[2]; /* control and metrics, whose endpoints `config` owns */
     size_t service_count;
     bool control_given;
+    void *pem_files;                  /* a tsearch tree */
     struct x509_store_st *system_cas; /* NULL until an endpoint needs them */
 
     /* Where the reader is now. */

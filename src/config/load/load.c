@@ -4,6 +4,7 @@
 #include "config/sections/global.h"
 #include "config/sections/keys.h"
 #include "config/syntax/file.h"
+#include "config/tls/pem.h"
 #include "config/validate/conflicts.h"
 
 #include <errno.h>
@@ -66,6 +67,7 @@ static int finish(struct reader *reader, struct config **config, char **errors)
     }
     free(reader->drafts);
     file_set_clear(&reader->files);
+    pem_forget_files(reader);
     X509_STORE_free(reader->system_cas);
 
     if (reader->errors.out_of_memory) {

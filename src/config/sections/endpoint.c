@@ -4,6 +4,7 @@
 #include "config/schema.h"
 #include "config/sections/keys.h"
 #include "config/sections/upstreams.h"
+#include "config/tls/settings.h"
 #include "config/validate/endpoint.h"
 #include "config/value.h"
 
@@ -188,7 +189,10 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     reader->draft = draft;
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
-    validate_endpoint(reader, group, schema_read(reader, keys_endpoint, group, draft->endpoint));
+    bool keys_right = schema_read(reader, keys_endpoint, group, draft->endpoint);
+    validate_endpoint(reader, group, keys_right);
+    if (keys_right)
+        tls_index_certificates(reader, draft->endpoint);
     if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
         name_after_listener(reader, group);
     if (!config_setting_get_member(group, "half_close_timeout"))

@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum {
     CACHED_SESSIONS = 1024, /* for clients of TLS 1.2 that take no ticket */
@@ -123,55 +124,75 @@ SSL_CTX *tls_context_for_upstreams(void)
 }
 
 /* The names only help a client to choose, and a long list would break every handshake. */
-static bool names_fit(STACK_OF(X509) * cas)
+static bool names_fit(const STACK_OF(X509) * cas)
 {
     int bytes = 0;
 
-    for (int i = 0; i < sk_X509_num(cas); i++)
+    for (int i = 0; i < sk_X509_num(cas) && bytes <= CA_NAMES_BYTES; i++)
         bytes += 2 + i2d_X509_NAME(X509_get_subject_name(sk_X509_value(cas, i)), NULL);
     return bytes <= CA_NAMES_BYTES;
 }
 
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * cas, bool of_clients)
+static void name_to_clients(struct reader *reader, SSL_CTX *context, const STACK_OF(X509) * cas)
 {
-    bool tell_clients = of_clients && names_fit(cas);
-
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
-    /* So an intermediate can be trusted without all else that its root has signed. */
-    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-
-    for (int i = 0; i < sk_X509_num(cas); i++) {
-        X509 *ca = sk_X509_value(cas, i);
-
-        if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(context), ca) ||
-            (tell_clients && !SSL_CTX_add_client_CA(context, ca)))
-            return false;
-    }
-    return true;
+    if (!names_fit(cas))
+        return;
+    for (int i = 0; i < sk_X509_num(cas); i++)
+        reader->errors.out_of_memory |= !SSL_CTX_add_client_CA(context, sk_X509_value(cas, i));
 }
 
+bool tls_context_trust(struct reader *reader, const config_setting_t *setting, SSL_CTX *context,
+                       bool of_clients)
+{
+    struct pem pem = {0};
+    X509_STORE *store = pem_open(reader, setting, &pem) ? pem_store(reader, &pem) : NULL;
+
+    if (store) {
+        SSL_CTX_set1_cert_store(context, store);
+        SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+        /* So an intermediate can be trusted without all else that its root has signed. */
+        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+        if (of_clients)
+            name_to_clients(reader, context, pem_certificates(reader, &pem));
+    }
+    pem_close(&pem);
+    return store;
+}
+
+static const struct tm epoch = {.tm_year = 70, .tm_mday = 1};
+
 /* A date that cannot be read counts as long past. */
-static time_t read_date(const ASN1_TIME *date)
+static struct tm read_date(const ASN1_TIME *date)
 {
     struct tm fields;
 
-    return ASN1_TIME_to_tm(date, &fields) ? timegm(&fields) : 0;
+    return ASN1_TIME_to_tm(date, &fields) ? fields : epoch;
 }
 
-static void warn_of_dates(struct reader *reader, const struct pem *pem, STACK_OF(X509) * chain)
+/* timegm stops at 2038 where time_t has 32 bits. */
+static int64_t unix_time(struct tm date)
 {
-    time_t now = time(NULL);
+    int days = 0;
+    int seconds = 0;
+
+    OPENSSL_gmtime_diff(&days, &seconds, &epoch, &date);
+    return (int64_t)days * 86400 + seconds;
+}
+
+static void warn_of_dates(struct reader *reader, const struct pem *pem,
+                          const STACK_OF(X509) * chain)
+{
+    int64_t now = time(NULL);
 
     for (int i = 0; i < sk_X509_num(chain); i++) {
-        time_t start = read_date(X509_get0_notBefore(sk_X509_value(chain, i)));
-        time_t end = read_date(X509_get0_notAfter(sk_X509_value(chain, i)));
-        bool expired = end < now;
-        struct tm fields;
+        struct tm start = read_date(X509_get0_notBefore(sk_X509_value(chain, i)));
+        struct tm end = read_date(X509_get0_notAfter(sk_X509_value(chain, i)));
+        bool expired = unix_time(end) < now;
         char date[32];
 
-        if (!expired && start <= now)
+        if (!expired && unix_time(start) <= now)
             continue;
-        strftime(date, sizeof date, "%F %T UTC", gmtime_r(expired ? &end : &start, &fields));
+        strftime(date, sizeof date, "%F %T UTC", expired ? &end : &start);
         errors_add(&reader->warnings, reader_place(reader, pem->setting),
                    "%s in \"%.400s\" %s %s; %s",
                    i == 0 ? "the certificate" : "a certificate of the chain", pem->path,
@@ -183,7 +204,7 @@ static void warn_of_dates(struct reader *reader, const struct pem *pem, STACK_OF
 static bool use_chain(struct reader *reader, const struct pem *pem,
                       struct certificate_config *certificate)
 {
-    STACK_OF(X509) *chain = pem_certificates(reader, pem);
+    const STACK_OF(X509) *chain = pem_certificates(reader, pem);
 
     if (!chain)
         return false;
@@ -193,7 +214,7 @@ static bool use_chain(struct reader *reader, const struct pem *pem,
         right = SSL_CTX_add1_chain_cert(certificate->context, sk_X509_value(chain, i));
 
     if (right) {
-        certificate->expires = read_date(X509_get0_notAfter(own));
+        certificate->expires = unix_time(read_date(X509_get0_notAfter(own)));
         warn_of_dates(reader, pem, chain);
     } else {
         reader_report(reader, pem->setting,
@@ -201,7 +222,6 @@ static bool use_chain(struct reader *reader, const struct pem *pem,
                       "RSA key of 2048 bits or more, signed with SHA-256 or better",
                       pem->path, pem_take_reason());
     }
-    sk_X509_pop_free(chain, X509_free);
     return right;
 }
 
@@ -219,7 +239,6 @@ static bool use_key(struct reader *reader, const struct pem *pem, const X509 *ow
                       "the private key in \"%.400s\" does not match the first certificate in "
                       "\"%.400s\"; give that certificate's key, and put the chain after it",
                       pem->path, certificate->path);
-    EVP_PKEY_free(key);
     return right;
 }
 

@@ -10,8 +10,9 @@
 SSL_CTX *tls_context_for_clients(const struct config_bytes *alpn);
 SSL_CTX *tls_context_for_upstreams(void);
 
-/* Requires peers to chain up to one of these. Returns false when out of memory. */
-bool tls_context_trust(SSL_CTX *context, STACK_OF(X509) * cas, bool of_clients);
+/* Requires peers to chain up to a CA in the file that `setting` names, or reports why not. */
+bool tls_context_trust(struct reader *reader, const config_setting_t *setting, SSL_CTX *context,
+                       bool of_clients);
 
 /* `key` may be NULL. Fills in the path and the expiry, and warns if the dates are wrong. */
 bool certificate_load(struct reader *reader, const config_setting_t *chain,

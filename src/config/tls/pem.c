@@ -7,10 +7,33 @@
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define PATH_WANTED "the path of a PEM file, in quotes"
+
+/* The time tells a file from a deleted one whose inode it has been given. */
+struct pem_id {
+    uint64_t device;
+    uint64_t inode;
+    int64_t changed_s;
+    int64_t changed_ns;
+};
+
+/* All that a file holds, or what is wrong with it, so that its text need not be kept. */
+struct pem_file {
+    struct pem_id id; /* first, for compare_ids */
+    int error;        /* 0, or the negative errno of reading it */
+    bool is_der;
+    STACK_OF(X509) * certificates;
+    const char *damage; /* what ended the certificates early, or NULL */
+    X509_STORE *store;  /* NULL until it is asked for */
+    bool has_key_text;
+    bool key_is_encrypted;
+    EVP_PKEY *key;
+};
 
 static void report_unreadable(struct reader *reader, const struct pem *pem, int error)
 {
@@ -26,52 +49,6 @@ static void report_unreadable(struct reader *reader, const struct pem *pem, int 
         reader_report(reader, pem->setting, "cannot read \"%.400s\": %s; %s", pem->path,
                       file_explain(error, buffer, sizeof buffer),
                       error == EACCES ? FILE_LET_READ : "give the path of a PEM file");
-}
-
-/* OpenSSL would skip the block behind a byte order mark in the middle, as `cat` leaves them. */
-static void break_at_byte_order_marks(struct pem *pem)
-{
-    static const char mark[] = "\xef\xbb\xbf-----BEGIN ";
-    char *end = pem->text + pem->length;
-
-    for (char *at = pem->text; (at = memmem(at, (size_t)(end - at), mark, strlen(mark)));)
-        memset(at, '\n', strcspn(mark, "-"));
-}
-
-bool pem_open(struct reader *reader, const config_setting_t *setting, struct pem *pem)
-{
-    const char *path = value_string(reader, setting, PATH_WANTED);
-
-    pem->setting = setting;
-    if (!path)
-        return false;
-    if (!*path)
-        return value_mismatch(reader, setting, PATH_WANTED);
-    /* Before anything quotes it, since it may be a private key. */
-    if (strstr(path, "-----BEGIN ")) {
-        reader_report(reader, setting, "found PEM text; save it in a file and write its path");
-        return false;
-    }
-    pem->path = reader_path(reader, setting, path);
-    if (!pem->path)
-        return false;
-
-    ssize_t length = file_read_regular(pem->path, (size_t)BOUND_PEM_MIB << 20, &pem->text);
-    if (length < 0) {
-        report_unreadable(reader, pem, (int)-length);
-        return false;
-    }
-    pem->length = (size_t)length;
-    break_at_byte_order_marks(pem);
-    return true;
-}
-
-void pem_close(struct pem *pem)
-{
-    if (pem->text)
-        explicit_bzero(pem->text, pem->length);
-    free(pem->text);
-    free(pem->path);
 }
 
 const char *pem_take_reason(void)
@@ -93,94 +70,235 @@ static int refuse_passphrase(char *buffer, int size, int writing, void *asked)
     return -1;
 }
 
-static BIO *open_text(struct reader *reader, const struct pem *pem)
+/* OpenSSL would skip the block behind a byte order mark in the middle, as `cat` leaves them. */
+static void break_at_byte_order_marks(char *text, size_t length)
 {
-    ERR_clear_error();
-    return errors_allocated(&reader->errors, BIO_new_mem_buf(pem->text, (int)pem->length));
+    static const char mark[] = "\xef\xbb\xbf-----BEGIN ";
+    char *end = text + length;
+
+    for (char *at = text; (at = memmem(at, (size_t)(end - at), mark, strlen(mark)));)
+        memset(at, '\n', strcspn(mark, "-"));
 }
 
-/* Reports a file that is one ASN.1 sequence. `tool` is the openssl command that converts it. */
-static bool report_der(struct reader *reader, const struct pem *pem, const char *tool)
+static bool is_one_asn1_sequence(const char *text, size_t length)
 {
-    const unsigned char *start = (const unsigned char *)pem->text;
+    const unsigned char *start = (const unsigned char *)text;
     const unsigned char *at = start;
-    long length;
+    long size;
     int tag;
     int class;
 
-    if (ASN1_get_object(&at, &length, &tag, &class, (long)pem->length) != V_ASN1_CONSTRUCTED ||
-        tag != V_ASN1_SEQUENCE || at + length != start + pem->length)
+    return ASN1_get_object(&at, &size, &tag, &class, (long)length) == V_ASN1_CONSTRUCTED &&
+           tag == V_ASN1_SEQUENCE && at + size == start + length;
+}
+
+static int parse_certificates(struct pem_file *file, BIO *text)
+{
+    ERR_clear_error();
+    for (X509 *next; (next = PEM_read_bio_X509_AUX(text, NULL, refuse_passphrase, NULL));) {
+        if (!sk_X509_push(file->certificates, next)) {
+            X509_free(next);
+            return -ENOMEM;
+        }
+    }
+    unsigned long error = ERR_peek_last_error();
+    if (ERR_GET_LIB(error) != ERR_LIB_PEM || ERR_GET_REASON(error) != PEM_R_NO_START_LINE)
+        file->damage = pem_take_reason();
+    return 0;
+}
+
+static int parse(struct pem_file *file, char *text, size_t length)
+{
+    static const char certificate_mark[] = "CERTIFICATE-----";
+    static const char key_mark[] = "PRIVATE KEY-----";
+
+    break_at_byte_order_marks(text, length);
+    file->is_der = is_one_asn1_sequence(text, length);
+    file->has_key_text = memmem(text, length, key_mark, strlen(key_mark));
+    file->certificates = sk_X509_new_null();
+
+    BIO *source = BIO_new_mem_buf(text, (int)length);
+    int error = source && file->certificates ? 0 : -ENOMEM;
+
+    /* OpenSSL does not wipe the blocks that it skips on its way to a certificate. */
+    if (!error && memmem(text, length, certificate_mark, strlen(certificate_mark)))
+        error = parse_certificates(file, source);
+    ERR_clear_error();
+    if (!error && file->has_key_text && BIO_reset(source) > 0)
+        file->key =
+            PEM_read_bio_PrivateKey(source, NULL, refuse_passphrase, &file->key_is_encrypted);
+    ERR_clear_error();
+    BIO_free(source);
+    return error;
+}
+
+static int read_file(struct pem_file *file, const char *path)
+{
+    char *text = NULL;
+    ssize_t length = file_read_regular(path, (size_t)BOUND_PEM_MIB << 20, &text);
+    int error = length < 0 ? (int)length : parse(file, text, (size_t)length);
+
+    if (length > 0)
+        explicit_bzero(text, (size_t)length);
+    free(text);
+    return error;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct pem_id));
+}
+
+/* Sets pem->file, and reads it if it is new to this load. Returns 0 or a negative errno. */
+static int find_file(struct reader *reader, struct pem *pem)
+{
+    struct stat status;
+
+    if (stat(pem->path, &status) < 0)
+        return -errno;
+    struct pem_file *file = calloc(1, sizeof *file);
+    if (!file)
+        return -ENOMEM;
+    file->id = (struct pem_id){status.st_dev, status.st_ino, status.st_ctim.tv_sec,
+                               status.st_ctim.tv_nsec};
+
+    struct pem_file **found = tsearch(file, &reader->pem_files, compare_ids);
+    if (found && *found == file)
+        file->error = read_file(file, pem->path);
+    else
+        free(file);
+    if (!found)
+        return -ENOMEM;
+    pem->file = *found;
+    return pem->file->error;
+}
+
+static void free_file(void *node)
+{
+    struct pem_file *file = node;
+
+    sk_X509_pop_free(file->certificates, X509_free);
+    X509_STORE_free(file->store);
+    EVP_PKEY_free(file->key);
+    free(file);
+}
+
+void pem_forget_files(struct reader *reader)
+{
+    tdestroy(reader->pem_files, free_file);
+}
+
+bool pem_open(struct reader *reader, const config_setting_t *setting, struct pem *pem)
+{
+    const char *path = value_string(reader, setting, PATH_WANTED);
+
+    pem->setting = setting;
+    if (!path)
         return false;
+    if (!*path)
+        return value_mismatch(reader, setting, PATH_WANTED);
+    /* Before anything quotes it, since it may be a private key. */
+    if (strstr(path, "-----BEGIN ")) {
+        reader_report(reader, setting, "found PEM text; save it in a file and write its path");
+        return false;
+    }
+    pem->path = reader_path(reader, setting, path);
+    if (!pem->path)
+        return false;
+
+    int error = find_file(reader, pem);
+    if (error)
+        report_unreadable(reader, pem, -error);
+    return !error;
+}
+
+void pem_close(struct pem *pem)
+{
+    free(pem->path);
+}
+
+/* `tool` is the openssl command that converts the file. */
+static void report_der(struct reader *reader, const struct pem *pem, const char *tool)
+{
     reader_report(
         reader, pem->setting,
         "\"%.400s\" is DER, not PEM; convert it with openssl %s -inform der -in FILE -out "
         "NEW, or if it is PKCS #12 with openssl pkcs12 -noenc -in FILE -out NEW",
         pem->path, tool);
-    return true;
 }
 
-/* Returns whether the text ended well. */
-static bool read_certificates(struct reader *reader, BIO *text, STACK_OF(X509) * certificates)
+const STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem)
 {
-    for (X509 *next; (next = PEM_read_bio_X509_AUX(text, NULL, refuse_passphrase, NULL));) {
-        if (!sk_X509_push(certificates, next)) {
-            X509_free(next);
-            reader->errors.out_of_memory = true;
-            return false;
-        }
-    }
-    unsigned long error = ERR_peek_last_error();
-    return ERR_GET_LIB(error) == ERR_LIB_PEM && ERR_GET_REASON(error) == PEM_R_NO_START_LINE;
-}
+    const struct pem_file *file = pem->file;
+    int count = sk_X509_num(file->certificates);
 
-STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem)
-{
-    STACK_OF(X509) *certificates = errors_allocated(&reader->errors, sk_X509_new_null());
-    BIO *text = open_text(reader, pem);
-    bool whole = certificates && text && read_certificates(reader, text, certificates);
-    const char *reason = pem_take_reason();
-
-    BIO_free(text);
-    if (whole && sk_X509_num(certificates) > 0)
-        return certificates;
-    if (!whole)
+    if (file->damage)
         reader_report(reader, pem->setting,
                       "\"%.400s\" is damaged at certificate %d: %s; get a whole copy, with each "
                       "BEGIN and END on a line of its own",
-                      pem->path, sk_X509_num(certificates) + 1, reason);
-    else if (!report_der(reader, pem, "x509"))
+                      pem->path, count + 1, file->damage);
+    else if (count > 0)
+        return file->certificates;
+    else if (file->is_der)
+        report_der(reader, pem, "x509");
+    else
         reader_report(reader, pem->setting,
                       "\"%.400s\" holds no certificate; give a PEM file with a line -----BEGIN "
                       "CERTIFICATE-----",
                       pem->path);
-    sk_X509_pop_free(certificates, X509_free);
     return NULL;
+}
+
+/* X509_STORE_add_cert would sort or search the whole store for each certificate. */
+static X509_STORE *create_store(const STACK_OF(X509) * certificates)
+{
+    X509_STORE *store = X509_STORE_new();
+
+    if (!store)
+        return NULL;
+    STACK_OF(X509_OBJECT) *objects = X509_STORE_get0_objects(store);
+    for (int i = 0; i < sk_X509_num(certificates); i++) {
+        X509_OBJECT *object = X509_OBJECT_new();
+
+        if (!object || !X509_OBJECT_set1_X509(object, sk_X509_value(certificates, i)) ||
+            !sk_X509_OBJECT_push(objects, object)) {
+            X509_OBJECT_free(object);
+            X509_STORE_free(store);
+            return NULL;
+        }
+    }
+    sk_X509_OBJECT_sort(objects);
+    return store;
+}
+
+X509_STORE *pem_store(struct reader *reader, const struct pem *pem)
+{
+    struct pem_file *file = pem->file;
+
+    if (!file->store && pem_certificates(reader, pem))
+        file->store = errors_allocated(&reader->errors, create_store(file->certificates));
+    return file->store;
 }
 
 EVP_PKEY *pem_key(struct reader *reader, const struct pem *pem)
 {
-    static const char marker[] = "PRIVATE KEY-----";
-    BIO *text = open_text(reader, pem);
-    bool encrypted = false;
+    const struct pem_file *file = pem->file;
 
-    if (!text)
-        return NULL;
-    EVP_PKEY *key = PEM_read_bio_PrivateKey(text, NULL, refuse_passphrase, &encrypted);
-    BIO_free(text);
-    if (key)
-        return key;
-
-    if (encrypted)
+    if (file->key)
+        return file->key;
+    if (file->key_is_encrypted)
         reader_report(reader, pem->setting,
                       "the private key in \"%.400s\" is encrypted; remove the passphrase with "
                       "openssl pkey -in FILE -out NEW",
                       pem->path);
-    else if (memmem(pem->text, pem->length, marker, strlen(marker)))
+    else if (file->has_key_text)
         reader_report(reader, pem->setting,
                       "the private key in \"%.400s\" is damaged or of an unknown kind; give one "
                       "that openssl pkey can read",
                       pem->path);
-    else if (!report_der(reader, pem, "pkey"))
+    else if (file->is_der)
+        report_der(reader, pem, "pkey");
+    else
         reader_report(reader, pem->setting,
                       "\"%.400s\" holds no private key; set key to the PEM file that does",
                       pem->path);

@@ -1,25 +1,28 @@
-/* Reads the certificates and keys in the files that settings name. */
+/* Reads the certificates and keys in the files that settings name, each file once in a load. */
 #pragma once
 
 #include "config/reader.h"
 
 #include <openssl/x509.h>
 
-/* Starts zeroed. */
+/* A file as one setting names it. Starts zeroed. */
 struct pem {
     const config_setting_t *setting; /* where errors are reported */
     char *path;                      /* absolute */
-    char *text;
-    size_t length;
+    struct pem_file *file;
 };
 
 /* Returns whether the file was read, or reports why not. `pem` needs closing either way. */
 bool pem_open(struct reader *reader, const config_setting_t *setting, struct pem *pem);
 void pem_close(struct pem *pem);
 
-/* Each returns something to free, or NULL after an error. There is at least one certificate. */
-STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem);
+/* Each returns what the reader owns, or NULL after an error. There is at least one certificate. */
+const STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem);
+X509_STORE *pem_store(struct reader *reader, const struct pem *pem);
 EVP_PKEY *pem_key(struct reader *reader, const struct pem *pem);
+
+/* Ends the load. Contexts hold their own references to what they use. */
+void pem_forget_files(struct reader *reader);
 
 /* OpenSSL's words for its latest error, which it then forgets. */
 const char *pem_take_reason(void);

@@ -1,5 +1,6 @@
 #include "config/tls/settings.h"
 
+#include "base/table.h"
 #include "config/name_map.h"
 #include "config/schema.h"
 #include "config/tls/context.h"
@@ -59,31 +60,6 @@ static bool read_alpn(struct reader *reader, const config_setting_t *setting,
     return right;
 }
 
-/* The file is read only if `cas` is still NULL. The caller frees them. */
-static bool trust(struct reader *reader, const config_setting_t *setting, STACK_OF(X509) * *cas,
-                  SSL_CTX *context, bool of_clients)
-{
-    struct pem pem = {0};
-
-    if (!*cas && pem_open(reader, setting, &pem))
-        *cas = pem_certificates(reader, &pem);
-    pem_close(&pem);
-    bool right = *cas && tls_context_trust(context, *cas, of_clients);
-    if (*cas && !right)
-        reader->errors.out_of_memory = true;
-    return right;
-}
-
-static bool read_upstream_ca(struct reader *reader, const config_setting_t *setting,
-                             SSL_CTX *context)
-{
-    STACK_OF(X509) *cas = NULL;
-    bool right = trust(reader, setting, &cas, context, false);
-
-    sk_X509_pop_free(cas, X509_free);
-    return right;
-}
-
 static bool report_no_context(struct reader *reader, const config_setting_t *setting)
 {
     reader_report(reader, setting, "OpenSSL cannot start: %s; check the system's openssl.cnf",
@@ -92,11 +68,8 @@ static bool report_no_context(struct reader *reader, const config_setting_t *set
 }
 
 static bool read_certificate(struct reader *reader, const struct key *key,
-                             const config_setting_t *group, unsigned index,
-                             STACK_OF(X509) * *client_ca)
+                             const config_setting_t *group, struct certificate_config *certificate)
 {
-    struct endpoint_config *endpoint = reader->draft->endpoint;
-    struct certificate_config *certificate = &endpoint->certificates[index];
     struct tls_keys keys = {0};
     struct config_bytes alpn = {0};
 
@@ -116,9 +89,7 @@ static bool read_certificate(struct reader *reader, const struct key *key,
         return report_no_context(reader, group);
     right &= certificate_load(reader, keys.certificate, keys.key, certificate);
     if (keys.ca)
-        right &= trust(reader, keys.ca, client_ca, certificate->context, true);
-    if (right && !certificate_add_names(certificate, endpoint->certificate_names, index))
-        reader->errors.out_of_memory = true;
+        right &= tls_context_trust(reader, keys.ca, certificate->context, true);
     return right;
 }
 
@@ -166,10 +137,9 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
         return false;
     endpoint->certificate_count = count;
 
-    STACK_OF(X509) *client_ca = NULL;
     for (unsigned i = 0; i < count && !errors_full(errors); i++)
-        right &= read_certificate(reader, key, value_element(setting, i), i, &client_ca);
-    sk_X509_pop_free(client_ca, X509_free);
+        right &=
+            read_certificate(reader, key, value_element(setting, i), &endpoint->certificates[i]);
     ERR_clear_error();
     return right && check_same_client_ca(reader, setting);
 }
@@ -211,7 +181,7 @@ static bool read_upstream_keys(struct reader *reader, const struct tls_keys *key
                                struct endpoint_config *endpoint)
 {
     struct certificate_config *own = &endpoint->upstream_tls;
-    bool right = keys->ca ? read_upstream_ca(reader, keys->ca, own->context)
+    bool right = keys->ca ? tls_context_trust(reader, keys->ca, own->context, false)
                           : trust_system(reader, own->context);
 
     if (keys->server_name)
@@ -244,4 +214,43 @@ bool tls_read_upstream(struct reader *reader, const struct key *key,
     bool right = read_upstream_keys(reader, &keys, endpoint);
     ERR_clear_error();
     return right;
+}
+
+/* Returns false when out of memory. */
+static bool mark_repeats(struct endpoint_config *endpoint)
+{
+    size_t count = endpoint->certificate_count;
+    struct table_entry *entries = calloc(count + 1, sizeof *entries);
+    struct table paths = {0};
+    bool right = entries && table_init(&paths) == 0;
+
+    for (size_t i = 0; right && i <= count; i++) {
+        struct certificate_config *certificate =
+            i < count ? &endpoint->certificates[i] : &endpoint->upstream_tls;
+        const char *path = certificate->path;
+
+        if (path && table_find(&paths, path, strlen(path)))
+            certificate->is_repeat = true;
+        else if (path)
+            right = table_add(&paths, &entries[i], path, strlen(path)) == 0;
+    }
+    while (paths.entries)
+        table_remove(&paths, paths.entries);
+    free(entries);
+    return right;
+}
+
+void tls_index_certificates(struct reader *reader, struct endpoint_config *endpoint)
+{
+    size_t count = endpoint->certificate_count;
+    bool right = count == 0 || mark_repeats(endpoint);
+
+    /* A lone certificate serves every name, and a repeat adds no name. */
+    for (size_t i = 0; right && count > 1 && i < count; i++) {
+        if (!endpoint->certificates[i].is_repeat)
+            right =
+                certificate_add_names(&endpoint->certificates[i], endpoint->certificate_names, i);
+    }
+    reader->errors.out_of_memory |= !right;
+    ERR_clear_error();
 }

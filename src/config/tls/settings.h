@@ -7,6 +7,9 @@
 key_read_fn tls_read;
 key_read_fn tls_read_upstream;
 
+/* Fills in `is_repeat` and `certificate_names`, once all keys have been read without an error. */
+void tls_index_certificates(struct reader *reader, struct endpoint_config *endpoint);
+
 /* One group of either key as written. */
 struct tls_keys {
     const config_setting_t *certificate;
