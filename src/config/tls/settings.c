@@ -5,6 +5,7 @@
 #include "config/schema.h"
 #include "config/tls/context.h"
 #include "config/tls/pem.h"
+#include "config/tls/system_cas.h"
 #include "config/value.h"
 
 #include <arpa/inet.h>
@@ -163,26 +164,12 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     return errors_allocated(&reader->errors, *name);
 }
 
-/* Reading the system's CAs takes tens of milliseconds, so endpoints share them. */
-static bool trust_system(struct reader *reader, SSL_CTX *context)
-{
-    if (!reader->system_cas) {
-        reader->system_cas = X509_STORE_new();
-        if (!reader->system_cas || !X509_STORE_set_default_paths(reader->system_cas)) {
-            reader->errors.out_of_memory = true;
-            return false;
-        }
-    }
-    SSL_CTX_set1_cert_store(context, reader->system_cas);
-    return true;
-}
-
-static bool read_upstream_keys(struct reader *reader, const struct tls_keys *keys,
-                               struct endpoint_config *endpoint)
+static bool read_upstream_keys(struct reader *reader, const config_setting_t *setting,
+                               const struct tls_keys *keys, struct endpoint_config *endpoint)
 {
     struct certificate_config *own = &endpoint->upstream_tls;
     bool right = keys->ca ? tls_context_trust(reader, keys->ca, own->context, false)
-                          : trust_system(reader, own->context);
+                          : system_cas_trust(reader, setting, own->context);
 
     if (keys->server_name)
         right &= read_server_name(reader, keys->server_name, &endpoint->upstream_server_name);
@@ -211,7 +198,7 @@ bool tls_read_upstream(struct reader *reader, const struct key *key,
     endpoint->upstream_tls.context = tls_context_for_upstreams();
     if (!endpoint->upstream_tls.context)
         return report_no_context(reader, setting);
-    bool right = read_upstream_keys(reader, &keys, endpoint);
+    bool right = read_upstream_keys(reader, setting, &keys, endpoint);
     ERR_clear_error();
     return right;
 }

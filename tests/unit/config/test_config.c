@@ -323,7 +323,6 @@ START_TEST(upstream_tls_verifies_with_one_store_of_the_system)
     ck_assert_ptr_null(config->endpoints[0]->upstream_server_name);
     ck_assert_str_eq(config->endpoints[1]->upstream_server_name, "b");
     ck_assert_ptr_null(config->endpoints[2]->upstream_tls.context);
-    ck_assert_ptr_null(config->warnings);
     config_free(config);
 }
 END_TEST
