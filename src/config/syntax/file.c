@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -28,8 +29,11 @@ static int64_t now_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Returns the length or a negative errno. The caller frees `text` either way. */
-static ssize_t read_all(int fd, size_t limit, char **text)
+/*
+ * Returns the length or a negative errno. The caller frees `text` either way. A file of the
+ * expected `size` is read into one block, so no copy of a private key is left behind.
+ */
+static ssize_t read_all(int fd, off_t size, size_t limit, char **text)
 {
     int64_t deadline_ms = now_ms() + (int64_t)BOUND_PIPE_WAIT_S * 1000;
     size_t length = 0;
@@ -37,7 +41,7 @@ static ssize_t read_all(int fd, size_t limit, char **text)
 
     while (length <= limit) {
         if (length == capacity) {
-            capacity = capacity ? 2 * capacity : 4096;
+            capacity = capacity ? 2 * capacity : (size_t)MIN(size, (off_t)limit) + 4096;
             char *larger = realloc(*text, capacity);
             if (!larger)
                 return -ENOMEM;
@@ -96,13 +100,13 @@ static int inspect(const char *path, bool pipe_allowed, struct stat *status)
     return S_ISREG(status->st_mode) || (S_ISFIFO(status->st_mode) && pipe_allowed) ? 0 : -ENODEV;
 }
 
-static ssize_t open_and_read(const char *path, size_t limit, char **text)
+static ssize_t open_and_read(const char *path, off_t size, size_t limit, char **text)
 {
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0)
         return -errno;
-    ssize_t length = read_all(fd, limit, text);
+    ssize_t length = read_all(fd, size, limit, text);
     close(fd);
     return length;
 }
@@ -112,7 +116,7 @@ ssize_t file_read_regular(const char *path, size_t limit, char **text)
     struct stat status;
     int error = inspect(path, false, &status);
 
-    return error ? error : open_and_read(path, limit, text);
+    return error ? error : open_and_read(path, status.st_size, limit, text);
 }
 
 static ssize_t read_path(struct file_set *set, const char *path, bool pipe_allowed, char **text)
@@ -124,7 +128,8 @@ static ssize_t read_path(struct file_set *set, const char *path, bool pipe_allow
         error = add_to_set(set, &status);
     if (error)
         return error;
-    ssize_t length = open_and_read(path, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
+    ssize_t length =
+        open_and_read(path, status.st_size, ((size_t)BOUND_TEXT_MIB << 20) - set->bytes, text);
     return S_ISFIFO(status.st_mode) && length == 0 ? -EPIPE : length;
 }
 
