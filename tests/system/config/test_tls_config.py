@@ -1,12 +1,16 @@
 """What arknetd makes of certificates, keys and routes in its configuration."""
 
+import contextlib
+import ctypes
 import os
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from harness.daemon import forward
 from harness.tls import VERSIONS, Identity, TlsEcho, authority, client_context, identity
 from harness.config_check import assert_accepted, assert_refused, endpoints, run_check
 
@@ -26,9 +30,9 @@ def check(directory):
     shutil.copy(identity().certificate, directory / "crt")
     shutil.copy(identity().key, directory / "key")
 
-    def run(keys=ECHO + TLS % ""):
+    def run(keys=ECHO + TLS % "", **options):
         (directory / "a.conf").write_text(endpoints('listen = "127.0.0.1:7"; ' + keys))
-        return run_check(directory / "a.conf", cwd="/")
+        return run_check(directory / "a.conf", cwd="/", **options)
     return run
 
 
@@ -110,6 +114,77 @@ def test_one_file_from_windows_with_the_key_first(check, directory):
     parts = (Path(path).read_text() for path in (identity().key, identity().certificate))
     (directory / "both").write_text("".join("\ufeff" + part for part in parts), newline="\r\n")
     assert_accepted(check(ECHO + 'tls = { certificate = "both"; };'), 1)
+
+
+@contextlib.contextmanager
+def counting_opens(path):
+    """Gives a function that counts. Closes are watched too, or inotify would merge the opens."""
+    opened, closed = 0x20, 0x10
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(path), opened | closed) > 0
+        yield lambda: [mask for _, mask, _, _ in struct.iter_unpack("4I", events.read())
+                       ].count(opened)
+
+
+def naming_everywhere(directory, *names):
+    """Checks an endpoint for each name, which all five keys for files have as their value."""
+    (directory / "a.conf").write_text(endpoints(*(
+        f'listen = "*:{port}"; {FORWARD} tls = {{ certificate = "{name}"; client_ca = "{name}"; }};'
+        f'upstream_tls = {{ ca = "{name}"; certificate = "{name}"; key = "{name}"; }};'
+        for port, name in enumerate(names, 1))))
+    return run_check(directory / "a.conf")
+
+
+def test_a_file_is_read_once_by_any_name(directory):
+    identity().bundle(directory / "pem")
+    (directory / "link").symlink_to("pem")
+    with counting_opens(directory / "pem") as count:
+        assert_accepted(naming_everywhere(directory, "pem", "pem", "link"), 3)
+        assert count() == 1
+
+
+@pytest.mark.parametrize("text, words", [
+    ("", "holds no "),
+    ("-----BEGIN CERTIFICATE-----\n-----BEGIN PRIVATE KEY-----\n", "is damaged"),
+    (" " * (5 << 20), "is too large"),
+], ids=["empty", "damaged", "large"])
+def test_a_bad_file_is_read_once_and_reported_at_each_key(directory, text, words):
+    (directory / "pem").write_text(text)
+    with counting_opens(directory / "pem") as count:
+        lines = naming_everywhere(directory, "pem", "pem").stderr.splitlines()
+        assert count() == 1
+    assert [line.split(":")[1] for line in lines] == ["2"] * 5 + ["3"] * 5
+    assert all(words in line for line in lines)
+
+
+@pytest.mark.parametrize("file, entry, target, warns", [
+    ("absent", "5ed36f99.0", "absent", True),
+    ("key", "unhashed.pem", "crt", True),
+    ("crt", "5ed36f99.0", "absent", False),
+    ("absent", "5ed36f99.0", "crt", False),
+])
+def test_a_system_without_cas_gets_one_warning(check, directory, file, entry, target, warns):
+    (directory / entry).symlink_to(target)
+    system = {"SSL_CERT_FILE": directory / file, "SSL_CERT_DIR": f"{directory}/absent:{directory}"}
+    assert_accepted(check(FORWARD + 'upstream_tls = { ca = "crt"; };', environment=system), 1)
+
+    (directory / "a.conf").write_text(endpoints(
+        *(f'listen = "*:{port}"; {FORWARD} upstream_tls = true;' for port in (1, 2))))
+    result = run_check(directory / "a.conf", system)
+    if warns:
+        [line] = result.stderr.splitlines()
+        assert result.returncode == 0 and line.startswith(f"warning: {directory}/a.conf:2: ")
+        assert "ca-certificates package" in line and 'ca = "FILE"' in line
+    else:
+        assert_accepted(result, 2)
+
+
+def test_a_system_without_cas_gets_the_warning_at_start(pool_arknetd, net, directory):
+    daemon = pool_arknetd(forward(net.address(), net.address(), upstream_tls=True),
+                          environment={"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": directory})
+    daemon.wait_for_log("ca-certificates")
+    assert daemon.log().count("ca-certificates") == 1
 
 
 def make_huge(path):

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 from .daemon import SANITIZER
+from .tls import authority
 
 LISTEN = 'listen = "127.0.0.1:7"; '
 FORWARD = LISTEN + 'forward = "127.0.0.1:8"; '
@@ -14,9 +15,12 @@ ECHO = 'endpoints = ({ listen = "127.0.0.1:7"; echo = true; });\n'
 CAPS = [] if SANITIZER else [f"--as={512 << 20}", "--cpu=10"]
 
 
-def run_check(path, **options):
+def run_check(path, environment=None, **options):
+    """The system has a CA, whatever is installed, unless `environment` says otherwise."""
+    variables = {**os.environ, "SSL_CERT_FILE": authority().certificate, **(environment or {})}
     return subprocess.run(["prlimit", *CAPS, os.environ["ARKNETD"], "--check", "-c", path],
-                          capture_output=True, encoding="utf-8", timeout=60, **options)
+                          capture_output=True, encoding="utf-8", timeout=60, env=variables,
+                          **options)
 
 
 def endpoints(*bodies):

@@ -5,10 +5,12 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ECHO "endpoints = ({ listen = \"127.0.0.1:7\"; echo = true; });"
 
@@ -327,6 +329,58 @@ START_TEST(upstream_tls_verifies_with_one_store_of_the_system)
 }
 END_TEST
 
+/* A certificate that expires as 2100 begins, and its key. `path` is a template for mkstemp. */
+static void write_identity(char *path)
+{
+    FILE *file = fdopen(mkstemp(path), "w");
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    X509 *certificate = X509_new();
+
+    ck_assert(file && key && certificate && X509_set_pubkey(certificate, key));
+    ck_assert(ASN1_TIME_set_string(X509_getm_notBefore(certificate), "20000101000000Z"));
+    ck_assert(ASN1_TIME_set_string(X509_getm_notAfter(certificate), "21000101000000Z"));
+    ck_assert(X509_sign(certificate, key, EVP_sha256()) && PEM_write_X509(file, certificate));
+    ck_assert(PEM_write_PrivateKey(file, key, NULL, NULL, 0, NULL, NULL));
+    ck_assert_int_eq(fclose(file), 0);
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+}
+
+START_TEST(a_file_is_shared_and_its_repeats_in_an_endpoint_are_marked)
+{
+    char a[] = "/tmp/arknet-XXXXXX";
+    char b[] = "/tmp/arknet-XXXXXX";
+    char text[1024];
+
+    write_identity(a);
+    write_identity(b);
+    snprintf(text, sizeof text,
+             "endpoints = ({ listen = \"*:1\"; forward = \"a:1\";"
+             "  upstream_tls = { certificate = \"%s\"; ca = \"%s\"; };"
+             "  tls = ({ certificate = \"%s\" }, { certificate = \"%s\" },"
+             "         { certificate = \"%s\" }); },"
+             "{ listen = \"*:2\"; echo = true;"
+             "  tls = { certificate = \"%s\"; client_ca = \"%s\"; }; });",
+             b, a, a, b, a, a, a);
+    struct config *config = parse(text);
+    const struct certificate_config *list = config->endpoints[0]->certificates;
+    const struct certificate_config *upstream = &config->endpoints[0]->upstream_tls;
+    const struct certificate_config *other = config->endpoints[1]->certificates;
+
+    unlink(a);
+    unlink(b);
+    ck_assert(!list[0].is_repeat && !list[1].is_repeat && list[2].is_repeat);
+    ck_assert(upstream->is_repeat && !other->is_repeat);
+    ck_assert_int_eq(other->expires, 4102444800);
+    ck_assert_ptr_null(config->warnings);
+    ck_assert_ptr_eq(SSL_CTX_get_cert_store(upstream->context),
+                     SSL_CTX_get_cert_store(other->context));
+    ck_assert_ptr_eq(SSL_CTX_get0_privatekey(list[0].context),
+                     SSL_CTX_get0_privatekey(other->context));
+    config_free(config);
+}
+END_TEST
+
 START_TEST(a_refused_key_leaves_no_error_with_openssl)
 {
     const char *text = "endpoints = { listen = \"*:1\"; echo = true;"
@@ -348,4 +402,5 @@ UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
            relative_socket_paths_start_at_the_file, an_endpoint_outlives_its_configuration,
            a_file_cut_anywhere_is_refused, forward_is_the_last_route_wherever_it_is_written,
            upstream_tls_verifies_with_one_store_of_the_system,
+           a_file_is_shared_and_its_repeats_in_an_endpoint_are_marked,
            a_refused_key_leaves_no_error_with_openssl);
