@@ -12,7 +12,7 @@ struct draft {
     char *file;
     unsigned name_line;
     unsigned *listen_lines; /* one for each of endpoint->listen */
-    bool loop_reported;
+    bool on_loop;           /* one that has been reported */
 };
 
 /* The files of one configuration. Starts zeroed. */

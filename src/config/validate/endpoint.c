@@ -45,8 +45,18 @@ static void check_listeners(struct reader *reader)
     }
 }
 
+/* The first address to listen on whose range is not as long as the very first one's, or NULL. */
+static const struct address *find_odd_listener(const struct endpoint_config *endpoint)
+{
+    for (size_t i = 1; i < endpoint->listen_count; i++) {
+        if (endpoint->listen[i].port_count != endpoint->listen[0].port_count)
+            return &endpoint->listen[i];
+    }
+    return NULL;
+}
+
 static void check_upstream(struct reader *reader, const struct upstream_config *upstream,
-                           bool keys_right)
+                           const struct address *odd_listener, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
     const struct address *address = &upstream->address;
@@ -62,17 +72,16 @@ static void check_upstream(struct reader *reader, const struct upstream_config *
         errors_add(&reader->errors, place,
                    "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
                    address->text);
-    for (size_t i = 0; address->port_count > 1 && i < endpoint->listen_count; i++) {
-        const struct address *listen = &endpoint->listen[i];
+    if (address->port_count == 1 || endpoint->listen_count == 0)
+        return;
 
-        if (address->port_count != listen->port_count) {
-            errors_add(&reader->errors, place,
-                       "forward: the range \"%.200s\" has %u ports but \"%.200s\" has %u; "
-                       "forward to one port, or to a range of the same length",
-                       address->text, address->port_count, listen->text, listen->port_count);
-            return;
-        }
-    }
+    const struct address *listen =
+        address->port_count == endpoint->listen[0].port_count ? odd_listener : &endpoint->listen[0];
+    if (listen)
+        errors_add(&reader->errors, place,
+                   "forward: the range \"%.200s\" has %u ports but \"%.200s\" has %u; "
+                   "forward to one port, or to a range of the same length",
+                   address->text, address->port_count, listen->text, listen->port_count);
 }
 
 static void check_routes(struct reader *reader, const config_setting_t *group, bool keys_right)
@@ -81,6 +90,7 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
     const config_setting_t *source = config_setting_get_member(group, "source");
     sa_family_t family = endpoint->source.sa.sa_family;
     const struct address *other_family = NULL;
+    const struct address *odd_listener = find_odd_listener(endpoint);
     bool only_unix = keys_right && endpoint->route_count > 0;
 
     for (size_t r = 0; r < endpoint->route_count; r++) {
@@ -88,7 +98,7 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
             const struct upstream_config *upstream = &endpoint->routes[r].upstreams[i];
             const struct address *address = &upstream->address;
 
-            check_upstream(reader, upstream, keys_right);
+            check_upstream(reader, upstream, odd_listener, keys_right);
             only_unix &= address->kind == ADDRESS_UNIX;
             if (!other_family && address->kind == ADDRESS_IP && address->ip.sa.sa_family != family)
                 other_family = address;

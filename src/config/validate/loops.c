@@ -1,11 +1,15 @@
 /*
- * A depth-first search, in which meeting a node of the current path is a loop. A socket's node
- * follows the upstreams that are ranges, and then its endpoint's hub. The hub follows the other
- * upstreams, which lead to the same place from every socket, so each of them is looked up once.
+ * A depth-first search along the links that are on rings, in which meeting a node of the current
+ * path is a loop. A sender has a node for each offset in its ranges of ports. That node follows the
+ * links that are ranges, and then the sender's hub. The hub follows the other links, which lead to
+ * the same place from every port.
  */
 #include "config/validate/loops.h"
 
+#include "config/validate/rings.h"
+
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum mark {
     VISIT_NONE,
@@ -15,41 +19,37 @@ enum mark {
 
 struct node {
     enum mark mark;
-    const struct bound_socket *socket; /* of a hub: the socket that first led to it */
+    unsigned offset;
+    struct draft *draft;
+    const struct link *next; /* with `end`, the links still to follow */
+    const struct link *end;
+    struct node *hub; /* NULL in a hub, and once it has been followed */
     struct node *from;
     struct node *to;
-    const struct upstream_config *via; /* what leads to `to`, unless that is a hub */
-    size_t route;                      /* with `upstream`, the next to follow */
-    size_t upstream;
+    const struct upstream_config *via; /* what leads to `to`, or NULL if that is the hub */
+    const struct entry *arrival;       /* what `via` reaches */
 };
 
 struct search {
     struct reader *reader;
     const struct socket_table *table;
-    struct node *nodes; /* one for each socket */
-    struct node *hubs;  /* for tcp and for udp of each draft */
+    struct node *nodes;
+    size_t node_count;
+    struct node **hubs; /* by sender, or NULL; each is followed by the nodes of its offsets */
 };
 
-static const struct draft *draft_of(const struct node *node)
-{
-    return node->socket->entry->draft;
-}
-
 /* `node` is on a loop. */
-static void report(struct search *search, const struct node *node)
+static void report(struct reader *reader, const struct node *node)
 {
-    if (node->to >= search->hubs)
+    if (node->draft->on_loop)
+        return;
+    if (!node->via)
         node = node->to;
 
-    struct reader *reader = search->reader;
-    struct draft *draft = &reader->drafts[draft_of(node) - reader->drafts];
-    const struct entry *next = node->to->socket->entry;
-    struct place place = draft_place(draft, node->via->line);
+    const struct entry *next = node->arrival;
+    struct place place = draft_place(node->draft, node->via->line);
 
-    if (draft->loop_reported)
-        return;
-    draft->loop_reported = true;
-    if (next->draft == draft)
+    if (next->draft == node->draft)
         errors_add(&reader->errors, place,
                    "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
                    "would loop; forward to another address or port",
@@ -62,49 +62,57 @@ static void report(struct search *search, const struct node *node)
                    next->line);
 }
 
-/* Moves node->to on to the next socket that the node forwards to. Returns whether there is one. */
-static bool follow_upstream(struct search *search, struct node *node)
+/* Reports the loop from `first` to `last`, and takes its endpoints out of the search. */
+static void close_loop(struct reader *reader, struct node *first, const struct node *last)
 {
-    const struct bound_socket *socket = node->socket;
-    const struct endpoint_config *endpoint = draft_of(node)->endpoint;
-    bool is_hub = node >= search->hubs;
-    unsigned offset = is_hub ? 0 : (unsigned)ip_port(&socket->ip) - socket->entry->address->port;
-
-    for (; node->route < endpoint->route_count; node->route++, node->upstream = 0) {
-        const struct route_config *route = &endpoint->routes[node->route];
-
-        while (node->upstream < route->upstream_count) {
-            const struct upstream_config *upstream = &route->upstreams[node->upstream++];
-            unsigned ports = upstream->address.port_count;
-
-            if ((ports == 1) != is_hub || offset >= ports)
-                continue;
-            const struct bound_socket *found =
-                sockets_find(search->table, &upstream->address, offset, socket->udp);
-            if (found && found->entry->draft->endpoint->route_count > 0) {
-                node->via = upstream;
-                node->to = &search->nodes[found - search->table->sockets];
-                return true;
-            }
-        }
-    }
-    return false;
+    report(reader, first);
+    for (; first != last; first = first->to)
+        first->draft->on_loop = true;
+    last->draft->on_loop = true;
 }
 
-/* The same, with the hub after a socket's last upstream. */
+static int compare_port(const void *port, const void *socket)
+{
+    return COMPARE(*(const unsigned *)port, ip_port(&((const struct bound_socket *)socket)->ip));
+}
+
+/* The link's socket on `port`, or NULL. Most runs have no gaps, and need no search. */
+static const struct bound_socket *find_port(const struct socket_table *table,
+                                            const struct link *link, unsigned port)
+{
+    const struct bound_socket *first = &table->sockets[link->run.first];
+    size_t count = link->run.end - link->run.first;
+    unsigned index = port - ip_port(&first->ip);
+
+    if (index < count && ip_port(&first[index].ip) == port)
+        return &first[index];
+    if (port < ip_port(&first->ip) || port > ip_port(&first[count - 1].ip))
+        return NULL;
+    return bsearch(&port, first, count, sizeof *first, compare_port);
+}
+
+/* Moves node->to on to the next node that it leads to. Returns whether there is one. */
 static bool advance(struct search *search, struct node *node)
 {
-    if (node->to && node->to >= search->hubs)
+    if (node->draft->on_loop)
         return false;
-    if (follow_upstream(search, node))
-        return true;
-    if (node >= search->hubs)
-        return false;
+    while (node->next < node->end) {
+        const struct link *link = node->next++;
+        unsigned port = link->upstream->address.port + node->offset;
+        const struct bound_socket *socket = find_port(search->table, link, port);
+        size_t sender;
 
-    node->to = &search->hubs[2 * (draft_of(node) - search->reader->drafts) + node->socket->udp];
-    if (!node->to->socket)
-        node->to->socket = node->socket;
-    return true;
+        if (socket && links_sender_of(search->reader, socket, &sender) && search->hubs[sender]) {
+            node->to = search->hubs[sender] + 1 + (port - socket->entry->address->port);
+            node->via = link->upstream;
+            node->arrival = socket->entry;
+            return true;
+        }
+    }
+    node->to = node->hub;
+    node->via = NULL;
+    node->hub = NULL;
+    return node->to;
 }
 
 static void explore(struct search *search, struct node *node)
@@ -114,10 +122,10 @@ static void explore(struct search *search, struct node *node)
         if (!advance(search, node)) {
             node->mark = VISIT_DONE;
             node = node->from;
-        } else if (node->to < search->hubs && draft_of(node->to) == draft_of(node)) {
-            report(search, node);
+        } else if (node->via && node->to->draft == node->draft) {
+            close_loop(search->reader, node, node);
         } else if (node->to->mark == VISIT_ON_PATH) {
-            report(search, node->to);
+            close_loop(search->reader, node->to, node);
         } else if (node->to->mark == VISIT_NONE) {
             node->to->from = node;
             node = node->to;
@@ -126,19 +134,63 @@ static void explore(struct search *search, struct node *node)
     }
 }
 
+/* Adds the nodes of the sender of `first`. Returns the end of that sender's links. */
+static const struct link *add_sender(struct search *search, const struct link *first,
+                                     const struct link *limit)
+{
+    struct draft *draft = &search->reader->drafts[first->sender / 2];
+    struct node *hub = &search->nodes[search->node_count++];
+    const struct link *ranges = first;
+    const struct link *end = first;
+    unsigned offsets = 0;
+
+    for (; end < limit && end->sender == first->sender; end++)
+        ranges += end->upstream->address.port_count == 1;
+    for (size_t i = 0; i < draft->endpoint->listen_count; i++)
+        offsets = MAX(offsets, draft->endpoint->listen[i].port_count);
+
+    *hub = (struct node){.draft = draft, .next = first, .end = ranges};
+    search->hubs[first->sender] = hub;
+    for (unsigned i = 0; i < offsets; i++)
+        search->nodes[search->node_count++] =
+            (struct node){.offset = i, .draft = draft, .next = ranges, .end = end, .hub = hub};
+    return end;
+}
+
+static void search_links(struct reader *reader, const struct socket_table *table,
+                         const struct links *links)
+{
+    size_t senders = 2 * reader->draft_count;
+    const struct link *limit = links->items + links->count;
+    struct search search = {
+        .reader = reader,
+        .table = table,
+        .nodes = calloc(table->socket_count + senders, sizeof(struct node)),
+        .hubs = calloc(senders, sizeof(struct node *)),
+    };
+
+    if (search.nodes && search.hubs) {
+        for (const struct link *link = links->items; link < limit;)
+            link = add_sender(&search, link, limit);
+    } else {
+        reader->errors.out_of_memory = true;
+    }
+    for (size_t i = 0; i < search.node_count; i++) {
+        if (search.nodes[i].mark == VISIT_NONE)
+            explore(&search, &search.nodes[i]);
+    }
+    free(search.nodes);
+    free(search.hubs);
+}
+
 void validate_loops(struct reader *reader, const struct socket_table *table)
 {
-    struct node *nodes = calloc(table->socket_count + 2 * reader->draft_count, sizeof *nodes);
+    struct links links = {0};
 
-    if (!errors_allocated(&reader->errors, nodes))
-        return;
-    struct search search = {reader, table, nodes, nodes + table->socket_count};
-
-    for (size_t i = 0; i < table->socket_count; i++)
-        nodes[i].socket = &table->sockets[i];
-    for (size_t i = 0; i < table->socket_count; i++) {
-        if (nodes[i].mark == VISIT_NONE && draft_of(&nodes[i])->endpoint->route_count > 0)
-            explore(&search, &nodes[i]);
-    }
-    free(nodes);
+    links_fill(&links, reader, table);
+    if (links.count > 0)
+        rings_filter(&links, reader, table);
+    if (links.count > 0)
+        search_links(reader, table, &links);
+    free(links.items);
 }

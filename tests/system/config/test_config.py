@@ -186,6 +186,7 @@ def test_wrong_settings(check, text, words):
     (LISTEN + 'forward = "*:8";', "wildcard"),
     (LISTEN + 'forward = "127.0.0.1:0";', "1 to 65535"),
     (LISTEN + 'forward = "127.0.0.1:8-9";', "same length"),
+    ('listen = ["*:1-2", "*:3-4", "*:5-7"]; forward = "db:1-2";', '"*:5-7" has 3'),
     (LISTEN + 'forward = "unix:/a"; protocol = "udp";', "cannot carry udp"),
     ("echo = true;", "listens nowhere"),
     ("echo = true; listen = 7;", "an address such as"),

@@ -102,3 +102,39 @@ def test_a_hundred_thousand_blocks(check):
     blocks = "".join(f'"10.{n >> 16}.{n >> 8 & 255}.{n & 255}", "fd00:{n >> 8:x}:{n & 255:x}::/48",'
                      for n in range(0, 100000, 2))
     assert_accepted(check(endpoints(FORWARD + f"deny = [{blocks}];")), 1)
+
+
+def host(network, n):
+    return f"{network}.1.{n >> 8}.{n & 255}"
+
+
+def routes(upstreams):
+    return "routes = (%s);" % "".join(f'{{ server_name = "n{n}"; forward = "{upstream}"; }},'
+                                      for n, upstream in enumerate(upstreams))
+
+
+def shifted(n):
+    return f"127.0.0.2:{n + 1}-{n + 30000}"
+
+
+@pytest.mark.parametrize("upstream, listen, forward, loops", [
+    (lambda n: f"{host(10, n)}:80", "127.0.0.2:1", "db:1", False),
+    (lambda n: f"{host(10, n)}:1-30000", "127.0.0.2:1", "db:1", False),
+    (lambda n: f"{host(127, n)}:30001-60000", "*:30001-60000", "db:1", False),
+    (lambda n: "127.0.0.2:1-30000", "127.0.0.2:1-30000", "127.0.0.1:2-30001", False),
+    (shifted, "127.0.0.2:1-65000", "db:1", False),
+    (shifted, "127.0.0.2:1-65000", "127.0.0.1:30000", True),
+], ids=["ports", "ranges", "wildcard", "there_and_back", "shifted", "loop"])
+def test_many_routes_from_many_ports(check, directory, upstream, listen, forward, loops):
+    result = check(endpoints('listen = "127.0.0.1:1-30000";' + routes(map(upstream, range(30000))),
+                             f'listen = "{listen}"; forward = "{forward}";'))
+    if loops:
+        assert_refused(result, directory / "a.conf:3", "would loop")
+    else:
+        assert_accepted(result, 2)
+
+
+def test_many_ranges_from_many_addresses(check):
+    listen = "".join(f'"{host(127, n)}:1-2",' for n in range(50000))
+    upstreams = (f"{host(10, n)}:1-2" for n in range(50000))
+    assert_accepted(check(endpoints(f"listen = [{listen}];" + routes(upstreams))), 1)
