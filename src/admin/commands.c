@@ -113,7 +113,7 @@ static void run_upgrade(struct control_client *client, const json_t *request)
 /* A session as it was when its lane was visited. */
 struct record {
     uint64_t id;
-    struct endpoint *endpoint; /* counted */
+    struct endpoint_core *endpoint; /* counted */
     enum protocol protocol;
     unsigned lane;
     const char *state;
@@ -144,11 +144,11 @@ static void note_session(struct foreach_session *iterator, struct session *sessi
     struct listing *listing = CONTAINER_OF(iterator, struct listing, iterator);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    if (listing->only && session->admission.endpoint->stats != listing->only)
+    if (listing->only && session->admission.core->stats != listing->only)
         return;
     listing->records[listing->count++] = (struct record){
         .id = session->id,
-        .endpoint = endpoint_hold(session->admission.endpoint),
+        .endpoint = endpoint_core_hold(session->admission.core),
         .protocol = session->kind->protocol,
         .lane = session->lane_state->index,
         .state = session->kind->state(session),
@@ -173,8 +173,8 @@ static bool write_record(FILE *out, const struct record *record)
     struct ip_text upstream = ip_format(&record->upstream);
     json_t *object =
         json_pack("{sI ss ss ss ss ss? si sI sI sI sI}", "id", (json_int_t)record->id, "endpoint",
-                  record->endpoint->config->name, "protocol", protocol_names[record->protocol],
-                  "state", record->state, "client", ip_format(&record->client).text, "upstream",
+                  record->endpoint->name, "protocol", protocol_names[record->protocol], "state",
+                  record->state, "client", ip_format(&record->client).text, "upstream",
                   record->upstream.sa.sa_family == AF_UNSPEC ? NULL : upstream.text, "lane",
                   record->lane, "age_ms", (json_int_t)record->age_ms, "idle_ms",
                   (json_int_t)record->idle_ms, "bytes_in", (json_int_t)record->bytes[SIDE_CLIENT],
@@ -215,7 +215,7 @@ static void clear(struct render_job *render_job)
     struct listing *listing = CONTAINER_OF(render_job, struct listing, render_job);
 
     for (size_t i = 0; i < listing->count; i++)
-        endpoint_release(listing->records[i].endpoint);
+        endpoint_core_release(listing->records[i].endpoint);
     stats_release(listing->only);
 }
 
@@ -243,7 +243,7 @@ static void list_sessions(struct control_client *client, const char *endpoint_na
     *listing = (struct listing){
         .render_job = {.client = client, .render = render_sessions, .clear = clear},
         .iterator = {.visit = note_session, .finish = listed, .last_id = last_id},
-        .only = only ? stats_hold(only->stats) : NULL,
+        .only = only ? stats_hold(only->core->stats) : NULL,
     };
     foreach_session_start(&listing->iterator, server);
 }

@@ -232,12 +232,12 @@ static struct row *read_rows(const struct endpoint_table *table, struct row *row
     for (size_t i = 0; i < table->count; i++) {
         const struct endpoint *endpoint = table->endpoints[i];
         for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-            if (!stats_sum(endpoint->stats, protocol, &row->sum) &&
+            if (!stats_sum(endpoint->core->stats, protocol, &row->sum) &&
                 !endpoint_serves(endpoint, protocol))
                 continue;
             row->endpoint = endpoint;
             row->protocol = protocol;
-            row->sessions = endpoint->stats->sessions[protocol];
+            row->sessions = endpoint->core->stats->sessions[protocol];
             text_quote(row->name, sizeof row->name, endpoint->config->name);
             row++;
         }

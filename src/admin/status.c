@@ -72,7 +72,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     for (size_t i = 0; i < config->listen_count; i++)
         append(&listen, path_string(config->listen[i].text));
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-        stats_sum(endpoint->stats, protocol, &sum);
+        stats_sum(endpoint->core->stats, protocol, &sum);
         if (endpoint_serves(endpoint, protocol))
             append(&protocols, json_string(protocol_names[protocol]));
     }
@@ -89,7 +89,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
         "upstreams", upstreams,
-        "sessions", (json_int_t)stats_sessions(endpoint->stats),
+        "sessions", (json_int_t)stats_sessions(endpoint->core->stats),
         "sessions_total", (json_int_t)sum.opened,
         "bytes_in", (json_int_t)sum.bytes[SIDE_CLIENT],
         "bytes_out", (json_int_t)sum.bytes[SIDE_UPSTREAM],
@@ -108,7 +108,7 @@ static json_t *describe_endpoints(struct server *server)
 
     for (size_t i = 0; i < table->count; i++) {
         bool removed = i >= table->configured;
-        if (!removed || stats_sessions(table->endpoints[i]->stats) > 0)
+        if (!removed || stats_sessions(table->endpoints[i]->core->stats) > 0)
             append(&endpoints, describe_endpoint(table->endpoints[i], removed));
     }
     endpoint_table_release(table);

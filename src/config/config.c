@@ -4,6 +4,7 @@
 
 #include <openssl/ssl.h>
 #include <stdlib.h>
+#include <string.h>
 
 const char *const config_model_names[] = {"single", "shared", "pool", NULL};
 const char *const config_balance_names[] = {"round-robin", "least-sessions", "source-hash", NULL};
@@ -66,6 +67,37 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     free(endpoint->listen);
     free(endpoint->name);
     free(endpoint);
+}
+
+struct endpoint_config *endpoint_config_outline(const struct endpoint_config *endpoint)
+{
+    struct endpoint_config *outline = malloc(sizeof *outline);
+
+    if (!outline)
+        return NULL;
+    *outline = (struct endpoint_config){
+        .references = 1,
+        .name = strdup(endpoint->name),
+        .listen = calloc(endpoint->listen_count + 1, sizeof(struct address)),
+        .tcp = endpoint->tcp,
+        .udp = endpoint->udp,
+        .echo = endpoint->echo,
+        .balance = endpoint->balance,
+        .tcp_idle_ms = endpoint->tcp_idle_ms,
+        .udp_idle_ms = endpoint->udp_idle_ms,
+        .half_close_ms = endpoint->half_close_ms,
+        .max_sessions_per_source = endpoint->max_sessions_per_source,
+        .session_rate_per_source = endpoint->session_rate_per_source,
+        .datagram_rate_per_source = endpoint->datagram_rate_per_source,
+    };
+
+    bool whole = outline->name && outline->listen;
+    for (size_t i = 0; i < endpoint->listen_count && whole; i++)
+        whole = address_copy(&endpoint->listen[i], &outline->listen[outline->listen_count++]) == 0;
+    if (whole)
+        return outline;
+    endpoint_config_release(outline);
+    return NULL;
 }
 
 const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,

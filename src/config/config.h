@@ -133,6 +133,9 @@ void config_free(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 
+/* A copy with its name, addresses, time-outs and caps by source alone. NULL when out of memory. */
+struct endpoint_config *endpoint_config_outline(const struct endpoint_config *endpoint);
+
 /* By enum config_model and enum config_balance. Both end with NULL. */
 extern const char *const config_model_names[];
 extern const char *const config_balance_names[];

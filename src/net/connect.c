@@ -14,14 +14,11 @@ enum {
 static void on_stagger(struct timer *timer);
 static void on_attempt(struct watch *watch, uint32_t events);
 
-static void retire(struct connect_attempt *attempt, int error)
+static void retire(struct connect_attempt *attempt, struct failure failure)
 {
     struct connector *connector = attempt->connector;
 
-    connector->errors[attempt->index] = error;
-    /* It may be connected already, and a clean end would pass for a client with nothing to say. */
-    if (attempt->watch.fd >= 0)
-        socket_prepare_reset(attempt->watch.fd);
+    connector->failures[attempt->index] = failure;
     watch_close(connector->lane, &attempt->watch);
     attempt->connector = NULL;
     if (--connector->in_flight > 0)
@@ -36,10 +33,11 @@ static void cancel_attempts(struct branch *branch)
     timer_cancel(connector->lane, &connector->stagger);
     for (struct connect_attempt *attempt = connector->attempts; connector->in_flight > 0; attempt++)
         if (attempt->connector)
-            retire(attempt,
-                   connector->winner && connector->winner < &connector->addresses[attempt->index]
-                       ? 0
-                       : -ETIMEDOUT);
+            retire(attempt, failure_of_connection(connector->winner &&
+                                                          connector->winner <
+                                                              &connector->addresses[attempt->index]
+                                                      ? 0
+                                                      : -ETIMEDOUT));
 }
 
 static int start_attempt(struct connector *connector)
@@ -58,7 +56,7 @@ static int start_attempt(struct connector *connector)
     int error =
         fd < 0 ? fd : watch_start(connector->lane, &attempt->watch, STREAM_EVENTS, on_attempt);
     if (error)
-        retire(attempt, error);
+        retire(attempt, failure_of_call(error));
     return error;
 }
 
@@ -69,7 +67,7 @@ static bool advance(struct connector *connector)
            (connector->in_flight == 0 || share_take(connector->share, RESOURCE_DESCRIPTORS, 1))) {
         int error = start_attempt(connector);
         if (error == -EAGAIN && connector->addresses[connector->next].sa.sa_family == AF_UNIX) {
-            connector->errors[connector->next] = -ETIMEDOUT;
+            connector->failures[connector->next] = failure_of_connection(-ETIMEDOUT);
             timer_start(connector->lane, &connector->stagger, UNIX_RETRY_MS, on_stagger);
             return true;
         }
@@ -103,7 +101,7 @@ static void on_attempt(struct watch *watch, uint32_t events)
     /* With bytes to read, the server did accept: it spoke, and was then reset. */
     if ((events & EPOLLERR) && !stream_has_unread(&stream)) {
         int error = socket_take_error(watch->fd);
-        retire(attempt, error ? error : -ECONNRESET);
+        retire(attempt, failure_of_connection(error ? error : -ECONNRESET));
         on_stagger(&connector->stagger);
         return;
     }
@@ -113,7 +111,7 @@ static void on_attempt(struct watch *watch, uint32_t events)
     stream_note(connector->stream, events);
 
     *watch = (struct watch){.fd = -1};
-    retire(attempt, 0);
+    retire(attempt, (struct failure){0});
     connector->winner = address;
     cancel_attempts(&connector->branch);
     branch_finish(&connector->branch);

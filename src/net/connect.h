@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/ip.h"
+#include "net/failure.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
 
@@ -34,7 +35,7 @@ struct connector {
 
     /* The outcome, also when it was cancelled. One that hung or was overtaken has -ETIMEDOUT. */
     const union ip *winner;
-    int errors[CONNECT_ADDRESSES_MAX];
+    struct failure failures[CONNECT_ADDRESSES_MAX];
 
     struct branch branch;
     struct timer stagger;

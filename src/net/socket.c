@@ -1,5 +1,7 @@
 #include "net/socket.h"
 
+#include "net/system_limits.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -13,9 +15,9 @@
 
 enum {
     KEEPALIVE_AFTER_S = 60,
-    PRIVATE_FILE_MODE = 0660,
-    DISCARDS_MAX = 16384,            /* more than a buffer holds; a flood cannot keep us at it */
     DATAGRAM_BUFFER_BYTES = 4 << 20, /* a ceiling, not an allocation; the kernel may lower it */
+    PRIVATE_FILE_MODE = 0660,
+    DISCARDS_MAX = 16384, /* more than a buffer holds; a flood cannot keep us at it */
 };
 
 static int set_option(int fd, int level, int name, int value)
@@ -88,8 +90,11 @@ static int ask_for_destinations(int fd, const union ip *address)
 {
     if (!ip_is_wildcard(address))
         return 0;
-    return address->sa.sa_family == AF_INET ? set_option(fd, IPPROTO_IP, IP_PKTINFO, 1)
-                                            : set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+    if (address->sa.sa_family == AF_INET)
+        return set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+    /* Otherwise no reply could leave from a prefix that is only routed to this machine. */
+    set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
+    return set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
 }
 
 int socket_listen(const union ip *address, int type, bool reuseport)
@@ -150,6 +155,35 @@ int socket_adopt_listener(int fd, union ip *address)
     return type;
 }
 
+int socket_open_twin(int listener, int family, union ip *listening)
+{
+    /* Nobody may join these groups, so nothing can arrive at them. */
+    union ip nowhere = {.v6 = {.sin6_family = AF_INET6, .sin6_addr.s6_addr = {0xff, 0x0e}}};
+    int fd = socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+    if (family == AF_INET)
+        nowhere = (union ip){.v4 = {AF_INET, .sin_addr.s_addr = htonl(INADDR_UNSPEC_GROUP)}};
+    *listening = socket_local_address(listener);
+    ip_set_port(&nowhere, ip_port(listening));
+    set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+
+    int was_shared = get_option(listener, SOL_SOCKET, SO_REUSEADDR);
+    set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind(fd, &nowhere.sa, ip_length(&nowhere)) < 0)
+        fd = close_with_errno(fd);
+    set_option(listener, SOL_SOCKET, SO_REUSEADDR, was_shared > 0);
+    return fd;
+}
+
+bool socket_has_small_buffer(int fd)
+{
+    /* The kernel reports twice what it has granted. */
+    return get_option(fd, SOL_SOCKET, SO_RCVBUF) / 2 < DATAGRAM_BUFFER_BYTES;
+}
+
 bool socket_is_dual_stack(int fd)
 {
     return get_option(fd, IPPROTO_IPV6, IPV6_V6ONLY) == 0;
@@ -160,23 +194,69 @@ void socket_share_port(int fd, bool shared)
     set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
-int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first)
+/* With nothing bound to a port of the local range, the kernel may pick that very port for us. */
+static bool is_connected_to_itself(int fd, const union ip *address)
 {
-    int fd = open_tuned(address->sa.sa_family, type);
-    if (fd < 0)
-        return fd;
+    struct port_range range = local_port_range();
+    uint16_t port = ip_port(address);
 
+    if (port < range.first || port > range.last)
+        return false;
+    union ip own = socket_local_address(fd);
+    return ip_port(&own) == port && (ip_same_host(&own, address) || ip_is_wildcard(address));
+}
+
+static int connect_from(int fd, const union ip *source, const union ip *address)
+{
     if (source->sa.sa_family != AF_UNSPEC) {
         /* Choosing the port at connect time lets different upstreams share it. */
         set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         if (bind(fd, &source->sa, ip_length(source)) < 0)
-            return close_with_errno(fd);
+            return -errno;
     }
+    return connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS ? -errno : 0;
+}
+
+int socket_try_route(const union ip *address, const union ip *source)
+{
+    int fd = socket(address->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+    int error = connect_from(fd, source, address);
+    close(fd);
+    return error;
+}
+
+/* TCP has one errno for a lack of ports and for the lack of an address to send from. */
+static bool means_no_ports(int error, int type, const union ip *address, const union ip *source)
+{
+    return error == -EAGAIN || (error == -EADDRNOTAVAIL && type == SOCK_STREAM &&
+                                socket_try_route(address, source) != -EADDRNOTAVAIL);
+}
+
+int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first)
+{
+    int family = address->sa.sa_family;
+    int fd = open_tuned(family, type);
+
+    if (fd < 0)
+        return fd;
+    if (type == SOCK_STREAM)
+        socket_reset_on_close(fd, true);
+    else
+        set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                   family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
     if (speaks_first)
         set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
-    if (connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS)
-        return close_with_errno(fd);
-    return fd;
+
+    int error = connect_from(fd, source, address);
+    if (!error && !is_connected_to_itself(fd, address))
+        return fd;
+    close(fd);
+    if (!error)
+        return -ECONNREFUSED;
+    return means_no_ports(error, type, address, source) ? -EADDRINUSE : error;
 }
 
 static int open_unix(const char *path, struct sockaddr_un *address)
@@ -259,23 +339,17 @@ void socket_file_remove(struct socket_file *file)
     file->path = NULL;
 }
 
-void socket_enable_recverr(int fd, int family)
+void socket_discard(int fd)
 {
-    set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
-               family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
-}
-
-void socket_discard(int fd, int flags)
-{
-    for (int i = 0; i < DISCARDS_MAX && recv(fd, NULL, 0, flags) >= 0; i++)
+    for (int i = 0; i < DISCARDS_MAX && recv(fd, NULL, 0, 0) >= 0; i++)
         continue;
 }
 
-void socket_prepare_reset(int fd)
+void socket_reset_on_close(int fd, bool reset)
 {
-    struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+    struct linger linger = {.l_onoff = reset, .l_linger = 0};
 
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
 }
 
 int socket_take_error(int fd)

@@ -5,6 +5,8 @@
 
 #include <sys/types.h>
 
+#define BUFFER_REMEDY "raise net.core.rmem_max and net.core.wmem_max to 4194304, and restart"
+
 /* Which file a unix listener made, so that a successor's file at the same path is left alone. */
 struct socket_file {
     char *path;
@@ -23,6 +25,15 @@ int socket_listen_unix(const char *path, bool is_private, struct socket_file *fi
 
 /* Sets up another process's listening socket like ours. Returns its type, or a negative errno. */
 int socket_adopt_listener(int fd, union ip *address);
+
+/*
+ * A socket that sends from the port of a UDP listener, with a send buffer of its own, and receives
+ * nothing. Each datagram must name its source address. `listening` is the listener's.
+ */
+int socket_open_twin(int listener, int family, union ip *listening);
+
+/* Whether the kernel has given a UDP socket less to receive into than it asked for. */
+bool socket_has_small_buffer(int fd);
 
 bool socket_is_dual_stack(int fd);
 
@@ -46,8 +57,13 @@ void socket_file_remove(struct socket_file *file);
 /*
  * A stream is still connecting on return. `source` may be AF_UNSPEC. With `speaks_first` the last
  * packet of the handshake waits to go with the first bytes, which must then be written at once.
+ * A stream resets on close, and a UDP socket queues ICMP messages for failure_take_icmp.
+ * -EADDRINUSE means that no local port is left.
  */
 int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first);
+
+/* Sends nothing. Returns 0 if a packet could leave for the address, or else a negative errno. */
+int socket_try_route(const union ip *address, const union ip *source);
 
 /* -EAGAIN means that the backlog is full, and no event will say when it has room. */
 int socket_connect_unix(const char *path);
@@ -58,14 +74,14 @@ void socket_tune_stream(int fd, int family);
 /* The part of that which socket_connect leaves out, since most connections end too soon for it. */
 void socket_keep_alive(int fd);
 
-/* Otherwise UDP hears only of closed ports. After EPOLLERR, discard with MSG_ERRQUEUE. */
-void socket_enable_recverr(int fd, int family);
+/* Drops the datagrams that wait. */
+void socket_discard(int fd);
 
-/* Drops the datagrams that wait, or with MSG_ERRQUEUE the errors. */
-void socket_discard(int fd, int flags);
-
-/* Makes the coming close send a reset instead of a clean end. */
-void socket_prepare_reset(int fd);
+/*
+ * Whether closing a TCP socket sends a reset and drops what is unsent. The death of the process
+ * closes it too, so this stays on until a stream is known to be whole. Accepted sockets inherit it.
+ */
+void socket_reset_on_close(int fd, bool reset);
 
 /* Takes the pending error, as a negative errno, or returns 0. */
 int socket_take_error(int fd);

@@ -216,7 +216,7 @@ void stream_close(struct stream *stream, struct lane *lane, bool reset)
     if (stream->layer)
         stream->layer->calls->close(stream, reset);
     stream->layer = NULL;
-    if (reset && stream->watch.fd >= 0)
-        socket_prepare_reset(stream->watch.fd);
+    if (stream->watch.fd >= 0 && !stream->is_unix)
+        socket_reset_on_close(stream->watch.fd, reset);
     watch_close(lane, &stream->watch);
 }

@@ -1,10 +1,13 @@
 #include "net/udp_tx.h"
 
+#include "net/socket.h"
+
 #include <errno.h>
 #include <netinet/udp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum {
     SEGMENTS_MAX = 64,           /* the kernel's UDP_MAX_SEGMENTS before Linux 6.9 */
@@ -43,6 +46,9 @@ struct udp_tx {
     struct iovec vectors[VECTORS_MAX];
     struct mmsghdr headers[DATAGRAM_BATCH];
     struct datagram_control controls[DATAGRAM_BATCH];
+    int twin;        /* of that socket, while it is full */
+    int twin_family; /* AF_UNSPEC when there is none */
+    union ip listening;
 };
 
 struct udp_tx *udp_tx_create(void)
@@ -133,13 +139,47 @@ static int send_with_retry(struct udp_tx *udp_tx, struct udp_path *path, struct 
                            unsigned count)
 {
     int sent = send_some(udp_tx, path->fd, headers, count);
-    if (sent > 0 || path->to || sent == -EAGAIN)
-        return sent;
+    return sent > 0 || path->to || sent == -EAGAIN ? sent
+                                                   : send_some(udp_tx, path->fd, headers, count);
+}
 
-    int again = send_some(udp_tx, path->fd, headers, count);
-    if (again != sent)
-        path->failed(path, sent, 0);
-    return again;
+static void close_twin(struct udp_tx *udp_tx)
+{
+    if (udp_tx->twin_family != AF_UNSPEC && udp_tx->twin >= 0)
+        close(udp_tx->twin);
+    udp_tx->twin_family = AF_UNSPEC;
+}
+
+/*
+ * What waits for a neighbour that does not answer stays charged to the socket for seconds, so a few
+ * clients that have vanished can fill a listener's buffer. The others must not lose by that.
+ */
+static int send_through_twin(struct udp_tx *udp_tx, const struct message *message)
+{
+    struct udp_path path = *message->path;
+    struct message copy = *message;
+    struct datagram_control control;
+    struct mmsghdr header;
+
+    if (udp_tx->twin_family != path.to->sa.sa_family) {
+        close_twin(udp_tx);
+        udp_tx->twin_family = path.to->sa.sa_family;
+        udp_tx->twin = socket_open_twin(path.fd, udp_tx->twin_family, &udp_tx->listening);
+    }
+    path.from = path.from ? path.from : &udp_tx->listening;
+    copy.path = &path;
+    address(&header.msg_hdr, &control, &copy);
+    return udp_tx->twin < 0 ? -EAGAIN : send_some(udp_tx, udp_tx->twin, &header, 1);
+}
+
+static int send_past_full_listener(struct udp_tx *udp_tx, const struct message *message)
+{
+    int sent = send_through_twin(udp_tx, message);
+
+    if (sent != -EAGAIN || udp_tx->twin < 0)
+        return sent;
+    close_twin(udp_tx);
+    return send_through_twin(udp_tx, message);
 }
 
 static void send_alone(struct udp_tx *udp_tx, struct udp_path *path, struct iovec *vectors,
@@ -151,6 +191,8 @@ static void send_alone(struct udp_tx *udp_tx, struct udp_path *path, struct iove
 
     address(&header.msg_hdr, &control, &one);
     int sent = send_with_retry(udp_tx, path, &header, 1);
+    if (sent == -EAGAIN && path->to)
+        sent = send_past_full_listener(udp_tx, &one);
     if (sent < 0)
         path->failed(path, sent, 1);
 }
@@ -193,11 +235,14 @@ static void transmit(struct udp_tx *udp_tx)
     for (unsigned i = 0; i < count;) {
         int sent =
             send_with_retry(udp_tx, udp_tx->messages[i].path, &udp_tx->headers[i], count - i);
+        if (sent == -EAGAIN && udp_tx->messages[i].path->to)
+            sent = send_past_full_listener(udp_tx, &udp_tx->messages[i]);
         if (sent > 0)
             i += (unsigned)sent;
         else
             recover(udp_tx, &udp_tx->messages[i++], sent);
     }
+    close_twin(udp_tx);
     udp_tx->message_count = 0;
     udp_tx->vector_count = 0;
 }

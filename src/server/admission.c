@@ -5,7 +5,11 @@
 
 #include <errno.h>
 
-bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
+enum {
+    PORTS_PER_SPARE = 16
+};
+
+bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
                       enum protocol protocol, enum refusal refusal, const union ip *client)
 {
     static const char *const causes[REFUSAL_COUNT] = {
@@ -18,76 +22,111 @@ bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
         [REFUSAL_SOURCE_RATE] = "session_rate_per_source is reached",
         [REFUSAL_NO_UPSTREAM] = "every upstream is disabled or unresolved",
         [REFUSAL_HANDSHAKES] = "too many TLS handshakes are in progress",
+        [REFUSAL_PORTS] = ("out of local ports; " PORTS_REMEDY),
     };
     static struct log_limit limits[REFUSAL_COUNT];
 
-    counter_add(&stats_counters(endpoint->stats, here->index, protocol)->refused[refusal], 1);
+    counter_add(&stats_counters(core->stats, here->index, protocol)->refused[refusal], 1);
     log_line_limited(&limits[refusal], LOG_LEVEL_WARNING,
-                     "endpoint \"%s\": refused a %s client: %s (from %s)", endpoint->config->name,
+                     "endpoint \"%s\": refused a %s client: %s (from %s)", core->name,
                      protocol_names[protocol], causes[refusal], ip_format(client).text);
     return false;
 }
 
-bool admission_screen(struct lane_state *here, struct admission *admission, enum protocol protocol,
-                      const union ip *client)
+bool admission_screen(struct lane_state *here, const struct endpoint_config *config,
+                      struct admission *admission, enum protocol protocol, const union ip *client)
 {
-    const struct endpoint *endpoint = admission->endpoint;
-    const struct endpoint_config *config = endpoint->config;
+    const struct endpoint_core *core = admission->core;
     enum refusal refusal = REFUSAL_DENIED;
 
     if ((config->deny && cidr_set_contains(config->deny, client)) ||
         (config->allow && !cidr_set_contains(config->allow, client)))
-        return admission_refuse(here, endpoint, protocol, refusal, client);
-    if (!endpoint->source_limits)
+        return admission_refuse(here, core, protocol, refusal, client);
+    if (!core->source_limits)
         return true;
-    admission->source = source_limits_enter(endpoint->source_limits, config, client,
-                                            lane_now_ms(here->lane), &refusal);
-    return admission->source || admission_refuse(here, endpoint, protocol, refusal, client);
+    admission->source =
+        source_limits_enter(core->source_limits, config, client, lane_now_ms(here->lane), &refusal);
+    return admission->source || admission_refuse(here, core, protocol, refusal, client);
 }
 
-static long descriptors_needed(const struct endpoint *endpoint, enum protocol protocol)
+static long descriptors_needed(const struct endpoint_core *core, enum protocol protocol)
 {
-    return (protocol == PROTOCOL_TCP) + !endpoint->config->echo;
+    return (protocol == PROTOCOL_TCP) + !core->echo;
+}
+
+/* A UDP socket takes a whole port, where TCP shares each among all upstreams. */
+static long ports_needed(const struct endpoint_core *core, enum protocol protocol)
+{
+    return protocol == PROTOCOL_UDP && !core->echo && !core->has_source;
+}
+
+/* A part of the range is left to checks, look-ups and other programs. */
+static bool take_port(struct share *share)
+{
+    struct port_range range = local_port_range();
+    long ports = range.last - range.first + 1;
+
+    atomic_store_explicit(&share->quotas->of[RESOURCE_UDP_PORTS].capacity,
+                          ports - (ports + PORTS_PER_SPARE - 1) / PORTS_PER_SPARE,
+                          memory_order_relaxed);
+    return share_take(share, RESOURCE_UDP_PORTS, 1);
+}
+
+/* Counts the session. Returns REFUSAL_COUNT if it has all that it needs, and else what it lacks. */
+static enum refusal reserve(const struct endpoint *endpoint, enum protocol protocol)
+{
+    const struct endpoint_core *core = endpoint->core;
+    uint32_t max = endpoint->config->max_sessions;
+    unsigned alike = ++core->stats->sessions[protocol];
+
+    if (max > 0 && alike + core->stats->sessions[!protocol] > max)
+        return REFUSAL_MAX_SESSIONS;
+    /* UDP echo needs no descriptor, yet its table must have a cap. */
+    if ((max == 0 && (long)alike > core->share->quotas->of[RESOURCE_DESCRIPTORS].capacity) ||
+        !share_take(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol)))
+        return REFUSAL_DESCRIPTORS;
+    if (!ports_needed(core, protocol) || take_port(core->share))
+        return REFUSAL_COUNT;
+    share_give(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol));
+    return REFUSAL_PORTS;
+}
+
+/* With a `count` of -1 it takes them, whatever is left. */
+static void give_resources(const struct endpoint_core *core, enum protocol protocol, long count)
+{
+    share_give(core->share, RESOURCE_DESCRIPTORS, count * descriptors_needed(core, protocol));
+    if (ports_needed(core, protocol))
+        share_give(core->share, RESOURCE_UDP_PORTS, count);
 }
 
 static void release_limits(struct lane_state *here, const struct admission *admission,
                            enum protocol protocol)
 {
     if (admission->source)
-        source_limits_leave(admission->endpoint->source_limits, admission->source,
+        source_limits_leave(admission->core->source_limits, admission->source,
                             lane_now_ms(here->lane));
-    admission->endpoint->stats->sessions[protocol]--;
+    admission->core->stats->sessions[protocol]--;
 }
 
 bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
-                     struct admission *admission, enum protocol protocol, const union ip *peer,
-                     const union ip *client)
+                     const struct endpoint *endpoint, struct admission *admission,
+                     enum protocol protocol, const union ip *peer, const union ip *client)
 {
-    struct endpoint *endpoint = admission->endpoint;
     const struct endpoint_config *config = endpoint->config;
 
+    *admission = (struct admission){.core = endpoint->core};
     if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
-        return admission_refuse(here, endpoint, protocol, REFUSAL_UNTRUSTED, peer);
-    if (client && !admission_screen(here, admission, protocol, client))
+        return admission_refuse(here, endpoint->core, protocol, REFUSAL_UNTRUSTED, peer);
+    if (client && !admission_screen(here, config, admission, protocol, client))
         return false;
 
-    uint32_t max = config->max_sessions;
-    unsigned alike = ++endpoint->stats->sessions[protocol];
-    bool capped = max > 0 && alike + endpoint->stats->sessions[!protocol] > max;
-    /* UDP echo needs no descriptor, yet its table must have a cap. */
-    bool table_full =
-        max == 0 && (long)alike > lane_state->shared->quotas.of[RESOURCE_DESCRIPTORS].capacity;
-
-    if (capped || table_full ||
-        !share_take(endpoint->share, RESOURCE_DESCRIPTORS,
-                    descriptors_needed(endpoint, protocol))) {
+    enum refusal refusal = reserve(endpoint, protocol);
+    if (refusal != REFUSAL_COUNT) {
         release_limits(here, admission, protocol);
-        return admission_refuse(here, endpoint, protocol,
-                                capped ? REFUSAL_MAX_SESSIONS : REFUSAL_DESCRIPTORS,
-                                client ? client : peer);
+        return admission_refuse(here, endpoint->core, protocol, refusal, client ? client : peer);
     }
     lane_state->load++;
-    endpoint_hold(endpoint);
+    endpoint_core_hold(endpoint->core);
     return true;
 }
 
@@ -95,28 +134,27 @@ int admission_restore(struct lane_state *lane_state, struct admission *admission
                       enum protocol protocol, const union ip *client)
 {
     static const struct endpoint_config no_caps;
-    struct endpoint *endpoint = admission->endpoint;
+    struct endpoint_core *core = admission->core;
     enum refusal refusal;
 
-    if (endpoint->source_limits &&
-        !(admission->source = source_limits_enter(endpoint->source_limits, &no_caps, client,
+    if (client && core->source_limits &&
+        !(admission->source = source_limits_enter(core->source_limits, &no_caps, client,
                                                   lane_now_ms(lane_state->lane), &refusal)))
         return -ENOMEM;
-    /* They are open already, so the quota may be overdrawn. */
-    share_give(endpoint->share, RESOURCE_DESCRIPTORS, -descriptors_needed(endpoint, protocol));
-    endpoint->stats->sessions[protocol]++;
+    /* They are open already, so the quotas may be overdrawn. */
+    give_resources(core, protocol, -1);
+    core->stats->sessions[protocol]++;
     lane_state->load++;
-    endpoint_hold(endpoint);
+    endpoint_core_hold(core);
     return 0;
 }
 
 void admission_leave(struct lane_state *lane_state, const struct admission *admission,
                      enum protocol protocol)
 {
-    share_give(admission->endpoint->share, RESOURCE_DESCRIPTORS,
-               descriptors_needed(admission->endpoint, protocol));
+    give_resources(admission->core, protocol, 1);
     release_limits(lane_state, admission, protocol);
-    endpoint_release(admission->endpoint);
+    endpoint_core_release(admission->core);
     if (--lane_state->load == 0 && lane_state->draining)
         server_request_advance(lane_state->server);
 }

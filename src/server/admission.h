@@ -6,13 +6,14 @@
 
 /* What a session holds of its endpoint, from before it begins until it has ended. */
 struct admission {
-    struct endpoint *endpoint;
+    struct endpoint_core *core;
     struct source_usage *source; /* NULL unless the endpoint has caps by source */
 };
 
 /* Accepted and admitted, and not yet a session. */
 struct connection {
     struct admission admission;
+    struct endpoint *endpoint; /* counted */
     int fd;
     uint16_t listen_port;
     uint16_t port_offset;
@@ -20,25 +21,26 @@ struct connection {
 };
 
 /*
- * For a peer at `admission->endpoint`: reserves a place there and on `lane_state`, the descriptors,
- * and a reference to the endpoint. `client` is NULL while a PROXY header has yet to name it.
+ * For a peer at the endpoint: reserves a place there and on `lane_state`, descriptors and a port,
+ * and fills in `admission`. `client` is NULL while a PROXY header has yet to name it.
  */
 bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
-                     struct admission *admission, enum protocol protocol, const union ip *peer,
-                     const union ip *client);
+                     const struct endpoint *endpoint, struct admission *admission,
+                     enum protocol protocol, const union ip *peer, const union ip *client);
 
 /* Applies the rules and caps that go by the client's address, once that is known. */
-bool admission_screen(struct lane_state *here, struct admission *admission, enum protocol protocol,
-                      const union ip *client);
+bool admission_screen(struct lane_state *here, const struct endpoint_config *config,
+                      struct admission *admission, enum protocol protocol, const union ip *client);
 
 /* On the lane of `lane_state`: gives back all that was reserved. */
 void admission_leave(struct lane_state *lane_state, const struct admission *admission,
                      enum protocol protocol);
 
 /* Returns false. */
-bool admission_refuse(struct lane_state *here, const struct endpoint *endpoint,
+bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
                       enum protocol protocol, enum refusal refusal, const union ip *client);
 
-/* As admission_enter, for a session that another process admitted. 0 or a negative errno. */
+/* As admission_enter, for a session of `admission->core` that another process admitted. 0 or
+ * -ENOMEM. */
 int admission_restore(struct lane_state *lane_state, struct admission *admission,
                       enum protocol protocol, const union ip *client);

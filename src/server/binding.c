@@ -37,6 +37,12 @@ static int add_listener(struct binding *binding, struct lane_state *lane_state, 
         if (lane_state_enable_udp(lane_state) < 0)
             return -ENOMEM;
         server->shared.udp_ports[ip_port(&binding->spec.address)]++;
+        if (socket_has_small_buffer(fd) && !server->told_of_small_buffers) {
+            log_line(
+                LOG_LEVEL_INFO,
+                "UDP sockets get small buffers, so a burst can lose datagrams; " BUFFER_REMEDY);
+            server->told_of_small_buffers = true;
+        }
     }
     binding->listeners[binding->listener_count++] =
         (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
@@ -85,17 +91,29 @@ int binding_open(struct server *server, const struct bind_spec *spec, struct lan
     return 0;
 }
 
-/* UDP sockets of one port share a lane, since sessions of a wildcard may arrive on another. */
-static struct lane_state *lane_for_inherited(struct server *server, const struct bind_spec *spec,
-                                             unsigned member)
+/* An address stays with an older wildcard of its port, whose sessions arrive on its socket. */
+static unsigned first_lane_for_inherited_udp(struct server *server, const union ip *address)
 {
-    unsigned offset = spec->protocol == PROTOCOL_UDP ? ip_port(&spec->address) : 0;
+    uint16_t *wildcard =
+        &server->wildcard_lanes[address->sa.sa_family == AF_INET6][ip_port(address)];
 
+    if (*wildcard > 0)
+        return *wildcard - 1U;
+
+    unsigned number = server->next_udp_lane++ % server_session_lanes(server);
+    if (ip_is_wildcard(address))
+        *wildcard = (uint16_t)(number + 1);
+    return number;
+}
+
+static struct lane_state *lane_for_inherited(struct server *server, const struct bind_spec *spec,
+                                             unsigned number)
+{
     if (spec->is_private)
         return server->lane_states[0];
     if (spec->protocol == PROTOCOL_TCP && !spec->reuseport)
         return choose_lane(server, PROTOCOL_TCP);
-    return server_session_lane(server, offset + member);
+    return server_session_lane(server, number);
 }
 
 static int copy_names(struct binding *binding, const struct inherited_sockets *inherited)
@@ -129,9 +147,10 @@ int binding_inherit(struct server *server, const struct inherited_sockets *inher
     if (!made)
         return -ENOMEM;
 
+    unsigned first = type == SOCK_DGRAM ? first_lane_for_inherited_udp(server, &spec.address) : 0;
     int error = copy_names(made, inherited);
     for (unsigned i = 0; i < inherited->count && !error; i++)
-        error = add_listener(made, lane_for_inherited(server, &spec, i), inherited->fds[i]);
+        error = add_listener(made, lane_for_inherited(server, &spec, first + i), inherited->fds[i]);
     if (error) {
         socket_file_disown(&made->file);
         binding_close(made);

@@ -1,26 +1,28 @@
 /* A configured endpoint at run time. Counted, and shared by every lane that has its sessions. */
 #pragma once
 
-#include "server/source_limits.h"
+#include "server/endpoint_core.h"
 #include "upstream/registry.h"
 
 struct endpoint {
     atomic_uint references;
     struct endpoint_config *config;
-    struct endpoint_stats *stats;
-    struct share *share;                 /* of its sessions */
-    struct share *monitor_share;         /* of its checks and look-ups */
-    struct source_limits *source_limits; /* NULL without caps by source */
-
+    struct endpoint_core *core;
+    struct share *monitor_share; /* of its checks and look-ups */
+    struct registry *upstreams;
     /* An endpoint that forwards nowhere has none of these. */
     struct group_settings *settings;
-    struct registry *upstreams;
     struct upstream_group *groups[]; /* one for each of the configuration's routes */
 };
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
                                  struct quotas *quotas, unsigned lane_count);
+
+/* The same for an endpoint that is no longer configured. It keeps only what `status` shows. */
+struct endpoint *endpoint_create_removed(const struct endpoint_config *config,
+                                         const struct endpoint *previous, struct quotas *quotas,
+                                         unsigned lane_count);
 
 /* Both take NULL. */
 struct endpoint *endpoint_hold(struct endpoint *endpoint);

@@ -33,15 +33,21 @@ static void sort_names(struct endpoint_table *table)
 }
 
 /* One that is only now being removed may still admit a session. */
-static void keep_removed(struct endpoint_table *table, const struct endpoint_table *previous)
+static bool keep_removed(struct endpoint_table *table, const struct endpoint_table *previous,
+                         struct quotas *quotas, unsigned lane_count)
 {
     for (size_t i = 0; i < previous->count; i++) {
-        struct endpoint *endpoint = previous->endpoints[i];
-        if ((i < previous->configured || stats_sessions(endpoint->stats) > 0) &&
-            !search(table->by_name, table->configured, endpoint->config->name))
-            table->endpoints[table->count++] = endpoint_hold(endpoint);
+        const struct endpoint *old = previous->endpoints[i];
+        if ((i >= previous->configured && stats_sessions(old->core->stats) == 0) ||
+            search(table->by_name, table->configured, old->config->name))
+            continue;
+        struct endpoint *removed = endpoint_create_removed(old->config, old, quotas, lane_count);
+        if (!removed)
+            return false;
+        table->endpoints[table->count++] = removed;
     }
     sort_names(table);
+    return true;
 }
 
 static struct endpoint_table *allocate(size_t configured, size_t removed)
@@ -100,9 +106,10 @@ struct endpoint_table *endpoint_table_create(const struct config *config,
         table->endpoints[table->count++] = endpoint;
     }
     sort_names(table);
-    if (previous)
-        keep_removed(table, previous);
-    return table;
+    if (!previous || keep_removed(table, previous, quotas, lane_count))
+        return table;
+    endpoint_table_release(table);
+    return NULL;
 }
 
 struct endpoint_table *endpoint_table_hold(struct endpoint_table *table)

@@ -29,6 +29,8 @@ struct server {
     struct list bindings;
     unsigned listener_count;
     unsigned next_udp_lane;
+    uint16_t wildcard_lanes[2][UINT16_MAX + 1]; /* of inherited UDP, by family and port, plus one */
+    bool told_of_small_buffers;
     struct monitor *monitor;
     bool held; /* the bindings stay as they are: names are awaited, or a handover is under way */
     struct task *instead_of_serving; /* set by server_standby */

@@ -34,13 +34,15 @@ static void assign(struct listener *listener, struct connection *connection)
     struct lane_state *lane_state =
         here == here->server->lane_states[0] ? lane_state_least_loaded(here) : here;
     const union ip *peer = &connection->client;
-    bool proxied = connection->admission.endpoint->config->accept_proxy;
+    bool proxied = connection->endpoint->config->accept_proxy;
 
-    if (!admission_enter(here, lane_state, &connection->admission, PROTOCOL_TCP, peer,
-                         proxied ? NULL : peer)) {
-        socket_prepare_reset(connection->fd);
+    if (!admission_enter(here, lane_state, connection->endpoint, &connection->admission,
+                         PROTOCOL_TCP, peer, proxied ? NULL : peer)) {
         close(connection->fd);
-    } else if (lane_state == here) {
+        return;
+    }
+    endpoint_hold(connection->endpoint);
+    if (lane_state == here) {
         here->server->sessions.start_tcp(here, connection);
     } else if (channel_send(lane_state->accepted, connection) < 0) {
         /* Even the least loaded lane is far behind. Serving the client here slows the intake. */
@@ -56,7 +58,7 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
     const struct listener_target *serving = &listener->serving;
     bool is_unix = address->sa.sa_family == AF_UNIX;
     struct connection connection = {
-        .admission.endpoint = serving->endpoint,
+        .endpoint = serving->endpoint,
         .fd = fd,
         .listen_port = is_unix ? 0 : ip_port(address),
         .port_offset = serving->port_offset,
@@ -65,6 +67,8 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
 
     if (is_unix || listener->backlog_untuned)
         socket_tune_stream(fd, address->sa.sa_family);
+    if (listener->backlog_untuned)
+        socket_reset_on_close(fd, serving->endpoint);
     ip_unmap(&connection.client);
     if (serving->service)
         serving->service->accept(serving->service, fd, &connection.client);
@@ -147,6 +151,19 @@ static void retire_if_unused(struct listener *listener)
     server_request_advance(lane_state->server);
 }
 
+/*
+ * Sessions inherit this, which saves a call for each. It waits until now because the socket may
+ * have been another process's, and it is taken back because the socket may outlive us.
+ */
+static void choose_close(struct listener *listener, enum listener_close wanted)
+{
+    if (listener->close == wanted)
+        return;
+    socket_reset_on_close(listener->watch.fd, wanted == LISTENER_CLOSE_RESETS);
+    listener->close = wanted;
+    listener->backlog_untuned = true;
+}
+
 void listener_apply(struct listener *listener)
 {
     const struct binding *binding = listener->binding;
@@ -163,7 +180,10 @@ void listener_apply(struct listener *listener)
     /* It went unread while the rest of its group served their last sessions. */
     if (wanted && listener->retired && binding->spec.protocol == PROTOCOL_UDP &&
         binding->spec.reuseport)
-        socket_discard(listener->watch.fd, 0);
+        socket_discard(listener->watch.fd);
+    if (binding->spec.protocol == PROTOCOL_TCP && !handed_over)
+        choose_close(listener,
+                     binding->wanted.endpoint ? LISTENER_CLOSE_RESETS : LISTENER_CLOSE_CLEAN);
     listener_target_set(&listener->serving, binding->wanted);
     if (binding->wanted.endpoint)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;

@@ -14,6 +14,13 @@ struct listener_target {
     uint16_t port_offset; /* the place in the endpoint's port range */
 };
 
+/* What closing an accepted connection does, unless it is told otherwise. */
+enum listener_close {
+    LISTENER_CLOSE_UNKNOWN,
+    LISTENER_CLOSE_CLEAN,
+    LISTENER_CLOSE_RESETS
+};
+
 struct listener {
     struct binding *binding;
     struct lane_state *lane_state;
@@ -23,7 +30,8 @@ struct listener {
     struct watch watch;
     struct timer pause;
     struct listener_target serving;
-    bool backlog_untuned; /* it may hold connections from before the socket was ours */
+    enum listener_close close;
+    bool backlog_untuned; /* it may hold connections from before its options were set */
     bool proxied;         /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;   /* the kernel's count, as last seen */
     size_t udp_sessions;  /* they answer through this socket, and so keep it open */

@@ -16,7 +16,7 @@ enum {
 struct rebind {
     struct server *server;
     struct error_text *error_text;
-    struct binding **known; /* those from before, sorted by port */
+    struct binding **known; /* those from before, sorted by port and then by address */
     size_t known_count;
     bool narrowing; /* the second pass */
 };
@@ -40,9 +40,16 @@ static int compare_ports(const struct bind_spec *a, const struct bind_spec *b)
     return ip_port(&a->address) - ip_port(&b->address);
 }
 
+static int compare_specs(const struct bind_spec *a, const struct bind_spec *b)
+{
+    int order = compare_ports(a, b);
+
+    return order != 0 || a->path ? order : ip_compare_hosts(&a->address, &b->address);
+}
+
 static int compare_bindings(const void *left, const void *right)
 {
-    return compare_ports(&(*(struct binding *const *)left)->spec,
+    return compare_specs(&(*(struct binding *const *)left)->spec,
                          &(*(struct binding *const *)right)->spec);
 }
 
@@ -57,13 +64,15 @@ static int list_known(struct rebind *rebind)
     return 0;
 }
 
-static struct binding **first_on_port(const struct rebind *rebind, const struct bind_spec *spec)
+static struct binding **first_not_below(const struct rebind *rebind, const struct bind_spec *spec,
+                                        int (*compare)(const struct bind_spec *,
+                                                       const struct bind_spec *))
 {
     size_t low = 0;
 
     for (size_t high = rebind->known_count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (compare_ports(&rebind->known[middle]->spec, spec) < 0)
+        if (compare(&rebind->known[middle]->spec, spec) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -71,9 +80,26 @@ static struct binding **first_on_port(const struct rebind *rebind, const struct 
     return &rebind->known[low];
 }
 
-#define EACH_ON_PORT(each, rebind, wanted)                                                         \
-    for (struct binding * *(each) = first_on_port(rebind, wanted);                                 \
-         *(each) && compare_ports(&(*(each))->spec, wanted) == 0; (each)++)
+static bool overlap(const struct bind_spec *a, const struct bind_spec *b)
+{
+    return compare_ports(a, b) == 0 &&
+           (a->path || ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address));
+}
+
+/* The first from `each` on, or NULL. They are the port's wildcards, and then the address itself. */
+static struct binding **next_overlapping(const struct rebind *rebind, const struct bind_spec *spec,
+                                         struct binding **each)
+{
+    if (*each && !overlap(&(*each)->spec, spec)) {
+        struct binding **same = first_not_below(rebind, spec, compare_specs);
+        each = MAX(each, same);
+    }
+    return *each && overlap(&(*each)->spec, spec) ? each : NULL;
+}
+
+#define EACH_OVERLAPPING(each, rebind, wanted)                                                     \
+    for (struct binding * *(each) = first_not_below(rebind, wanted, compare_ports);                \
+         ((each) = next_overlapping(rebind, wanted, each)); (each)++)
 
 static const char *remedy(int error)
 {
@@ -124,18 +150,13 @@ static int keep(struct rebind *rebind, const struct bind_request *request, struc
     return 0;
 }
 
-static bool overlap(const struct bind_spec *a, const struct bind_spec *b)
-{
-    return ip_covers(&a->address, &b->address) || ip_covers(&b->address, &a->address);
-}
-
 /* The open wildcard that takes the address's traffic now, if the address is not open itself. */
 static const struct binding *wildcard_over(const struct rebind *rebind,
                                            const struct bind_spec *spec)
 {
     const struct binding *wildcard = NULL;
 
-    EACH_ON_PORT (each, rebind, spec) {
+    EACH_OVERLAPPING (each, rebind, spec) {
         if (spec->path || ip_equal(&(*each)->spec.address, &spec->address))
             return NULL;
         if (ip_covers(&(*each)->spec.address, &spec->address))
@@ -161,7 +182,7 @@ static bool is_served_by_dual_stack(const struct rebind *rebind, const struct bi
     if (request->listen->kind != ADDRESS_ANY || request->spec.address.sa.sa_family != AF_INET)
         return false;
     ip_set_port(&twin.address, ip_port(&request->spec.address));
-    EACH_ON_PORT (each, rebind, &twin)
+    EACH_OVERLAPPING (each, rebind, &twin)
         if (socket_is_dual_stack((*each)->listeners[0].watch.fd))
             return true;
     return false;
@@ -174,9 +195,8 @@ static int open_beside_known(struct rebind *rebind, const struct bind_request *r
     struct binding *binding;
     bool beside = false;
 
-    EACH_ON_PORT (each, rebind, &request->spec) {
-        if (!overlap(&(*each)->spec, &request->spec))
-            continue;
+    EACH_OVERLAPPING (each, rebind, &request->spec) {
+
         binding_share(*each, true);
         beside = true;
         /* Datagrams of the old socket's sessions will now arrive on the new one. */
@@ -184,7 +204,7 @@ static int open_beside_known(struct rebind *rebind, const struct bind_request *r
             owner = (*each)->listeners[0].lane_state;
     }
     int error = binding_open(rebind->server, &request->spec, owner, beside, &binding);
-    EACH_ON_PORT (each, rebind, &request->spec)
+    EACH_OVERLAPPING (each, rebind, &request->spec)
         binding_share(*each, false);
 
     /* "*" means whichever families this kernel has. */
@@ -215,7 +235,7 @@ static int request_spec(struct rebind *rebind, const struct bind_request *reques
                       "reload first");
     if (rebind->narrowing != (wildcard != NULL))
         return 0;
-    EACH_ON_PORT (each, rebind, spec) {
+    EACH_OVERLAPPING (each, rebind, spec) {
         if (spec->path ? !(*each)->inherited_as && !socket_file_is_in_place(&(*each)->file)
                        : !ip_covers(&spec->address, &(*each)->spec.address))
             continue;

@@ -60,7 +60,7 @@ void server_set_endpoints(struct server *server, struct endpoint_table *table)
     pthread_mutex_lock(&server->endpoints_lock);
     server->endpoints = table;
     pthread_mutex_unlock(&server->endpoints_lock);
-    server->shared.quotas.sole = table->configured == 1 ? table->endpoints[0]->share : NULL;
+    server->shared.quotas.sole = table->configured == 1 ? table->endpoints[0]->core->share : NULL;
     endpoint_table_release(previous);
 }
 

@@ -29,6 +29,7 @@ const char *const close_reason_names[] = {
     [CLOSE_TLS_FAILED] = "tls_failed",
     [CLOSE_UPSTREAM_TLS_FAILED] = "upstream_tls_failed",
     [CLOSE_NO_ROUTE] = "no_route",
+    [CLOSE_ROUTE_CHANGED] = "route_changed",
 };
 
 const char *const refusal_names[] = {
@@ -41,6 +42,7 @@ const char *const refusal_names[] = {
     [REFUSAL_SOURCE_RATE] = "source_rate",
     [REFUSAL_NO_UPSTREAM] = "no_upstream",
     [REFUSAL_HANDSHAKES] = "handshakes",
+    [REFUSAL_PORTS] = "ports",
 };
 
 const char *const drop_reason_names[] = {

@@ -17,8 +17,7 @@ void session_begin(struct session *session, const struct session_kind *kind,
     session->kind = kind;
     session->lane_state = lane_state;
     session->admission = *admission;
-    session->counters =
-        stats_counters(admission->endpoint->stats, lane_state->index, kind->protocol);
+    session->counters = stats_counters(admission->core->stats, lane_state->index, kind->protocol);
     counter_add(&session->counters->opened, id == 0);
     session->client = *client;
     if (id == 0)
@@ -49,7 +48,7 @@ bool session_choose(struct session *session, struct upstream_group *group,
 
     if (!next && !session->chosen)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": every upstream is disabled or unresolved",
-                    session_config(session)->name);
+                    session_endpoint(session)->name);
     if (!next)
         return false;
     upstream_leave(session->chosen);
@@ -57,18 +56,36 @@ bool session_choose(struct session *session, struct upstream_group *group,
     return true;
 }
 
+const char *session_upstream_path(const struct session *session)
+{
+    return session->chosen && session->upstream.sa.sa_family == AF_UNIX
+               ? session->chosen->address.text
+               : NULL;
+}
+
+const char *session_server_name(const struct session *session)
+{
+    return session->kind->server_name ? session->kind->server_name(session) : NULL;
+}
+
 static void log_ended(const struct session *session, enum close_reason reason)
 {
-    char name[1024];
+    const char *path = session_upstream_path(session);
+    const char *server_name = session_server_name(session);
+    struct ip_text upstream = ip_format(&session->upstream);
+    char quoted[3][1024];
 
-    log_record("session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s "
-               "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s",
-               (uint64_t)session->id, text_quote(name, sizeof name, session_config(session)->name),
+    log_record("session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s%s%s "
+               "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s%s%s%s",
+               (uint64_t)session->id,
+               text_quote(quoted[0], sizeof *quoted, session_endpoint(session)->name),
                protocol_names[session->kind->protocol], ip_format(&session->client).text,
-               ip_format(&session->upstream).text,
-               lane_now_ms(session_lane(session)) - session->started_ms,
+               path ? "\"" : "", path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text,
+               path ? "\"" : "", lane_now_ms(session_lane(session)) - session->started_ms,
                session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM],
-               close_reason_names[reason]);
+               close_reason_names[reason], server_name ? " server_name=\"" : "",
+               server_name ? text_quote(quoted[2], sizeof *quoted, server_name) : "",
+               server_name ? "\"" : "");
 }
 
 void session_finish(struct session *session, enum close_reason reason)
@@ -109,16 +126,23 @@ bool session_would_loop(const struct session *session, const union ip *upstream,
     LOG_LIMITED(LOG_LEVEL_ERROR,
                 "endpoint \"%s\": refused to forward to its own address %s; forward to another "
                 "port, or listen on fewer addresses",
-                session_config(session)->name, ip_format(asked).text);
+                session_endpoint(session)->name, ip_format(asked).text);
     return true;
 }
 
-void session_log_unreachable(const struct session *session, int error)
+void session_log_unreachable(const struct session *session, struct failure failure)
 {
-    const struct endpoint_config *config = session_config(session);
+    static const char *const verdicts[] = {
+        [BLAME_NOBODY] = "lost a packet on the way to",
+        [BLAME_LOCAL] = "this machine cannot send to",
+        [BLAME_ROUTE] = "cannot reach",
+        [BLAME_SERVER] = "cannot reach",
+    };
+    static struct log_limit limits[ARRAY_LENGTH(verdicts)];
 
-    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": cannot reach upstream %s: %s", config->name,
-                session->chosen ? session->chosen->address.text
-                                : ip_format(&session->upstream).text,
-                strerror(-error));
+    log_line_limited(
+        &limits[failure.blame], LOG_LEVEL_WARNING, "endpoint \"%s\": %s upstream %s: %s",
+        session_endpoint(session)->name, verdicts[failure.blame],
+        session->chosen ? session->chosen->address.text : ip_format(&session->upstream).text,
+        failure.text);
 }

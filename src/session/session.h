@@ -12,6 +12,8 @@ struct session_kind {
     void (*close)(struct session *session, enum close_reason reason);
     /* A word for the operator. */
     const char *(*state)(const struct session *session);
+    /* Optional. */
+    const char *(*server_name)(const struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
     /* Optional: stops all activity and sets `frozen`, or returns false if it cannot be moved. */
@@ -61,16 +63,22 @@ bool session_would_loop(const struct session *session, const union ip *upstream,
                         const union ip *asked);
 
 /* Logs, within the rate limit, why the upstream cannot be reached. */
-void session_log_unreachable(const struct session *session, int error);
+void session_log_unreachable(const struct session *session, struct failure failure);
+
+/* The path of its upstream as it is configured, or NULL unless that is a unix socket. */
+const char *session_upstream_path(const struct session *session);
+
+/* The name that the client has asked for, or NULL. It is the client's own text. */
+const char *session_server_name(const struct session *session);
 
 static inline struct lane *session_lane(const struct session *session)
 {
     return session->lane_state->lane;
 }
 
-static inline const struct endpoint_config *session_config(const struct session *session)
+static inline const struct endpoint_core *session_endpoint(const struct session *session)
 {
-    return session->admission.endpoint->config;
+    return session->admission.core;
 }
 
 /* Notes bytes that came from `side` and were passed on. */

@@ -6,8 +6,8 @@
 void handover_clear(struct handover *handover)
 {
     for (size_t i = 0; i < handover->endpoint_count; i++) {
-        endpoint_release(handover->endpoints[i].by_echo[false]);
-        endpoint_release(handover->endpoints[i].by_echo[true]);
+        endpoint_release(handover->endpoints[i].endpoint);
+        endpoint_core_release(handover->endpoints[i].opposite);
     }
     free(handover->endpoints);
     free(handover->listeners);

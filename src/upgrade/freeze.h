@@ -12,7 +12,9 @@
 
 /* An endpoint of the process before, for its sessions to belong to. */
 struct restored_endpoint {
-    struct endpoint *by_echo[2]; /* counted; the one that does not forward is second */
+    struct endpoint *endpoint; /* counted */
+    struct endpoint_core
+        *opposite; /* counted; for sessions that echo if it forwards, or the reverse */
 };
 
 /* The owner sets the first three fields, and zeroes the rest. */
@@ -22,8 +24,9 @@ struct handover {
     struct daemon_stats *stats;
 
     struct wire_message message;
-    unsigned moved; /* sessions */
-    int error;      /* 0 or a negative errno */
+    unsigned format; /* of the state that is read */
+    unsigned moved;  /* sessions */
+    int error;       /* 0 or a negative errno */
 
     struct foreach_lane foreach;
     struct task *done;

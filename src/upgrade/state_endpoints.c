@@ -92,7 +92,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     }
 }
 
-/* `upstream` is NULL for one that the file no longer has. */
+/* Takes a NULL `upstream`. */
 static void load_upstream(struct wire_reader *record, struct upstream *upstream, uint64_t now_ms)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
@@ -133,8 +133,8 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->udp_idle_ms);
     pack_number(message, config->half_close_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-        save_counters(message, names, endpoint->stats, protocol);
-    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++)
+        save_counters(message, names, endpoint->core->stats, protocol);
+    for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
 
         save_upstream(message, registry_get(endpoint->upstreams, i).upstream, now_ms);
     pack_text(message, "");
@@ -150,25 +150,6 @@ void endpoints_save(struct handover *handover)
     for (size_t i = 0; i < table->count; i++)
         save_endpoint(&handover->message, &names, table->by_name[i],
                       lane_now_ms(server_lane(handover->server)));
-}
-
-/* For sessions that no endpoint of the file fits. Returns NULL when out of memory. */
-static struct endpoint *create_placeholder(const struct endpoint_config *saved, bool echo,
-                                           const struct endpoint *same_name, struct server *server)
-{
-    struct endpoint_config *config = malloc(sizeof *config);
-    if (!config)
-        return NULL;
-
-    *config = *saved;
-    config->echo = echo;
-    config->name = strdup(saved->name);
-    struct endpoint *endpoint =
-        config->name ? endpoint_create(config, same_name, &server_shared(server)->quotas,
-                                       server_lane_count(server))
-                     : NULL;
-    endpoint_config_release(config);
-    return endpoint;
 }
 
 /* Returns the endpoint that stands for it in the table, or NULL. */
@@ -187,17 +168,26 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     saved.udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
 
-    bool echo = endpoint ? endpoint->config->echo : saved.echo;
-    endpoint = endpoint ? endpoint_hold(endpoint) : create_placeholder(&saved, echo, NULL, server);
-    restored->by_echo[echo] = endpoint;
-    if (!endpoint ||
-        !(restored->by_echo[!echo] = create_placeholder(&saved, !echo, endpoint, server)))
+    /* Format 1 is from a release that applied the shorter of the two after a half-close. */
+    if (handover->format == 1 && saved.tcp_idle_ms > 0)
+        saved.half_close_ms = MIN(saved.half_close_ms, saved.tcp_idle_ms);
+
+    struct quotas *quotas = &server_shared(server)->quotas;
+    endpoint = endpoint ? endpoint_hold(endpoint)
+                        : endpoint_create_removed(&saved, NULL, quotas, server_lane_count(server));
+    restored->endpoint = endpoint;
+    if (!endpoint)
+        return NULL;
+    saved.echo = !endpoint->config->echo;
+    restored->opposite =
+        endpoint_core_create(&saved, endpoint->core, quotas, server_lane_count(server));
+    if (!restored->opposite)
         return NULL;
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-        load_counters(record, names, endpoint->stats, protocol);
+        load_counters(record, names, endpoint->core->stats, protocol);
     for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, registry_find(endpoint->upstreams, address),
+        load_upstream(record, registry_adopt(endpoint->upstreams, name, address),
                       lane_now_ms(server_lane(server)));
     return endpoint;
 }

@@ -18,12 +18,12 @@ struct saved_session {
 
 static void save_common(struct wire_message *message, const struct session *session)
 {
-    const struct endpoint_config *config = session_config(session);
+    const struct endpoint_core *core = session_endpoint(session);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
     pack_number(message, endpoint_table_position(
-                             server_current_endpoints(session->lane_state->server), config->name));
-    pack_number(message, config->echo);
+                             server_current_endpoints(session->lane_state->server), core->name));
+    pack_number(message, core->echo);
     pack_text(message, session->chosen ? session->chosen->address.text : NULL);
     pack_number(message, session->id);
     pack_ip(message, &session->client);
@@ -61,8 +61,14 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
     if (!unpack_expect(record, position < handover->endpoint_count && fields->id > 0))
         return false;
 
-    saved->admission = (struct admission){.endpoint = handover->endpoints[position].by_echo[echo]};
-    saved->chosen = registry_find(saved->admission.endpoint->upstreams, address);
+    const struct restored_endpoint *restored = &handover->endpoints[position];
+    struct endpoint *endpoint = restored->endpoint;
+    saved->admission = (struct admission){
+        .core = endpoint->core->echo == echo ? endpoint->core : restored->opposite};
+    /* Format 1 has no address for an upstream that was gone at an earlier upgrade. */
+    saved->chosen = echo ? NULL
+                         : registry_adopt(endpoint->upstreams, endpoint->core->name,
+                                          *address ? address : ip_format(&fields->upstream).text);
     int error = admission_restore(lane_state, &saved->admission, protocol, &fields->client);
     if (error)
         handover->error = error;
@@ -139,7 +145,8 @@ static int load_tcp(struct handover *handover, struct lane_state *lane_state,
     session_begin(&relay->session, &relay_kind, lane_state, &saved.admission, &saved.fields.client,
                   saved.fields.id);
     restore_common(&relay->session, &saved);
-    relay->echo = saved.admission.endpoint->config->echo;
+    relay->echo = saved.admission.core->echo;
+    relay->closes_cleanly = handover->format == 1;
     relay->state = (enum relay_state)unpack_number(record, RELAY_FAILING);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
     for (unsigned side = 0; side < relay_side_count(relay); side++)
@@ -180,7 +187,7 @@ static int load_udp(struct handover *handover, struct listener *listener,
     bool sends_header = unpack_flag(record);
     int fd = unpack_fd(record);
     if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
-                                   (fd < 0) == saved.admission.endpoint->config->echo))
+                                   (fd < 0) == saved.admission.core->echo))
         return 0;
 
     struct udp_session *udp =

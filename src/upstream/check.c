@@ -11,7 +11,8 @@
 #include <sys/uio.h>
 
 enum {
-    REPLY_BYTES = 4096
+    REPLY_BYTES = 4096,
+    LATE_MS = 100, /* a deadline that is handled later than this shows that we were held up */
 };
 
 struct check {
@@ -60,29 +61,33 @@ static void finish_probe(struct probe *probe)
     close_probe(&probe->branch);
 }
 
-static void conclude(struct probe *probe, const char *failure)
+static void log_skipped(const struct check *check, struct failure failure)
+{
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": skipped a check of %s: %s",
+                check->upstream->endpoint_name, check->upstream->address.text, failure.text);
+}
+
+static void conclude(struct probe *probe, struct failure failure)
 {
     const struct check *check = probe->check;
 
-    log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s", check->upstream->endpoint_name,
-             ip_format(&probe->ip).text, failure ? failure : "passed");
+    if (failure.error && failure.blame != BLAME_SERVER)
+        log_skipped(check, failure);
+    else
+        log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s",
+                 check->upstream->endpoint_name, ip_format(&probe->ip).text,
+                 failure.error ? failure.text : "passed");
     upstream_note_check(check->upstream, &probe->settings->check, &probe->ip, failure,
                         lane_now_ms(check->lane));
     finish_probe(probe);
 }
 
-static void log_skipped(const struct check *check, const char *cause)
+/* The time that this process spent stopped or busy is no evidence about the server. */
+static struct failure timed_out(const struct probe *probe, struct failure failure)
 {
-    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": skipped a check of %s: %s",
-                check->upstream->endpoint_name, check->upstream->address.text, cause);
-}
-
-static void fail(struct probe *probe, int error)
-{
-    if (!upstream_error_is_local(error))
-        return conclude(probe, strerror(-error));
-    log_skipped(probe->check, strerror(-error));
-    finish_probe(probe);
+    if (lane_now_ms(probe->check->lane) > probe->ends_ms + LATE_MS)
+        return (struct failure){-ETIMEDOUT, BLAME_LOCAL, "arknetd itself was held up"};
+    return failure;
 }
 
 static void on_stream(struct watch *watch, uint32_t events)
@@ -126,7 +131,7 @@ static int connect_datagrams(struct probe *probe)
 
     if (fd < 0)
         return fd;
-    socket_enable_recverr(fd, probe->ip.sa.sa_family);
+
     probe->stream.watch.fd = fd;
     return watch_start(probe->check->lane, &probe->stream.watch, EPOLLIN, on_stream);
 }
@@ -145,36 +150,41 @@ static size_t write_header(const struct probe *probe, char header[PROXY_WRITE_MA
                        &named);
 }
 
-static int send_datagram(struct probe *probe)
+static struct failure send_datagram(struct probe *probe)
 {
     const struct config_bytes *request = &probe->settings->check.send;
     char header[PROXY_WRITE_MAX];
     struct iovec parts[] = {{header, write_header(probe, header)}, {request->bytes, request->size}};
 
-    return writev(probe->stream.watch.fd, parts, ARRAY_LENGTH(parts)) < 0 ? -errno : 0;
+    return failure_of_call(writev(probe->stream.watch.fd, parts, ARRAY_LENGTH(parts)) < 0 ? -errno
+                                                                                          : 0);
 }
 
 /* A new socket always has room for this much. */
-static int send_bytes(struct probe *probe, const char *bytes, size_t size)
+static struct failure send_bytes(struct probe *probe, const char *bytes, size_t size)
 {
-    return size == 0 || stream_write(&probe->stream, bytes, size) == size ? 0 : -ECONNRESET;
+    bool sent = size == 0 || stream_write(&probe->stream, bytes, size) == size;
+
+    return failure_of_connection(sent ? 0 : -ECONNRESET);
 }
 
-static int open_stream(struct probe *probe)
+static struct failure open_stream(struct probe *probe)
 {
     const struct check *check = probe->check;
+    struct failure failure = probe->connector.failures[0];
     char header[PROXY_WRITE_MAX];
-    int error = probe->connector.errors[0];
 
-    if (!error)
-        error = send_bytes(probe, header, write_header(probe, header));
-    if (error || !probe->settings->tls)
-        return error;
+    if (failure.error == -ETIMEDOUT)
+        return timed_out(probe, failure);
+    if (!failure.error)
+        failure = send_bytes(probe, header, write_header(probe, header));
+    if (failure.error || !probe->settings->tls)
+        return failure;
     if (!share_take_reserved(check->share, RESOURCE_UPSTREAM_HANDSHAKES))
-        return -EAGAIN;
-    error = group_settings_start_tls(probe->settings, &probe->stream, check->share,
-                                     &check->upstream->address);
-    return error;
+        return (struct failure){-EAGAIN, BLAME_LOCAL, "too many TLS handshakes are in progress"};
+    return failure_of_call(group_settings_start_tls(probe->settings, &probe->stream, check->share,
+                                                    check->upstream->endpoint_name,
+                                                    &check->upstream->address));
 }
 
 static void begin_waiting(struct probe *probe)
@@ -183,8 +193,18 @@ static void begin_waiting(struct probe *probe)
     begin_deadline(probe);
 }
 
-/* Returns 0 once the reply has what is expected, -EAGAIN, -EBADMSG, or the socket's error. */
-static int read_reply(struct probe *probe)
+static ssize_t receive_datagram(struct probe *probe, struct failure *failure)
+{
+    *failure = failure_take_icmp(probe->stream.watch.fd);
+    if (failure->error)
+        return failure->error;
+    ssize_t count = recv(probe->stream.watch.fd, probe->reply, REPLY_BYTES, 0);
+    /* An ICMP message that came in between is in the queue, and wakes us again. */
+    return count < 0 ? -EAGAIN : count;
+}
+
+/* Succeeds once the reply has what is expected. While more may come, the error is -EAGAIN. */
+static struct failure read_reply(struct probe *probe)
 {
     const struct group_settings *settings = probe->settings;
     const struct config_bytes *expect = &settings->check.expect;
@@ -192,69 +212,69 @@ static int read_reply(struct probe *probe)
     while (probe->reply_size < REPLY_BYTES) {
         char *end = probe->reply + probe->reply_size;
         size_t room = REPLY_BYTES - probe->reply_size;
-        ssize_t count = settings->udp ? recv(probe->stream.watch.fd, end, room, 0)
-                                      : stream_read(&probe->stream, end, room);
+        struct failure icmp = {0};
+        ssize_t count =
+            settings->udp ? receive_datagram(probe, &icmp) : stream_read(&probe->stream, end, room);
         /* A layer may have taken in bytes that held no reply, with more of them waiting. */
         if (count == -EAGAIN && probe->stream.readable)
             watch_rearm(probe->check->lane, &probe->stream.watch, STREAM_EVENTS);
         if (count < 0)
-            return settings->udp ? -errno : (int)count;
+            return icmp.error ? icmp : failure_of_connection((int)count);
         if (count == 0 && !settings->udp)
             break;
         probe->reply_size += (size_t)count;
         if (memmem(probe->reply, probe->reply_size, expect->bytes, expect->size))
-            return 0;
+            return (struct failure){0};
         if (settings->udp)
             break;
     }
-    return -EBADMSG;
+    return failure_of_server("the check got an unexpected reply");
 }
 
 static void run_probe(struct coroutine *coroutine)
 {
     struct probe *probe = CONTAINER_OF(coroutine, struct probe, coroutine);
     const struct group_settings *settings = probe->settings;
+    struct stream *stream = &probe->stream;
+    struct failure failure;
     int error;
 
     COROUTINE (coroutine) {
         if (settings->udp) {
-            error = connect_datagrams(probe);
+            failure = failure_of_call(connect_datagrams(probe));
         } else {
             if (begin_connect(probe))
                 begin_deadline(probe);
             AWAIT_FIRST_OF(coroutine);
-            error = open_stream(probe);
+            failure = open_stream(probe);
         }
-        if (error)
-            return fail(probe, error);
+        if (failure.error)
+            return conclude(probe, failure);
 
-        while (probe->stream.layer &&
-               (error = tls_handshake(&probe->stream, probe->check->lane, &probe->wakeup))) {
+        while (stream->layer &&
+               (error = tls_handshake(stream, probe->check->lane, &probe->wakeup))) {
             if (error != -EAGAIN)
-                return conclude(probe, tls_failure(&probe->stream));
+                return conclude(probe, tls_failure(stream, error));
             begin_waiting(probe);
             AWAIT_FIRST_OF(coroutine);
             if (coroutine->first != &probe->wakeup)
-                return conclude(probe, "the check's TLS handshake took too long");
+                return conclude(probe, timed_out(probe, tls_failure(stream, -ETIMEDOUT)));
         }
 
-        error = settings->udp
-                    ? send_datagram(probe)
-                    : send_bytes(probe, settings->check.send.bytes, settings->check.send.size);
-        if (error)
-            return fail(probe, error);
-
-        while (settings->check.expect.bytes && (error = read_reply(probe))) {
-            if (error == -EBADMSG)
-                return conclude(probe, "the check got an unexpected reply");
-            if (error != -EAGAIN)
-                return fail(probe, error);
+        failure = settings->udp
+                      ? send_datagram(probe)
+                      : send_bytes(probe, settings->check.send.bytes, settings->check.send.size);
+        while (!failure.error && settings->check.expect.bytes &&
+               (failure = read_reply(probe)).error == -EAGAIN) {
             begin_waiting(probe);
             AWAIT_FIRST_OF(coroutine);
             if (coroutine->first != &probe->wakeup)
-                return conclude(probe, "the check got no expected reply in time");
+                return conclude(
+                    probe,
+                    timed_out(probe, failure_of_server("the check got no expected reply in time")));
+            failure = (struct failure){0};
         }
-        conclude(probe, NULL);
+        conclude(probe, failure);
     }
 }
 
@@ -273,7 +293,7 @@ static void begin_probe(struct check *check, const union ip *ip)
     struct probe *probe = calloc(1, sizeof *probe);
 
     if (!probe || !share_take_reserved(check->share, RESOURCE_DESCRIPTORS)) {
-        log_skipped(check, probe ? "out of descriptors" : "out of memory");
+        log_skipped(check, failure_of_call(probe ? -EMFILE : -ENOMEM));
         free(probe);
         return;
     }

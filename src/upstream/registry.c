@@ -5,9 +5,12 @@
 #include <string.h>
 
 struct registry {
-    void *by_address; /* a tsearch tree of struct address, each inside its upstream */
+    /* Both are tsearch trees of struct address, each inside its upstream. */
+    void *configured;
+    void *removed;
+    size_t configured_count;
     size_t count;
-    struct member members[];
+    struct member *members;
 };
 
 static int compare_addresses(const void *left, const void *right)
@@ -15,13 +18,17 @@ static int compare_addresses(const void *left, const void *right)
     return strcmp(((const struct address *)left)->text, ((const struct address *)right)->text);
 }
 
-struct upstream *registry_find(const struct registry *registry, const char *address)
+static struct upstream *find(void *const *tree, const char *address)
 {
     struct address wanted = {.text = (char *)address};
-    struct address **found =
-        registry ? tfind(&wanted, &registry->by_address, compare_addresses) : NULL;
+    struct address **found = tfind(&wanted, tree, compare_addresses);
 
     return found ? CONTAINER_OF(*found, struct upstream, address) : NULL;
+}
+
+struct upstream *registry_find(const struct registry *registry, const char *address)
+{
+    return find(&registry->configured, address);
 }
 
 static struct member member_of(struct upstream *upstream, const struct upstream_config *config)
@@ -30,39 +37,95 @@ static struct member member_of(struct upstream *upstream, const struct upstream_
         .upstream = upstream, .weight = config->weight, .backup = config->backup};
 }
 
-/* Returns false when out of memory. */
+/* Takes over the member's reference, for which there is room. Returns false when out of memory. */
+static bool insert(struct registry *registry, void **tree, struct member member)
+{
+    registry->members[registry->count++] = member;
+    return tsearch(&member.upstream->address, tree, compare_addresses);
+}
+
+/* An upstream that comes back has its sessions, but is enabled like a new one. */
+static struct upstream *take_over(const struct registry *previous, const char *address)
+{
+    struct upstream *upstream = registry_find(previous, address);
+
+    if (!upstream && (upstream = find(&previous->removed, address)))
+        upstream->disabled = false;
+    return upstream;
+}
+
 static bool add(struct registry *registry, const char *endpoint_name,
                 const struct upstream_config *config, const struct registry *previous)
 {
     if (registry_find(registry, config->address.text))
         return true;
-    struct upstream *upstream = registry_find(previous, config->address.text);
+
+    struct upstream *upstream = previous ? take_over(previous, config->address.text) : NULL;
     upstream =
         upstream ? upstream_hold(upstream) : upstream_create(endpoint_name, &config->address);
-    if (!upstream)
-        return false;
-    registry->members[registry->count++] = member_of(upstream, config);
-    return tsearch(&upstream->address, &registry->by_address, compare_addresses);
+    registry->configured_count += upstream != NULL;
+    return upstream && insert(registry, &registry->configured, member_of(upstream, config));
+}
+
+/* One that is only now being removed may still get a session. */
+static bool keep_removed(struct registry *registry, const struct registry *previous)
+{
+    for (size_t i = 0; i < previous->count; i++) {
+        struct member member = previous->members[i];
+        if ((i >= previous->configured_count && member.upstream->sessions == 0) ||
+            registry_find(registry, member.upstream->address.text))
+            continue;
+        upstream_hold(member.upstream);
+        if (!insert(registry, &registry->removed, member))
+            return false;
+    }
+    return true;
 }
 
 struct registry *registry_create(const struct endpoint_config *config,
                                  const struct registry *previous)
 {
     const struct route_config *end = config->routes + config->route_count;
-    size_t room = 0;
+    size_t room = 1 + (previous ? previous->count : 0);
 
     for (const struct route_config *route = config->routes; route < end; route++)
         room += route->upstream_count;
-    struct registry *registry = calloc(1, sizeof *registry + room * sizeof(struct member));
-    bool whole = registry;
+    struct registry *registry = calloc(1, sizeof *registry);
+    bool whole = registry && (registry->members = reallocarray(NULL, room, sizeof(struct member)));
 
     for (const struct route_config *route = config->routes; route < end; route++)
         for (size_t i = 0; i < route->upstream_count && whole; i++)
             whole = add(registry, config->name, &route->upstreams[i], previous);
-    if (whole)
+    if (whole && (!previous || keep_removed(registry, previous)))
         return registry;
     registry_destroy(registry);
     return NULL;
+}
+
+struct upstream *registry_adopt(struct registry *registry, const char *endpoint_name,
+                                const char *address)
+{
+    struct upstream *upstream = registry_find(registry, address);
+    struct address parsed;
+    const char *why;
+
+    if (upstream || (upstream = find(&registry->removed, address)))
+        return upstream;
+
+    struct member *members = reallocarray(registry->members, registry->count + 1, sizeof *members);
+    if (!members)
+        return NULL;
+    registry->members = members;
+    if (address_parse(address, &parsed, &why) < 0)
+        return NULL;
+    if (strcmp(parsed.text, address) == 0 && parsed.kind != ADDRESS_ANY &&
+        parsed.kind != ADDRESS_SYSTEMD)
+        upstream = upstream_create(endpoint_name, &parsed);
+    address_clear(&parsed);
+    return upstream && insert(registry, &registry->removed,
+                              (struct member){.upstream = upstream, .weight = 1})
+               ? upstream
+               : NULL;
 }
 
 static void keep_address(void *address)
@@ -74,15 +137,22 @@ void registry_destroy(struct registry *registry)
 {
     if (!registry)
         return;
-    tdestroy(registry->by_address, keep_address);
+    tdestroy(registry->configured, keep_address);
+    tdestroy(registry->removed, keep_address);
     for (size_t i = 0; i < registry->count; i++)
         upstream_release(registry->members[i].upstream);
+    free(registry->members);
     free(registry);
 }
 
 size_t registry_count(const struct registry *registry)
 {
-    return registry ? registry->count : 0;
+    return registry->configured_count;
+}
+
+size_t registry_count_with_removed(const struct registry *registry)
+{
+    return registry->count;
 }
 
 struct member registry_get(const struct registry *registry, size_t index)

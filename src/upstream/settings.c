@@ -23,8 +23,7 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
     const struct check_config *check = &config->check;
     const char *server_name = config->upstream_server_name;
     struct group_settings *settings =
-        malloc(sizeof *settings + text_size(config->name) + text_size(server_name) +
-               check->send.size + check->expect.size);
+        malloc(sizeof *settings + text_size(server_name) + check->send.size + check->expect.size);
     if (!settings)
         return NULL;
 
@@ -39,7 +38,7 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
         .send_proxy = config->send_proxy,
         .tls = config->upstream_tls.context,
     };
-    settings->endpoint_name = place(&space, config->name, text_size(config->name));
+
     settings->tls_server_name = place(&space, server_name, text_size(server_name));
     settings->check.send.bytes = place(&space, check->send.bytes, check->send.size);
     settings->check.expect.bytes = place(&space, check->expect.bytes, check->expect.size);
@@ -63,9 +62,10 @@ void group_settings_release(struct group_settings *settings)
 }
 
 int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
-                             struct share *share, const struct address *upstream)
+                             struct share *share, const char *endpoint_name,
+                             const struct address *upstream)
 {
-    return tls_connect(stream, share, settings->tls, settings->endpoint_name,
+    return tls_connect(stream, share, settings->tls, endpoint_name,
                        settings->tls_server_name ? settings->tls_server_name : upstream->name,
                        &upstream->ip);
 }

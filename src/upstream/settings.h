@@ -9,7 +9,7 @@
 
 struct group_settings {
     atomic_uint references;
-    char *endpoint_name; /* for the log */
+
     enum config_balance balance;
     struct check_config check;
     bool udp; /* the endpoint serves UDP, so the checks go over UDP */
@@ -32,6 +32,7 @@ static inline bool group_settings_has_check(const struct group_settings *setting
     return settings->check.interval_ms > 0;
 }
 
-/* As tls_connect, for a stream to this upstream. The settings must outlive the stream. */
+/* As tls_connect, for a stream to this upstream. */
 int group_settings_start_tls(const struct group_settings *settings, struct stream *stream,
-                             struct share *share, const struct address *upstream);
+                             struct share *share, const char *endpoint_name,
+                             const struct address *upstream);

@@ -200,52 +200,50 @@ bool upstream_host_is_up(struct upstream *upstream, const union ip *ip)
     return up;
 }
 
-bool upstream_error_is_local(int error)
+/* Sessions go to the other addresses of a name first, when this machine cannot reach one. */
+static bool counts_against(const struct upstream *upstream, enum blame blame)
 {
-    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
-           error == -ENOSPC || error == -EAGAIN || error == -EADDRINUSE || error == -EMSGSIZE;
-}
-
-static const char *describe(const struct balance_request *request, int error)
-{
-    return error == -EPROTO && request->settings->tls ? "the TLS handshake failed"
-                                                      : strerror(-error);
+    return blame == BLAME_SERVER || (blame == BLAME_ROUTE && upstream->hosts_up > 1);
 }
 
 void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
-                           const union ip *ip, int error)
+                           const union ip *ip, struct failure failure)
 {
-    if (!error &&
-        (group_settings_has_check(request->settings) || upstream->hosts_up == upstream->host_count))
+    bool checked = group_settings_has_check(request->settings);
+
+    if (failure.error ? !counts_against(upstream, failure.blame)
+                      : checked || upstream->hosts_up == upstream->host_count)
         return;
-    /* Out of ports, connect says EADDRNOTAVAIL. */
-    if (upstream_error_is_local(error) || error == -EADDRNOTAVAIL)
-        return;
-    upstream->failures += error != 0;
+    upstream->failures += failure.blame == BLAME_SERVER;
     /* Otherwise any client could take the whole range down by asking for a port that is unused. */
-    if (error == -ECONNREFUSED && upstream->address.port_count > 1)
+    if (failure.error == -ECONNREFUSED && upstream->address.port_count > 1)
         return;
     /* A check over UDP would raise it again, and each fall would move the UDP flows. */
-    if (!request->udp && request->settings->udp && group_settings_has_check(request->settings))
+    if (!request->udp && request->settings->udp && checked)
         return;
 
     pthread_mutex_lock(&upstream->lock);
     struct host *host = find(upstream, ip);
-    if (host && (error || host->down))
-        set_state(upstream, host, error ? describe(request, error) : NULL, request->now_ms);
+    if (host && (failure.error || host->down))
+        set_state(upstream, host, failure.text, request->now_ms);
     pthread_mutex_unlock(&upstream->lock);
 }
 
 void upstream_note_check(struct upstream *upstream, const struct check_config *check,
-                         const union ip *ip, const char *failure, uint64_t now_ms)
+                         const union ip *ip, struct failure failure, uint64_t now_ms)
 {
-    upstream->failures += failure != NULL;
+    bool failed = failure.error;
+
+    if (failed && !counts_against(upstream, failure.blame))
+        return;
+    upstream->failures += failure.blame == BLAME_SERVER;
     pthread_mutex_lock(&upstream->lock);
     struct host *host = find(upstream, ip);
-    if (host && host->down == (failure != NULL))
+    if (host && host->down == failed)
         host->streak = 0;
-    else if (host && ++host->streak >= (failure ? check->fall : check->rise))
-        set_state(upstream, host, failure, now_ms);
+    else if (host && (failure.blame == BLAME_ROUTE ||
+                      ++host->streak >= (failed ? check->fall : check->rise)))
+        set_state(upstream, host, failure.text, now_ms);
     pthread_mutex_unlock(&upstream->lock);
 }
 

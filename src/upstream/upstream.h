@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "net/failure.h"
 #include "net/resolver.h"
 #include "upstream/settings.h"
 
@@ -72,16 +73,11 @@ unsigned upstream_hosts(struct upstream *upstream, struct host hosts[ANSWER_ADDR
 /* Whether it still has the address, and that is up. */
 bool upstream_host_is_up(struct upstream *upstream, const union ip *ip);
 
-/* Whether a negative errno says that we lack something, and nothing of the upstream. */
-bool upstream_error_is_local(int error);
-
-/* What a session found at an address: 0, or a negative errno. */
+/* What a session or a check found at an address. Only the server's own failures are counted. */
 void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
-                           const union ip *ip, int error);
-
-/* What a check found: NULL, or what was wrong. */
+                           const union ip *ip, struct failure failure);
 void upstream_note_check(struct upstream *upstream, const struct check_config *check,
-                         const union ip *ip, const char *failure, uint64_t now_ms);
+                         const union ip *ip, struct failure failure, uint64_t now_ms);
 
 /* Replaces the hosts; those that stay keep their state. Returns whether anything changed. */
 bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, unsigned count);

@@ -16,6 +16,12 @@ static void fail(struct tls *tls, const char *cause, const char *detail)
              detail ? ": " : "", detail ? detail : "");
 }
 
+static void fail_locally(struct tls *tls, const char *cause)
+{
+    fail(tls, cause, NULL);
+    tls->handshake->failed_locally = true;
+}
+
 /* Resuming verifies nothing, and earns a new ticket each time. */
 static bool resumes_expired_client(const SSL *ssl)
 {
@@ -41,6 +47,7 @@ static void step(struct job *job)
     } else if (SSL_get_error(tls->ssl, result) != SSL_ERROR_WANT_READ) {
         const char *cause = ERR_reason_error_string(ERR_peek_last_error());
         long verdict = SSL_get_verify_result(tls->ssl);
+        handshake->failed_locally = ERR_GET_REASON(ERR_peek_last_error()) == ERR_R_MALLOC_FAILURE;
         fail(tls, cause ? cause : "the peer gave up",
              verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict));
     }
@@ -134,8 +141,10 @@ static bool gather(struct stream *stream)
     ssize_t count = stream_read_raw(stream, bytes, sizeof bytes);
     if (count > 0 && queue_append(&tls->input, bytes, (size_t)count))
         return true;
-    if (count != -EAGAIN)
-        fail(tls, count > 0 ? "out of memory" : "the peer closed the connection", NULL);
+    if (count > 0)
+        fail_locally(tls, "out of memory");
+    else if (count != -EAGAIN)
+        fail(tls, "the peer closed the connection", NULL);
     else if (stream->fault != STREAM_OK) /* a write failed, so no answer will come */
         fail(tls, "the connection broke", NULL);
     return false;
@@ -149,6 +158,9 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeu
     if (handshake->busy)
         return -EAGAIN;
     queue_settle(&tls->input);
+    /* A client that never reads would answer its ticket with a reset, and lose what it sent. */
+    tls->holds_tickets = tls->stage == TLS_OPEN && SSL_is_server(tls->ssl) &&
+                         SSL_version(tls->ssl) >= TLS1_3_VERSION;
     tls_flush(stream); /* which may be an alert */
     if (tls->stage == TLS_OPEN) {
         handshake_destroy(handshake);
@@ -166,14 +178,24 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeu
             executor_submit(handshake->share->quotas->executor, lane, &handshake->job) == 0;
         if (handshake->busy)
             return -EAGAIN;
-        fail(tls, "no worker is free", NULL);
+        fail_locally(tls, "no worker is free");
     }
     return tls->stage == TLS_FAILED ? -EPROTO : -EAGAIN;
 }
 
-const char *tls_failure(const struct stream *stream)
+struct failure tls_failure(const struct stream *stream, int error)
 {
-    return tls_of(stream)->handshake->failure;
+    if (error != -EPROTO && error != -ETIMEDOUT)
+        return failure_of_call(error);
+    if (error == -ETIMEDOUT && stream->layer && tls_of(stream)->handshake->busy)
+        return (struct failure){error, BLAME_LOCAL,
+                                "the TLS handshake waited too long for a worker; raise io.workers"};
+    if (error == -ETIMEDOUT)
+        return (struct failure){error, BLAME_SERVER, "the TLS handshake took too long"};
+
+    const struct handshake *handshake = tls_of(stream)->handshake;
+    return (struct failure){error, handshake->failed_locally ? BLAME_LOCAL : BLAME_SERVER,
+                            handshake->failure};
 }
 
 bool tls_was_resumed(const struct stream *stream)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/ip.h"
+#include "net/failure.h"
 #include "net/quota.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
@@ -27,5 +28,6 @@ int tls_connect(struct stream *stream, struct share *share, struct ssl_ctx_st *c
  */
 int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeup);
 
-const char *tls_failure(const struct stream *stream);
+/* For -EPROTO, -ETIMEDOUT or an error of our own. The text lasts until the stream is closed. */
+struct failure tls_failure(const struct stream *stream, int error);
 bool tls_was_resumed(const struct stream *stream);

@@ -92,6 +92,8 @@ bool tls_flush(struct stream *stream)
     struct tls *tls = tls_of(stream);
     struct queue *output = &tls->output;
 
+    if (tls->holds_tickets && tls->stage != TLS_FAILED)
+        return true;
     while (queue_size(output) > 0 && stream->writable && stream->fault == STREAM_OK)
         output->start +=
             stream_write_raw(stream, output->bytes + output->start, queue_size(output));
@@ -167,6 +169,49 @@ static ssize_t read_layer(struct stream *stream, void *buffer, size_t size)
     return tls->stage == TLS_OPEN ? -EAGAIN : tls->stage == TLS_ENDED ? 0 : -ECONNRESET;
 }
 
+static bool read_rest_of_message(struct stream *stream)
+{
+    SSL *ssl = tls_of(stream)->ssl;
+    int result = SSL_do_handshake(ssl);
+
+    if (result != 1 && SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
+        fail_stream(stream);
+    return result == 1 || stream->fault != STREAM_OK;
+}
+
+/*
+ * OpenSSL writes nothing while it has a part of a message such as a ticket. The reader may be held
+ * up, so this takes the rest from the socket, and not a byte more. The event that brings more bytes
+ * also says that the socket is writable.
+ */
+static bool prepare_to_write(struct stream *stream)
+{
+    struct tls *tls = tls_of(stream);
+
+    tls->holds_tickets = false;
+    bool ready =
+        stream->fault != STREAM_OK || !SSL_in_init(tls->ssl) || read_rest_of_message(stream);
+    while (!ready) {
+        char space[READ_BYTES];
+        ssize_t count = stream_peek(stream, space, sizeof space);
+
+        if (count <= 0) {
+            if (count != -EAGAIN)
+                fail_stream(stream);
+            stream->writable = false;
+            return false;
+        }
+        queue_clear(&tls->input);
+        queue_borrow(&tls->input, space, sizeof space, (size_t)count);
+        ready = read_rest_of_message(stream);
+        size_t taken = (size_t)count - queue_size(&tls->input);
+        queue_clear(&tls->input);
+        if (taken > 0)
+            stream_read_raw(stream, space, taken);
+    }
+    return true;
+}
+
 /* All the records of one write go to the socket together. */
 static size_t write_layer(struct stream *stream, const void *bytes, size_t size)
 {
@@ -174,7 +219,7 @@ static size_t write_layer(struct stream *stream, const void *bytes, size_t size)
     char space[WRITE_BYTES + WRITE_OVERHEAD];
     size_t count = 0;
 
-    if (!tls_flush(stream) || stream->fault != STREAM_OK)
+    if (!prepare_to_write(stream) || !tls_flush(stream) || stream->fault != STREAM_OK)
         return 0;
     queue_borrow(&tls->output, space, sizeof space, 0);
     if (!SSL_write_ex(tls->ssl, bytes, MIN(size, WRITE_BYTES), &count))
@@ -187,6 +232,8 @@ static bool finish_layer(struct stream *stream)
 {
     struct tls *tls = tls_of(stream);
 
+    if (!tls->end_written && !prepare_to_write(stream))
+        return false;
     if (!tls->end_written && stream->fault == STREAM_OK && SSL_shutdown(tls->ssl) < 0)
         fail_stream(stream);
     tls->end_written = true;

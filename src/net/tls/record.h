@@ -22,6 +22,7 @@ struct tls {
     struct queue output;
     enum tls_stage stage;
     bool end_written;
+    bool holds_tickets;          /* in `output`, until there is something else to send */
     struct handshake *handshake; /* until it has succeeded */
 };
 
@@ -34,6 +35,7 @@ struct handshake {
     struct branch *wakeup;
     bool busy;
     bool begun;
+    bool failed_locally;
     atomic_bool orphaned; /* the stream was closed while it was busy */
     char failure[160];
 };

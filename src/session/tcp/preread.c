@@ -73,7 +73,7 @@ enum close_reason preread_header_failure(const struct relay *relay, int error)
 
     if (cause_of(error))
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no PROXY header from %s: %s",
-                    session_config(session)->name, ip_format(&session->client).text,
+                    session_endpoint(session)->name, ip_format(&session->client).text,
                     cause_of(error));
     return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_BAD_HEADER;
 }
@@ -82,7 +82,7 @@ enum close_reason preread_refuse_handshake(const struct relay *relay)
 {
     const struct session *session = &relay->session;
 
-    admission_refuse(session->lane_state, session->admission.endpoint, PROTOCOL_TCP,
+    admission_refuse(session->lane_state, session_endpoint(session), PROTOCOL_TCP,
                      REFUSAL_HANDSHAKES, &session->client);
     return CLOSE_REFUSED;
 }
@@ -90,7 +90,7 @@ enum close_reason preread_refuse_handshake(const struct relay *relay)
 enum close_reason preread_tls_failure(const struct relay *relay, int error)
 {
     const struct session *session = &relay->session;
-    const char *cause = error == -EPROTO     ? tls_failure(&relay->streams[SIDE_CLIENT])
+    const char *cause = error == -EPROTO     ? tls_failure(&relay->streams[SIDE_CLIENT], error).text
                         : error == -EMSGSIZE ? "its hello is too long"
                                              : cause_of(error);
 
@@ -98,6 +98,6 @@ enum close_reason preread_tls_failure(const struct relay *relay, int error)
         return preread_refuse_handshake(relay);
     if (cause)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with client %s failed: %s",
-                    session_config(session)->name, ip_format(&session->client).text, cause);
+                    session_endpoint(session)->name, ip_format(&session->client).text, cause);
     return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_TLS_FAILED;
 }

@@ -28,6 +28,7 @@ void relay_destroy(struct relay *relay, enum close_reason reason, bool reset)
         stream_close(&relay->streams[side], session_lane(&relay->session), reset);
     }
     session_finish(&relay->session, reason);
+    free(relay->server_name);
     free(relay);
 }
 
@@ -55,14 +56,14 @@ static void cut(struct session *session, enum close_reason reason)
 {
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
-    for (unsigned side = 0; session->frozen && side < relay_side_count(relay); side++)
+    /* The sockets of a frozen session, and how they will close, are another process's affair. */
+    for (unsigned side = 0; session->frozen && side < relay_side_count(relay); side++) {
         watch_stop(session_lane(session), &relay->streams[side].watch);
-    if (session->frozen)
-        relay_destroy(relay, reason, false);
-    else
-        relay_destroy(relay, reason,
-                      reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
-                          (reason == CLOSE_STOPPED && flowed_during_drain(session)));
+        watch_close(session_lane(session), &relay->streams[side].watch);
+    }
+    relay_destroy(relay, reason,
+                  reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
+                      (reason == CLOSE_STOPPED && flowed_during_drain(session)));
 }
 
 static enum side failed_side(const struct relay *relay)
@@ -86,15 +87,13 @@ static bool failure_is_due(struct relay *relay)
 /* How long the session may be quiet in its present state; 0 is for ever. */
 static uint64_t timeout_ms(const struct relay *relay)
 {
-    const struct endpoint_config *config = session_config(&relay->session);
+    const struct endpoint_core *endpoint = session_endpoint(&relay->session);
 
     if (relay->state == RELAY_OPEN)
-        return config->tcp_idle_ms;
+        return endpoint->tcp_idle_ms;
     if (relay->state == RELAY_FAILING && relay->streams[failed_side(relay)].fault == STREAM_RESET)
         return RESET_TIMEOUT_MS;
-    if (config->tcp_idle_ms == 0 || config->half_close_ms == 0)
-        return MAX(config->tcp_idle_ms, config->half_close_ms);
-    return MIN(config->tcp_idle_ms, config->half_close_ms);
+    return endpoint->half_close_ms > 0 ? endpoint->half_close_ms : endpoint->tcp_idle_ms;
 }
 
 static void arm_timer(struct relay *relay, uint64_t quiet_ms)
@@ -225,6 +224,11 @@ static const char *state_name(const struct session *session)
     return names[CONTAINER_OF(session, struct relay, session)->state];
 }
 
+static const char *server_name(const struct session *session)
+{
+    return CONTAINER_OF(session, struct relay, session)->server_name;
+}
+
 /* Even asking for a socket's error would take it from the process that may serve it next. */
 static void on_frozen(struct watch *watch, uint32_t events)
 {
@@ -256,15 +260,22 @@ static void thaw(struct session *session)
         struct stream *stream = &relay->streams[side];
         watch_moved(session_lane(session), &stream->watch,
                     side == SIDE_CLIENT ? on_client : on_upstream);
+        if (relay->closes_cleanly)
+            socket_reset_on_close(stream->watch.fd, true);
         stream_note(stream, stream->pending_events);
         stream->pending_events = 0;
     }
+    relay->closes_cleanly = false;
     arm_timer(relay, MIN(quiet_ms, timeout_ms(relay)));
     advance(relay);
 }
 
-const struct session_kind relay_kind = {
-    .protocol = PROTOCOL_TCP, .close = cut, .state = state_name, .freeze = freeze, .thaw = thaw};
+const struct session_kind relay_kind = {.protocol = PROTOCOL_TCP,
+                                        .close = cut,
+                                        .state = state_name,
+                                        .server_name = server_name,
+                                        .freeze = freeze,
+                                        .thaw = thaw};
 
 static bool lacks_keep_alive(const struct relay *relay)
 {
@@ -287,7 +298,6 @@ void relay_start(struct relay *relay)
 {
     struct lane *lane = session_lane(&relay->session);
 
-    relay->session.kind = &relay_kind;
     relay->keep_alive_pending = lacks_keep_alive(relay);
     relay->session.active_ms = lane_now_ms(lane);
     for (unsigned side = 0; side < relay_side_count(relay); side++) {

@@ -14,10 +14,14 @@ struct relay {
     struct session session;
     struct stream streams[2]; /* by enum side */
     struct flow flows[2];     /* by the side that they read from */
-    struct setup *setup;      /* until relaying starts */
+    union {
+        struct setup *setup; /* until relaying starts */
+        char *server_name;   /* from then on; owned, or NULL */
+    };
     enum relay_state state;
     bool echo;
     bool keep_alive_pending; /* its upstream socket has no keep-alive yet */
+    bool closes_cleanly; /* it is from a release whose sockets did not reset when it was killed */
 };
 
 extern const struct session_kind relay_kind;
@@ -33,5 +37,5 @@ int relay_adopt(struct relay *relay);
 /* Takes over a session whose streams are connected. It may close the session before returning. */
 void relay_start(struct relay *relay);
 
-/* Frees the session in whatever state it is, resetting both sides or closing them cleanly. */
+/* Frees a session that has no `setup`, resetting both sides or closing them cleanly. */
 void relay_destroy(struct relay *relay, enum close_reason reason, bool reset);

@@ -11,9 +11,15 @@
 #include <string.h>
 #include <unistd.h>
 
+enum {
+    /* Most sessions are connected sooner, and never pay for watching the client twice. */
+    WATCH_CLIENT_AFTER_MS = 250
+};
+
 /* All that a session needs only until it relays. */
 struct setup {
     struct relay *relay;
+    struct endpoint *endpoint; /* counted */
     struct coroutine coroutine;
     struct delay deadline;
     struct branch wakeup; /* of a stream, or of its handshake */
@@ -24,9 +30,10 @@ struct setup {
     union ip destination; /* as a PROXY header named it */
 
     char server_name[HELLO_NAME_BYTES];
-    struct upstream_group *group; /* counted; NULL for echo, and until the route is known */
+    struct upstream_group *group; /* NULL for echo, and until the route is known */
     struct tried tried;
     enum close_reason failure; /* of the last attempt */
+    bool is_slow;              /* connecting has taken so long that the client is watched */
     uint64_t connect_began_ns;
     struct connector connector;
 };
@@ -43,12 +50,15 @@ static struct stream *client_of(const struct setup *setup)
 
 static struct share *share_of(const struct setup *setup)
 {
-    return session_of(setup)->admission.endpoint->share;
+    return setup->endpoint->core->share;
 }
 
-static void free_setup(struct setup *setup)
+/* From here on it is a relay. Out of memory, the log goes without the server name. */
+static void end_setup(struct setup *setup)
 {
-    group_release(setup->group);
+    setup->relay->server_name = *setup->server_name ? strdup(setup->server_name) : NULL;
+    setup->relay->session.kind = &relay_kind;
+    endpoint_release(setup->endpoint);
     free(setup);
 }
 
@@ -58,7 +68,7 @@ static void abandon(struct session *session, enum close_reason reason)
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
     coroutine_abandon(&relay->setup->coroutine);
-    free_setup(relay->setup);
+    end_setup(relay->setup);
     relay_destroy(relay, reason, true);
 }
 
@@ -67,12 +77,42 @@ static const char *state_name(const struct session *session)
     return CONTAINER_OF(session, struct relay, session)->setup->state;
 }
 
+static const char *server_name(const struct session *session)
+{
+    const char *name = CONTAINER_OF(session, struct relay, session)->setup->server_name;
+
+    return *name ? name : NULL;
+}
+
+/* What a client has sent before a clean end is still delivered, however it left after that. */
+static bool has_given_up(const struct stream *client)
+{
+    return client->fault == STREAM_RESET ||
+           (client->fault == STREAM_GONE && !stream_has_unread(client));
+}
+
 static void on_client(struct watch *watch, uint32_t events)
 {
     struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_CLIENT].watch);
 
     stream_note(&relay->streams[SIDE_CLIENT], events);
-    branch_finish(&relay->setup->wakeup);
+    if (relay->setup->is_slow && has_given_up(&relay->streams[SIDE_CLIENT]))
+        abandon(&relay->session, CLOSE_CLIENT_RESET);
+    else
+        branch_finish(&relay->setup->wakeup);
+}
+
+/* If that fails, a client that leaves is noticed only when the attempts are over. */
+static void watch_slow_client(struct timer *timer)
+{
+    struct relay *relay = CONTAINER_OF(timer, struct relay, session.timer);
+    struct watch *watch = &relay->streams[SIDE_CLIENT].watch;
+
+    relay->setup->is_slow = true;
+    if (watch_is_active(watch))
+        watch_rearm(session_lane(&relay->session), watch, STREAM_EVENTS);
+    else
+        watch_start(session_lane(&relay->session), watch, STREAM_EVENTS, on_client);
 }
 
 static void on_upstream(struct watch *watch, uint32_t events)
@@ -89,7 +129,7 @@ static int begin_waiting(struct setup *setup)
     struct session *session = session_of(setup);
     struct lane *lane = session_lane(session);
     struct watch *watch = &client_of(setup)->watch;
-    uint64_t limit_ms = session_config(session)->handshake_ms;
+    uint64_t limit_ms = setup->endpoint->config->handshake_ms;
     uint64_t spent_ms = lane_now_ms(lane) - setup->handshake_began_ms;
 
     if (limit_ms > 0 && spent_ms >= limit_ms)
@@ -118,12 +158,12 @@ static int continue_handshake(struct setup *setup, enum side side)
 static bool find_route(struct setup *setup)
 {
     const struct session *session = session_of(setup);
-    const struct endpoint_config *config = session_config(session);
+    const struct endpoint_config *config = setup->endpoint->config;
     char quoted[2 * HELLO_NAME_BYTES];
     size_t route = config_route_for(config, setup->server_name);
 
     if (route < config->route_count)
-        setup->group = group_hold(session->admission.endpoint->groups[route]);
+        setup->group = setup->endpoint->groups[route];
     else
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
                     config->name, text_quote(quoted, sizeof quoted, setup->server_name),
@@ -133,13 +173,13 @@ static bool find_route(struct setup *setup)
 
 static int accept_tls(struct setup *setup)
 {
-    struct session *session = session_of(setup);
-    const struct endpoint_config *config = session_config(session);
+    const struct endpoint_config *config = setup->endpoint->config;
 
     if (!share_take(share_of(setup), RESOURCE_CLIENT_HANDSHAKES, 1))
         return -EAGAIN;
     return tls_accept(client_of(setup), share_of(setup),
-                      config_certificate_for(config, setup->server_name)->context, config->name);
+                      config_certificate_for(config, setup->server_name)->context,
+                      setup->endpoint->core->name);
 }
 
 /* Returns false when no upstream is left. */
@@ -207,13 +247,13 @@ static bool finish_connect(struct setup *setup)
     const struct connector *connector = &setup->connector;
 
     for (unsigned i = 0; i < connector->count; i++)
-        if (connector->errors[i])
+        if (connector->failures[i].error)
             upstream_note_attempt(session->chosen, &request, &connector->addresses[i],
-                                  connector->errors[i]);
+                                  connector->failures[i]);
     if (!connector->winner) {
-        session_log_unreachable(session, connector->errors[0]);
-        setup->failure =
-            connector->errors[0] == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED;
+        session_log_unreachable(session, connector->failures[0]);
+        setup->failure = connector->failures[0].error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT
+                                                                    : CLOSE_CONNECT_FAILED;
         return false;
     }
     session->upstream = *connector->winner;
@@ -244,7 +284,7 @@ static int connect_tls(struct setup *setup)
         return -EAGAIN;
     return group_settings_start_tls(group_settings(setup->group),
                                     &setup->relay->streams[SIDE_UPSTREAM], share_of(setup),
-                                    &session->chosen->address);
+                                    session_endpoint(session)->name, &session->chosen->address);
 }
 
 /* Tells the upstream whether the connection is of use, and drops it if not. */
@@ -255,14 +295,15 @@ static bool settle_attempt(struct setup *setup, int tls_error)
     struct balance_request request =
         session_balance_request(session, setup->group, setup->port_offset);
 
-    upstream_note_attempt(session->chosen, &request, &session->upstream, tls_error);
+    struct failure failure = tls_failure(stream, tls_error);
+
+    upstream_note_attempt(session->chosen, &request, &session->upstream, failure);
     if (!tls_error) {
         session->chosen->opened++;
         return true;
     }
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
-                session_config(session)->name, session->chosen->address.text,
-                tls_error == -EPROTO ? tls_failure(stream) : strerror(-tls_error));
+                session_endpoint(session)->name, session->chosen->address.text, failure.text);
     stream_close(stream, session_lane(session), false);
     setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
     return false;
@@ -272,8 +313,7 @@ static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
 
-    free_setup(setup);
-    relay->setup = NULL;
+    end_setup(setup);
     relay_start(relay);
 }
 
@@ -282,7 +322,7 @@ static void set_up(struct coroutine *coroutine)
     struct setup *setup = CONTAINER_OF(coroutine, struct setup, coroutine);
     struct relay *relay = setup->relay;
     struct session *session = &relay->session;
-    const struct endpoint_config *config = session_config(session);
+    const struct endpoint_config *config = setup->endpoint->config;
     int error = 0;
 
     COROUTINE (coroutine) {
@@ -291,7 +331,7 @@ static void set_up(struct coroutine *coroutine)
             AWAIT_STEP(setup, error, preread_read_header(relay, &setup->destination));
             if (error)
                 return abandon(session, preread_header_failure(relay, error));
-            if (!admission_screen(session->lane_state, &session->admission, PROTOCOL_TCP,
+            if (!admission_screen(session->lane_state, config, &session->admission, PROTOCOL_TCP,
                                   &session->client))
                 return abandon(session, CLOSE_REFUSED);
         }
@@ -314,6 +354,8 @@ static void set_up(struct coroutine *coroutine)
 
         setup->state = "connecting";
         setup->failure = CLOSE_NO_UPSTREAM;
+        timer_start(session_lane(session), &session->timer, WATCH_CLIENT_AFTER_MS,
+                    watch_slow_client);
         while (choose_upstream(setup)) {
             if (would_loop(setup))
                 return abandon(session, CLOSE_LOOP);
@@ -336,17 +378,20 @@ static void set_up(struct coroutine *coroutine)
 
 void setup_start(struct lane_state *lane_state, const struct connection *connection)
 {
-    static const struct session_kind kind = {
-        .protocol = PROTOCOL_TCP, .close = abandon, .state = state_name};
+    static const struct session_kind kind = {.protocol = PROTOCOL_TCP,
+                                             .close = abandon,
+                                             .state = state_name,
+                                             .server_name = server_name};
     struct relay *relay = calloc(1, sizeof *relay);
     struct setup *setup = malloc(sizeof *setup);
 
     if (!relay || !setup) {
-        admission_refuse(lane_state, connection->admission.endpoint, PROTOCOL_TCP, REFUSAL_MEMORY,
+        admission_refuse(lane_state, connection->admission.core, PROTOCOL_TCP, REFUSAL_MEMORY,
                          &connection->client);
-        socket_prepare_reset(connection->fd);
+
         close(connection->fd);
         admission_leave(lane_state, &connection->admission, PROTOCOL_TCP);
+        endpoint_release(connection->endpoint);
         free(relay);
         free(setup);
         return;
@@ -356,10 +401,11 @@ void setup_start(struct lane_state *lane_state, const struct connection *connect
     stream_init(&relay->streams[SIDE_CLIENT], connection->fd,
                 connection->client.sa.sa_family == AF_UNIX);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
-    relay->echo = session_config(&relay->session)->echo;
+    relay->echo = connection->admission.core->echo;
     relay->setup = setup;
     *setup = (struct setup){
         .relay = relay,
+        .endpoint = connection->endpoint,
         .handshake_began_ms = relay->session.started_ms,
         .listen_port = connection->listen_port,
         .port_offset = connection->port_offset,

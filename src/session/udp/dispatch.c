@@ -1,6 +1,7 @@
 #include "session/udp/dispatch.h"
 
 #include "server/binding.h"
+#include "session/udp/review.h"
 #include "session/udp/session.h"
 
 #include <sys/param.h>
@@ -15,9 +16,10 @@ static void count_drops(struct listener *listener, enum drop_reason reason, size
     const struct endpoint *endpoint = listener->serving.endpoint;
 
     if (endpoint)
-        counter_add(&stats_counters(endpoint->stats, listener->lane_state->index, PROTOCOL_UDP)
-                         ->dropped[reason],
-                    count);
+        counter_add(
+            &stats_counters(endpoint->core->stats, listener->lane_state->index, PROTOCOL_UDP)
+                 ->dropped[reason],
+            count);
 }
 
 /* Answering these could start an exchange with another service, or ourselves, that never ends. */
@@ -34,16 +36,17 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
 {
     struct udp_session *udp = udp_session_find(listener->lane_state, key);
 
-    if (udp && udp_session_should_move(udp)) {
-        session_close(&udp->session, CLOSE_UPSTREAM_DOWN);
+    enum close_reason reason = udp ? udp_review(udp) : CLOSE_FINISHED;
+
+    if (reason != CLOSE_FINISHED) {
+        session_close(&udp->session, reason);
         udp = NULL;
     }
-    const struct endpoint *endpoint =
-        udp ? udp->session.admission.endpoint : listener->serving.endpoint;
-    if (!endpoint)
+    if (!udp && !listener->serving.endpoint)
         return;
 
-    if (endpoint->config->echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
+    bool echo = (udp ? session_endpoint(&udp->session) : listener->serving.endpoint->core)->echo;
+    if (echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
         count_drops(listener, DROP_IGNORED, datagram_run_count(run));
     else if (udp || (udp = udp_session_open(listener, key)))
         udp_session_pass(udp, SIDE_CLIENT, run);
@@ -91,6 +94,15 @@ static void take(struct listener *listener, const struct udp_message *message)
         deliver(listener, &key, message->to_group, &message->run);
 }
 
+static void note_overflows(struct listener *listener, const struct udp_message *message)
+{
+    uint32_t lost = udp_rx_new_overflows(&listener->overflows, message);
+
+    count_drops(listener, DROP_OVERFLOW, lost);
+    if (lost > 0)
+        udp_log_overflow(listener->watch.fd, &listener->binding->spec.address);
+}
+
 void udp_serve(struct listener *listener)
 {
     const struct udp_message *messages;
@@ -100,6 +112,5 @@ void udp_serve(struct listener *listener)
     for (int i = 0; i < count; i++)
         take(listener, &messages[i]);
     if (count > 0 && messages[count - 1].overflows != listener->overflows)
-        count_drops(listener, DROP_OVERFLOW,
-                    udp_rx_new_overflows(&listener->overflows, &messages[count - 1]));
+        note_overflows(listener, &messages[count - 1]);
 }

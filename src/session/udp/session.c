@@ -10,7 +10,7 @@
 enum {
     DRAIN_QUIET_MS = 1000,
     ADDRESSES_TRIED = 4,
-    REMOVED_SILENCE_MS = 5000,
+
     THAW_GRACE_MS = 100,
 };
 
@@ -31,23 +31,33 @@ static void drop(const struct session *session, enum drop_reason reason, size_t 
 {
     counter_add(&session->counters->dropped[reason], count);
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": dropped a datagram of %s: %s",
-                session_config(session)->name, ip_format(&session->client).text, strerror(-error));
+                session_endpoint(session)->name, ip_format(&session->client).text,
+                failure_of_call(error).text);
 }
 
-/* `error` is 0 for a reply. */
-static void note_upstream(struct udp_session *udp, int error)
+/* A reply is noted as a success. Health is judged by the settings that are now in force. */
+static void note_upstream(struct udp_session *udp, struct failure failure)
 {
     struct session *session = &udp->session;
+    const struct endpoint *endpoint = udp->listener->serving.endpoint;
+    const struct upstream_group *group = endpoint ? endpoint_udp_group(endpoint) : NULL;
 
-    if (error)
-        session_log_unreachable(session, error);
-    if (!session->chosen) {
-        udp->refused = error && !upstream_error_is_local(error);
+    if (failure.error)
+        session_log_unreachable(session, failure);
+    if (!group || !session->chosen)
         return;
-    }
-    struct balance_request request =
-        session_balance_request(session, endpoint_udp_group(session->admission.endpoint), 0);
-    upstream_note_attempt(session->chosen, &request, &session->upstream, error);
+
+    struct balance_request request = session_balance_request(session, group, 0);
+    upstream_note_attempt(session->chosen, &request, &session->upstream, failure);
+}
+
+void udp_log_overflow(int fd, const union ip *address)
+{
+    static struct log_limit limit;
+
+    log_line_limited(
+        &limit, LOG_LEVEL_WARNING, "lost datagrams of %s, since the receive buffer was full%s",
+        ip_format(address).text, socket_has_small_buffer(fd) ? "; " BUFFER_REMEDY : "");
 }
 
 static void client_path_failed(struct udp_path *path, int error, size_t dropped)
@@ -56,14 +66,13 @@ static void client_path_failed(struct udp_path *path, int error, size_t dropped)
          error);
 }
 
+/* What ICMP says is judged when it is taken from the error queue, which has its type. */
 static void upstream_path_failed(struct udp_path *path, int error, size_t dropped)
 {
     struct udp_session *udp = CONTAINER_OF(path, struct udp_session, to_upstream);
 
-    if (dropped > 0)
-        drop(&udp->session, DROP_SEND_FAILED, dropped, error);
-    if (dropped == 0 || error == -ECONNREFUSED || error == -ENETUNREACH || error == -EHOSTUNREACH)
-        note_upstream(udp, error);
+    drop(&udp->session, DROP_SEND_FAILED, dropped, error);
+    udp->send_failed |= failure_of_call(error).blame == BLAME_ROUTE;
 }
 
 static void count_run(struct session *session, enum side side, const struct datagram_run *run)
@@ -89,55 +98,37 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     struct session *session = &udp->session;
     struct datagram_run passed = *run;
     uint32_t rate =
-        session->admission.source ? session_config(session)->datagram_rate_per_source : 0;
+        session->admission.source ? session_endpoint(session)->datagram_rate_per_source : 0;
     bool echo = udp->upstream.fd < 0;
 
     if (side == SIDE_CLIENT && rate > 0 && !keep_to_rate(session, rate, &passed))
         return;
     count_run(session, side, &passed);
-    if (side == SIDE_UPSTREAM)
+    if (side == SIDE_UPSTREAM) {
         udp->unanswered_since_ms = 0;
-    else if (udp->unanswered_since_ms == 0)
+        udp->reviewed_ms = 0;
+    } else if (udp->unanswered_since_ms == 0) {
         udp->unanswered_since_ms = session->active_ms;
+    }
     if (echo)
         count_run(session, SIDE_UPSTREAM, &passed);
     udp_tx_add(session->lane_state->udp_tx,
                side == SIDE_CLIENT && !echo ? &udp->to_upstream : &udp->to_client, &passed);
 }
 
-static bool upstream_is_healthy(struct udp_session *udp)
+bool udp_session_upstream_is_up(struct udp_session *udp)
 {
     struct upstream *chosen = udp->session.chosen;
+
     if (!chosen)
-        return !udp->refused;
+        return true;
 
     unsigned epoch = chosen->epoch;
-    if (udp->epoch != epoch && upstream_host_is_up(chosen, &udp->session.upstream))
+    /* A name that was removed before an upgrade has no addresses here. */
+    if (udp->epoch != epoch &&
+        (chosen->host_count == 0 || upstream_host_is_up(chosen, &udp->session.upstream)))
         udp->epoch = epoch;
     return udp->epoch == epoch;
-}
-
-/* Nothing checks an upstream that a reload has removed, so its falling silent has to tell. */
-static bool is_removed_and_silent(const struct udp_session *udp, const struct endpoint *next)
-{
-    const struct session *session = &udp->session;
-
-    return (next != session->admission.endpoint || !session->chosen) &&
-           session->bytes[SIDE_UPSTREAM] > 0 && udp->unanswered_since_ms > 0 &&
-           lane_now_ms(session_lane(session)) - udp->unanswered_since_ms >= REMOVED_SILENCE_MS &&
-           (!session->chosen || !registry_find(next->upstreams, session->chosen->address.text));
-}
-
-bool udp_session_should_move(struct udp_session *udp)
-{
-    const struct endpoint *next = udp->listener->serving.endpoint;
-
-    if (udp->upstream.fd < 0 || !next ||
-        (upstream_is_healthy(udp) && !is_removed_and_silent(udp, next)))
-        return false;
-    struct upstream_group *group = endpoint_udp_group(next);
-    /* Its own upstream may be available too: with another address, or as due for a new try. */
-    return !group || group_has_available(group, lane_now_ms(session_lane(&udp->session)));
 }
 
 static void on_upstream(struct watch *watch, uint32_t events)
@@ -145,25 +136,29 @@ static void on_upstream(struct watch *watch, uint32_t events)
     struct udp_session *udp = CONTAINER_OF(watch, struct udp_session, upstream);
     struct session *session = &udp->session;
     const struct udp_message *messages;
-    int count = lane_state_receive(session->lane_state, watch->fd, &udp->rx_hint, &messages);
+    struct failure failure = events & EPOLLERR ? failure_take_icmp(watch->fd) : (struct failure){0};
 
-    if (events & EPOLLERR)
-        socket_discard(watch->fd, MSG_ERRQUEUE);
-    if (count < 0 && count != -EAGAIN && count != -EINTR)
-        note_upstream(udp, count);
+    if (failure.error)
+        note_upstream(udp, failure);
+
+    int count = lane_state_receive(session->lane_state, watch->fd, &udp->rx_hint, &messages);
     if (count <= 0)
         return;
-    if (!upstream_is_healthy(udp))
-        note_upstream(udp, 0);
+    if (!udp_session_upstream_is_up(udp))
+        note_upstream(udp, (struct failure){0});
     for (int i = 0; i < count; i++) {
         if (messages[i].truncated)
             drop(session, DROP_TRUNCATED, 1, -EMSGSIZE);
         else
             udp_session_pass(udp, SIDE_UPSTREAM, &messages[i].run);
     }
-    if (messages[count - 1].overflows != udp->overflows)
-        counter_add(&session->counters->dropped[DROP_OVERFLOW],
-                    udp_rx_new_overflows(&udp->overflows, &messages[count - 1]));
+    uint32_t lost = messages[count - 1].overflows == udp->overflows
+                        ? 0
+                        : udp_rx_new_overflows(&udp->overflows, &messages[count - 1]);
+    if (lost > 0) {
+        counter_add(&session->counters->dropped[DROP_OVERFLOW], lost);
+        udp_log_overflow(watch->fd, &session->upstream);
+    }
 }
 
 static void close_session(struct session *session, enum close_reason reason)
@@ -185,7 +180,7 @@ static void check_quiet(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
     uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
-    uint64_t limit_ms = session_config(session)->udp_idle_ms;
+    uint64_t limit_ms = session_endpoint(session)->udp_idle_ms;
     bool draining = session->lane_state->draining;
 
     if (draining && (limit_ms == 0 || limit_ms > DRAIN_QUIET_MS))
@@ -241,16 +236,16 @@ static enum close_reason connect_upstream(struct udp_session *udp,
                 return CLOSE_LOOP;
             int fd = socket_connect(&addresses[i], SOCK_DGRAM, &request->settings->source, false);
             if (fd >= 0) {
-                socket_enable_recverr(fd, addresses[i].sa.sa_family);
+
                 session->chosen->opened++;
                 return attach_upstream(udp, fd, request->settings->send_proxy) < 0
                            ? CLOSE_NO_RESOURCES
                            : CLOSE_FINISHED;
             }
-            note_upstream(udp, fd);
+            note_upstream(udp, failure_of_call(fd));
         }
-    } while (
-        session_choose(session, endpoint_udp_group(session->admission.endpoint), request, tried));
+    } while (session_choose(session, endpoint_udp_group(udp->listener->serving.endpoint), request,
+                            tried));
     return CLOSE_CONNECT_FAILED;
 }
 
@@ -309,9 +304,15 @@ static void thaw(struct session *session)
 static void begin(struct udp_session *udp, struct listener *listener,
                   const struct admission *admission, uint64_t id)
 {
-    static const struct session_kind kind = {PROTOCOL_UDP, close_session, state_name,
-                                             drain,        freeze,        thaw};
-    uint64_t idle_ms = admission->endpoint->config->udp_idle_ms;
+    static const struct session_kind kind = {
+        .protocol = PROTOCOL_UDP,
+        .close = close_session,
+        .state = state_name,
+        .drain = drain,
+        .freeze = freeze,
+        .thaw = thaw,
+    };
+    uint64_t idle_ms = admission->core->udp_idle_ms;
 
     session_begin(&udp->session, &kind, listener->lane_state, admission, client_of(&udp->key), id);
     udp->listener = listener;
@@ -346,14 +347,14 @@ struct udp_session *udp_session_open(struct listener *listener, const struct udp
     struct lane_state *lane_state = listener->lane_state;
     struct endpoint *endpoint = listener->serving.endpoint;
     const struct endpoint_config *config = endpoint->config;
-    struct admission admission = {.endpoint = endpoint};
+    struct admission admission;
     struct upstream_group *group = endpoint_udp_group(endpoint);
     struct balance_request request = {group ? group_settings(group) : NULL, client_of(key),
                                       listener->serving.port_offset, true,
                                       lane_now_ms(lane_state->lane)};
     struct tried tried = {0};
 
-    if (!admission_enter(lane_state, lane_state, &admission, PROTOCOL_UDP, &key->peer,
+    if (!admission_enter(lane_state, lane_state, endpoint, &admission, PROTOCOL_UDP, &key->peer,
                          request.client))
         return NULL;
     struct upstream *chosen = group ? group_choose(group, &request, &tried) : NULL;
@@ -362,7 +363,7 @@ struct udp_session *udp_session_open(struct listener *listener, const struct udp
         has_way ? create(lane_state, key, chosen && request.settings->send_proxy) : NULL;
     if (!udp) {
         upstream_leave(chosen);
-        admission_refuse(lane_state, endpoint, PROTOCOL_UDP,
+        admission_refuse(lane_state, endpoint->core, PROTOCOL_UDP,
                          has_way ? REFUSAL_MEMORY : REFUSAL_NO_UPSTREAM, request.client);
         admission_leave(lane_state, &admission, PROTOCOL_UDP);
         return NULL;

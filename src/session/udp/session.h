@@ -21,9 +21,10 @@ struct udp_session {
     struct udp_path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
     struct udp_rx_hint rx_hint;
-    bool refused; /* by an upstream of which there is no other record: `chosen` is NULL */
+    bool send_failed; /* for want of a route, since the last review */
     uint32_t overflows;
     uint64_t unanswered_since_ms; /* 0 after a reply */
+    uint32_t reviewed_ms;         /* after `unanswered_since_ms` */
     unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
     char header[];  /* for send_proxy */
 };
@@ -38,8 +39,11 @@ struct udp_session *udp_session_adopt(struct listener *listener, const struct ud
                                       const struct admission *admission, uint64_t id, int fd,
                                       bool sends_header);
 
-/* Whether its upstream has failed, and a new session would get one that has not. */
-bool udp_session_should_move(struct udp_session *udp);
+/* Whether the address that it sends to is still thought to work. */
+bool udp_session_upstream_is_up(struct udp_session *udp);
 
 /* Queues what came from `side` for the other one. The bytes must last until the end of the turn. */
 void udp_session_pass(struct udp_session *udp, enum side side, const struct datagram_run *run);
+
+/* Logs, within the rate limit, that the kernel had no room for datagrams to or from the address. */
+void udp_log_overflow(int fd, const union ip *address);

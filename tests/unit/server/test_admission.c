@@ -33,7 +33,7 @@ static void configure(struct lane *lane, const char *keys)
     log_set_level(LOG_LEVEL_ERROR);
     here.lane = lane;
     endpoint = endpoint_create(config, previous, &shared.quotas, 1);
-    shared.quotas.sole = endpoint->share;
+    shared.quotas.sole = endpoint->core->share;
     ck_assert_ptr_nonnull(endpoint);
     endpoint_release(previous);
     endpoint_config_release(config);
@@ -41,7 +41,6 @@ static void configure(struct lane *lane, const char *keys)
 
 static struct admission *next_admission(enum protocol protocol)
 {
-    sessions[session_count].admission = (struct admission){.endpoint = endpoint};
     sessions[session_count].protocol = protocol;
     return &sessions[session_count].admission;
 }
@@ -50,8 +49,8 @@ static bool try_to_enter(enum protocol protocol, const char *peer, const char *c
 {
     union ip peer_ip = ip_from_text(peer);
     union ip client_ip = ip_from_text(client ? client : peer);
-    bool admitted = admission_enter(&here, &here, next_admission(protocol), protocol, &peer_ip,
-                                    client ? &client_ip : NULL);
+    bool admitted = admission_enter(&here, &here, endpoint, next_admission(protocol), protocol,
+                                    &peer_ip, client ? &client_ip : NULL);
 
     session_count += admitted;
     return admitted;
@@ -67,20 +66,20 @@ static void refuse(enum protocol protocol, const char *client, enum refusal reas
 {
     struct counters expected[PROTOCOL_COUNT] = {0};
     long left = quota_left(&shared.quotas, RESOURCE_DESCRIPTORS);
-    unsigned references = endpoint->references;
+    unsigned references = endpoint->core->references;
 
     for (enum protocol each = 0; each < PROTOCOL_COUNT; each++)
-        stats_sum(endpoint->stats, each, &expected[each]);
+        stats_sum(endpoint->core->stats, each, &expected[each]);
     counter_add(&expected[protocol].refused[reason], 1);
     ck_assert_msg(!try_to_enter(protocol, client, client), "%s is admitted", client);
     for (enum protocol each = 0; each < PROTOCOL_COUNT; each++)
         for (enum refusal refusal = 0; refusal < REFUSAL_COUNT; refusal++)
-            ck_assert_msg(stats_counters(endpoint->stats, 0, each)->refused[refusal] ==
+            ck_assert_msg(stats_counters(endpoint->core->stats, 0, each)->refused[refusal] ==
                               expected[each].refused[refusal],
                           "%s %s is miscounted", protocol_names[each], refusal_names[refusal]);
     ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), left);
-    ck_assert_uint_eq(endpoint->references, references);
-    ck_assert_uint_eq(stats_sessions(endpoint->stats), session_count);
+    ck_assert_uint_eq(endpoint->core->references, references);
+    ck_assert_uint_eq(stats_sessions(endpoint->core->stats), session_count);
     ck_assert_uint_eq(here.load, session_count);
 }
 
@@ -97,8 +96,8 @@ static void end(void)
     ck_assert_int_eq(quota_left(&shared.quotas, RESOURCE_DESCRIPTORS), BUDGET);
     ck_assert_uint_eq(here.load, 0);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-        ck_assert_uint_eq(endpoint->stats->sessions[protocol], 0);
-    ck_assert_uint_eq(endpoint->references, 1);
+        ck_assert_uint_eq(endpoint->core->stats->sessions[protocol], 0);
+    ck_assert_uint_eq(endpoint->core->references, 1);
     endpoint_release(endpoint);
     endpoint = NULL;
 }
@@ -132,13 +131,17 @@ LANE_TEST(client_that_a_header_names_is_screened_later)
     configure(lane, ECHOING "accept_proxy = [\"" OTHER "\"]; max_sessions_per_source = 1;");
     for (unsigned i = 0; i < 3; i++)
         ck_assert(try_to_enter(PROTOCOL_TCP, OTHER, NULL));
-    ck_assert(admission_screen(&here, &sessions[2].admission, PROTOCOL_TCP, &client));
-    ck_assert(!admission_screen(&here, &sessions[1].admission, PROTOCOL_TCP, &client));
+    ck_assert(
+        admission_screen(&here, endpoint->config, &sessions[2].admission, PROTOCOL_TCP, &client));
+    ck_assert(
+        !admission_screen(&here, endpoint->config, &sessions[1].admission, PROTOCOL_TCP, &client));
     ck_assert_uint_eq(
-        stats_counters(endpoint->stats, 0, PROTOCOL_TCP)->refused[REFUSAL_SOURCE_SESSIONS], 1);
+        stats_counters(endpoint->core->stats, 0, PROTOCOL_TCP)->refused[REFUSAL_SOURCE_SESSIONS],
+        1);
     leave_last();
     leave_last();
-    ck_assert(admission_screen(&here, &sessions[0].admission, PROTOCOL_TCP, &client));
+    ck_assert(
+        admission_screen(&here, endpoint->config, &sessions[0].admission, PROTOCOL_TCP, &client));
     end();
 }
 

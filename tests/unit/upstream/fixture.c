@@ -36,6 +36,6 @@ void take_down(struct upstream *upstream, const char *host, uint64_t now_ms)
     struct balance_request request = {.settings = &unchecked, .now_ms = now_ms};
     union ip ip = host ? ip_from_text(host) : upstream->address.ip;
 
-    upstream_note_attempt(upstream, &request, &ip, -EHOSTUNREACH);
+    upstream_note_attempt(upstream, &request, &ip, failure_of_connection(-EHOSTUNREACH));
     ck_assert(!upstream_host_is_up(upstream, &ip));
 }

@@ -97,7 +97,6 @@ START_TEST(group_and_its_settings_outlive_the_configuration)
     const struct group_settings *settings = group_settings(group);
     union ip source = ip_from_text("127.0.0.9");
 
-    ck_assert_str_eq(settings->endpoint_name, "db");
     ck_assert_int_eq(settings->balance, CONFIG_BALANCE_SOURCE_HASH);
     ck_assert_uint_eq(settings->connect_ms, 3000);
     ck_assert(ip_equal(&settings->source, &source));

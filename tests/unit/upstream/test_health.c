@@ -14,7 +14,7 @@ static void expect_states(struct upstream *upstream, const char *results, const 
 
     for (size_t i = 0; results[i]; i++) {
         upstream_note_check(upstream, &checked.check, &upstream->address.ip,
-                            results[i] == '+' ? NULL : "busy", 0);
+                            results[i] == '+' ? (struct failure){0} : failure_of_server("busy"), 0);
         seen[i] = upstream_state(upstream)[0];
     }
     ck_assert_str_eq(seen, states);
@@ -23,7 +23,7 @@ static void expect_states(struct upstream *upstream, const char *results, const 
 static void attempt(struct upstream *upstream, const struct group_settings *settings, int error)
 {
     upstream_note_attempt(upstream, &(struct balance_request){.settings = settings},
-                          &upstream->address.ip, error);
+                          &upstream->address.ip, failure_of_connection(error));
 }
 
 static bool is_up(struct upstream *upstream, const char *host)
@@ -126,6 +126,24 @@ START_TEST(local_errors_blame_nobody)
 }
 END_TEST
 
+START_TEST(address_without_a_route_is_down_only_beside_one_that_is_up)
+{
+    struct upstream *upstream = upstream_from_text("db.example:80");
+    struct balance_request request = {.settings = &checked};
+    union ip v6 = ip_from_text("2001:db8::1");
+    union ip v4 = ip_from_text("192.0.2.1");
+
+    resolve_to(upstream, "192.0.2.1 2001:db8::1");
+    upstream_note_check(upstream, &checked.check, &v6, failure_of_call(-ENETUNREACH), 0);
+    for (unsigned i = 0; i < checked.check.fall; i++)
+        upstream_note_check(upstream, &checked.check, &v4, failure_of_call(-ENETUNREACH), 0);
+    upstream_note_attempt(upstream, &request, &v4, failure_of_call(-ENETUNREACH));
+    ck_assert(is_up(upstream, "192.0.2.1") && !is_up(upstream, "2001:db8::1"));
+    ck_assert_uint_eq(upstream->failures, 0);
+    upstream_release(upstream);
+}
+END_TEST
+
 START_TEST(refusal_at_one_port_leaves_a_range_up)
 {
     struct upstream *upstream = upstream_from_text("192.0.2.1:80-81");
@@ -146,7 +164,7 @@ START_TEST(tcp_failure_does_not_overrule_a_check_over_udp)
     attempt(upstream, &over_udp, -ECONNREFUSED);
     ck_assert_str_eq(upstream_state(upstream), "up");
     upstream_note_attempt(upstream, &(struct balance_request){.settings = &over_udp, .udp = true},
-                          &upstream->address.ip, -ECONNREFUSED);
+                          &upstream->address.ip, failure_of_call(-ECONNREFUSED));
     ck_assert_str_eq(upstream_state(upstream), "down");
     upstream_release(upstream);
 }
@@ -221,6 +239,7 @@ UNIT_SUITE(health, checks_fall_and_rise_at_their_counts,
            failed_session_takes_it_down_until_the_retry_time, only_checks_raise_a_checked_upstream,
            name_is_due_when_the_first_of_its_addresses_is,
            trial_over_tcp_makes_others_wait_and_over_udp_counts_as_up, local_errors_blame_nobody,
+           address_without_a_route_is_down_only_beside_one_that_is_up,
            refusal_at_one_port_leaves_a_range_up, tcp_failure_does_not_overrule_a_check_over_udp,
            disabling_hides_the_health_and_leaves_it,
            hosts_that_stay_keep_their_state_and_new_ones_are_up,

@@ -1,0 +1,53 @@
+#include "server/endpoint_core.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
+                                           const struct endpoint_core *previous,
+                                           struct quotas *quotas, unsigned lane_count)
+{
+    size_t name_size = strlen(config->name) + 1;
+    struct endpoint_core *core = malloc(sizeof *core + name_size);
+    bool has_caps = config->max_sessions_per_source || config->session_rate_per_source ||
+                    config->datagram_rate_per_source;
+
+    if (!core)
+        return NULL;
+    *core = (struct endpoint_core){
+        .references = 1,
+        .echo = config->echo,
+        .has_source = config->source.sa.sa_family != AF_UNSPEC,
+        .datagram_rate_per_source = config->datagram_rate_per_source,
+        .tcp_idle_ms = config->tcp_idle_ms,
+        .udp_idle_ms = config->udp_idle_ms,
+        .half_close_ms = config->half_close_ms,
+        .stats = previous ? stats_hold(previous->stats) : stats_create(lane_count),
+        .share = previous ? share_hold(previous->share) : share_create(quotas),
+    };
+    memcpy(core->name, config->name, name_size);
+    if (has_caps)
+        core->source_limits = previous && previous->source_limits
+                                  ? source_limits_hold(previous->source_limits)
+                                  : source_limits_create();
+    if (core->stats && core->share && (core->source_limits || !has_caps))
+        return core;
+    endpoint_core_release(core);
+    return NULL;
+}
+
+struct endpoint_core *endpoint_core_hold(struct endpoint_core *core)
+{
+    core->references++;
+    return core;
+}
+
+void endpoint_core_release(struct endpoint_core *core)
+{
+    if (!core || --core->references > 0)
+        return;
+    source_limits_release(core->source_limits);
+    share_release(core->share);
+    stats_release(core->stats);
+    free(core);
+}

@@ -1,0 +1,73 @@
+#include "session/udp/review.h"
+
+#include "net/socket.h"
+
+enum {
+    REVIEW_MS = 1000,
+    REMOVED_SILENCE_MS = 5000, /* for an upstream that has answered before */
+};
+
+/* Its own upstream may be available too: with another address, or as due for a new try. */
+static bool has_alternative(const struct session *session, const struct endpoint *next)
+{
+    struct upstream_group *group = endpoint_udp_group(next);
+
+    return !group || group_has_available(group, lane_now_ms(session_lane(session)));
+}
+
+/* Nothing checks an upstream that a reload has removed, so its silence has to tell. */
+static bool is_removed_and_silent(const struct session *session, const struct endpoint *next,
+                                  uint64_t silent_ms)
+{
+    return (session->bytes[SIDE_UPSTREAM] == 0 || silent_ms >= REMOVED_SILENCE_MS) &&
+           (!session->chosen || !registry_find(next->upstreams, session->chosen->address.text));
+}
+
+static bool has_no_route(const union ip *address, const union ip *source)
+{
+    return failure_of_call(socket_try_route(address, source)).blame == BLAME_ROUTE;
+}
+
+/*
+ * A socket keeps the source address that it began with. Once that is gone, IPv4 refuses to send,
+ * and IPv6 sends in vain. Where a new socket would do no better, the flow keeps its port and waits.
+ */
+static bool has_lost_its_route(const struct udp_session *udp, const struct endpoint *next)
+{
+    const struct session *session = &udp->session;
+    const struct upstream_group *group = endpoint_udp_group(next);
+
+    if (!udp->send_failed && session->upstream.sa.sa_family != AF_INET6)
+        return false;
+
+    union ip source = socket_local_address(udp->upstream.fd);
+    ip_set_port(&source, 0);
+    return has_no_route(&session->upstream, &source) &&
+           (!group || group_member_count(group) > 1 || !session->chosen ||
+            session->chosen->hosts_up > 1 ||
+            !has_no_route(&session->upstream, &group_settings(group)->source));
+}
+
+enum close_reason udp_review(struct udp_session *udp)
+{
+    const struct session *session = &udp->session;
+    const struct endpoint *next = udp->listener->serving.endpoint;
+
+    if (udp->upstream.fd < 0 || !next)
+        return CLOSE_FINISHED;
+    if (!udp_session_upstream_is_up(udp) && has_alternative(session, next))
+        return CLOSE_UPSTREAM_DOWN;
+    if (udp->unanswered_since_ms == 0)
+        return CLOSE_FINISHED;
+
+    uint64_t silent_ms = lane_now_ms(session_lane(session)) - udp->unanswered_since_ms;
+    if ((uint32_t)silent_ms - udp->reviewed_ms < REVIEW_MS)
+        return CLOSE_FINISHED;
+    udp->reviewed_ms = (uint32_t)silent_ms;
+    if (has_lost_its_route(udp, next))
+        return CLOSE_ROUTE_CHANGED;
+    udp->send_failed = false;
+    return is_removed_and_silent(session, next, silent_ms) && has_alternative(session, next)
+               ? CLOSE_UPSTREAM_DOWN
+               : CLOSE_FINISHED;
+}
