@@ -4,6 +4,7 @@
 #include "daemon/systemd.h"
 #include "net/system_limits.h"
 #include "net/tls/handshake.h"
+#include "server/shared.h"
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
@@ -32,8 +33,6 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
     int error = server_apply(daemon->info.server, config, applied, error_text);
     if (error)
         return error;
-    if (config != daemon->config)
-        config_free(daemon->config);
     daemon->config = config;
     log_set_level(config->log_level);
     if (config->warnings)
@@ -189,10 +188,12 @@ void daemon_connect_parts(struct daemon *daemon)
         .stats = &daemon->info.stats,
     };
 
-    predecessors_init(&daemon->predecessors, daemon->lane);
+    predecessors_init(&daemon->predecessors, daemon->lane,
+                      &server_shared(daemon->info.server)->quotas);
     reload_init(&daemon->reload);
     daemon->info.predecessors = &daemon->predecessors;
     daemon->old_process.handlers = &handlers;
+    daemon->old_process.executor = daemon->reconfigurer;
     daemon->old_process.handover = handover;
     daemon->new_process = (struct new_process){
         .apply = apply_in_new_process, .ready = &daemon->ready, .handover = handover};
@@ -318,6 +319,8 @@ static int build(struct daemon *daemon)
     }
     if (!error)
         error = executor_create(io->workers, JOBS_MAX, &daemon->executor);
+    if (!error)
+        error = executor_create(1, 1, &daemon->reconfigurer);
     return error ? error : create_server(daemon);
 }
 
@@ -350,9 +353,8 @@ static int serve(struct daemon *daemon)
 
 static void destroy(struct daemon *daemon)
 {
-
     executor_destroy(daemon->executor);
-    executor_destroy(daemon->old_process.executor);
+    executor_destroy(daemon->reconfigurer);
     http_stop(&daemon->http, !daemon->info.draining);
     server_destroy(daemon->info.server);
     io_pool_destroy(daemon->pool);

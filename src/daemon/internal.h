@@ -21,6 +21,7 @@ struct daemon {
     struct io_pool *pool;
     struct lane *lane;
     struct executor *executor;
+    struct executor *reconfigurer; /* one thread for reloads and upgrades, whose jobs are long */
 
     struct control control;
     struct http http;
@@ -42,7 +43,8 @@ struct daemon {
     int exit_status;
 };
 
-/* Makes `config` the one in force, as server_apply does. On success it takes over `config`. */
+/* Makes `config` the one in force, as server_apply does. On success it takes over `config`,
+ * and the caller must free the one before. */
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct error_text *error_text);
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "config/load/load.h"
 #include "daemon/internal.h"
+#include "server/endpoint_table.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -33,6 +34,36 @@ static void fail(struct daemon *daemon, const char *reason)
     free(line);
 }
 
+static int submit(struct daemon *daemon, void (*work)(struct job *), void (*done)(struct job *))
+{
+    daemon->reload.job = (struct job){.work = work, .done = done};
+    return executor_submit(daemon->reconfigurer, daemon->lane, &daemon->reload.job);
+}
+
+static void discard(struct job *job)
+{
+    struct reload *reload = CONTAINER_OF(job, struct reload, job);
+
+    endpoint_table_release(reload->replaced);
+    config_free(reload->config);
+    free(reload->errors);
+    reload->replaced = NULL;
+    reload->config = NULL;
+    reload->errors = NULL;
+}
+
+static void discarded(struct job *job)
+{
+    reload_resume(CONTAINER_OF(job, struct daemon, reload.job));
+}
+
+/* Freeing thousands of certificates would hold up the lane. */
+static void finish(struct daemon *daemon)
+{
+    /* This cannot fail: the thread that read the file is still there, and has nothing to do. */
+    (void)submit(daemon, discard, discarded);
+}
+
 static void succeed(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.applied);
@@ -47,7 +78,7 @@ static void succeed(struct task *task)
                     "reloaded: endpoints %zu", count);
     }
     notifier_now(&daemon->notifier);
-    reload_resume(daemon);
+    finish(daemon);
 }
 
 /* A default that now comes out differently, because the CPUs changed, is not the file's doing. */
@@ -68,9 +99,11 @@ static const char *changed_io_key(const struct daemon *daemon, const struct conf
     return NULL;
 }
 
-static int apply(struct daemon *daemon, struct config *config, struct error_text *error_text)
+static int apply(struct daemon *daemon, struct error_text *error_text)
 {
-    const char *key = changed_io_key(daemon, config);
+    struct reload *reload = &daemon->reload;
+    struct config *before = daemon->config;
+    const char *key = changed_io_key(daemon, reload->config);
 
     if (daemon->info.draining) {
         *error_text = (struct error_text){"the daemon is stopping"};
@@ -83,8 +116,12 @@ static int apply(struct daemon *daemon, struct config *config, struct error_text
                  key);
         return -EINVAL;
     }
-    daemon->reload.applied.run = succeed;
-    return daemon_apply(daemon, config, &daemon->reload.applied, error_text);
+    reload->replaced = server_endpoints(daemon->info.server);
+    reload->applied.run = succeed;
+    int error = daemon_apply(daemon, reload->config, &reload->applied, error_text);
+    if (!error)
+        reload->config = before;
+    return error;
 }
 
 static void load(struct job *job)
@@ -92,8 +129,6 @@ static void load(struct job *job)
     struct daemon *daemon = CONTAINER_OF(job, struct daemon, reload.job);
     struct reload *reload = &daemon->reload;
 
-    reload->config = NULL;
-    reload->errors = NULL;
     config_load(daemon->info.path, &reload->config, &reload->errors);
 }
 
@@ -103,15 +138,13 @@ static void loaded(struct job *job)
     struct reload *reload = &daemon->reload;
     struct error_text error_text = {"out of memory"};
 
-    if (reload->config && apply(daemon, reload->config, &error_text) == 0)
+    if (reload->config && apply(daemon, &error_text) == 0)
         return;
     if (reload->errors)
         fail_with_lines(daemon, reload->errors);
     else
         fail(daemon, error_text.text);
-    config_free(reload->config);
-    free(reload->errors);
-    reload_resume(daemon);
+    finish(daemon);
 }
 
 static void begin(struct daemon *daemon)
@@ -127,8 +160,8 @@ static void begin(struct daemon *daemon)
         fail(daemon, "the daemon is stopping");
     else if (!daemon->info.path)
         fail(daemon, "arknetd was started with --listen, so there is no file to read");
-    else if (executor_submit(daemon->executor, daemon->lane, &reload->job) < 0)
-        fail(daemon, "no worker is free; try again");
+    else if (submit(daemon, load, loaded) < 0)
+        fail(daemon, "cannot start a thread");
     else
         reload->busy = true;
 }
@@ -146,7 +179,7 @@ void reload_resume(struct daemon *daemon)
 
 void reload_init(struct reload *reload)
 {
-    *reload = (struct reload){.busy = true, .job = {.work = load, .done = loaded, .urgent = true}};
+    *reload = (struct reload){.busy = true};
     list_init(&reload->waiting);
     list_init(&reload->served);
 }

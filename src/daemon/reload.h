@@ -1,4 +1,4 @@
-/* Reads the file again on the executor, and applies all of it or nothing. For lane 0. */
+/* Reads the file again off the lanes, and applies all of it or nothing. For lane 0. */
 #pragma once
 
 #include "admin/control.h"
@@ -14,8 +14,8 @@ struct reload {
     struct job job;
     struct task applied;
 
-    /* From the executor. */
-    struct config *config;
+    struct config *config; /* as read, and once that is applied, the one that it replaced */
+    struct endpoint_table *replaced;
     char *errors;
 };
 

@@ -10,9 +10,10 @@ enum {
     RETRY_MS = 100
 };
 
-void predecessors_init(struct predecessors *predecessors, struct lane *lane)
+void predecessors_init(struct predecessors *predecessors, struct lane *lane, struct quotas *quotas)
 {
-    *predecessors = (struct predecessors){.lane = lane, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *predecessors =
+        (struct predecessors){.lane = lane, .quotas = quotas, .lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&predecessors->all);
 }
 
@@ -29,6 +30,7 @@ struct predecessor *predecessors_add(struct predecessors *predecessors, int chan
     pthread_mutex_lock(&predecessors->lock);
     list_insert(&predecessors->all, &predecessor->link);
     pthread_mutex_unlock(&predecessors->lock);
+    quota_charge(predecessors->quotas, RESOURCE_DESCRIPTORS, 1);
     return predecessor;
 }
 
@@ -55,6 +57,7 @@ static void forget(struct predecessor *predecessor)
     note_report(predecessor);
     watch_stop(owner->lane, &predecessor->channel);
     watch_close(owner->lane, &predecessor->channel);
+    quota_charge(owner->quotas, RESOURCE_DESCRIPTORS, -1);
     pthread_mutex_lock(&owner->lock);
     list_remove(&predecessor->link);
     pthread_mutex_unlock(&owner->lock);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "net/quota.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "upgrade/wire.h"
@@ -21,13 +22,14 @@ struct predecessor {
 
 struct predecessors {
     struct lane *lane;
+    struct quotas *quotas; /* each channel is charged as a descriptor */
     pthread_mutex_t lock;
     struct list all; /* oldest first */
     struct task *gone;
     struct timer retry; /* for a channel that could not be watched */
 };
 
-void predecessors_init(struct predecessors *predecessors, struct lane *lane);
+void predecessors_init(struct predecessors *predecessors, struct lane *lane, struct quotas *quotas);
 
 /* Takes over the channel, and does not read it yet. Returns NULL when out of memory. */
 struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,

@@ -166,9 +166,7 @@ static const char *open_or_refuse(struct old_process *old)
 
     if (why)
         return why;
-    int error = old->executor ? 0 : executor_create(1, 1, &old->executor);
-    if (!error)
-        error = successor_open(&old->successor);
+    int error = successor_open(&old->successor);
     return error ? strerror(-error) : NULL;
 }
 

@@ -25,16 +25,16 @@ struct old_process_handlers {
     void (*stop)(struct old_process *old);
 };
 
-/* The owner sets the first three fields, and zeroes the rest. */
+/* The owner sets the first four fields, and zeroes the rest. */
 struct old_process {
     const struct old_process_handlers *handlers;
     char **arguments;
+    struct executor *executor; /* its jobs wait for the successor, so it must have no others */
     struct handover handover;
 
     enum upgrade_stage stage;
     bool stopping;
     void *requester;
-    struct executor *executor; /* a thread of its own, since it waits for the successor */
     struct coroutine coroutine;
     struct step step;
     struct job job;

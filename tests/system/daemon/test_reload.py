@@ -13,6 +13,7 @@ from harness.control import read_reply
 from harness.daemon import echo, forward
 from harness.network import UNIX, address_text
 from harness.streams import exchange, expect_end, is_readable, unacknowledged
+from harness.tls import TlsEcho
 from harness.traffic import BOTH, assert_closed, assert_echoes, assert_forwards, ping
 from harness.waiting import wait_until
 
@@ -38,6 +39,15 @@ def held_reload(daemon):
         daemon.config_path.unlink()
         daemon.config_path.write_bytes(text)
         yield asking
+
+
+def test_handshakes_go_on_while_a_reload_reads_its_files(pool_arknetd, net):
+    server = TlsEcho(pool_arknetd, net, settings={"io": {**pool_arknetd.io, "workers": 1}})
+    with held_reload(server.daemon) as asking:
+        ping(server.connect())
+        assert not is_readable(asking)
+    with asking:
+        assert read_reply(asking)[0] == "ok"
 
 
 def test_sighup_reloads_and_logs_the_result(arknetd, net):

@@ -7,8 +7,8 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.proxy import TRUSTED, header
-from harness.streams import exchange, expect
-from harness.tls import TlsEcho, TlsRelay, states
+from harness.streams import exchange, expect, expect_reset
+from harness.tls import TlsEcho, TlsRelay, as_client, identity, states
 from harness.traffic import ping
 from harness.upgrade import failure
 from harness.waiting import Stopwatch, wait_until
@@ -91,6 +91,25 @@ def test_chain_of_predecessors_is_listed_and_kept_up_to_date(service, net):
     second.expect_exit()
     wait_for_predecessors(daemon, {first: 1, last: 1})
     ping(clients[first][0])
+
+
+def test_predecessors_count_against_the_descriptor_limit(service, net):
+    """There are more of them than the daemon has descriptors in reserve."""
+    def left():
+        return daemon.control.status()["descriptors"]["left"]
+
+    secure, plain = net.address(), net.address()
+    daemon = service(echo(secure, tls=identity().files), echo(plain), descriptor_limit=(96, 96))
+    kept = [(ping(as_client(net.connect(secure))), daemon.upgrade()) for _ in range(10)]
+    daemon.reload(echo(plain))
+    for _ in range(left()):
+        ping(net.connect(plain))
+    expect_reset(net.connect(plain))
+    assert left() == 0
+    for client, _ in kept:
+        client.socket.close()
+    wait_until(lambda: left() == len(kept), "the descriptors to be given back")
+    ping(net.connect(plain))
 
 
 def test_failed_upgrade_keeps_the_predecessors(service, net):
