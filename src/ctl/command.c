@@ -7,6 +7,7 @@
 enum {
     QUICK_S = 10,
     SLOW_S = 60,
+    UPGRADE_S = 660, /* longer than the daemon waits for a successor */
 };
 
 long long command_parse_number(const char *word)
@@ -67,7 +68,7 @@ const struct command command_table[] = {
     {.name = "reload", .summary = "apply the configuration, all or nothing", .timeout_s = SLOW_S},
     {.name = "upgrade",
      .summary = "hand the sessions to the installed binary",
-     .timeout_s = SLOW_S},
+     .timeout_s = UPGRADE_S},
     {.name = "kill", .summary = "end a session", .parameters = {&session_id}, .timeout_s = QUICK_S},
     {.name = "disable",
      .summary = "give an upstream no new sessions",

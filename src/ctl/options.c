@@ -48,7 +48,7 @@ void options_print_help(void)
           "Options:\n"
           "  -s, --socket PATH      control socket; the default is " DEFAULT_SOCKET "\n"
           "      --json             print status or sessions as JSON\n"
-          "      --timeout SECONDS  how long to wait: 10, or 60 for reload and upgrade\n"
+          "      --timeout SECONDS  how long to wait: 10; 60 for reload; 660 for upgrade\n"
           "      --list             run nothing; list the commands, or COMMAND's choices\n"
           "  -h, --help             show this help\n"
           "  -V, --version          show the version\n"

@@ -8,6 +8,7 @@
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
+#include "upgrade/stop_signal.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -46,7 +47,8 @@ static void on_stopped(struct task *task)
 
     daemon->finished = true;
     timer_cancel(daemon->lane, &daemon->drain_deadline);
-    old_process_close(&daemon->old_process);
+    signals_stop(&daemon->signals);
+    heap_trim_stop(&daemon->heap_trim);
     notifier_stop(&daemon->notifier);
     /* The service goes on, so those who asked just before an upgrade get their answers. */
     if (daemon->info.draining)
@@ -57,8 +59,11 @@ static void on_stopped(struct task *task)
 /* systemd would end the predecessors' sessions as soon as this process had gone. */
 static void on_server_stopped(struct task *task)
 {
+    struct daemon *daemon = CONTAINER_OF(task, struct daemon, stopped);
+
+    old_process_close(&daemon->old_process);
     task->run = on_stopped;
-    predecessors_await(&CONTAINER_OF(task, struct daemon, stopped)->predecessors, task);
+    predecessors_await(&daemon->predecessors, task);
 }
 
 static void cut_sessions(struct daemon *daemon, const char *cause)
@@ -68,8 +73,7 @@ static void cut_sessions(struct daemon *daemon, const char *cause)
     if (count > 0)
         log_line(LOG_LEVEL_WARNING, "%s: ending %u sessions", cause, count);
     server_cut(daemon->info.server);
-    if (daemon->server_draining)
-        predecessors_disconnect(&daemon->predecessors);
+    predecessors_disconnect(&daemon->predecessors);
 }
 
 static void on_drain_deadline(struct timer *timer)
@@ -87,8 +91,7 @@ static void drain(struct daemon *daemon, uint64_t limit_ms, void (*on_deadline)(
 {
     uint64_t due_ms = daemon->drain_deadline.due_ms;
 
-    if (limit_ms > 0 && !daemon->finished &&
-        (due_ms == 0 || lane_now_ms(daemon->lane) + limit_ms < due_ms))
+    if (limit_ms > 0 && (due_ms == 0 || lane_now_ms(daemon->lane) + limit_ms < due_ms))
         timer_start(daemon->lane, &daemon->drain_deadline, limit_ms, on_deadline);
     if (daemon->server_draining)
         return;
@@ -106,23 +109,27 @@ static void daemon_stop(struct daemon *daemon)
         return;
     predecessors_stop(&daemon->predecessors);
     drain(daemon, daemon->config->drain_ms, on_drain_deadline);
+    if (daemon->signalled_twice) {
+        old_process_hurry(&daemon->old_process);
+        cut_sessions(daemon, "told again to stop");
+    }
 }
 
-static void on_stop_signal(uv_signal_t *handle, int number)
+static void on_stop_signal(struct daemon *daemon, int number, pid_t sender)
 {
-    struct daemon *daemon = handle->data;
+    /* systemd signals every process, so what the old one passes on may be the same request. */
+    bool passed_on = sender > 0 && sender == daemon->new_process.old_pid;
+    bool *seen = passed_on ? &daemon->signalled_by_old_process : &daemon->signalled;
 
-    if (daemon->new_process.under_way)
-        new_process_refuse("the new process was told to stop\n", EXIT_FAILURE);
-    if (daemon->signalled) {
-        cut_sessions(daemon, "told again to stop");
-        return;
+    new_process_interrupt(&daemon->new_process);
+    if (!daemon->signalled && !daemon->signalled_by_old_process) {
+        if (daemon->old_process.stage != UPGRADE_DONE)
+            sd_notify(0, "STOPPING=1");
+        log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
+                 server_session_count(daemon->info.server));
     }
-    daemon->signalled = true;
-    if (daemon->old_process.stage != UPGRADE_DONE)
-        sd_notify(0, "STOPPING=1");
-    log_line(LOG_LEVEL_INFO, "stopping on SIG%s, with %u sessions open", sigabbrev_np(number),
-             server_session_count(daemon->info.server));
+    daemon->signalled_twice |= *seen;
+    *seen = true;
     daemon_stop(daemon);
 }
 
@@ -158,7 +165,8 @@ static void on_upgrade_ended(struct old_process *old)
     struct daemon *daemon = CONTAINER_OF(old, struct daemon, old_process);
 
     if (old->stage == UPGRADE_DONE) {
-        notifier_stop(&daemon->notifier);
+        if (!old->stops_successor)
+            notifier_stop(&daemon->notifier);
         drain(daemon, daemon->config->linger_ms, on_linger_deadline);
     }
     if (daemon->info.draining)
@@ -208,27 +216,17 @@ void daemon_connect_parts(struct daemon *daemon)
     control_init(&daemon->control);
 }
 
-static void on_upgrade_signal(uv_signal_t *handle, int number)
+static void on_signal(struct signals *signals, int number, pid_t sender)
 {
-    (void)number;
-    request_upgrade(&((struct daemon *)handle->data)->control, NULL);
-}
+    struct daemon *daemon = CONTAINER_OF(signals, struct daemon, signals);
 
-static void on_reload_signal(uv_signal_t *handle, int number)
-{
-    (void)number;
-    reload_request(handle->data, NULL);
+    if (number == SIGHUP)
+        reload_request(daemon, NULL);
+    else if (number == SIGUSR2)
+        request_upgrade(&daemon->control, NULL);
+    else
+        on_stop_signal(daemon, number, sender);
 }
-
-static const struct {
-    int number;
-    uv_signal_cb handle;
-} signals[DAEMON_SIGNAL_COUNT] = {
-    {SIGTERM, on_stop_signal},
-    {SIGINT, on_stop_signal},
-    {SIGHUP, on_reload_signal},
-    {SIGUSR2, on_upgrade_signal},
-};
 
 static void on_ready(struct task *task)
 {
@@ -241,9 +239,23 @@ static void on_ready(struct task *task)
                  PACKAGE_VERSION, config->endpoint_count, config_model_names[config->io.model],
                  config->io.lanes, config->io.threads);
         sd_notify(0, "READY=1");
+    }
+    if (!daemon->finished) {
         notifier_start(&daemon->notifier, &daemon->info);
+        heap_trim_start(&daemon->heap_trim, daemon->info.server, daemon->executor);
     }
     reload_resume(daemon);
+}
+
+static void report_failure(unsigned lanes, int error)
+{
+    char line[256];
+
+    snprintf(line, sizeof line, "cannot start %u lanes: %s%s\n", lanes, strerror(-error),
+             error == -EMFILE ? "; raise the descriptor limit, or lower io.lanes" : "");
+    if (new_process_is_expected())
+        new_process_refuse(line, EXIT_FAILURE);
+    log_lines(LOG_LEVEL_ERROR, line);
 }
 
 static void start(struct task *task)
@@ -251,9 +263,14 @@ static void start(struct task *task)
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, start);
     struct error_text error_text;
 
+    int error = signals_start(&daemon->signals, daemon->lane, on_signal);
+    if (error) {
+        report_failure(daemon->config->io.lanes, error);
+        daemon_stop(daemon);
+        return;
+    }
     daemon->exit_status = EXIT_SUCCESS;
-    /* A signal that was pending is handled before this task. */
-    if (daemon->info.draining)
+    if (stop_signal_is_pending())
         return;
     daemon->ready.run = on_ready;
     if (new_process_is_expected()) {
@@ -309,30 +326,12 @@ static int build(struct daemon *daemon)
         return error;
     daemon->lane = io_pool_lane(daemon->pool, 0);
 
-    for (size_t i = 0; i < ARRAY_LENGTH(signals) && !error; i++) {
-        uv_signal_t *handle = &daemon->signals[i];
-        if ((error = uv_signal_init(lane_loop(daemon->lane), handle)))
-            break;
-
-        handle->data = daemon;
-        error = uv_signal_start(handle, signals[i].handle, signals[i].number);
-    }
+    error = signals_open(&daemon->signals);
     if (!error)
         error = executor_create(io->workers, JOBS_MAX, &daemon->executor);
     if (!error)
         error = executor_create(1, 1, &daemon->reconfigurer);
     return error ? error : create_server(daemon);
-}
-
-/* Signals interrupt only this thread, and only while their handlers are in place. */
-static void mask_signals(int how)
-{
-    sigset_t set;
-
-    sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_LENGTH(signals); i++)
-        sigaddset(&set, signals[i].number);
-    pthread_sigmask(how, &set, NULL);
 }
 
 static int serve(struct daemon *daemon)
@@ -344,10 +343,8 @@ static int serve(struct daemon *daemon)
     } else {
         daemon->start.run = start;
         lane_post(daemon->lane, &daemon->start);
-        mask_signals(SIG_UNBLOCK);
     }
     io_pool_join(daemon->pool);
-    mask_signals(SIG_BLOCK);
     return error;
 }
 
@@ -358,34 +355,24 @@ static void destroy(struct daemon *daemon)
     http_stop(&daemon->http, !daemon->info.draining);
     server_destroy(daemon->info.server);
     io_pool_destroy(daemon->pool);
+    signals_close(&daemon->signals);
     config_free(daemon->config);
-}
-
-static void report_failure(unsigned lanes, int error)
-{
-    char line[256];
-
-    snprintf(line, sizeof line, "cannot start %u lanes: %s%s\n", lanes, strerror(-error),
-             error == -EMFILE ? "; raise the descriptor limit, or lower io.lanes" : "");
-    if (new_process_is_expected())
-        new_process_refuse(line, EXIT_FAILURE);
-    log_lines(LOG_LEVEL_ERROR, line);
 }
 
 int daemon_run(struct config *config, const char *path, char **arguments)
 {
     struct daemon daemon = {
         .info = {.path = path,
-
                  .io = config->io,
                  .stats.started = time(NULL),
                  .started_ms = uv_hrtime() / 1000000},
         .config = config,
+        .signals.watch.fd = -1,
         .old_process.arguments = arguments,
         .exit_status = EXIT_FAILURE,
     };
 
-    mask_signals(SIG_BLOCK);
+    signals_block();
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
     descriptors_raise_limit();
     log_set_level(config->log_level);

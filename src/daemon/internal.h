@@ -4,16 +4,14 @@
 #include "admin/control.h"
 #include "admin/daemon_info.h"
 #include "admin/http.h"
+#include "daemon/heap_trim.h"
 #include "daemon/reload.h"
+#include "daemon/signals.h"
 #include "daemon/systemd.h"
 #include "runtime/executor.h"
 #include "runtime/io_pool.h"
 #include "upgrade/new_process.h"
 #include "upgrade/old_process.h"
-
-enum {
-    DAEMON_SIGNAL_COUNT = 4
-};
 
 struct daemon {
     struct daemon_info info;
@@ -30,14 +28,16 @@ struct daemon {
     struct old_process old_process;
     struct new_process new_process;
     struct predecessors predecessors;
-
-    uv_signal_t signals[DAEMON_SIGNAL_COUNT];
+    struct signals signals;
+    struct heap_trim heap_trim;
 
     struct task start;
     struct task ready;
     struct task stopped;
     struct timer drain_deadline;
     bool signalled;
+    bool signalled_by_old_process;
+    bool signalled_twice;
     bool server_draining;
     bool finished;
     int exit_status;

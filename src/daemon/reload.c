@@ -6,6 +6,7 @@
 #include "server/endpoint_table.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -50,6 +51,7 @@ static void discard(struct job *job)
     reload->replaced = NULL;
     reload->config = NULL;
     reload->errors = NULL;
+    malloc_trim(0);
 }
 
 static void discarded(struct job *job)

@@ -31,7 +31,10 @@ struct predecessors {
 
 void predecessors_init(struct predecessors *predecessors, struct lane *lane, struct quotas *quotas);
 
-/* Takes over the channel, and does not read it yet. Returns NULL when out of memory. */
+/*
+ * Takes over the channel, and does not read it yet. For a process that is only to be waited for, a
+ * pidfd will do. Returns NULL when out of memory.
+ */
 struct predecessor *predecessors_add(struct predecessors *predecessors, int channel, pid_t pid,
                                      const char *version, unsigned sessions);
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "net/system_limits.h"
 #include "upgrade/state.h"
+#include "upgrade/stop_signal.h"
 #include "upgrade/wire.h"
 
 #include <errno.h>
@@ -79,6 +80,12 @@ static void exchange_versions(struct new_process *new_process)
         refuse("the new process does not know the state's format", NULL);
 }
 
+void new_process_interrupt(const struct new_process *new_process)
+{
+    if (new_process_is_expected() && !new_process->old_pid)
+        refuse("the new process was told to stop", NULL);
+}
+
 static void stop_waiting(struct timer *timer)
 {
     branch_finish(&CONTAINER_OF(timer, struct new_process, timeout)->release.branch);
@@ -108,8 +115,10 @@ static void run(struct coroutine *coroutine)
         AWAIT_ALL_OF(coroutine);
         check(handover);
 
+        if (stop_signal_is_pending())
+            new_process_interrupt(new_process);
         send_message(MESSAGE_COMMIT, &(struct wire_message){0});
-        new_process->under_way = false;
+        new_process->old_pid = new_process->old->pid;
         server_resume(handover->server, step_begin(&new_process->step, coroutine));
         new_process->old->first_report = step_begin(&new_process->release, coroutine);
         timer_start(lane, &new_process->timeout, RELEASE_MS, stop_waiting);
@@ -124,6 +133,5 @@ static void run(struct coroutine *coroutine)
 
 void new_process_start(struct new_process *new_process)
 {
-    new_process->under_way = true;
     coroutine_start(&new_process->coroutine, run);
 }

@@ -15,13 +15,13 @@ struct new_process {
     struct task *ready; /* runs at the end */
     struct handover handover;
 
-    bool under_way;
     struct coroutine coroutine;
     struct step step;
     struct step release; /* the old process has told the service manager about us */
     struct timer timeout;
     char old_version[VERSION_BYTES];
     struct predecessor *old;
+    pid_t old_pid; /* 0 until the commit */
 };
 
 /* Whether this process was started by an upgrade. */
@@ -30,5 +30,8 @@ bool new_process_is_expected(void);
 /* `reasons` are escaped lines. */
 _Noreturn void new_process_refuse(const char *reasons, int status);
 
-/* On lane 0, in place of applying the first configuration.  */
+/* On lane 0, in place of applying the first configuration. */
 void new_process_start(struct new_process *new_process);
+
+/* For a stop signal. Before the commit, this fails the upgrade and exits. */
+void new_process_interrupt(const struct new_process *new_process);

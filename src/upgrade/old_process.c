@@ -2,12 +2,15 @@
 
 #include "base/text.h"
 #include "upgrade/spawn.h"
+#include "upgrade/stop_signal.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 enum {
     REPORT_MS = 1000
@@ -87,6 +90,19 @@ static void report_sessions(struct timer *timer)
     timer_start(lane_of(old), timer, REPORT_MS, report_sessions);
 }
 
+/* systemd follows no new main process in a stop, so this one has to outlast the successor. */
+static void stop_successor(struct old_process *old)
+{
+    const struct successor *successor = &old->successor;
+    struct predecessors *awaited = old->handover.predecessors;
+    int pidfd = fcntl(successor->pidfd, F_DUPFD_CLOEXEC, 0);
+
+    successor_signal(successor, SIGTERM);
+    if (pidfd >= 0 && !predecessors_add(awaited, pidfd, successor->pid, successor->version, 0))
+        close(pidfd);
+    predecessors_listen(awaited);
+}
+
 static void hand_over(struct old_process *old)
 {
     const struct successor *successor = &old->successor;
@@ -100,7 +116,10 @@ static void hand_over(struct old_process *old)
              successor->version, successor->pid, moved, moved == 1 ? "" : "s",
              (double)(uv_hrtime() - old->paused_ns) / 1e6, kept, kept == 1 ? "s" : "");
     old->stage = UPGRADE_DONE;
-    sd_notifyf(0, "MAINPID=%d", successor->pid);
+    if (!old->stopping)
+        sd_notifyf(0, "MAINPID=%d", successor->pid);
+    /* Whoever has signalled this process by now took it for the service. */
+    old->stops_successor = old->stopping || stop_signal_is_pending();
     send_session_count(old, kept);
     old->handlers->report(old, old->requester, true, result);
 
@@ -109,8 +128,8 @@ static void hand_over(struct old_process *old)
     timer_start(lane_of(old), &old->report, REPORT_MS, report_sessions);
     old->stop_request.fd = successor->channel;
     watch_for_stop_request(old);
-    if (old->stopping)
-        successor_signal(successor, SIGTERM);
+    if (old->stops_successor)
+        stop_successor(old);
 }
 
 static void roll_back(struct old_process *old)
@@ -214,11 +233,18 @@ bool old_process_interrupt(struct old_process *old)
     return old->stage == UPGRADE_RUNNING;
 }
 
+void old_process_hurry(const struct old_process *old)
+{
+    /* Another SIGTERM would merge with the first, if that is still pending. */
+    if (old->stops_successor)
+        successor_signal(&old->successor, SIGINT);
+}
+
 void old_process_close(struct old_process *old)
 {
     if (old->stage != UPGRADE_DONE)
         return;
     timer_cancel(lane_of(old), &old->report);
     watch_stop(lane_of(old), &old->stop_request);
-    successor_close(&old->successor);
+    successor_interrupt(&old->successor);
 }

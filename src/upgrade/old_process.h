@@ -34,6 +34,7 @@ struct old_process {
 
     enum upgrade_stage stage;
     bool stopping;
+    bool stops_successor; /* the stop was asked for while this was still the main process */
     void *requester;
     struct coroutine coroutine;
     struct step step;
@@ -59,5 +60,8 @@ const char *old_process_busy_reason(const struct old_process *old);
  */
 bool old_process_interrupt(struct old_process *old);
 
-/* When the server has stopped. */
+/* For a second stop signal: passes it on, if the first was passed on. */
+void old_process_hurry(const struct old_process *old);
+
+/* When the server has stopped: ends the channel, so that the successor waits no longer. */
 void old_process_close(struct old_process *old);

@@ -6,14 +6,18 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
-    PREPARING_S = 15,
+    STALLED_S = 15,
     PAUSED_S = 3,
+    PREPARING_S = 600,
+    PROGRESS_NS = 5 * 1000 * 1000, /* of CPU time in a second; an idle daemon takes less */
 };
 
 int successor_open(struct successor *successor)
@@ -54,6 +58,35 @@ void successor_signal(const struct successor *successor, int number)
     syscall(SYS_pidfd_send_signal, successor->pidfd, number, NULL, 0);
 }
 
+/* Returns 0 when that is not known. */
+static int64_t cpu_time_ns(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec used;
+
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+        return 0;
+    return (int64_t)used.tv_sec * 1000 * 1000 * 1000 + used.tv_nsec;
+}
+
+/* Returns 0 when there is something to read, -ETIMEDOUT after a stall, or -ETIME at the limit. */
+static int wait_while_working(struct successor *successor)
+{
+    struct pollfd channel = {.fd = successor->channel, .events = POLLIN};
+    int64_t used_ns = cpu_time_ns(successor->pid);
+
+    for (unsigned stalled_s = 0; stalled_s < STALLED_S;) {
+        if (poll(&channel, 1, 1000) > 0)
+            return 0;
+        if (++successor->waited_s >= PREPARING_S)
+            return -ETIME;
+        int64_t before_ns = used_ns;
+        used_ns = cpu_time_ns(successor->pid);
+        stalled_s = used_ns - before_ns >= PROGRESS_NS ? 0 : stalled_s + 1;
+    }
+    return -ETIMEDOUT;
+}
+
 #define FAIL(successor, ...) ((successor)->reasons = text_line(__VA_ARGS__), false)
 
 /*
@@ -64,6 +97,8 @@ void successor_signal(const struct successor *successor, int number)
 static bool expect(struct successor *successor, int error, enum message_type wanted,
                    struct wire_message *message)
 {
+    if (!error && wanted != MESSAGE_COMMIT)
+        error = wait_while_working(successor);
     int type = error ? error : wire_receive(successor->channel, message);
 
     if (type < 0) {
@@ -85,7 +120,10 @@ static bool expect(struct successor *successor, int error, enum message_type wan
         return FAIL(successor, "the new process ended without a word; see its log");
     if (error == -ETIMEDOUT)
         return FAIL(successor, "the new process did not answer within %d s, and was killed",
-                    wanted == MESSAGE_COMMIT ? PAUSED_S : PREPARING_S);
+                    wanted == MESSAGE_COMMIT ? PAUSED_S : STALLED_S);
+    if (error == -ETIME)
+        return FAIL(successor, "the new process was still not ready after %d s, and was killed",
+                    PREPARING_S);
     if (error && error != -EBADMSG)
         return FAIL(successor, "cannot talk to the new process: %s", strerror(-error));
     return FAIL(successor, "the new process does not speak this version's protocol");
@@ -132,7 +170,7 @@ bool successor_prepare(struct successor *successor, char **arguments,
     if (successor->pidfd < 0 && errno != ESRCH)
         return FAIL(successor, "cannot keep track of the new process: %s", strerror(errno));
 
-    wire_set_timeout(successor->channel, PREPARING_S);
+    wire_set_timeout(successor->channel, STALLED_S);
     bool agreed = expect(successor, 0, MESSAGE_HELLO, &hello) && agree_on_format(successor, &hello);
     wire_clear(&hello);
     return agreed && exchange(successor, MESSAGE_LISTENERS, listeners, MESSAGE_PREPARED);

@@ -8,6 +8,7 @@ struct successor {
     int far_end; /* until the process has it */
     pid_t pid;
     int pidfd;
+    unsigned waited_s; /* for it to prepare */
     char version[VERSION_BYTES];
     char *reasons; /* after a failure: escaped lines, or NULL when out of memory */
 };

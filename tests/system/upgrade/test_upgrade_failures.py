@@ -129,6 +129,16 @@ def test_successor_that_hangs_is_killed(mix, step, limit_s):
     assert_unharmed(mix, 1)
 
 
+def test_successor_that_works_is_waited_for(service, net):
+    """It takes longer than a successor may stall, and uses a few percent of a CPU meanwhile."""
+    daemon = service(echo(net.address()))
+    work = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done"
+    daemon.install_script(f'for second in $(seq 16); do {work}; sleep 1; done\n'
+                          f'exec "{os.environ["ARKNETD"]}" "$@"')
+    daemon.upgrade()
+    assert daemon.control.status()["upgrades"] == {"succeeded": 1, "failed": 0}
+
+
 @pytest.mark.parametrize("outcome", ["commit", "death"])
 def test_nobody_serves_in_the_pause_and_nothing_sent_in_it_is_lost(service, net, outcome):
     address = net.address()
@@ -190,41 +200,6 @@ def test_upgrade_waits_for_a_reload(service, net, dns):
     assert daemon.control.status()["reloads"]["succeeded"] == 1
     ping(client)
     assert_echoes(net, added)
-
-
-@pytest.mark.parametrize("step", STEPS)
-def test_stop_before_the_commit_abandons_the_upgrade_and_drains(service, net, step):
-    address = net.address()
-    daemon = service(echo(address), settings={"drain_timeout": "5m"})
-    with ping(net.connect(address)) as client:
-        request, _ = daemon.upgrade_until(step)
-        daemon.begin_stop()
-        assert "the daemon is stopping" in failure(request)
-        ping(client)
-        assert "the daemon is stopping" in daemon.failed_upgrade()
-    daemon.expect_exit()
-
-
-@pytest.mark.parametrize("attempt", range(3))
-def test_stop_at_the_commit_has_one_of_two_results(service, net, attempt):
-    """The old process finds the signal and the commit at once, and may see either first."""
-    address = net.address()
-    daemon = service(echo(address), settings={"drain_timeout": "5m"})
-    with ping(net.connect(address)) as client:
-        request, pid = daemon.upgrade_until("commit")
-        with request, daemon.frozen():
-            os.kill(pid, signal.SIGCONT)
-            ping(client)
-            daemon.terminate()
-        old = daemon.pass_to(pid)
-        old.expect_exit()
-        if "STOPPING=1" in old.states():
-            daemon.wait_for_state("STOPPING=1")
-        else:
-            ping(net.connect(address)).close()
-            daemon.begin_stop()
-        ping(client)
-    daemon.expect_exit()
 
 
 def test_upgrade_goes_on_when_the_caller_leaves(service, net):
