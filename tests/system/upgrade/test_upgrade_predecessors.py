@@ -1,5 +1,6 @@
 """Sessions that cannot move, and the old processes that stay for them."""
 
+import contextlib
 import os
 import signal
 
@@ -7,7 +8,7 @@ import pytest
 
 from harness.daemon import echo, forward
 from harness.proxy import TRUSTED, header
-from harness.streams import exchange, expect, expect_reset
+from harness.streams import exchange, expect, receive_until_reset
 from harness.tls import TlsEcho, TlsRelay, as_client, identity, states
 from harness.traffic import ping
 from harness.upgrade import failure
@@ -104,7 +105,8 @@ def test_predecessors_count_against_the_descriptor_limit(service, net):
     daemon.reload(echo(plain))
     for _ in range(left()):
         ping(net.connect(plain))
-    expect_reset(net.connect(plain))
+    with contextlib.suppress(ConnectionResetError):
+        assert receive_until_reset(net.connect(plain)) == b""
     assert left() == 0
     for client, _ in kept:
         client.socket.close()

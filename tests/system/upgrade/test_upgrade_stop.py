@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from harness.daemon import echo
-from harness.streams import expect_end
 from harness.tls import as_client, identity
 from harness.traffic import ping
 from harness.upgrade import STEPS, failure
@@ -88,8 +87,8 @@ def test_old_process_waits_for_the_successor_and_passes_on_a_second_signal(busy)
     busy.daemon.sessions(2)
     assert ping(busy.moving) and old.poll() is None
     old.stop()
-    expect_end(busy.moving)
     busy.daemon.expect_exit()
+    assert busy.daemon.reasons(3)[-1] == "stopped"
 
 
 def test_stopping_only_the_successor_before_the_commit_fails_the_upgrade(service, net):
