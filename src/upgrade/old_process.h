@@ -25,16 +25,17 @@ struct old_process_handlers {
     void (*stop)(struct old_process *old);
 };
 
-/* The owner sets the first three fields, and zeroes the rest. */
+/* The owner sets the first four fields, and zeroes the rest. */
 struct old_process {
     const struct old_process_handlers *handlers;
     char **arguments;
+    struct executor *executor; /* its jobs wait for the successor, so it must have no others */
     struct handover handover;
 
     enum upgrade_stage stage;
     bool stopping;
+    bool stops_successor; /* the stop was asked for while this was still the main process */
     void *requester;
-    struct executor *executor; /* a thread of its own, since it waits for the successor */
     struct coroutine coroutine;
     struct step step;
     struct job job;
@@ -59,5 +60,8 @@ const char *old_process_busy_reason(const struct old_process *old);
  */
 bool old_process_interrupt(struct old_process *old);
 
-/* When the server has stopped. */
+/* For a second stop signal: passes it on, if the first was passed on. */
+void old_process_hurry(const struct old_process *old);
+
+/* When the server has stopped: ends the channel, so that the successor waits no longer. */
 void old_process_close(struct old_process *old);
