@@ -4,6 +4,7 @@
 #include "net/socket.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 
 enum {
@@ -124,4 +125,16 @@ bool connector_begin(struct connector *connector, struct coroutine *owner)
         return false;
     branch_begin(&connector->branch, owner, cancel_attempts);
     return true;
+}
+
+void connector_poll(struct connector *connector)
+{
+    for (unsigned i = 0; i < CONNECT_ATTEMPTS_MAX; i++) {
+        struct connect_attempt *attempt = &connector->attempts[i];
+        struct pollfd state = {.fd = attempt->watch.fd, .events = POLLOUT};
+
+        /* The lane reports all that has happened to the socket again, to its new watcher. */
+        if (attempt->connector && poll(&state, 1, 0) > 0 && state.revents == POLLOUT)
+            return on_attempt(&attempt->watch, EPOLLOUT);
+    }
 }

@@ -46,3 +46,7 @@ struct connector {
 
 /* Returns false, and begins no branch, when every address has failed at once. */
 bool connector_begin(struct connector *connector, struct coroutine *owner);
+
+/* Acts at once on an attempt that has succeeded, which may resume the owner. Takes an idle one too.
+ */
+void connector_poll(struct connector *connector);

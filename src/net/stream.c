@@ -1,5 +1,6 @@
 #include "net/stream.h"
 
+#include "base/macros.h"
 #include "net/socket.h"
 
 #include <errno.h>
@@ -58,6 +59,17 @@ void stream_note(struct stream *stream, uint32_t events)
     note_events(stream, events);
     if (stream->layer)
         stream->layer->calls->flush(stream);
+}
+
+void stream_defer_events(struct watch *watch, uint32_t events)
+{
+    CONTAINER_OF(watch, struct stream, watch)->pending_events |= events;
+}
+
+void stream_note_deferred(struct stream *stream)
+{
+    stream_note(stream, stream->pending_events);
+    stream->pending_events = 0;
 }
 
 static ssize_t read_ended(struct stream *stream)

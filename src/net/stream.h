@@ -49,13 +49,20 @@ struct stream {
     bool end_sent : 1;
     bool hung_up : 1;
     bool short_splice : 1;   /* the last write may have swallowed an error */
-    uint32_t pending_events; /* events that its owner has yet to pass to stream_note */
+    uint32_t pending_events; /* that were deferred */
 };
 
 void stream_init(struct stream *stream, int fd, bool is_unix);
 
 /* Takes in what a watch for STREAM_EVENTS reported. */
 void stream_note(struct stream *stream, uint32_t events);
+
+/*
+ * A watch_ready that only remembers the events, for stream_note_deferred. Even asking for a
+ * socket's error would take it from the process that may serve it next.
+ */
+void stream_defer_events(struct watch *watch, uint32_t events);
+void stream_note_deferred(struct stream *stream);
 
 /* Returns the bytes read, 0 at a clean end, -EAGAIN, or -ECONNRESET after a cut. */
 ssize_t stream_read(struct stream *stream, void *buffer, size_t size);

@@ -16,7 +16,9 @@ struct session_kind {
     const char *(*server_name)(const struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
-    /* Optional: stops all activity and sets `frozen`, or returns false if it cannot be moved. */
+    /* Optional, before `freeze`: acts on what has just happened. It may close the session. */
+    void (*catch_up)(struct session *session);
+    /* Stops all activity and sets `frozen`, or returns false if it cannot be moved. */
     bool (*freeze)(struct session *session);
     void (*thaw)(struct session *session); /* may close it */
 };

@@ -1,6 +1,8 @@
 #include "upgrade/freeze.h"
 
 #include "server/binding.h"
+#include "server/endpoint_table.h"
+#include "session/tcp/setup.h"
 #include "upgrade/state.h"
 
 void handover_clear(struct handover *handover)
@@ -11,6 +13,7 @@ void handover_clear(struct handover *handover)
     }
     free(handover->endpoints);
     free(handover->listeners);
+    free(handover->goes_on);
     wire_clear(&handover->message);
     *handover = (struct handover){.server = handover->server,
                                   .predecessors = handover->predecessors,
@@ -22,6 +25,14 @@ void handover_offer(struct handover *handover)
     server_hold_bindings(handover->server);
     format_save(&handover->message);
     bindings_save(handover);
+}
+
+static bool successor_can_take(const struct handover *handover, const struct session *session)
+{
+    return session->kind != &setup_kind ||
+           (handover->goes_on &&
+            handover->goes_on[endpoint_table_position(server_current_endpoints(handover->server),
+                                                      session_endpoint(session)->name)]);
 }
 
 static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
@@ -39,7 +50,12 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
     }
     LIST_EACH (link, &lane_state->sessions) {
         struct session *session = CONTAINER_OF(link, struct session, link);
-        if (!session->kind->freeze || !session->kind->freeze(session))
+        if (session->kind->catch_up)
+            session->kind->catch_up(session);
+    }
+    LIST_EACH (link, &lane_state->sessions) {
+        struct session *session = CONTAINER_OF(link, struct session, link);
+        if (!successor_can_take(handover, session) || !session->kind->freeze(session))
             continue;
         session_save(&handover->message, session);
         handover->moved++;
@@ -60,7 +76,7 @@ static void paused(struct foreach_lane *foreach)
 
 void handover_pause(struct handover *handover, struct task *done)
 {
-    wire_clear(&handover->message);
+    endpoint_names_load(handover);
     handover->done = done;
     handover->foreach = (struct foreach_lane){.visit = pause_lane, .finish = paused};
     foreach_lane_start(&handover->foreach, handover->server);

@@ -34,6 +34,7 @@ struct handover {
     size_t listener_count;
     struct restored_endpoint *endpoints;
     size_t endpoint_count;
+    bool *goes_on; /* by the position of an endpoint's name: whether the new process has it */
 };
 
 void handover_clear(struct handover *handover);
@@ -41,7 +42,7 @@ void handover_clear(struct handover *handover);
 /* In the process that gives: packs the bindings, which from now on stay as they are. */
 void handover_offer(struct handover *handover);
 
-/* Stops taking clients, freezes what can move and packs it. Then runs `done`. */
+/* With PREPARED as its message: stops taking clients, packs what can move, and runs `done`. */
 void handover_pause(struct handover *handover, struct task *done);
 
 /*

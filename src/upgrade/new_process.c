@@ -70,13 +70,13 @@ static void exchange_versions(struct new_process *new_process)
     struct wire_message *message = &new_process->handover.message;
 
     fcntl(HANDOVER_FD, F_SETFD, FD_CLOEXEC);
-    pack_number(message, STATE_FORMAT);
+    pack_number(message, STATE_FORMAT_OLDEST);
     pack_number(message, STATE_FORMAT);
     pack_text(message, PACKAGE_VERSION);
     send_message(MESSAGE_HELLO, message);
 
     receive_message(MESSAGE_LISTENERS, message);
-    if (!format_load(message, new_process->old_version))
+    if (!format_load(&new_process->handover, new_process->old_version))
         refuse("the new process does not know the state's format", NULL);
 }
 
@@ -106,7 +106,8 @@ static void run(struct coroutine *coroutine)
             refuse(error_text.text, NULL);
         AWAIT_ALL_OF(coroutine);
 
-        send_message(MESSAGE_PREPARED, &(struct wire_message){0});
+        endpoint_names_save(handover);
+        send_message(MESSAGE_PREPARED, &handover->message);
         receive_message(MESSAGE_STATE, &handover->message);
         new_process->old = daemon_load(handover, new_process->old_version);
         if (!new_process->old && !handover->message.failed)

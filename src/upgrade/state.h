@@ -11,7 +11,7 @@
 void format_save(struct wire_message *message);
 
 /* Returns whether this version reads the format. */
-bool format_load(struct wire_message *message, char version[VERSION_BYTES]);
+bool format_load(struct handover *handover, char version[VERSION_BYTES]);
 
 /* The daemon's own counters, and its predecessors. */
 void daemon_save(struct handover *handover);
@@ -25,6 +25,13 @@ void bindings_load(struct handover *handover);
 /* What a listener has learnt while serving. The loader takes those of one lane. */
 void listener_save(struct wire_message *message, const struct listener *listener);
 void listeners_load(struct handover *handover, struct lane_state *lane_state);
+
+/*
+ * The endpoints that the new process has, since only those can take sessions that are still being
+ * set up. Each of the two replaces or uses up the message.
+ */
+void endpoint_names_save(struct handover *handover);
+void endpoint_names_load(struct handover *handover);
 
 /* In the order of the endpoints' names. */
 void endpoints_save(struct handover *handover);

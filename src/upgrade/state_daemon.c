@@ -13,13 +13,15 @@ void format_save(struct wire_message *message)
     pack_record_end(message, start);
 }
 
-bool format_load(struct wire_message *message, char version[VERSION_BYTES])
+bool format_load(struct handover *handover, char version[VERSION_BYTES])
 {
-    struct wire_reader all = unpack(message);
+    struct wire_reader all = unpack(&handover->message);
     struct wire_reader record;
 
-    if (!unpack_record(&all, RECORD_FORMAT, &record) ||
-        unpack_number(&record, UINT32_MAX) != STATE_FORMAT)
+    if (!unpack_record(&all, RECORD_FORMAT, &record))
+        return false;
+    handover->format = (unsigned)unpack_number(&record, UINT32_MAX);
+    if (handover->format < STATE_FORMAT_OLDEST || handover->format > STATE_FORMAT)
         return false;
     text_escape(version, VERSION_BYTES, unpack_text(&record));
     return true;

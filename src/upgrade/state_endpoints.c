@@ -245,3 +245,26 @@ void endpoints_load(struct handover *handover)
         handover->error = -ENOMEM;
     free(removed);
 }
+
+void endpoint_names_save(struct handover *handover)
+{
+    const struct endpoint_table *table = server_current_endpoints(handover->server);
+
+    wire_clear(&handover->message);
+    for (size_t i = 0; i < table->configured; i++)
+        pack_text(&handover->message, table->endpoints[i]->config->name);
+    pack_text(&handover->message, "");
+}
+
+/* Out of memory, no endpoint goes on, and sessions finish their set-up where they are. */
+void endpoint_names_load(struct handover *handover)
+{
+    const struct endpoint_table *table = server_current_endpoints(handover->server);
+    struct wire_reader names = unpack(&handover->message);
+
+    handover->goes_on = calloc(table->count + 1, sizeof *handover->goes_on);
+    for (const char *name; handover->goes_on && *(name = unpack_text(&names));)
+        if (endpoint_table_find(table, name))
+            handover->goes_on[endpoint_table_position(table, name)] = true;
+    wire_clear(&handover->message);
+}

@@ -3,6 +3,7 @@
 #include "server/binding.h"
 #include "server/endpoint_table.h"
 #include "session/tcp/relay.h"
+#include "session/tcp/setup.h"
 #include "session/udp/session.h"
 
 #include <errno.h>
@@ -11,6 +12,8 @@
 
 /* What is known of a session before there is one. */
 struct saved_session {
+    struct endpoint *endpoint;
+    bool awaits_header; /* the caller sets this: the client is not known yet */
     struct admission admission;
     struct upstream *chosen;
     struct session fields;
@@ -41,9 +44,9 @@ static uint64_t unpack_moment(struct wire_reader *record, uint64_t now_ms)
     return now_ms - MIN(ago_ms, now_ms);
 }
 
-/* Reserves what the session needs. Returns false on any failure. */
+/* Reserves what it needs. One that `follows_endpoint` echoes if that now does. False on failure. */
 static bool load_common(struct handover *handover, struct lane_state *lane_state,
-                        struct wire_reader *record, enum protocol protocol,
+                        struct wire_reader *record, enum protocol protocol, bool follows_endpoint,
                         struct saved_session *saved)
 {
     struct session *fields = &saved->fields;
@@ -63,13 +66,17 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
 
     const struct restored_endpoint *restored = &handover->endpoints[position];
     struct endpoint *endpoint = restored->endpoint;
+    saved->endpoint = endpoint;
+    if (follows_endpoint)
+        echo = endpoint->core->echo;
     saved->admission = (struct admission){
         .core = endpoint->core->echo == echo ? endpoint->core : restored->opposite};
     /* Format 1 has no address for an upstream that was gone at an earlier upgrade. */
     saved->chosen = echo ? NULL
                          : registry_adopt(endpoint->upstreams, endpoint->core->name,
                                           *address ? address : ip_format(&fields->upstream).text);
-    int error = admission_restore(lane_state, &saved->admission, protocol, &fields->client);
+    int error = admission_restore(lane_state, &saved->admission, protocol,
+                                  saved->awaits_header ? NULL : &fields->client);
     if (error)
         handover->error = error;
     return !error;
@@ -123,6 +130,67 @@ static bool load_side(struct wire_reader *record, struct stream *stream, struct 
     return size == 0 || flow_keep(flow, bytes, size);
 }
 
+/* Returns NULL when out of memory. */
+static struct relay *restore_relay(struct lane_state *lane_state, const struct saved_session *saved)
+{
+    struct relay *relay = calloc(1, sizeof *relay);
+
+    if (!relay)
+        return NULL;
+    session_begin(&relay->session, &relay_kind, lane_state, &saved->admission,
+                  &saved->fields.client, saved->fields.id);
+    restore_common(&relay->session, saved);
+    relay->echo = saved->admission.core->echo;
+    stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
+    return relay;
+}
+
+static void save_setup(struct wire_message *message, const struct relay *relay)
+{
+    const struct setup_origin *origin = setup_origin(relay);
+
+    pack_number(message, origin->listen_port);
+    pack_number(message, origin->port_offset);
+    pack_number(message, origin->awaits_header);
+    pack_ip(message, &origin->destination);
+    save_common(message, &relay->session);
+    save_side(message, &relay->streams[SIDE_CLIENT], &relay->flows[SIDE_CLIENT]);
+}
+
+/* The new configuration may have another range around the port. */
+static void place_in_range(struct setup_origin *origin, const struct endpoint_config *config)
+{
+    for (const struct address *listen = config->listen;
+         listen < config->listen + config->listen_count; listen++)
+        if (origin->listen_port >= listen->port &&
+            origin->listen_port - listen->port < listen->port_count)
+            origin->port_offset = origin->listen_port - listen->port;
+}
+
+static int load_setup(struct handover *handover, struct lane_state *lane_state,
+                      struct wire_reader *record)
+{
+    struct setup_origin origin;
+
+    origin.listen_port = (uint16_t)unpack_number(record, UINT16_MAX);
+    origin.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
+    origin.awaits_header = unpack_flag(record);
+    origin.destination = unpack_ip(record);
+
+    struct saved_session saved = {.awaits_header = origin.awaits_header};
+    if (!load_common(handover, lane_state, record, PROTOCOL_TCP, true, &saved))
+        return 0;
+
+    const struct endpoint_config *config = saved.endpoint->config;
+    struct relay *relay = restore_relay(lane_state, &saved);
+    if (!relay || !load_side(record, &relay->streams[SIDE_CLIENT], &relay->flows[SIDE_CLIENT]))
+        return -ENOMEM;
+    if (!unpack_expect(record, config->echo || config->route_count > 0))
+        return 0;
+    place_in_range(&origin, config);
+    return setup_adopt(relay, saved.endpoint, &origin);
+}
+
 static void save_tcp(struct wire_message *message, const struct relay *relay)
 {
     save_common(message, &relay->session);
@@ -134,21 +202,16 @@ static void save_tcp(struct wire_message *message, const struct relay *relay)
 static int load_tcp(struct handover *handover, struct lane_state *lane_state,
                     struct wire_reader *record)
 {
-    struct saved_session saved;
+    struct saved_session saved = {0};
 
-    if (!load_common(handover, lane_state, record, PROTOCOL_TCP, &saved))
+    if (!load_common(handover, lane_state, record, PROTOCOL_TCP, false, &saved))
         return 0;
-    struct relay *relay = calloc(1, sizeof *relay);
+    struct relay *relay = restore_relay(lane_state, &saved);
     if (!relay)
         return -ENOMEM;
-
-    session_begin(&relay->session, &relay_kind, lane_state, &saved.admission, &saved.fields.client,
-                  saved.fields.id);
-    restore_common(&relay->session, &saved);
-    relay->echo = saved.admission.core->echo;
     relay->closes_cleanly = handover->format == 1;
     relay->state = (enum relay_state)unpack_number(record, RELAY_FAILING);
-    stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
+
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         if (!load_side(record, &relay->streams[side], &relay->flows[side]))
             return -ENOMEM;
@@ -172,10 +235,10 @@ static void save_udp(struct wire_message *message, const struct udp_session *udp
 static int load_udp(struct handover *handover, struct listener *listener,
                     struct wire_reader *record)
 {
-    struct saved_session saved;
+    struct saved_session saved = {0};
     struct udp_key key;
 
-    if (!load_common(handover, listener->lane_state, record, PROTOCOL_UDP, &saved))
+    if (!load_common(handover, listener->lane_state, record, PROTOCOL_UDP, false, &saved))
         return 0;
     key.peer = unpack_ip(record);
     key.local = unpack_ip(record);
@@ -201,14 +264,31 @@ static int load_udp(struct handover *handover, struct listener *listener,
 
 void session_save(struct wire_message *message, struct session *session)
 {
-    bool tcp = session->kind->protocol == PROTOCOL_TCP;
-    size_t start = pack_record(message, tcp ? RECORD_TCP : RECORD_UDP);
+    enum record_kind kind = session->kind == &setup_kind   ? RECORD_SETUP
+                            : session->kind == &relay_kind ? RECORD_TCP
+                                                           : RECORD_UDP;
+    size_t start = pack_record(message, kind);
 
-    if (tcp)
+    if (kind == RECORD_SETUP)
+        save_setup(message, CONTAINER_OF(session, struct relay, session));
+    else if (kind == RECORD_TCP)
         save_tcp(message, CONTAINER_OF(session, struct relay, session));
     else
         save_udp(message, CONTAINER_OF(session, struct udp_session, session));
     pack_record_end(message, start);
+}
+
+static int deal_out(struct handover *handover, struct lane_state *lane_state, enum record_kind kind,
+                    int (*load)(struct handover *, struct lane_state *, struct wire_reader *))
+{
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
+    int error = 0;
+
+    for (unsigned i = 0; !error && !handover->error && unpack_record(&all, kind, &record); i++)
+        if (server_session_lane(handover->server, i) == lane_state)
+            error = load(handover, lane_state, &record);
+    return error;
 }
 
 /* TCP sessions are dealt out in turn, and a UDP session follows its socket. */
@@ -217,14 +297,10 @@ void sessions_load(struct handover *handover, struct lane_state *lane_state)
 
     struct wire_reader all = unpack(&handover->message);
     struct wire_reader record;
-    int error = 0;
+    int error = deal_out(handover, lane_state, RECORD_TCP, load_tcp);
 
-    for (unsigned i = 0; !error && !handover->error && unpack_record(&all, RECORD_TCP, &record);
-         i++)
-        if (server_session_lane(handover->server, i) == lane_state)
-            error = load_tcp(handover, lane_state, &record);
-
-    all = unpack(&handover->message);
+    if (!error)
+        error = deal_out(handover, lane_state, RECORD_SETUP, load_setup);
     while (!error && !handover->error && unpack_record(&all, RECORD_UDP, &record)) {
         uint64_t number = unpack_number(&record, UINT32_MAX);
         if (unpack_expect(&record, number < handover->listener_count) &&

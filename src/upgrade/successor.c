@@ -129,15 +129,14 @@ static bool expect(struct successor *successor, int error, enum message_type wan
     return FAIL(successor, "the new process does not speak this version's protocol");
 }
 
-/* Sends a message, and waits for the empty one that answers it. */
+/* Sends a message, and replaces it with the answer. */
 static bool exchange(struct successor *successor, enum message_type type,
-                     const struct wire_message *message, enum message_type wanted)
+                     struct wire_message *message, enum message_type wanted)
 {
-    struct wire_message answer = {0};
-    bool good = expect(successor, wire_send(successor->channel, type, message), wanted, &answer);
+    int error = wire_send(successor->channel, type, message);
 
-    wire_clear(&answer);
-    return good;
+    wire_clear(message);
+    return expect(successor, error, wanted, message);
 }
 
 static bool agree_on_format(struct successor *successor, struct wire_message *hello)
@@ -158,7 +157,7 @@ static bool agree_on_format(struct successor *successor, struct wire_message *he
 }
 
 bool successor_prepare(struct successor *successor, char **arguments,
-                       const struct wire_message *listeners)
+                       struct wire_message *listeners)
 {
     struct wire_message hello = {0};
 
@@ -176,7 +175,7 @@ bool successor_prepare(struct successor *successor, char **arguments,
     return agreed && exchange(successor, MESSAGE_LISTENERS, listeners, MESSAGE_PREPARED);
 }
 
-bool successor_commit(struct successor *successor, const struct wire_message *state)
+bool successor_commit(struct successor *successor, struct wire_message *state)
 {
     wire_set_timeout(successor->channel, PAUSED_S);
     return exchange(successor, MESSAGE_STATE, state, MESSAGE_COMMIT);

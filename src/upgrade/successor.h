@@ -1,4 +1,7 @@
-/* The old process's end of the talk with the new one. The calls that return bool block. */
+/*
+ * The old process's end of the talk with the new one. The calls that return bool block,
+ * and replace the message that they send with its answer.
+ */
 #pragma once
 
 #include "upgrade/wire.h"
@@ -19,10 +22,10 @@ void successor_close(struct successor *successor);
 
 /* Starts it, and sends the listeners. Returns whether it is ready for the rest. */
 bool successor_prepare(struct successor *successor, char **arguments,
-                       const struct wire_message *listeners);
+                       struct wire_message *listeners);
 
 /* Returns whether it has committed. If not, it never will. */
-bool successor_commit(struct successor *successor, const struct wire_message *state);
+bool successor_commit(struct successor *successor, struct wire_message *state);
 
 /* From any thread: ends the call that is blocking. What it then returns still holds. */
 void successor_interrupt(const struct successor *successor);

@@ -12,7 +12,8 @@
 #define HANDOVER_FD 3
 
 enum {
-    STATE_FORMAT = 1,
+    STATE_FORMAT_OLDEST = 1, /* that is read */
+    STATE_FORMAT = 2,
     VERSION_BYTES = 64,
 };
 
@@ -26,6 +27,7 @@ enum record_kind {
     RECORD_DAEMON = 6,
     RECORD_PREDECESSOR = 7,
     RECORD_FORMAT = 8,
+    RECORD_SETUP = 9,
 };
 
 enum message_type {

@@ -146,7 +146,7 @@ static void take_listeners(struct fixture *fixture)
 {
     struct error_text error_text;
 
-    if (!format_load(&handover_of(fixture)->message, fixture->daemon.new_process.old_version)) {
+    if (!format_load(handover_of(fixture), fixture->daemon.new_process.old_version)) {
         handover_of(fixture)->error = -EPROTO;
         return;
     }

@@ -24,8 +24,16 @@ static struct stream *sink_of(struct relay *relay, unsigned side)
 void relay_destroy(struct relay *relay, enum close_reason reason, bool reset)
 {
     for (unsigned side = 0; side < relay_side_count(relay); side++) {
+        struct stream *stream = &relay->streams[side];
+        struct lane *lane = session_lane(&relay->session);
+
         flow_clear(&relay->flows[side], relay->session.lane_state);
-        stream_close(&relay->streams[side], session_lane(&relay->session), reset);
+        /* The sockets of a frozen session, and how they will close, are another process's. */
+        if (relay->session.frozen) {
+            watch_stop(lane, &stream->watch);
+            watch_close(lane, &stream->watch);
+        }
+        stream_close(stream, lane, reset);
     }
     session_finish(&relay->session, reason);
     free(relay->server_name);
@@ -56,13 +64,8 @@ static void cut(struct session *session, enum close_reason reason)
 {
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
-    /* The sockets of a frozen session, and how they will close, are another process's affair. */
-    for (unsigned side = 0; session->frozen && side < relay_side_count(relay); side++) {
-        watch_stop(session_lane(session), &relay->streams[side].watch);
-        watch_close(session_lane(session), &relay->streams[side].watch);
-    }
     relay_destroy(relay, reason,
-                  reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
+                  session->frozen || reason == CLOSE_KILLED || is_in_mid_stream(relay) ||
                       (reason == CLOSE_STOPPED && flowed_during_drain(session)));
 }
 
@@ -229,12 +232,6 @@ static const char *server_name(const struct session *session)
     return CONTAINER_OF(session, struct relay, session)->server_name;
 }
 
-/* Even asking for a socket's error would take it from the process that may serve it next. */
-static void on_frozen(struct watch *watch, uint32_t events)
-{
-    CONTAINER_OF(watch, struct stream, watch)->pending_events |= events;
-}
-
 static bool freeze(struct session *session)
 {
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
@@ -244,7 +241,7 @@ static bool freeze(struct session *session)
             !flow_empty_pipe(&relay->flows[side], session->lane_state))
             return false;
     for (unsigned side = 0; side < relay_side_count(relay); side++)
-        watch_moved(session_lane(session), &relay->streams[side].watch, on_frozen);
+        watch_moved(session_lane(session), &relay->streams[side].watch, stream_defer_events);
     timer_cancel(session_lane(session), &session->timer);
     session->frozen = true;
     return true;
@@ -262,8 +259,7 @@ static void thaw(struct session *session)
                     side == SIDE_CLIENT ? on_client : on_upstream);
         if (relay->closes_cleanly)
             socket_reset_on_close(stream->watch.fd, true);
-        stream_note(stream, stream->pending_events);
-        stream->pending_events = 0;
+        stream_note_deferred(stream);
     }
     relay->closes_cleanly = false;
     arm_timer(relay, MIN(quiet_ms, timeout_ms(relay)));
@@ -290,7 +286,7 @@ int relay_adopt(struct relay *relay)
     relay->keep_alive_pending = lacks_keep_alive(relay);
     for (unsigned side = 0; side < relay_side_count(relay) && !error; side++)
         error = watch_start(session_lane(&relay->session), &relay->streams[side].watch,
-                            STREAM_EVENTS, on_frozen);
+                            STREAM_EVENTS, stream_defer_events);
     return error;
 }
 

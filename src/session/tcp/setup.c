@@ -1,11 +1,9 @@
 #include "session/tcp/setup.h"
 
 #include "base/text.h"
-#include "net/connect.h"
-#include "net/proxy_protocol.h"
 #include "net/socket.h"
+#include "session/tcp/attempt.h"
 #include "session/tcp/preread.h"
-#include "upstream/order.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,43 +13,6 @@ enum {
     /* Most sessions are connected sooner, and never pay for watching the client twice. */
     WATCH_CLIENT_AFTER_MS = 250
 };
-
-/* All that a session needs only until it relays. */
-struct setup {
-    struct relay *relay;
-    struct endpoint *endpoint; /* counted */
-    struct coroutine coroutine;
-    struct delay deadline;
-    struct branch wakeup; /* of a stream, or of its handshake */
-    uint64_t handshake_began_ms;
-    const char *state;
-    uint16_t listen_port;
-    uint16_t port_offset;
-    union ip destination; /* as a PROXY header named it */
-
-    char server_name[HELLO_NAME_BYTES];
-    struct upstream_group *group; /* NULL for echo, and until the route is known */
-    struct tried tried;
-    enum close_reason failure; /* of the last attempt */
-    bool is_slow;              /* connecting has taken so long that the client is watched */
-    uint64_t connect_began_ns;
-    struct connector connector;
-};
-
-static struct session *session_of(const struct setup *setup)
-{
-    return &setup->relay->session;
-}
-
-static struct stream *client_of(const struct setup *setup)
-{
-    return &setup->relay->streams[SIDE_CLIENT];
-}
-
-static struct share *share_of(const struct setup *setup)
-{
-    return setup->endpoint->core->share;
-}
 
 /* From here on it is a relay. Out of memory, the log goes without the server name. */
 static void end_setup(struct setup *setup)
@@ -115,14 +76,6 @@ static void watch_slow_client(struct timer *timer)
         watch_start(session_lane(&relay->session), watch, STREAM_EVENTS, on_client);
 }
 
-static void on_upstream(struct watch *watch, uint32_t events)
-{
-    struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_UPSTREAM].watch);
-
-    stream_note(&relay->streams[SIDE_UPSTREAM], events);
-    branch_finish(&relay->setup->wakeup);
-}
-
 /* Begins to wait for an event, within what is left of handshake_timeout. */
 static int begin_waiting(struct setup *setup)
 {
@@ -182,133 +135,6 @@ static int accept_tls(struct setup *setup)
                       setup->endpoint->core->name);
 }
 
-/* Returns false when no upstream is left. */
-static bool choose_upstream(struct setup *setup)
-{
-    struct session *session = session_of(setup);
-    struct balance_request request =
-        session_balance_request(session, setup->group, setup->port_offset);
-    struct connector *connector = &setup->connector;
-
-    if (!session_choose(session, setup->group, &request, &setup->tried))
-        return false;
-    connector->count =
-        upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
-    connector->path = session->chosen->address.name;
-    session->upstream = connector->addresses[0];
-    return true;
-}
-
-static bool would_loop(const struct setup *setup)
-{
-    if (setup->listen_port == 0 || setup->listen_port != ip_port(&setup->connector.addresses[0]))
-        return false;
-
-    union ip asked = socket_local_address(client_of(setup)->watch.fd);
-    for (unsigned i = 0; i < setup->connector.count; i++)
-        if (session_would_loop(session_of(setup), &setup->connector.addresses[i], &asked))
-            return true;
-    return false;
-}
-
-/* Until our first write the upstream may still refuse, and then it is too late to try another. */
-static bool may_hold_back_handshake(const struct setup *setup)
-{
-    const struct group_settings *settings = group_settings(setup->group);
-    const struct stream *client = client_of(setup);
-
-    return group_member_count(setup->group) == 1 && setup->connector.count == 1 &&
-           (settings->send_proxy || settings->tls || (!client->layer && stream_has_unread(client)));
-}
-
-static void begin_connecting(struct setup *setup)
-{
-    struct session *session = session_of(setup);
-    const struct group_settings *settings = group_settings(setup->group);
-    struct connector *connector = &setup->connector;
-
-    connector->lane = session_lane(session);
-    connector->share = share_of(setup);
-    connector->source = &settings->source;
-    connector->speaks_first = may_hold_back_handshake(setup);
-    connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
-    connector->ready = on_upstream;
-    setup->connect_began_ns = uv_hrtime();
-    if (connector_begin(connector, &setup->coroutine) && settings->connect_ms > 0)
-        delay_begin(&setup->deadline, &setup->coroutine, connector->lane, settings->connect_ms);
-}
-
-/* Tells the upstream which of its addresses failed, and returns whether one answered. */
-static bool finish_connect(struct setup *setup)
-{
-    struct session *session = session_of(setup);
-    struct balance_request request =
-        session_balance_request(session, setup->group, setup->port_offset);
-    const struct connector *connector = &setup->connector;
-
-    for (unsigned i = 0; i < connector->count; i++)
-        if (connector->failures[i].error)
-            upstream_note_attempt(session->chosen, &request, &connector->addresses[i],
-                                  connector->failures[i]);
-    if (!connector->winner) {
-        session_log_unreachable(session, connector->failures[0]);
-        setup->failure = connector->failures[0].error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT
-                                                                    : CLOSE_CONNECT_FAILED;
-        return false;
-    }
-    session->upstream = *connector->winner;
-    stats_note_connect(session->counters, (uv_hrtime() - setup->connect_began_ns) / 1000);
-    return true;
-}
-
-/* A new socket has room for it, unless it has failed already. */
-static bool send_header(struct setup *setup)
-{
-    struct session *session = session_of(setup);
-    struct proxy_header header = {session->client, setup->destination};
-    char bytes[PROXY_WRITE_MAX];
-
-    if (header.destination.sa.sa_family == AF_UNSPEC)
-        header.destination = socket_local_address(client_of(setup)->watch.fd);
-    size_t size =
-        proxy_write(bytes, group_settings(setup->group)->send_proxy, SOCK_STREAM, &header);
-    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
-}
-
-static int connect_tls(struct setup *setup)
-{
-    struct session *session = session_of(setup);
-
-    setup->handshake_began_ms = lane_now_ms(session_lane(session));
-    if (!share_take(share_of(setup), RESOURCE_UPSTREAM_HANDSHAKES, 1))
-        return -EAGAIN;
-    return group_settings_start_tls(group_settings(setup->group),
-                                    &setup->relay->streams[SIDE_UPSTREAM], share_of(setup),
-                                    session_endpoint(session)->name, &session->chosen->address);
-}
-
-/* Tells the upstream whether the connection is of use, and drops it if not. */
-static bool settle_attempt(struct setup *setup, int tls_error)
-{
-    struct session *session = session_of(setup);
-    struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
-    struct balance_request request =
-        session_balance_request(session, setup->group, setup->port_offset);
-
-    struct failure failure = tls_failure(stream, tls_error);
-
-    upstream_note_attempt(session->chosen, &request, &session->upstream, failure);
-    if (!tls_error) {
-        session->chosen->opened++;
-        return true;
-    }
-    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
-                session_endpoint(session)->name, session->chosen->address.text, failure.text);
-    stream_close(stream, session_lane(session), false);
-    setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
-    return false;
-}
-
 static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
@@ -326,11 +152,11 @@ static void set_up(struct coroutine *coroutine)
     int error = 0;
 
     COROUTINE (coroutine) {
-        setup->state = "handshaking";
-        if (config->accept_proxy) {
-            AWAIT_STEP(setup, error, preread_read_header(relay, &setup->destination));
+        if (setup->origin.awaits_header) {
+            AWAIT_STEP(setup, error, preread_read_header(relay, &setup->origin.destination));
             if (error)
                 return abandon(session, preread_header_failure(relay, error));
+            setup->origin.awaits_header = false;
             if (!admission_screen(session->lane_state, config, &session->admission, PROTOCOL_TCP,
                                   &session->client))
                 return abandon(session, CLOSE_REFUSED);
@@ -356,32 +182,104 @@ static void set_up(struct coroutine *coroutine)
         setup->failure = CLOSE_NO_UPSTREAM;
         timer_start(session_lane(session), &session->timer, WATCH_CLIENT_AFTER_MS,
                     watch_slow_client);
-        while (choose_upstream(setup)) {
-            if (would_loop(setup))
+        while (attempt_choose(setup)) {
+            if (attempt_would_loop(setup))
                 return abandon(session, CLOSE_LOOP);
-            begin_connecting(setup);
+            attempt_connect(setup);
             AWAIT_FIRST_OF(coroutine);
-            if (!finish_connect(setup))
+            if (!attempt_connected(setup))
                 continue;
-            if (group_settings(setup->group)->send_proxy && !send_header(setup))
+            if (group_settings(setup->group)->send_proxy && !attempt_send_header(setup))
                 return abandon(session, CLOSE_UPSTREAM_RESET);
-            if (group_settings(setup->group)->tls && !(error = connect_tls(setup)))
+            if (group_settings(setup->group)->tls && !(error = attempt_start_tls(setup)))
                 AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_UPSTREAM));
             if (error == -EAGAIN)
                 return abandon(session, preread_refuse_handshake(relay));
-            if (settle_attempt(setup, error))
+            if (attempt_settle(setup, error))
                 return start_relaying(setup);
         }
         abandon(session, setup->failure);
     }
 }
 
+/* A connection that the upstream has accepted already must not be given up. */
+static void catch_up(struct session *session)
+{
+    connector_poll(&CONTAINER_OF(session, struct relay, session)->setup->connector);
+}
+
+/* Nothing but a PROXY header has been taken from a plain client, so the rest can be done again. */
+static bool freeze(struct session *session)
+{
+    struct relay *relay = CONTAINER_OF(session, struct relay, session);
+    struct setup *setup = relay->setup;
+    struct lane *lane = session_lane(session);
+
+    if (client_of(setup)->layer)
+        return false;
+    coroutine_abandon(&setup->coroutine);
+    stream_close(&relay->streams[SIDE_UPSTREAM], lane, true);
+    upstream_leave(session->chosen);
+    session->chosen = NULL;
+    session->upstream = (union ip){0};
+    timer_cancel(lane, &session->timer);
+    if (watch_is_active(&client_of(setup)->watch))
+        watch_moved(lane, &client_of(setup)->watch, stream_defer_events);
+    session->frozen = true;
+    return true;
+}
+
+static void begin(struct relay *relay, struct endpoint *endpoint, struct setup_origin origin)
+{
+    *relay->setup = (struct setup){
+        .relay = relay,
+        .endpoint = endpoint,
+        .handshake_began_ms = lane_now_ms(session_lane(&relay->session)),
+        .state = "handshaking",
+        .origin = origin,
+    };
+}
+
+static void thaw(struct session *session)
+{
+    struct relay *relay = CONTAINER_OF(session, struct relay, session);
+    struct stream *client = &relay->streams[SIDE_CLIENT];
+
+    session->frozen = false;
+    if (watch_is_active(&client->watch))
+        watch_moved(session_lane(session), &client->watch, on_client);
+    stream_note_deferred(client);
+    begin(relay, relay->setup->endpoint, relay->setup->origin);
+    coroutine_start(&relay->setup->coroutine, set_up);
+}
+
+const struct session_kind setup_kind = {
+    .protocol = PROTOCOL_TCP,
+    .close = abandon,
+    .state = state_name,
+    .server_name = server_name,
+    .catch_up = catch_up,
+    .freeze = freeze,
+    .thaw = thaw,
+};
+
+const struct setup_origin *setup_origin(const struct relay *relay)
+{
+    return &relay->setup->origin;
+}
+
+int setup_adopt(struct relay *relay, struct endpoint *endpoint, const struct setup_origin *origin)
+{
+    if (!(relay->setup = malloc(sizeof *relay->setup)))
+        return -ENOMEM;
+    relay->session.kind = &setup_kind;
+    relay->session.frozen = true;
+    begin(relay, endpoint_hold(endpoint), *origin);
+    return 0;
+}
+
 void setup_start(struct lane_state *lane_state, const struct connection *connection)
 {
-    static const struct session_kind kind = {.protocol = PROTOCOL_TCP,
-                                             .close = abandon,
-                                             .state = state_name,
-                                             .server_name = server_name};
     struct relay *relay = calloc(1, sizeof *relay);
     struct setup *setup = malloc(sizeof *setup);
 
@@ -396,19 +294,16 @@ void setup_start(struct lane_state *lane_state, const struct connection *connect
         free(setup);
         return;
     }
-    session_begin(&relay->session, &kind, lane_state, &connection->admission, &connection->client,
-                  0);
+    session_begin(&relay->session, &setup_kind, lane_state, &connection->admission,
+                  &connection->client, 0);
     stream_init(&relay->streams[SIDE_CLIENT], connection->fd,
                 connection->client.sa.sa_family == AF_UNIX);
     stream_init(&relay->streams[SIDE_UPSTREAM], -1, false);
     relay->echo = connection->admission.core->echo;
     relay->setup = setup;
-    *setup = (struct setup){
-        .relay = relay,
-        .endpoint = connection->endpoint,
-        .handshake_began_ms = relay->session.started_ms,
-        .listen_port = connection->listen_port,
-        .port_offset = connection->port_offset,
-    };
+    begin(relay, connection->endpoint,
+          (struct setup_origin){.listen_port = connection->listen_port,
+                                .port_offset = connection->port_offset,
+                                .awaits_header = connection->endpoint->config->accept_proxy});
     coroutine_start(&setup->coroutine, set_up);
 }

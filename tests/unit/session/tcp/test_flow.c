@@ -83,7 +83,7 @@ static void narrow_sink(void)
 
 static void reset(int *fd)
 {
-    socket_prepare_reset(*fd);
+    socket_reset_on_close(*fd, true);
     close(*fd);
     *fd = -1;
 }

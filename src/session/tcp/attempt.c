@@ -1,0 +1,141 @@
+#include "session/tcp/attempt.h"
+
+#include "net/proxy_protocol.h"
+#include "net/socket.h"
+#include "net/tls/handshake.h"
+#include "upstream/order.h"
+
+#include <errno.h>
+
+static void on_upstream(struct watch *watch, uint32_t events)
+{
+    struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_UPSTREAM].watch);
+
+    stream_note(&relay->streams[SIDE_UPSTREAM], events);
+    branch_finish(&relay->setup->wakeup);
+}
+
+bool attempt_choose(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->origin.port_offset);
+    struct connector *connector = &setup->connector;
+
+    if (!session_choose(session, setup->group, &request, &setup->tried))
+        return false;
+    connector->count =
+        upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
+    connector->path = session->chosen->address.name;
+    session->upstream = connector->addresses[0];
+    return true;
+}
+
+bool attempt_would_loop(const struct setup *setup)
+{
+    if (setup->origin.listen_port == 0 ||
+        setup->origin.listen_port != ip_port(&setup->connector.addresses[0]))
+        return false;
+
+    union ip asked = socket_local_address(client_of(setup)->watch.fd);
+    for (unsigned i = 0; i < setup->connector.count; i++)
+        if (session_would_loop(session_of(setup), &setup->connector.addresses[i], &asked))
+            return true;
+    return false;
+}
+
+/* Until our first write the upstream may still refuse, and then it is too late to try another. */
+static bool may_hold_back_handshake(const struct setup *setup)
+{
+    const struct group_settings *settings = group_settings(setup->group);
+    const struct stream *client = client_of(setup);
+
+    return group_member_count(setup->group) == 1 && setup->connector.count == 1 &&
+           (settings->send_proxy || settings->tls || (!client->layer && stream_has_unread(client)));
+}
+
+void attempt_connect(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    const struct group_settings *settings = group_settings(setup->group);
+    struct connector *connector = &setup->connector;
+
+    connector->lane = session_lane(session);
+    connector->share = share_of(setup);
+    connector->source = &settings->source;
+    connector->speaks_first = may_hold_back_handshake(setup);
+    connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
+    connector->ready = on_upstream;
+    setup->connect_began_ns = uv_hrtime();
+    if (connector_begin(connector, &setup->coroutine) && settings->connect_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, connector->lane, settings->connect_ms);
+}
+
+bool attempt_connected(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->origin.port_offset);
+    const struct connector *connector = &setup->connector;
+
+    for (unsigned i = 0; i < connector->count; i++)
+        if (connector->failures[i].error)
+            upstream_note_attempt(session->chosen, &request, &connector->addresses[i],
+                                  connector->failures[i]);
+    if (!connector->winner) {
+        session_log_unreachable(session, connector->failures[0]);
+        setup->failure = connector->failures[0].error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT
+                                                                    : CLOSE_CONNECT_FAILED;
+        return false;
+    }
+    session->upstream = *connector->winner;
+    stats_note_connect(session->counters, (uv_hrtime() - setup->connect_began_ns) / 1000);
+    return true;
+}
+
+/* A new socket has room for it, unless it has failed already. */
+bool attempt_send_header(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct proxy_header header = {session->client, setup->origin.destination};
+    char bytes[PROXY_WRITE_MAX];
+
+    if (header.destination.sa.sa_family == AF_UNSPEC)
+        header.destination = socket_local_address(client_of(setup)->watch.fd);
+    size_t size =
+        proxy_write(bytes, group_settings(setup->group)->send_proxy, SOCK_STREAM, &header);
+    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
+}
+
+int attempt_start_tls(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+
+    setup->handshake_began_ms = lane_now_ms(session_lane(session));
+    if (!share_take(share_of(setup), RESOURCE_UPSTREAM_HANDSHAKES, 1))
+        return -EAGAIN;
+    return group_settings_start_tls(group_settings(setup->group),
+                                    &setup->relay->streams[SIDE_UPSTREAM], share_of(setup),
+                                    session_endpoint(session)->name, &session->chosen->address);
+}
+
+bool attempt_settle(struct setup *setup, int tls_error)
+{
+    struct session *session = session_of(setup);
+    struct stream *stream = &setup->relay->streams[SIDE_UPSTREAM];
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->origin.port_offset);
+
+    struct failure failure = tls_failure(stream, tls_error);
+
+    upstream_note_attempt(session->chosen, &request, &session->upstream, failure);
+    if (!tls_error) {
+        session->chosen->opened++;
+        return true;
+    }
+    LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with upstream %s failed: %s",
+                session_endpoint(session)->name, session->chosen->address.text, failure.text);
+    stream_close(stream, session_lane(session), false);
+    setup->failure = CLOSE_UPSTREAM_TLS_FAILED;
+    return false;
+}

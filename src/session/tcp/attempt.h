@@ -1,0 +1,23 @@
+/* The steps of one attempt to give a TCP session an upstream, in their order. */
+#pragma once
+
+#include "session/tcp/internal.h"
+
+/* Returns false when no upstream is left. */
+bool attempt_choose(struct setup *setup);
+
+bool attempt_would_loop(const struct setup *setup);
+
+/* Begins the branches of which the first ends the connect. */
+void attempt_connect(struct setup *setup);
+
+/* Tells the upstream which of its addresses failed, and returns whether one answered. */
+bool attempt_connected(struct setup *setup);
+
+bool attempt_send_header(struct setup *setup);
+
+/* As tls_connect, or -EAGAIN when the endpoint has used up its share of handshakes. */
+int attempt_start_tls(struct setup *setup);
+
+/* Tells the upstream whether the connection is of use, and drops it if not. */
+bool attempt_settle(struct setup *setup, int tls_error);

@@ -1,0 +1,41 @@
+/* A TCP session's set-up, for the files of this folder. */
+#pragma once
+
+#include "net/connect.h"
+#include "net/tls/client_hello.h"
+#include "session/tcp/setup.h"
+
+/* All that a session needs only until it relays. */
+struct setup {
+    struct relay *relay;
+    struct endpoint *endpoint; /* counted */
+    struct coroutine coroutine;
+    struct delay deadline;
+    struct branch wakeup; /* of a stream, or of its handshake */
+    uint64_t handshake_began_ms;
+    const char *state;
+    struct setup_origin origin;
+
+    char server_name[HELLO_NAME_BYTES];
+    struct upstream_group *group; /* NULL for echo, and until the route is known */
+    struct tried tried;
+    enum close_reason failure; /* of the last attempt */
+    bool is_slow;              /* connecting has taken so long that the client is watched */
+    uint64_t connect_began_ns;
+    struct connector connector;
+};
+
+static inline struct session *session_of(const struct setup *setup)
+{
+    return &setup->relay->session;
+}
+
+static inline struct stream *client_of(const struct setup *setup)
+{
+    return &setup->relay->streams[SIDE_CLIENT];
+}
+
+static inline struct share *share_of(const struct setup *setup)
+{
+    return setup->endpoint->core->share;
+}
