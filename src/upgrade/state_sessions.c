@@ -1,5 +1,6 @@
 #include "upgrade/state.h"
 
+#include "net/tls/client_hello.h"
 #include "server/binding.h"
 #include "server/endpoint_table.h"
 #include "session/tcp/relay.h"
@@ -197,6 +198,7 @@ static void save_tcp(struct wire_message *message, const struct relay *relay)
     pack_number(message, relay->state);
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         save_side(message, &relay->streams[side], &relay->flows[side]);
+    pack_text(message, relay->server_name);
 }
 
 static int load_tcp(struct handover *handover, struct lane_state *lane_state,
@@ -215,6 +217,9 @@ static int load_tcp(struct handover *handover, struct lane_state *lane_state,
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         if (!load_side(record, &relay->streams[side], &relay->flows[side]))
             return -ENOMEM;
+    const char *server_name = handover->format > 1 ? unpack_text(record) : "";
+    if (*server_name && !(relay->server_name = strndup(server_name, HELLO_NAME_BYTES - 1)))
+        return -ENOMEM;
     return record->message->failed ? 0 : relay_adopt(relay);
 }
 

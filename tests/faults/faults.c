@@ -29,16 +29,18 @@
 #include <unistd.h>
 
 enum {
-    HEADER_BYTES = 20 /* of an upgrade's messages */
+    STOCK_BUFFER_BYTES = 212992,
+    HEADER_BYTES = 20, /* of an upgrade's messages */
 };
 
 enum fault {
-    FAULT_PIPE_SIZE,   /* F_SETPIPE_SZ: EPERM, as for a user who has too many pipes */
-    FAULT_MMSG,        /* recvmmsg and sendmmsg: ENOSYS */
-    FAULT_GRO_OPTION,  /* setting UDP_GRO: ENOPROTOOPT */
-    FAULT_GSO_OPTION,  /* getting UDP_SEGMENT: ENOPROTOOPT */
-    FAULT_GSO_MESSAGE, /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
-    FAULT_STALL,       /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
+    FAULT_PIPE_SIZE,     /* F_SETPIPE_SZ: EPERM, as for a user who has too many pipes */
+    FAULT_MMSG,          /* recvmmsg and sendmmsg: ENOSYS */
+    FAULT_GRO_OPTION,    /* setting UDP_GRO: ENOPROTOOPT */
+    FAULT_GSO_OPTION,    /* getting UDP_SEGMENT: ENOPROTOOPT */
+    FAULT_GSO_MESSAGE,   /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
+    FAULT_STALL,         /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
+    FAULT_SMALL_BUFFERS, /* SO_RCVBUF and SO_SNDBUF: capped as on most machines */
     FAULT_COUNT,
 };
 
@@ -53,9 +55,10 @@ enum event {
 };
 
 static const char *const fault_names[FAULT_COUNT] = {
-    [FAULT_PIPE_SIZE] = "pipe_size",     [FAULT_MMSG] = "mmsg",
-    [FAULT_GRO_OPTION] = "gro_option",   [FAULT_GSO_OPTION] = "gso_option",
-    [FAULT_GSO_MESSAGE] = "gso_message", [FAULT_STALL] = "stall",
+    [FAULT_PIPE_SIZE] = "pipe_size",         [FAULT_MMSG] = "mmsg",
+    [FAULT_GRO_OPTION] = "gro_option",       [FAULT_GSO_OPTION] = "gso_option",
+    [FAULT_GSO_MESSAGE] = "gso_message",     [FAULT_STALL] = "stall",
+    [FAULT_SMALL_BUFFERS] = "small_buffers",
 };
 
 static const char *const event_names[EVENT_COUNT] = {
@@ -239,6 +242,9 @@ int setsockopt(int fd, int level, int option, const void *value, socklen_t size)
 {
     if (level == IPPROTO_UDP && option == UDP_GRO && strikes(FAULT_GRO_OPTION, ENOPROTOOPT))
         return -1;
+    if (level == SOL_SOCKET && (option == SO_RCVBUF || option == SO_SNDBUF) &&
+        strikes(FAULT_SMALL_BUFFERS, 0))
+        return real.setsockopt(fd, level, option, &(int){STOCK_BUFFER_BYTES}, sizeof(int));
     return real.setsockopt(fd, level, option, value, size);
 }
 

@@ -78,6 +78,7 @@ static void put_tcp(struct wire_message *message, int endpoint, int id, int fd)
         put(message, "nnnnnnn", fd + side, 1, 0, 0, 0, 0, 0);
         pack_bytes(message, "abc", side == 0 ? 3 : 0);
     }
+    put(message, "t", endpoint == AT_RELAY ? "db.test" : "");
     pack_record_end(message, start);
 }
 

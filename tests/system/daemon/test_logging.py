@@ -7,8 +7,9 @@ import re
 import pytest
 
 from harness.daemon import echo, forward
-from harness.network import IPV6, address_text
-from harness.streams import MIB, expect_end, transfer
+from harness.network import IPV6, UNIX, address_text
+from harness.streams import MIB, expect, expect_end, transfer
+from harness.tls import made_up_hello
 from harness.waiting import Stopwatch
 
 
@@ -122,3 +123,18 @@ def test_reload_turns_the_session_log_off_and_on(arknetd, net):
         daemon.control.wait_for_sessions(0)
     session, = daemon.sessions(1)
     assert int(session["bytes_in"]) == 2
+
+
+def test_session_line_has_the_unix_path_and_the_server_name(service, net):
+    address, path, name = net.address(), net.address(UNIX) + ' "x', 'a "b".test'
+    upstream, hello = net.listen(path), made_up_hello(name.encode())
+    daemon = service({"listen": address,
+                      "routes": [{"server_name": "*.test", "forward": f"unix:{path}"}]})
+    with net.connect(address) as client:
+        client.sendall(hello)
+        with net.accept(upstream) as server:
+            expect(server, hello)
+            daemon.upgrade()
+            listed, = daemon.control.sessions()
+    for session in listed, daemon.sessions(1)[0]:
+        assert (session["upstream"], session["server_name"]) == (f"unix:{path}", name)

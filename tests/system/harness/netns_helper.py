@@ -4,7 +4,7 @@ import socket
 
 with socket.socket(fileno=0) as channel:
     channel.send(b"ready")
-    while request := channel.recv(2):
+    while request := channel.recv(3):
         with socket.socket(*request) as made:
             socket.send_fds(channel, [b"socket"], [made.fileno()])
         channel.send(b"closed")

@@ -96,8 +96,8 @@ class Network:
         """An address that nothing is bound to. `host` may be UNIX."""
         return next(self._paths) if host == UNIX else (host, self.ports.take())
 
-    def socket(self, family, kind=socket.SOCK_STREAM):
-        return self._own(self._make(family, kind))
+    def socket(self, family, kind=socket.SOCK_STREAM, protocol=0):
+        return self._own(self._make(family, kind, protocol))
 
     def listen(self, address=None, backlog=1024, receive_buffer=None):
         address = address or self.address()
@@ -148,8 +148,8 @@ class Network:
     def client(self, protocol, address, source=None):
         return (self.connect if protocol == "tcp" else self.udp_client)(address, source=source)
 
-    def _make(self, family, kind):
-        return socket.socket(family, kind)
+    def _make(self, family, kind, protocol):
+        return socket.socket(family, kind, protocol)
 
     def _own(self, made):
         made.settimeout(TIMEOUT_S)
@@ -194,14 +194,19 @@ class PrivateNetwork(Network):
         subprocess.run([*self.command_prefix, "ip", "-batch", "-"], input="\n".join(commands),
                        text=True, check=True, timeout=TIMEOUT_S)
 
+    def set_local_ports(self, first, last):
+        subprocess.run([*self.command_prefix, "tee", "/proc/sys/net/ipv4/ip_local_port_range"],
+                       input=f"{first} {last}", stdout=subprocess.DEVNULL, text=True, check=True,
+                       timeout=TIMEOUT_S)
+
     def counter(self, group, name):
         """One of the kernel's IPv4 statistics, such as Udp NoPorts."""
         lines = Path(f"/proc/{self._helper.pid}/net/snmp").read_text().splitlines()
         names, values = (line.split() for line in lines if line.startswith(f"{group}:"))
         return int(values[names.index(name)])
 
-    def _make(self, family, kind):
-        self._channel.send(bytes([family, kind]))
+    def _make(self, family, kind, protocol):
+        self._channel.send(bytes([family, kind, protocol]))
         descriptor, = socket.recv_fds(self._channel, 16, 1)[1]
         # Until the helper has closed its copy, closing this one would not free the port.
         assert self._channel.recv(16) == b"closed"

@@ -5,6 +5,7 @@ import datetime
 import functools
 import ipaddress
 import itertools
+import re
 import socket
 import ssl
 import struct
@@ -15,6 +16,8 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from .daemon import echo, forward
 from .network import IPV4
@@ -225,6 +228,22 @@ def as_client(sock, context=None, name=NAME, session=None):
 
 def as_server(sock, context=None):
     return TlsStream(sock, context or server_context()).handshake()
+
+
+def record_sealer(key_log):
+    """Makes the records of a TLS 1.3 server that has sent none yet, from content and its type."""
+    secret = bytes.fromhex(re.search(r"SERVER_TRAFFIC_SECRET_0 \w+ (\w+)", key_log.read_text())[1])
+    key, iv = (HKDFExpand(hashes.SHA384(), size,
+                          struct.pack("!HB", size, len(label)) + label + b"\0").derive(secret)
+               for label, size in ((b"tls13 key", 32), (b"tls13 iv", 12)))
+    numbers = itertools.count()
+
+    def seal(content, kind):
+        head = struct.pack("!BHH", 23, 0x303, len(content) + 17)
+        nonce = (int.from_bytes(iv, "big") ^ next(numbers)).to_bytes(12, "big")
+        return head + AESGCM(key).encrypt(nonce, content + bytes([kind]), head)
+
+    return seal
 
 
 def real_hello(context=None, name=NAME):

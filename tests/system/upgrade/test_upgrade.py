@@ -368,3 +368,13 @@ def test_sessions_keep_their_kind_when_the_endpoint_changes(service, net):
     assert daemon.control.endpoints()["db"]["sessions"] == 7
     client.close()
     expect_end(server)
+
+
+def test_udp_addresses_of_one_port_stay_spread_over_the_lanes(service, net):
+    port = net.ports.take()
+    addresses = [(f"127.0.0.{number}", port) for number in range(1, 5)]
+    daemon = service(*(echo(each, protocol="udp") for each in addresses))
+    for address in addresses:
+        ping(net.udp_client(address))
+    daemon.upgrade()
+    assert sorted(each["lane"] for each in daemon.control.sessions()) == [1, 1, 2, 2]

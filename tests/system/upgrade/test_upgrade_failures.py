@@ -52,9 +52,9 @@ def test_program_that_cannot_succeed_is_named_with_the_reason(mix, directory):
     assert "ended without a word" in daemon.failed_upgrade()
 
     daemon.install_script(f"cat {said} >&3; exec cat <&3")
-    said.write_bytes(message(HELLO, b"\2\3" + b"9.0\x1b\0"))
+    said.write_bytes(message(HELLO, b"\3\4" + b"9.0\x1b\0"))
     reason = daemon.failed_upgrade()
-    assert "reads state formats 2 to 3, and this one writes 1" in reason and "\x1b" not in reason
+    assert "reads state formats 3 to 4, and this one writes 2" in reason and "\x1b" not in reason
     for nonsense in b"not the start of any message", message(HELLO, b"\1"), message(99, b""):
         said.write_bytes(nonsense)
         assert "does not speak this version's protocol" in daemon.failed_upgrade()

@@ -1,12 +1,16 @@
 """The last release, built from git, hands its open sessions to this build."""
 
+import functools
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness.daemon import MODELS, SANITIZER
+from harness.relay import TcpRelay
 from harness.session_mix import SessionMix
+from harness.streams import receive_until_reset
 from harness.upgrade import stable_fields
 
 NO_HISTORY = 2
@@ -53,3 +57,15 @@ def test_traffic_flows_throughout(service, net, rng, release):
         assert mix.daemon.upgrade().kept == 0
         advance()
     mix.finish_all()
+
+
+def test_sessions_of_the_release_are_reset_when_its_successor_is_killed(service, net, release):
+    relay = TcpRelay(functools.partial(service, program=release), net)
+    moved = relay.connect()
+    relay.daemon.install()
+    relay.daemon.upgrade()
+    later = relay.connect()
+    relay.daemon.kill()
+    relay.daemon.expect_exit(-signal.SIGKILL)
+    for end in *moved, *later:
+        assert receive_until_reset(end) == b""

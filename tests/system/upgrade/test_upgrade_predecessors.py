@@ -60,22 +60,17 @@ def test_predecessor_keeps_no_socket_but_those_of_its_sessions(service, net):
     ping(kept)
 
 
-def test_sessions_in_set_up_finish_it_in_the_predecessor(service, net):
-    connecting, greeting = net.address(), net.address()
-    upstream = net.listen(backlog=0)
+def test_session_in_set_up_stays_if_the_successor_lacks_its_endpoint(service, net):
+    address, upstream = net.address(), net.listen(backlog=0)
     net.connect(upstream.getsockname())
-    daemon = service(forward(connecting, upstream.getsockname(), connect_timeout="1m"),
-                     echo(greeting, accept_proxy=TRUSTED, handshake_timeout="1m"))
-    with net.connect(connecting) as first, net.connect(greeting) as second:
-        second.send(header("v2")[:5])
-        wait_until(lambda: len(states(daemon)) == 2, "both sessions")
-        old = daemon.upgrade()
-        assert (old.moved, old.kept) == (0, 2)
-        second.send(header("v2")[5:] + b"late")
-        expect(second, b"late")
+    daemon = service(forward(address, upstream.getsockname(), connect_timeout="1m"))
+    with net.connect(address) as client:
+        daemon.control.wait_for_sessions(1)
+        old = daemon.upgrade(echo(net.address()))
+        assert (old.moved, old.kept) == (0, 1)
         net.accept(upstream)
         with net.accept(upstream) as server:
-            exchange(first, server)
+            exchange(client, server)
     old.expect_exit()
 
 

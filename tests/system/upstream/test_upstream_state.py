@@ -8,10 +8,10 @@ from harness.balancer import RETRY_S, Balancer, entry
 from harness.daemon import echo, forward
 from harness.network import IPV4, UNIX
 from harness.reasons import assert_dropped, assert_ended, assert_refused
-from harness.streams import KIB, exchange, expect, is_readable
+from harness.streams import KIB, exchange, expect, is_readable, reset
 from harness.traffic import Churn, port_range
 from harness.upstreams import NAME_QUERY, Upstream, ask_name
-from harness.waiting import TIMEOUT_S, Stopwatch, ticks
+from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 
 REFUSED = "is down: Connection refused"
 UNANSWERED_S = 5
@@ -279,8 +279,38 @@ def test_flow_leaves_a_removed_upstream_once_that_stops_answering(pool_arknetd, 
         unanswered.send(NAME_QUERY)
     assert since_silence.reached(UNANSWERED_S)
     expect(unanswered, new.name.encode())
-    assert_ended(db.daemon, "db", upstream_down=1)
-    assert db.status(new)["sessions_total"] == 1
+    assert_ended(db.daemon, "db", upstream_down=2)
+    assert db.status(new)["sessions_total"] == 2 and is_readable(one_way)
+
+
+def test_removed_upstream_is_listed_while_it_has_sessions(service, net, upstream):
+    old, idle, new = upstream(), upstream(), upstream()
+    db = Balancer(service, net, [old, idle])
+    client = db.client()
+    assert ask_name(client) == old.name
+
+    def listed():
+        return {each["address"]: (each["removed"], each["sessions"])
+                for each in db.daemon.control.endpoints()["db"]["upstreams"]}
+
+    for change in lambda: db.reload([new]), lambda: db.reload([new]), db.daemon.upgrade:
+        change()
+        assert listed() == {new.name: (False, 0), old.name: (True, 1)}
+    db.reload([new, old])
+    assert listed() == {new.name: (False, 0), old.name: (False, 1)}
+    db.reload([new])
+    client.close()
+    wait_until(lambda: listed() == {new.name: (False, 0)}, "the removed upstream to go")
+
+
+def test_attempts_end_when_the_client_resets(balancer, net):
+    hanging = [net.black_hole() for _ in range(3)]
+    db = balancer(hanging, connect_timeout="1h")
+    client = db.client()
+    db.daemon.control.wait_for_sessions(1)
+    reset(client)
+    assert_ended(db.daemon, "db", client_reset=1)
+    assert [db.state(each) for each in hanging] == ["up"] * 3
 
 
 def test_reload_in_mid_retry_lets_the_session_finish_its_set_up(balancer, upstream, net):

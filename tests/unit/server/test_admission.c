@@ -41,6 +41,7 @@ static void configure(struct lane *lane, const char *keys)
 
 static struct admission *next_admission(enum protocol protocol)
 {
+    sessions[session_count].admission = (struct admission){.core = endpoint->core};
     sessions[session_count].protocol = protocol;
     return &sessions[session_count].admission;
 }
@@ -254,6 +255,19 @@ LANE_TEST(restored_session_passes_every_cap_and_counts_towards_them)
     end();
 }
 
+LANE_TEST(session_keeps_nothing_of_an_old_configuration_but_its_core)
+{
+    configure(lane, FORWARD);
+    admit(PROTOCOL_TCP, CLIENT);
+
+    struct endpoint_config *old = endpoint_config_hold(endpoint->config);
+    configure(lane, FORWARD);
+    ck_assert_uint_eq(old->references, 1);
+    ck_assert_str_eq(sessions[0].admission.core->name, old->name);
+    endpoint_config_release(old);
+    end();
+}
+
 /* Whether a session of the source with this number, which ends at once, is within the rate. */
 static bool visit(struct source_limits *limits, uint32_t rate, uint32_t number, uint64_t now_ms)
 {
@@ -339,6 +353,7 @@ UNIT_SUITE(admission, deny_wins_over_allow_and_allow_keeps_the_rest_out,
            refusal_by_max_sessions_frees_the_place_of_the_source,
            leaving_does_not_refund_the_session_rate,
            restored_session_passes_every_cap_and_counts_towards_them,
+           session_keeps_nothing_of_an_old_configuration_but_its_core,
            session_rate_refills_evenly_up_to_one_second,
            datagram_rate_outlasts_the_sessions_of_a_source,
            flood_of_sources_makes_it_forgive_the_oldest);

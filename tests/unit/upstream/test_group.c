@@ -291,9 +291,14 @@ START_TEST(registry_takes_upstreams_over_from_the_previous_one)
     ck_assert_str_eq(registry_get(registry, 0).upstream->address.text, C);
     ck_assert_ptr_eq(registry_get(registry, 1).upstream, staying);
     ck_assert_uint_eq(registry_get(registry, 1).weight, 2);
+    ck_assert_ptr_eq(registry_get(registry, 2).upstream, leaving);
+
+    /* It has no sessions, so the next one lets go of it. */
+    struct registry *next = registry_from("\"" B "\"", registry);
+    registry_destroy(registry);
     ck_assert(staying->references == 1 && leaving->references == 1);
     upstream_release(leaving);
-    registry_destroy(registry);
+    registry_destroy(next);
 }
 END_TEST
 

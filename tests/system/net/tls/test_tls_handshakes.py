@@ -17,7 +17,7 @@ from harness.waiting import TIMEOUT_S, Stopwatch, ticks, wait_until
 pytestmark = pytest.mark.threads
 
 CAP = 2048
-UPSTREAM_CAP = 512
+SHARE = CAP * 15 // 16
 FLOOD = 300
 
 
@@ -104,38 +104,29 @@ def test_header_hello_and_handshake_share_one_deadline(pool_arknetd, net):
     assert_ended(server.daemon, "tls", handshake_timeout=1)
 
 
-def test_handshakes_beyond_the_cap_are_shed_and_counted(many_descriptors, pool_arknetd, net):
-    """Upstreams have places above the clients' cap, and using them up is no fault of theirs."""
-    inward, outward, listener = net.address(), net.address(), net.listen()
+@pytest.mark.parametrize("stalling", ["clients", "upstream"])
+def test_stalled_handshakes_leave_other_endpoints_their_share(many_descriptors, pool_arknetd, net,
+                                                              stalling):
+    stuck, hung = net.address(), net.listen(backlog=CAP)
+    quiet, server = net.address(), net.listen()
+    keys = ({"tls": identity().files} if stalling == "clients" else {"upstream_tls": trusting()})
     daemon = pool_arknetd(
-        echo(inward, name="in", tls=identity().files, handshake_timeout="5m"),
-        forward(outward, listener.getsockname(), name="out", upstream_tls=trusting(),
-                handshake_timeout="5m"))
-    established, hello, stalled = ping(as_client(net.connect(inward))), real_hello(), []
+        forward(stuck, hung.getsockname(), name="stuck", handshake_timeout="5m", **keys),
+        forward(quiet, server.getsockname(), tls=identity().files, upstream_tls=trusting()))
+    hello, stalled = real_hello(), []
     for _ in range(CAP):
-        stalled.append(net.connect(inward))
-        stalled[-1].sendall(hello)
+        with contextlib.suppress(ConnectionError):
+            stalled.append(net.connect(stuck))
+            stalled[-1].sendall(hello)
+    assert_ended(daemon, "stuck", refused=CAP - SHARE)
+    assert_refused(daemon, "stuck", handshakes=CAP - SHARE)
+    for _ in range(20):
+        exchange(as_client(net.connect(quiet)), as_server(net.accept(server)))
+    assert daemon.control.endpoints()["stuck"]["upstreams"][0]["state"] == "up"
+
     for client in stalled:
-        assert client.recv(1)
-    assert in_progress(daemon) == CAP
-    with pytest.raises(ConnectionResetError):
-        as_client(net.connect(inward))
-    ping(established)
-    exchange(net.connect(outward), as_server(net.accept(listener)))
-
-    reset(stalled.pop())
-    wait_for_handshakes(daemon, CAP - 1)
-    ping(as_client(net.connect(inward)))
-    assert_ended(daemon, "in", refused=1, tls_failed=1)
-    assert_refused(daemon, "in", handshakes=1)
-
-    for _ in range(UPSTREAM_CAP + 1):
-        net.connect(outward)
-    wait_for_handshakes(daemon, CAP + UPSTREAM_CAP)
-    assert net.is_refused(outward)
-    assert daemon.control.endpoints()["out"]["upstreams"][0]["state"] == "up"
-    assert_ended(daemon, "out", refused=1)
-    assert_refused(daemon, "out", handshakes=1)
+        reset(client)
+    wait_for_handshakes(daemon, 0)
 
 
 def test_sessions_and_commands_go_ahead_of_waiting_handshakes(arknetd, net):

@@ -164,7 +164,7 @@ def test_failed_handshake_marks_the_upstream_down_and_tries_the_next(balancer, n
     expect(server, b"early")
     exchange(client, server)
     assert (db.state(bad.getsockname()), db.state(good.getsockname())) == ("down", "up")
-    assert "the TLS handshake failed" in db.changes(bad.getsockname(), 1)[0]
+    assert "is down: certificate verify failed" in db.changes(bad.getsockname(), 1)[0]
 
 
 def test_reload_rereads_the_ca_while_sessions_carry_on(pool_arknetd, net, directory):

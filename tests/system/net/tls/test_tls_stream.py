@@ -1,6 +1,7 @@
 """What a session promises once TLS is on one of its legs, or on both."""
 
 import functools
+import signal
 import socket
 
 import pytest
@@ -9,11 +10,13 @@ from harness.daemon import SANITIZER
 from harness.network import SMALL_BUFFER, address_text
 from harness.proxy import CLIENT, TRUSTED, header
 from harness.reasons import assert_ended
-from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill,
-                             receive_until_reset, reset, transfer, unacknowledged)
+from harness.streams import (KIB, MIB, background, exchange, expect, expect_end, fill, is_readable,
+                             receive_all, receive_until_reset, reset, transfer, unacknowledged)
 from harness.tls import (NAME, VERSIONS, TlsEcho, TlsRelay, TlsStream, as_server, client_context,
-                         server_context, states)
+                         record_sealer, server_context, states)
 from harness.waiting import ticks, wait_until
+
+HANDSHAKE, APPLICATION_DATA = 22, 23
 
 each_leg = pytest.mark.parametrize("legs", ["client", "upstream", "both"])
 each_version = pytest.mark.parametrize("version", VERSIONS)
@@ -265,3 +268,43 @@ def test_reset_behind_close_notify_waits_for_a_slow_reader(tls_relay, rng):
         assert relay.daemon.control.status()["sessions"] == 1
     expect(plain, data)
     expect_end(plain)
+
+
+def test_death_of_the_daemon_resets_the_plain_side_of_an_upload(pool_arknetd, net):
+    relay = TlsRelay(pool_arknetd, net, "client")
+    client, server = relay.connect()
+    transfer(client, server, b"the first part")
+    relay.daemon.kill()
+    relay.daemon.expect_exit(-signal.SIGKILL)
+    assert receive_until_reset(server) == b""
+
+
+def test_client_that_closes_without_ever_reading_loses_nothing(pool_arknetd, net, rng):
+    """An unread ticket would turn its close into a reset."""
+    relay, data = TlsRelay(pool_arknetd, net, "client", "TLSv1.3"), rng.randbytes(MIB)
+    client, server = relay.connect()
+    transfer(client, server, b"first")
+    assert not is_readable(client.socket)
+    received = background(receive_all, server)
+    client.socket.sendall(client.seal(data, end=True))
+    client.socket.close()
+    assert received.result() == data
+
+
+@pytest.mark.parametrize("sent", ["bytes", "end"])
+def test_client_writes_between_the_records_of_a_ticket(pool_arknetd, net, directory, sent):
+    relay, context = TlsRelay(pool_arknetd, net, "upstream"), server_context("TLSv1.3")
+    context.num_tickets, context.keylog_filename = 0, directory / "secrets"
+    client = net.connect(relay.address)
+    server = as_server(net.accept(relay.upstream), context)
+    seal = record_sealer(directory / "secrets")
+    ticket = bytes.fromhex("04 000012 00000e10 00000000 0100 0004 01020304 0000")
+    server.socket.sendall(seal(b"ready", APPLICATION_DATA) + seal(ticket[:10], HANDSHAKE))
+    expect(client, b"ready")
+    if sent == "bytes":
+        client.sendall(b"between")
+    client.shutdown(socket.SHUT_WR)
+    relay.daemon.control.settle()
+    server.socket.sendall(seal(ticket[10:], HANDSHAKE) + seal(b"answer", APPLICATION_DATA))
+    assert receive_all(server) == (b"between" if sent == "bytes" else b"")
+    expect(client, b"answer")

@@ -1,5 +1,6 @@
 """The way one side ends is the way the other sees it end."""
 
+import signal
 import socket
 
 import pytest
@@ -165,3 +166,11 @@ def test_reset_behind_both_ends_leaves_the_close_clean(tcp_relay):
     expect(client, b"answer")
     expect_end(client)
     assert relay.daemon.reasons() == ["finished"]
+
+
+def test_death_of_the_daemon_resets_both_sides(tcp_relay):
+    relay = tcp_relay()
+    client, server = relay.connect()
+    relay.daemon.kill()
+    relay.daemon.expect_exit(-signal.SIGKILL)
+    assert receive_until_reset(client) == receive_until_reset(server) == b""

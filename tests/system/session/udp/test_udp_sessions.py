@@ -6,8 +6,9 @@ import struct
 import pytest
 
 from harness.control import request_line
-from harness.daemon import SANITIZER
+from harness.daemon import SANITIZER, echo
 from harness.streams import MIB
+from harness.traffic import ping
 from harness.waiting import Stopwatch, ticks
 
 IP_PKTINFO = 8
@@ -83,3 +84,12 @@ def test_datagram_that_is_read_as_its_session_ends_is_delivered(udp_relay):
         control.sendall(request_line("kill", id=session["id"]))
     assert relay.upstream.recv(MIB) == b"last"
     assert relay.daemon.reasons() == ["killed"]
+
+
+@pytest.mark.parametrize("prefix, host", [("10.9.0.0/24", "10.9.0.7"), ("fd09::/64", "fd09::7")])
+def test_wildcard_answers_from_a_prefix_that_is_routed_to_it(pool_arknetd, private_net, prefix,
+                                                             host):
+    private_net.ip(f"route add local {prefix} dev lo")
+    port = private_net.ports.take()
+    pool_arknetd(echo(("*", port), protocol="udp"), net=private_net)
+    ping(private_net.udp_client((host, port)))
