@@ -4,25 +4,42 @@
 #include "admin/daemon_info.h"
 
 struct MHD_Daemon;
+struct report;
 
 enum {
-    HTTP_CLIENTS_MAX = 32
+    HTTP_CLIENTS_MAX = 32,
+    HTTP_DESCRIPTORS_MAX = HTTP_CLIENTS_MAX * 3 / 2, /* with the arrivals */
 };
 
 struct http_client {
-    int fd; /* the library's, which only names the client */
-    int copy;
+    int fd;
+    uint64_t active_ns; /* when it connected or last took a piece; 0 while the place is free */
+    struct report *metrics;
+};
+
+struct http_arrival {
+    int fd;
+    union ip address;
 };
 
 /* Starts zeroed. */
 struct http {
     struct service service;
     const struct daemon_info *info;
+    unsigned client_limit;
+    pthread_t thread;
+    int wake_fd;
+    atomic_bool stopping;
+    atomic_uint descriptors; /* of clients and arrivals */
+
+    /* For the thread. */
     struct MHD_Daemon *server;
-    atomic_uint clients;
+    struct http_client clients[HTTP_CLIENTS_MAX];
+
+    /* Accepted, and not yet seen by the thread. Oldest first. */
     pthread_mutex_t lock;
-    struct http_client open[HTTP_CLIENTS_MAX]; /* oldest first */
-    unsigned open_count;
+    struct http_arrival arrivals[HTTP_DESCRIPTORS_MAX];
+    atomic_uint arrival_count;
 };
 
 /* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */

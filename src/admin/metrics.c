@@ -1,16 +1,16 @@
 #include "admin/metrics.h"
 
+#include "admin/endpoint_cursor.h"
 #include "base/text.h"
 #include "config/schema.h"
-#include "server/endpoint_table.h"
 #include "server/shared.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* One protocol of one endpoint, read once so that all its series agree. */
+/* One protocol of one endpoint. */
 struct row {
     const struct endpoint *endpoint;
     enum protocol protocol;
@@ -192,103 +192,165 @@ static void write_labelled(FILE *out, const char *family, const struct endpoint 
             text_quote(quoted, sizeof quoted, escaped), value);
 }
 
-static void write_upstreams(FILE *out, size_t family, const struct endpoint *endpoint)
+static void write_upstream(FILE *out, size_t family, const struct endpoint *endpoint, size_t index)
 {
-    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++) {
-        const struct upstream *upstream = registry_get(endpoint->upstreams, i).upstream;
-        const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
-            upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
-            upstream->failures};
+    const struct upstream *upstream = registry_get(endpoint->upstreams, index).upstream;
+    const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
+        upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
+        upstream->failures};
 
-        write_labelled(out, upstream_families[family].name, endpoint, "upstream",
-                       upstream->address.text, (int64_t)values[family]);
-    }
+    write_labelled(out, upstream_families[family].name, endpoint, "upstream",
+                   upstream->address.text, (int64_t)values[family]);
+}
+
+/* Returns whether the endpoint has series for the protocol. */
+static bool read_row(struct row *row, const struct endpoint *endpoint, enum protocol protocol)
+{
+    *row = (struct row){
+        .endpoint = endpoint,
+        .protocol = protocol,
+        .sessions = endpoint->core->stats->sessions[protocol],
+    };
+    text_quote(row->name, sizeof row->name, endpoint->config->name);
+    return stats_sum(endpoint->core->stats, protocol, &row->sum) ||
+           endpoint_serves(endpoint, protocol);
+}
+
+/* The format wants the series of a metric together, so each metric is a pass over the endpoints. */
+enum {
+    PASS_CONNECT_TIMES = ARRAY_LENGTH(families),
+    PASS_FIRST_UPSTREAM,
+    PASS_EXPIRIES = PASS_FIRST_UPSTREAM + ARRAY_LENGTH(upstream_families),
+};
+
+struct scrape {
+    struct report report;
+    const struct daemon_info *info;
+    struct endpoint_cursor cursor;
+    size_t pass;
+    size_t part;         /* of the endpoint: the next protocol, upstream or certificate */
+    void *written_paths; /* a tsearch tree of the endpoint's certificates so far */
+};
+
+static void declare_pass(FILE *out, size_t pass)
+{
+    size_t i = pass - PASS_FIRST_UPSTREAM;
+
+    if (pass < PASS_CONNECT_TIMES)
+        declare(out, families[pass].name, families[pass].type, families[pass].help);
+    else if (pass == PASS_CONNECT_TIMES)
+        declare(out, "connect_seconds", "histogram", "Time to connect to an upstream over TCP.");
+    else if (pass < PASS_EXPIRIES)
+        declare(out, upstream_families[i].name, upstream_families[i].type,
+                upstream_families[i].help);
+    else
+        declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(left, right);
+}
+
+static void keep_path(void *path)
+{
+    (void)path;
 }
 
 /* One file may serve twice, and a series must be there only once. */
-static void write_expiry(FILE *out, const struct endpoint *endpoint,
-                         const struct certificate_config *certificate, size_t written)
+static enum report_state write_expiry(FILE *out, struct scrape *scrape, size_t index)
 {
-    for (size_t i = 0; i < written; i++)
-        if (strcmp(endpoint->config->certificates[i].path, certificate->path) == 0)
-            return;
+    const struct endpoint *endpoint = scrape->cursor.endpoint;
+    const struct endpoint_config *config = endpoint->config;
+    const struct certificate_config *certificate =
+        index < config->certificate_count ? &config->certificates[index] : &config->upstream_tls;
+
+    if (tfind(certificate->path, &scrape->written_paths, compare_paths))
+        return REPORT_UNFINISHED;
     write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
                    certificate->path, certificate->expires);
+    return tsearch(certificate->path, &scrape->written_paths, compare_paths) ? REPORT_UNFINISHED
+                                                                             : REPORT_FAILED;
 }
 
-static void write_expiries(FILE *out, const struct endpoint *endpoint)
+static size_t count_parts(const struct scrape *scrape)
 {
-    const struct endpoint_config *config = endpoint->config;
+    const struct endpoint *endpoint = scrape->cursor.endpoint;
 
-    for (size_t i = 0; i < config->certificate_count; i++)
-        write_expiry(out, endpoint, &config->certificates[i], i);
-    if (config->upstream_tls.path)
-        write_expiry(out, endpoint, &config->upstream_tls, config->certificate_count);
+    if (!endpoint)
+        return 0;
+    if (scrape->pass <= PASS_CONNECT_TIMES)
+        return PROTOCOL_COUNT;
+    if (scrape->pass < PASS_EXPIRIES)
+        return registry_count(endpoint->upstreams);
+    if (scrape->cursor.removed)
+        return 0;
+    return endpoint->config->certificate_count + (endpoint->config->upstream_tls.path != NULL);
 }
 
-/* Returns the end of the rows. */
-static struct row *read_rows(const struct endpoint_table *table, struct row *row)
+static enum report_state write_part(FILE *out, struct scrape *scrape, size_t part)
 {
-    for (size_t i = 0; i < table->count; i++) {
-        const struct endpoint *endpoint = table->endpoints[i];
-        for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-            if (!stats_sum(endpoint->core->stats, protocol, &row->sum) &&
-                !endpoint_serves(endpoint, protocol))
-                continue;
-            row->endpoint = endpoint;
-            row->protocol = protocol;
-            row->sessions = endpoint->core->stats->sessions[protocol];
-            text_quote(row->name, sizeof row->name, endpoint->config->name);
-            row++;
-        }
-    }
-    return row;
+    const struct endpoint *endpoint = scrape->cursor.endpoint;
+    struct row row;
+
+    if (scrape->pass == PASS_EXPIRIES)
+        return write_expiry(out, scrape, part);
+    if (scrape->pass >= PASS_FIRST_UPSTREAM)
+        write_upstream(out, scrape->pass - PASS_FIRST_UPSTREAM, endpoint, part);
+    else if (!read_row(&row, endpoint, (enum protocol)part))
+        return REPORT_UNFINISHED;
+    else if (scrape->pass == PASS_CONNECT_TIMES)
+        write_connect_times(out, &row);
+    else
+        write_family(out, &families[scrape->pass], &row);
+    return REPORT_UNFINISHED;
 }
 
-static bool write_endpoints(FILE *out, const struct endpoint_table *table)
+static enum report_state write_endpoints(struct report *report, FILE *out)
 {
-    struct row *rows = calloc(table->count * PROTOCOL_COUNT, sizeof *rows);
-    if (!rows)
-        return false;
+    struct scrape *scrape = CONTAINER_OF(report, struct scrape, report);
 
-    const struct row *end = read_rows(table, rows);
-    for (size_t i = 0; i < ARRAY_LENGTH(families); i++) {
-        declare(out, families[i].name, families[i].type, families[i].help);
-        for (const struct row *row = rows; row < end; row++)
-            write_family(out, &families[i], row);
-    }
-    declare(out, "connect_seconds", "histogram", "Time to connect to an upstream over TCP.");
-    for (const struct row *row = rows; row < end; row++)
-        write_connect_times(out, row);
-    free(rows);
-
-    for (size_t i = 0; i < ARRAY_LENGTH(upstream_families); i++) {
-        declare(out, upstream_families[i].name, upstream_families[i].type,
-                upstream_families[i].help);
-        for (size_t k = 0; k < table->count; k++)
-            write_upstreams(out, i, table->endpoints[k]);
-    }
-    declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
-    for (size_t i = 0; i < table->configured; i++)
-        write_expiries(out, table->endpoints[i]);
-    return true;
+    if (scrape->part < count_parts(scrape))
+        return write_part(out, scrape, scrape->part++);
+    tdestroy(scrape->written_paths, keep_path);
+    scrape->written_paths = NULL;
+    scrape->part = 0;
+    if (endpoint_cursor_next(&scrape->cursor))
+        return REPORT_UNFINISHED;
+    if (scrape->pass == PASS_EXPIRIES)
+        return REPORT_FINISHED;
+    declare_pass(out, ++scrape->pass);
+    return REPORT_UNFINISHED;
 }
 
-char *metrics_render(const struct daemon_info *info)
+static enum report_state write_start(struct report *report, FILE *out)
 {
-    char *text;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
+    struct scrape *scrape = CONTAINER_OF(report, struct scrape, report);
+
+    write_daemon(out, scrape->info);
+    write_lanes(out, scrape->info->server);
+    declare_pass(out, 0);
+    report->write_item = write_endpoints;
+    return endpoint_cursor_open(&scrape->cursor, scrape->info->server) ? REPORT_UNFINISHED
+                                                                       : REPORT_FAILED;
+}
+
+static void destroy(struct report *report)
+{
+    struct scrape *scrape = CONTAINER_OF(report, struct scrape, report);
+
+    tdestroy(scrape->written_paths, keep_path);
+    endpoint_cursor_close(&scrape->cursor);
+    free(scrape);
+}
+
+struct report *metrics_report(const struct daemon_info *info)
+{
+    struct scrape *scrape = malloc(sizeof *scrape);
+
+    if (!scrape)
         return NULL;
-
-    struct endpoint_table *table = server_endpoints(info->server);
-    write_daemon(out, info);
-    write_lanes(out, info->server);
-    bool whole = write_endpoints(out, table) && !ferror(out);
-    endpoint_table_release(table);
-    if (fclose(out) == 0 && whole)
-        return text;
-    free(text);
-    return NULL;
+    *scrape =
+        (struct scrape){.report = {.write_item = write_start, .destroy = destroy}, .info = info};
+    return report_open(&scrape->report);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/daemon_info.h"
+#include "admin/report.h"
 
-/* From any thread. Returns text for the caller to free, or NULL when out of memory. */
-char *metrics_render(const struct daemon_info *info);
+/* From any thread. Returns NULL when out of memory. */
+struct report *metrics_report(const struct daemon_info *info);

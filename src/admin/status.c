@@ -1,7 +1,7 @@
 #include "admin/status.h"
 
+#include "admin/endpoint_cursor.h"
 #include "base/text.h"
-#include "server/endpoint_table.h"
 #include "server/shared.h"
 
 #include <jansson.h>
@@ -66,7 +66,6 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     const struct endpoint_config *config = endpoint->config;
     json_t *listen = json_array();
     json_t *protocols = json_array();
-    json_t *upstreams = json_array();
     struct counters sum = {0};
 
     for (size_t i = 0; i < config->listen_count; i++)
@@ -76,19 +75,15 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         if (endpoint_serves(endpoint, protocol))
             append(&protocols, json_string(protocol_names[protocol]));
     }
-    for (size_t i = 0; i < registry_count(endpoint->upstreams); i++)
-
-        append(&upstreams, describe_upstream(registry_get(endpoint->upstreams, i)));
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? so sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
-        "upstreams", upstreams,
         "sessions", (json_int_t)stats_sessions(endpoint->core->stats),
         "sessions_total", (json_int_t)sum.opened,
         "bytes_in", (json_int_t)sum.bytes[SIDE_CLIENT],
@@ -99,20 +94,6 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "refused", by_reason(refusal_names, sum.refused, REFUSAL_COUNT),
         "dropped", by_reason(drop_reason_names, sum.dropped, DROP_REASON_COUNT));
     /* clang-format on */
-}
-
-static json_t *describe_endpoints(struct server *server)
-{
-    struct endpoint_table *table = server_endpoints(server);
-    json_t *endpoints = json_array();
-
-    for (size_t i = 0; i < table->count; i++) {
-        bool removed = i >= table->configured;
-        if (!removed || stats_sessions(table->endpoints[i]->core->stats) > 0)
-            append(&endpoints, describe_endpoint(table->endpoints[i], removed));
-    }
-    endpoint_table_release(table);
-    return endpoints;
 }
 
 static json_t *describe_lanes(const struct server *server)
@@ -133,7 +114,7 @@ static void describe_predecessor(const struct predecessor *predecessor, void *li
                            "sessions", (json_int_t)predecessor->sessions));
 }
 
-char *status_render(const struct daemon_info *info)
+static json_t *describe_daemon(const struct daemon_info *info)
 {
     struct server *server = info->server;
     const struct quotas *quotas = &server_shared(server)->quotas;
@@ -141,7 +122,7 @@ char *status_render(const struct daemon_info *info)
 
     predecessors_each(info->predecessors, describe_predecessor, &predecessors);
     /* clang-format off */
-    json_t *status = json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} s{sI sI} so so so}",
+    return json_pack("{ss si ss sI so ss si sI s{sI sI} s{sI sI sb} s{sI sI} so so}",
         "version", PACKAGE_VERSION,
         "pid", getpid(),
         "state", info->draining ? "draining" : "running",
@@ -161,11 +142,89 @@ char *status_render(const struct daemon_info *info)
             "succeeded", (json_int_t)info->stats.upgrades_succeeded,
             "failed", (json_int_t)info->stats.upgrades_failed,
         "predecessors", predecessors,
-        "lanes", describe_lanes(server),
-        "endpoints", describe_endpoints(server));
+        "lanes", describe_lanes(server));
     /* clang-format on */
-    char *text = json_dumps(status, JSON_COMPACT | JSON_ENSURE_ASCII);
+}
 
-    json_decref(status);
-    return text;
+struct status {
+    struct report report;
+    const struct daemon_info *info;
+    struct endpoint_cursor cursor;
+    bool has_endpoints;
+    size_t upstream; /* the next of the cursor's endpoint */
+};
+
+/* Takes over `object`. What comes `after` its members must close it, now or later. */
+static enum report_state write_object(FILE *out, bool is_first, json_t *object, const char *after)
+{
+    fputs(is_first ? "{" : ",{", out);
+    int error = json_dumpf(object, out, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_EMBED);
+    fputs(after, out);
+    json_decref(object);
+    return error ? REPORT_FAILED : REPORT_UNFINISHED;
+}
+
+static enum report_state write_endpoint(struct report *report, FILE *out);
+
+static enum report_state write_upstream(struct report *report, FILE *out)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+    const struct registry *upstreams = status->cursor.endpoint->upstreams;
+    size_t index = status->upstream++;
+
+    if (index < registry_count(upstreams))
+        return write_object(out, index == 0, describe_upstream(registry_get(upstreams, index)),
+                            "}");
+    fputs("]}", out);
+    report->write_item = write_endpoint;
+    return REPORT_UNFINISHED;
+}
+
+static enum report_state write_endpoint(struct report *report, FILE *out)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+    struct endpoint_cursor *cursor = &status->cursor;
+    bool is_first = !status->has_endpoints;
+
+    if (!endpoint_cursor_next(cursor)) {
+        fputs("]}", out);
+        return REPORT_FINISHED;
+    }
+    if (!cursor->endpoint ||
+        (cursor->removed && stats_sessions(cursor->endpoint->core->stats) == 0))
+        return REPORT_UNFINISHED;
+    status->has_endpoints = true;
+    status->upstream = 0;
+    report->write_item = write_upstream;
+    return write_object(out, is_first, describe_endpoint(cursor->endpoint, cursor->removed),
+                        ",\"upstreams\":[");
+}
+
+static enum report_state write_daemon(struct report *report, FILE *out)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+
+    if (!endpoint_cursor_open(&status->cursor, status->info->server))
+        return REPORT_FAILED;
+    report->write_item = write_endpoint;
+    return write_object(out, true, describe_daemon(status->info), ",\"endpoints\":[");
+}
+
+static void destroy(struct report *report)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+
+    endpoint_cursor_close(&status->cursor);
+    free(status);
+}
+
+struct report *status_report(const struct daemon_info *info)
+{
+    struct status *status = malloc(sizeof *status);
+
+    if (!status)
+        return NULL;
+    *status =
+        (struct status){.report = {.write_item = write_daemon, .destroy = destroy}, .info = info};
+    return report_open(&status->report);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/daemon_info.h"
+#include "admin/report.h"
 
-/* From any thread. Returns JSON for the caller to free, or NULL when out of memory. */
-char *status_render(const struct daemon_info *info);
+/* From any thread. Returns NULL when out of memory. */
+struct report *status_report(const struct daemon_info *info);

@@ -20,15 +20,14 @@ void fuzz_prepare(const char *program)
     wire_clear(&sample);
 }
 
-static void check_reports(struct daemon_info *info)
+static void check_report(struct report *report, bool (*is_plain)(const char *text))
 {
-    char *status = status_render(info);
-    char *metrics = metrics_render(info);
-
-    REQUIRE(status && fuzz_json_is_plain(status));
-    REQUIRE(metrics && fuzz_lines_are_plain(metrics));
-    free(status);
-    free(metrics);
+    REQUIRE(report);
+    while (report->state == REPORT_UNFINISHED)
+        report_advance(report);
+    REQUIRE(report->state == REPORT_FINISHED && queue_append(&report->text, "", 1));
+    REQUIRE(is_plain(report->text.bytes));
+    report_free(report);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -39,7 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (fixture_open(&fixture, data, size)) {
         struct daemon_info *info = &fixture.daemon.info;
 
-        check_reports(info);
+        check_report(status_report(info), fuzz_json_is_plain);
+        check_report(metrics_report(info), fuzz_lines_are_plain);
         info->stats.upgrades_succeeded = 0; /* it may be at the format's limit */
         REQUIRE(fixture_upgrade(&fixture, &next));
         REQUIRE(server_session_count(next.daemon.info.server) ==

@@ -331,6 +331,7 @@ def test_request_that_trickles_is_cut_off(pool_arknetd, net):
             sock.send(b" ")
         assert not receive_all(sock).startswith(b"ok")
     assert since_connect.reached(5)
+    daemon.wait_for_log("control: dropped a client that was too slow to send its request")
 
 
 def test_it_answers_when_sessions_have_taken_every_descriptor(arknetd, net):

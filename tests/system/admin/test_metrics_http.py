@@ -93,7 +93,7 @@ def test_slow_and_silly_clients_hold_nothing_up(arknetd, net):
     slow[1].sendall(SCRAPE[20:])
     for sock in slow[1:]:
         assert b"arknetd_build_info" in receive_all(sock)
-    daemon.wait_until_holding(sockets=2)  # two descriptors for the silent one
+    daemon.wait_until_holding(sockets=1)  # the silent one
     assert_echoes(net, address)
     daemon.stop()
 
@@ -112,7 +112,8 @@ def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
     cpu_before = daemon.cpu_seconds()
     assert is_readable(held, TIMEOUT_S) and since_connect.reached(9)
     assert daemon.cpu_seconds() - cpu_before < 2
-    daemon.wait_until_holding(sockets=1)
+    daemon.wait_until_holding(sockets=0)
+    daemon.wait_for_log("metrics: closed a connection that had stalled for 10 s")
 
 
 def test_taken_address_fails_the_start(pool_arknetd, net):

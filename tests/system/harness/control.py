@@ -1,5 +1,6 @@
 """A client of the control socket."""
 
+import io
 import json
 import socket
 import struct
@@ -15,11 +16,16 @@ def request_line(command, **fields):
 
 def read_reply(sock):
     """Returns "ok" or "error" and the body, once the daemon has closed the connection."""
-    head, _, body = receive_all(sock).partition(b"\n")
-    assert head, "the daemon closed the connection without a reply"
-    verdict, length = head.decode().split(" ")
-    assert verdict in ("ok", "error") and int(length) == len(body), head
-    return verdict, body.decode()
+    stream = io.BytesIO(receive_all(sock))
+    verdict, frames = "more", []
+    while verdict == "more":
+        head = stream.readline()
+        assert head, "the daemon closed the connection without a whole reply"
+        verdict, length = head.decode().split(" ")
+        frames.append(stream.read(int(length)))
+        assert len(frames[-1]) == int(length), head
+    assert verdict in ("ok", "error") and not stream.read(), head
+    return verdict, b"".join(frames).decode()
 
 
 class Control:
