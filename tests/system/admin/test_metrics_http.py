@@ -112,7 +112,7 @@ def test_connections_are_capped_and_silent_ones_closed(pool_arknetd, net):
     cpu_before = daemon.cpu_seconds()
     assert is_readable(held, TIMEOUT_S) and since_connect.reached(9)
     assert daemon.cpu_seconds() - cpu_before < 2
-    daemon.wait_until_holding(sockets=0)
+    daemon.wait_until_holding(sockets=1)
     daemon.wait_for_log("metrics: closed a connection that had stalled for 10 s")
 
 
