@@ -150,7 +150,7 @@ static bool make_room(struct http *http)
         return true;
     LOG_LIMITED(LOG_LEVEL_WARNING, "metrics: dropped the longest stalled of %u clients",
                 http->client_limit);
-    socket_prepare_reset(place->fd);
+    socket_reset_on_close(place->fd, true);
     shutdown(place->fd, SHUT_RDWR);
     MHD_run(http->server);
     return next_place(http)->active_ns == 0;
