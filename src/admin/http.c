@@ -3,7 +3,6 @@
 #include "admin/client_limit.h"
 #include "admin/metrics.h"
 #include "net/socket.h"
-#include "server/shared.h"
 
 #include <microhttpd.h>
 #include <netinet/tcp.h>
@@ -13,7 +12,6 @@
 #include <unistd.h>
 
 enum {
-    OWN_DESCRIPTORS = 2, /* the library's epoll, and wake_fd */
     BLOCK_BYTES = 16384,
     UNSENT_BYTES = 65536,
     SILENCE_S = 10,
@@ -243,7 +241,6 @@ bool http_start(struct http *http, const struct daemon_info *info)
                          MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
     if (http->server && pthread_create(&http->thread, NULL, run_thread, http) == 0) {
         pthread_setname_np(http->thread, "arknetd-http");
-        quota_charge(&server_shared(info->server)->quotas, RESOURCE_DESCRIPTORS, OWN_DESCRIPTORS);
         return true;
     }
     if (http->server)
