@@ -1,187 +1,369 @@
 #include "net/resolver.h"
 
-#include "base/list.h"
 #include "base/macros.h"
+#include "net/dns_client.h"
+#include "net/hosts.h"
 #include "runtime/timer.h"
-#include "runtime/watch.h"
 
-#include <ares.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-/* Newer versions have a cache, which would outlast our retries. A TTL of 0 turns it off. */
-#ifndef ARES_OPT_QUERY_CACHE
-#define ARES_OPT_QUERY_CACHE 0
-#endif
-
 enum {
-    TRY_MS = 1000, /* doubled for each further round of the servers */
-    TRIES = 2,
     POLL_MS = 100,
+    WINDOW = 64, /* names; their queries, or their answers, fit a socket's default buffer */
+    REFRESH_MS = 1000,
+    SLOW_FAMILY_MS = 500,
 };
+
+static const char no_reply[] = "no DNS server answers";
 
 struct resolver {
+    unsigned references;
     struct lane *lane;
-    ares_channel channel;
-    struct list sockets;
-    struct timer timer;
+
+    struct dns_servers servers; /* of the configuration */
+    struct dns_settings settings;
+    struct hosts hosts;
+    struct dns_client *client; /* NULL until the system's files have been read */
+    const char *failure;       /* why they could not be */
+    uint64_t refresh_ms;
+
+    struct fair_queue waiting;
+    struct list exchanges;
+    unsigned exchange_count;
+    /* When each place is free again. An exchange has one until it is answered, or for one poll. */
+    uint64_t window_ms[WINDOW];
+    struct task send;
+    struct timer poll;
 };
 
-/* A socket of the library's. */
-struct resolver_socket {
+/* One step of a query, with the servers. It holds a look-up of the share until c-ares is done. */
+struct exchange {
     struct list link;
     struct resolver *resolver;
-    struct watch watch;
+    struct share *share;
+    struct query *query; /* NULL once that has moved on */
+    uint64_t *place;
+    uint64_t sent_ms;
+    uint64_t report_ms; /* when to report one family ahead of the other */
+    struct exchange_part {
+        struct dns_request request;
+        struct exchange *exchange;
+    } parts[2]; /* one for each family */
+    unsigned open_parts;
+    bool has_reply; /* a part has ended with an answer, or with a failure other than a time-out */
+    bool has_answer;
+    struct answer answer;
 };
 
-static void on_timer(struct timer *timer);
-
-/* Asking when exactly the next time-out is due would go through every open query. */
-static void schedule_poll(struct resolver *resolver)
+static void report(struct query *query, struct answer *answer, bool is_final)
 {
-    if (!timer_is_armed(&resolver->timer))
-        timer_start(resolver->lane, &resolver->timer, POLL_MS, on_timer);
+    if (answer->count == 0 && answer->has_records)
+        answer->failure = "it has no address of a host";
+    else if (answer->count == 0)
+        answer->failure = query->failure ? query->failure : "it has no address";
+    query->is_open = !is_final;
+    query->was_answered = true;
+    query->answered(query, answer);
 }
 
-static void on_timer(struct timer *timer)
+static void enqueue(struct resolver *resolver, struct query *query, bool urgent)
 {
-    struct resolver *resolver = CONTAINER_OF(timer, struct resolver, timer);
-    struct timeval until;
-
-    ares_process_fd(resolver->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    if (ares_timeout(resolver->channel, NULL, &until))
-        schedule_poll(resolver);
+    fair_queue_add(&resolver->waiting, &query->share->queries, &query->link, urgent);
 }
 
-static void on_ready(struct watch *watch, uint32_t events)
+static bool is_localhost(const char *name)
 {
-    struct resolver *resolver = CONTAINER_OF(watch, struct resolver_socket, watch)->resolver;
+    static const char label[] = "localhost";
+    size_t length = strlen(name);
+    size_t end = length - (name[length - 1] == '.');
+    const char *dot = memrchr(name, '.', end);
+    const char *last = dot ? dot + 1 : name;
 
-    ares_process_fd(resolver->channel, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
-                    events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
+    return last + strlen(label) == name + end && strncasecmp(last, label, strlen(label)) == 0;
 }
 
-/* A socket that cannot be watched leaves its queries to time out. */
-static void on_socket_state(void *owner, ares_socket_t fd, int readable, int writable)
+static void add_loopback(struct answer *answer, int family)
 {
-    struct resolver *resolver = owner;
-    uint32_t events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0);
+    if (family != AF_INET6)
+        answer_add(answer, (union ip){.v4 = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}}, 0);
+    if (family != AF_INET)
+        answer_add(answer, (union ip){.v6 = {AF_INET6, .sin6_addr = in6addr_loopback}}, 0);
+}
 
-    LIST_EACH (link, &resolver->sockets) {
-        struct resolver_socket *socket = CONTAINER_OF(link, struct resolver_socket, link);
-        if (socket->watch.fd == fd) {
-            watch_stop(resolver->lane, &socket->watch);
-            list_remove(link);
-            free(socket);
-        }
+/* What the machine knows by itself waits for nothing. */
+static void begin(struct resolver *resolver, struct query *query)
+{
+    bool is_local = is_localhost(query->name);
+    struct answer answer = {0};
+
+    query->is_open = true;
+    query->step = 0;
+    query->failure = resolver->client ? NULL : resolver->failure;
+    if (resolver->settings.hosts_first || is_local)
+        hosts_find(&resolver->hosts, query->name, query->family, &answer);
+    if (is_local && !answer.has_records)
+        add_loopback(&answer, query->family);
+
+    if (answer.has_records || !resolver->settings.uses_dns) {
+        query->was_in_dns = false;
+        report(query, &answer, true);
+    } else {
+        enqueue(resolver, query, !query->was_answered);
     }
-    struct resolver_socket *socket = events ? malloc(sizeof *socket) : NULL;
-    if (!socket)
+}
+
+static struct query *detach(struct exchange *exchange)
+{
+    struct query *query = exchange->query;
+
+    exchange->query = NULL;
+    query->exchange = NULL;
+    return query;
+}
+
+/* The query takes what has come so far. */
+static void conclude(struct exchange *exchange)
+{
+    struct resolver *resolver = exchange->resolver;
+    struct query *query = detach(exchange);
+    struct answer *answer = &exchange->answer;
+
+    if (!answer->has_records &&
+        dns_search_advance(&resolver->settings, query->name, &query->step, !exchange->has_reply)) {
+        enqueue(resolver, query, true);
         return;
-    *socket = (struct resolver_socket){.resolver = resolver, .watch.fd = fd};
-    list_insert(&resolver->sockets, &socket->link);
-    watch_start(resolver->lane, &socket->watch, events, on_ready);
-}
-
-static int set_servers(ares_channel channel, const union ip *servers, size_t count)
-{
-    char *list = calloc(count, sizeof(struct ip_text) + 1);
-    char *end = list;
-
-    if (!list)
-        return ARES_ENOMEM;
-    for (size_t i = 0; i < count; i++)
-        end += sprintf(end, "%s%s", i > 0 ? "," : "", ip_format(&servers[i]).text);
-    int status = ares_set_servers_ports_csv(channel, list);
-    free(list);
-    return status;
-}
-
-struct resolver *resolver_create(struct lane *lane, const union ip *servers, size_t server_count,
-                                 const char **why)
-{
-    struct resolver *resolver = calloc(1, sizeof *resolver);
-    struct ares_options options = {
-        .timeout = TRY_MS,
-        .tries = TRIES,
-        .sock_state_cb = on_socket_state,
-        .sock_state_cb_data = resolver,
-    };
-    int status = ARES_ENOMEM;
-
-    if (resolver) {
-        resolver->lane = lane;
-        list_init(&resolver->sockets);
-        status = ares_init_options(&resolver->channel, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
-                                       ARES_OPT_QUERY_CACHE);
     }
-    if (status == ARES_SUCCESS && server_count > 0)
-        status = set_servers(resolver->channel, servers, server_count);
-    if (status == ARES_SUCCESS)
-        return resolver;
-    *why = ares_strerror(status);
-    resolver_destroy(resolver);
+    /* A failure, which may be a shortage of ours, never swaps a good answer for the file's. */
+    query->was_in_dns = answer->has_records || (query->was_in_dns && query->failure);
+    if (resolver->settings.hosts_last && !query->was_in_dns) {
+        *answer = (struct answer){0};
+        hosts_find(&resolver->hosts, query->name, query->family, answer);
+    }
+    report(query, answer, true);
+}
+
+static void on_part_done(struct dns_request *request, const char *failure, bool timed_out)
+{
+    struct exchange *exchange = CONTAINER_OF(request, struct exchange_part, request)->exchange;
+    struct query *query = exchange->query;
+    uint64_t now_ms = lane_now_ms(exchange->resolver->lane);
+
+    if (query && failure) {
+        query->failure = timed_out ? no_reply : failure;
+    } else if (query) {
+        int other = request->family == AF_INET ? AF_INET6 : AF_INET;
+        bool is_whole = exchange->has_answer || query->family != AF_UNSPEC;
+        exchange->answer.open_family = is_whole ? AF_UNSPEC : other;
+        exchange->report_ms = now_ms + SLOW_FAMILY_MS;
+    }
+    exchange->has_reply |= !timed_out;
+    exchange->has_answer |= !failure;
+    if (--exchange->open_parts > 0)
+        return;
+
+    /* A failure keeps its place, which bounds the rate of what fails at once. */
+    if (exchange->has_answer && now_ms < exchange->sent_ms + POLL_MS)
+        *exchange->place = 0;
+    if (query)
+        conclude(exchange);
+    share_give(exchange->share, RESOURCE_LOOKUPS, 1);
+    share_release(exchange->share);
+    exchange->resolver->exchange_count--;
+    list_remove(&exchange->link);
+    free(exchange);
+}
+
+/* The caller has taken a look-up from the query's share. */
+static void send_query(struct resolver *resolver, struct query *query, uint64_t *place)
+{
+    struct exchange *exchange = malloc(sizeof *exchange);
+    unsigned count = query->family == AF_UNSPEC ? 2 : 1;
+    const int families[] = {count == 2 ? AF_INET : query->family, AF_INET6};
+    char name[DNS_NAME_BYTES];
+
+    *place = lane_now_ms(resolver->lane) + POLL_MS;
+    if (!exchange) {
+        share_give(query->share, RESOURCE_LOOKUPS, 1);
+        query->failure = "out of memory";
+        report(query, &(struct answer){0}, true);
+        return;
+    }
+    *exchange = (struct exchange){
+        .resolver = resolver,
+        .share = share_hold(query->share),
+        .query = query,
+        .place = place,
+        .sent_ms = lane_now_ms(resolver->lane),
+        .open_parts = count,
+    };
+    list_insert(&resolver->exchanges, &exchange->link);
+    resolver->exchange_count++;
+    query->exchange = exchange;
+    dns_search_name(&resolver->settings, query->name, query->step, name);
+    for (unsigned i = 0; i < count; i++) {
+        exchange->parts[i] =
+            (struct exchange_part){{families[i], &exchange->answer, on_part_done}, exchange};
+        dns_client_ask(resolver->client, &exchange->parts[i].request, name);
+    }
+}
+
+/* Takes a look-up for the next query whose share may have one. Returns NULL if there is none. */
+static struct query *take_turn(struct resolver *resolver)
+{
+    struct fair_owner *first = NULL;
+
+    for (struct fair_owner *owner; (owner = fair_queue_next(&resolver->waiting)) != first;) {
+        struct share *share = CONTAINER_OF(owner, struct share, queries);
+        if (share_take(share, RESOURCE_LOOKUPS, 1))
+            return CONTAINER_OF(fair_owner_take(owner), struct query, link);
+        first = first ? first : owner;
+    }
     return NULL;
 }
 
-void resolver_destroy(struct resolver *resolver)
+static void on_poll(struct timer *timer);
+
+static void send_waiting(struct task *task)
 {
-    if (!resolver)
+    struct resolver *resolver = CONTAINER_OF(task, struct resolver, send);
+    uint64_t now_ms = lane_now_ms(resolver->lane);
+
+    for (uint64_t *place = resolver->window_ms; place < resolver->window_ms + WINDOW; place++) {
+        if (*place > now_ms)
+            continue;
+        /* With the whole quota in use, asking each share would be in vain. */
+        struct query *query = resolver->exchange_count < QUOTA_LOOKUPS ? take_turn(resolver) : NULL;
+        if (!query)
+            break;
+        send_query(resolver, query, place);
+    }
+    if (!timer_is_armed(&resolver->poll) &&
+        !(list_is_empty(&resolver->exchanges) && list_is_empty(&resolver->waiting.owners)))
+        timer_start(resolver->lane, &resolver->poll, POLL_MS, on_poll);
+}
+
+static void replace_client(struct resolver *resolver, struct dns_client *client,
+                           const struct dns_settings *settings)
+{
+    struct list open;
+
+    list_init(&open);
+    LIST_EACH (link, &resolver->exchanges) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (exchange->query)
+            list_insert(&open, &detach(exchange)->link);
+    }
+    for (struct fair_owner *owner; (owner = fair_queue_next(&resolver->waiting));)
+        list_insert(&open, fair_owner_take(owner));
+
+    dns_client_destroy(resolver->client);
+    resolver->client = client;
+    resolver->settings = *settings;
+    LIST_EACH (link, &open) {
+        list_remove(link);
+        begin(resolver, CONTAINER_OF(link, struct query, link));
+    }
+}
+
+/* Follows the system's files. While they cannot be read, what they said before holds. */
+static void refresh(struct resolver *resolver)
+{
+    uint64_t now_ms = lane_now_ms(resolver->lane);
+    struct dns_settings settings;
+
+    if (now_ms < resolver->refresh_ms)
         return;
-    if (resolver->channel)
-        ares_destroy(resolver->channel);
-    timer_cancel(resolver->lane, &resolver->timer);
+    resolver->refresh_ms = now_ms + REFRESH_MS;
+    int error = hosts_refresh(&resolver->hosts);
+    if (!error)
+        error = dns_settings_read(&settings, &resolver->servers);
+    if (error) {
+        resolver->failure = strerror(-error);
+    } else if (!resolver->client || !dns_settings_equal(&settings, &resolver->settings)) {
+        struct dns_client *client =
+            dns_client_create(resolver->lane, &settings, &resolver->send, &resolver->failure);
+        if (client)
+            replace_client(resolver, client, &settings);
+    }
+}
+
+/* The deadline is ours, since how long c-ares waits depends on its version and on the past. */
+static void on_poll(struct timer *timer)
+{
+    struct resolver *resolver = CONTAINER_OF(timer, struct resolver, poll);
+    const struct dns_settings *settings = &resolver->settings;
+    uint64_t now_ms = lane_now_ms(resolver->lane);
+
+    refresh(resolver);
+    dns_client_poll(resolver->client);
+    LIST_EACH (link, &resolver->exchanges) {
+        struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
+        if (!exchange->query)
+            continue;
+        if (now_ms - exchange->sent_ms >=
+            (uint64_t)settings->timeout_ms * settings->attempts * settings->servers.count) {
+            exchange->query->failure = no_reply;
+            conclude(exchange);
+        } else if (exchange->answer.count > 0 && now_ms >= exchange->report_ms) {
+            exchange->report_ms = UINT64_MAX;
+            report(exchange->query, &exchange->answer, false);
+        }
+    }
+    send_waiting(&resolver->send);
+}
+
+struct resolver *resolver_create(struct lane *lane)
+{
+    struct resolver *resolver = malloc(sizeof *resolver);
+
+    if (resolver) {
+        *resolver = (struct resolver){.references = 1, .lane = lane, .send.run = send_waiting};
+        fair_queue_init(&resolver->waiting);
+        list_init(&resolver->exchanges);
+    }
+    return resolver;
+}
+
+struct resolver *resolver_hold(struct resolver *resolver)
+{
+    resolver->references++;
+    return resolver;
+}
+
+void resolver_release(struct resolver *resolver)
+{
+    if (--resolver->references > 0)
+        return;
+    dns_client_destroy(resolver->client);
+    timer_cancel(resolver->lane, &resolver->poll);
+    hosts_clear(&resolver->hosts);
     free(resolver);
 }
 
-static void read_answer(struct answer *answer, const struct ares_addrinfo *found)
+void resolver_configure(struct resolver *resolver, const union ip *servers, size_t count)
 {
-    int ttl_s = INT_MAX;
-
-    for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
-        ttl_s = MIN(ttl_s, alias->ttl);
-    for (const struct ares_addrinfo_node *node = found->nodes;
-         node && answer->count < ANSWER_ADDRESSES_MAX; node = node->ai_next) {
-        union ip ip = {0};
-
-        memcpy(&ip, node->ai_addr, node->ai_addrlen);
-        ip_unmap(&ip);
-        ttl_s = MIN(ttl_s, node->ai_ttl);
-        /* Blocklists answer with a wildcard, which would reach this very machine. */
-        if (!ip_is_wildcard(&ip) && !ip_is_group(&ip))
-            answer->addresses[answer->count++] = ip;
-    }
-    answer->ttl_s = (unsigned)MAX(ttl_s, 0);
-    if (answer->count == 0)
-        answer->failure = "it has no address of a host";
+    resolver->servers.count = (unsigned)MIN(count, DNS_SERVERS_MAX);
+    for (unsigned i = 0; i < resolver->servers.count; i++)
+        resolver->servers.addresses[i] = servers[i];
+    resolver->refresh_ms = 0;
+    refresh(resolver);
+    send_waiting(&resolver->send);
 }
 
-static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
+void resolver_ask(struct resolver *resolver, struct query *query)
 {
-    struct query *query = asked;
-    struct answer answer = {0};
-
-    (void)timeouts;
-    if (status == ARES_SUCCESS)
-        read_answer(&answer, found);
-    else
-        answer.failure = ares_strerror(status);
-    answer.is_absent = status == ARES_SUCCESS ? answer.count == 0
-                                              : status == ARES_ENODATA || status == ARES_ENOTFOUND;
-    if (found)
-        ares_freeaddrinfo(found);
-    if (status != ARES_EDESTRUCTION)
-        query->answered(query, &answer);
+    refresh(resolver);
+    begin(resolver, query);
+    send_waiting(&resolver->send);
 }
 
-void resolver_ask(struct resolver *resolver, struct query *query, const char *name, int family)
+void resolver_cancel(struct query *query)
 {
-    struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
-
-    schedule_poll(resolver);
-    ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_answer, query);
+    if (query->exchange)
+        detach(query->exchange);
+    else if (query->is_open)
+        fair_queue_remove(&query->share->queries, &query->link);
+    query->is_open = false;
 }

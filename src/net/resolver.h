@@ -1,33 +1,48 @@
-/* Looks names up through c-ares, on one lane, without ever waiting. */
+/*
+ * Looks names up as the machine's other programs do, on one lane, without ever waiting. A bounded
+ * number of queries are with the servers at a time, and the shares of the others take turns.
+ */
 #pragma once
 
-#include "base/ip.h"
+#include "net/answer.h"
+#include "net/quota.h"
 #include "runtime/lane.h"
-
-enum {
-    ANSWER_ADDRESSES_MAX = 64
-};
 
 struct resolver;
 
-struct answer {
-    const char *failure; /* static; NULL when there are addresses */
-    bool is_absent;      /* the failure is the server's word that there are none */
-    union ip addresses[ANSWER_ADDRESSES_MAX];
-    unsigned count;
-    unsigned ttl_s; /* the shortest, of aliases too; 0 from the hosts file */
-};
-
+/* The owner sets the first four fields, and zeroes the rest. It may be asked again and again. */
 struct query {
+    const char *name;
+    int family; /* may be AF_UNSPEC */
+    struct share *share;
+    /*
+     * If one family is slow, the other is reported ahead, with the query still open. It must not
+     * call the resolver.
+     */
     void (*answered)(struct query *query, const struct answer *answer);
+
+    bool is_open;
+    bool was_answered;
+    bool was_in_dns;           /* when a server last said whether it is */
+    unsigned step;             /* of the search */
+    const char *failure;       /* of an earlier step */
+    struct list link;          /* while it waits for its turn */
+    struct exchange *exchange; /* while it waits for the servers */
 };
 
-/* With no servers it uses the system's. Returns NULL with a static cause in `why`. */
-struct resolver *resolver_create(struct lane *lane, const union ip *servers, size_t server_count,
-                                 const char **why);
+/* Counted. Returns NULL when out of memory. */
+struct resolver *resolver_create(struct lane *lane);
+struct resolver *resolver_hold(struct resolver *resolver);
+void resolver_release(struct resolver *resolver); /* the last needs all queries closed */
 
-/* Open queries are never answered. Not from inside `answered`. Takes NULL. */
-void resolver_destroy(struct resolver *resolver);
+/*
+ * With no servers it uses the system's. Reads the system's files at once. If anything has changed,
+ * open queries start again, and may be answered before this returns.
+ */
+void resolver_configure(struct resolver *resolver, const union ip *servers, size_t count);
 
-/* `family` may be AF_UNSPEC. The answer may come before this returns. */
-void resolver_ask(struct resolver *resolver, struct query *query, const char *name, int family);
+/* For a query that is not open. The answer may come before this returns. */
+void resolver_ask(struct resolver *resolver, struct query *query);
+
+/* No answer follows. Takes a query that is not open. */
+void resolver_cancel(struct query *query);

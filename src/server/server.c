@@ -249,7 +249,7 @@ static struct monitor *create_monitor(struct server *server, const struct config
                                       const struct endpoint_table *table,
                                       struct error_text *error_text)
 {
-    struct monitor *monitor = monitor_create(server_lane(server));
+    struct monitor *monitor = monitor_create(server_lane(server), server->monitor);
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < table->configured && !why; i++)

@@ -1,6 +1,9 @@
 #include "upstream/lookup.h"
 
+#include "runtime/timer.h"
+
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -10,12 +13,22 @@ enum {
     RETRY_DOUBLINGS = 3,
 };
 
+struct lookup {
+    unsigned references;
+    unsigned failures; /* in a row */
+    struct lane *lane;
+    struct resolver *resolver;
+    struct upstream *upstream;
+    struct task *tried;
+    struct query query;
+    struct timer timer; /* armed while the query is not open */
+};
+
 static void ask(struct timer *timer)
 {
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, timer);
 
-    resolver_ask(lookup->resolver, &lookup->query, lookup->upstream->address.name,
-                 lookup->missing_family ? lookup->missing_family : lookup->family);
+    resolver_ask(lookup->resolver, &lookup->query);
 }
 
 static void log_addresses(struct upstream *upstream)
@@ -34,36 +47,21 @@ static void log_addresses(struct upstream *upstream)
                      upstream->address.text, list);
 }
 
-static bool has_family(const struct answer *answer, int family)
-{
-    for (unsigned i = 0; i < answer->count; i++)
-        if (answer->addresses[i].sa.sa_family == family)
-            return true;
-    return false;
-}
-
-/*
- * Takes the answer's addresses, and keeps those of a family that it lacks, unless that is `gone`.
- * Returns the family that was kept, or AF_UNSPEC.
- */
-static int merge_addresses(struct lookup *lookup, const struct answer *answer, int gone)
+/* A family of which nothing was learnt keeps its addresses. Returns the seconds to wait. */
+static unsigned take_addresses(struct lookup *lookup, const struct answer *answer)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     struct answer merged = *answer;
-    int kept = AF_UNSPEC;
+    unsigned ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
 
-    for (unsigned i = 0, count = upstream_hosts(lookup->upstream, hosts); i < count; i++) {
-        int family = hosts[i].ip.sa.sa_family;
-        if (family != gone && !has_family(answer, family) && merged.count < ANSWER_ADDRESSES_MAX) {
-            merged.addresses[merged.count++] = hosts[i].ip;
-            kept = family;
-        }
-    }
-    if (merged.count > 0 && (upstream_set_hosts(lookup->upstream, merged.addresses, merged.count) ||
-                             lookup->failures > 0))
+    for (unsigned i = 0, count = upstream_hosts(lookup->upstream, hosts); i < count; i++)
+        if (hosts[i].ip.sa.sa_family == answer->open_family)
+            answer_add(&merged, hosts[i].ip, ttl_s);
+    if (upstream_set_hosts(lookup->upstream, merged.addresses, merged.count) ||
+        lookup->failures > 0)
         log_addresses(lookup->upstream);
     lookup->failures = 0;
-    return kept;
+    return answer->open_family ? MIN(ttl_s, 1U << RETRY_DOUBLINGS) : ttl_s;
 }
 
 static unsigned note_failure(struct lookup *lookup, const char *failure)
@@ -79,46 +77,56 @@ static unsigned note_failure(struct lookup *lookup, const char *failure)
     return 1U << MIN(before, RETRY_DOUBLINGS);
 }
 
-/* Returns the seconds until the next query. */
-static unsigned handle_answer(struct lookup *lookup, const struct answer *answer)
-{
-    int missing_family = lookup->missing_family;
-
-    lookup->missing_family = AF_UNSPEC;
-    if (missing_family && answer->failure && !answer->is_absent)
-        return MIN(lookup->ttl_s, 1U << RETRY_DOUBLINGS);
-    if (missing_family) {
-        merge_addresses(lookup, answer, missing_family);
-        return lookup->ttl_s;
-    }
-    if (answer->failure)
-        return note_failure(lookup, answer->failure);
-
-    lookup->ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
-    /* An answer does not say whether the family that it lacks has no address, or failed. */
-    int other = lookup->family == AF_INET ? AF_INET6 : AF_INET;
-    lookup->missing_family =
-        merge_addresses(lookup, answer, lookup->family == AF_UNSPEC ? AF_UNSPEC : other);
-    return lookup->missing_family ? 0 : lookup->ttl_s;
-}
-
 static void answered(struct query *query, const struct answer *answer)
 {
     struct lookup *lookup = CONTAINER_OF(query, struct lookup, query);
+    struct task *tried = lookup->tried;
+    unsigned next_s =
+        answer->failure ? note_failure(lookup, answer->failure) : take_addresses(lookup, answer);
 
-    timer_start(lookup->lane, &lookup->timer, handle_answer(lookup, answer) * 1000ULL, ask);
-    if (lookup->tried)
-        lookup->tried(lookup);
+    if (!query->is_open)
+        timer_start(lookup->lane, &lookup->timer, next_s * 1000ULL, ask);
     lookup->tried = NULL;
+    if (tried)
+        tried->run(tried);
 }
 
-void lookup_start(struct lookup *lookup)
+struct lookup *lookup_acquire(struct upstream *upstream, struct lane *lane,
+                              struct resolver *resolver, struct share *share)
 {
-    lookup->query.answered = answered;
-    timer_start(lookup->lane, &lookup->timer, 0, ask);
+    if (!upstream->lookup) {
+        if (!(upstream->lookup = malloc(sizeof *upstream->lookup)))
+            return NULL;
+        *upstream->lookup = (struct lookup){
+            .lane = lane,
+            .resolver = resolver,
+            .upstream = upstream_hold(upstream),
+            .query = {upstream->address.name, .share = share_hold(share), .answered = answered},
+        };
+    }
+    upstream->lookup->references++;
+    return upstream->lookup;
 }
 
-void lookup_stop(struct lookup *lookup)
+void lookup_release(struct lookup *lookup)
 {
+    if (!lookup || --lookup->references > 0)
+        return;
+    resolver_cancel(&lookup->query);
     timer_cancel(lookup->lane, &lookup->timer);
+    share_release(lookup->query.share);
+    lookup->upstream->lookup = NULL;
+    upstream_release(lookup->upstream);
+    free(lookup);
+}
+
+bool lookup_start(struct lookup *lookup, int family, struct task *tried)
+{
+    if (family != lookup->query.family)
+        resolver_cancel(&lookup->query);
+    lookup->query.family = family;
+    if (!lookup->query.is_open)
+        timer_start(lookup->lane, &lookup->timer, 0, ask);
+    lookup->tried = lookup->upstream->host_count == 0 ? tried : NULL;
+    return lookup->tried;
 }

@@ -1,25 +1,23 @@
-/* Keeps the addresses of one upstream in step with its name. Use it on its lane only. */
+/*
+ * Keeps the addresses of one upstream in step with its name. The look-up belongs to the upstream,
+ * so an open query outlives a reload. Use it on its lane only.
+ */
 #pragma once
 
-#include "runtime/timer.h"
 #include "upstream/upstream.h"
 
-/* The owner sets the first five fields, and zeroes the rest. */
-struct lookup {
-    struct lane *lane;
-    struct resolver *resolver;
-    struct upstream *upstream;
-    int family;
-    void (*tried)(struct lookup *lookup); /* optional: called once, after the first attempt */
+/*
+ * A reference to the upstream's look-up, which draws on `share`. A new look-up is idle. The
+ * resolver must outlast it. Returns NULL when out of memory.
+ */
+struct lookup *lookup_acquire(struct upstream *upstream, struct lane *lane,
+                              struct resolver *resolver, struct share *share);
 
-    struct query query;
-    struct timer timer;
-    unsigned failures; /* in a row */
-    unsigned ttl_s;
-    int missing_family; /* a family that the last answer lacked, to be asked for alone */
-};
+/* The last reference stops the look-up. Takes NULL. */
+void lookup_release(struct lookup *lookup);
 
-void lookup_start(struct lookup *lookup);
-
-/* Destroy the resolver along with it, since a query may be open. */
-void lookup_stop(struct lookup *lookup);
+/*
+ * Asks in the next turn, unless a query for this family is open. Returns whether the upstream has
+ * no address; then `tried` runs at the next answer or failure. An earlier `tried` is forgotten.
+ */
+bool lookup_start(struct lookup *lookup, int family, struct task *tried);

@@ -1,5 +1,6 @@
 #include "upstream/monitor.h"
 
+#include "runtime/timer.h"
 #include "upstream/lookup.h"
 
 #include <stdlib.h>
@@ -10,47 +11,54 @@ enum {
 
 struct monitor {
     struct lane *lane;
-    struct resolver *resolver; /* made for the first name */
+    struct resolver *resolver;
+    const struct config *config; /* if there are names; valid until the start */
     struct list entries;
     size_t check_count;
 
     struct task *prepared; /* NULL before the start, and once it has run */
     size_t unanswered;
+    struct task tried;
     struct timer timeout;
 };
 
 /* An upstream that has a name, a check, or both. */
 struct monitor_entry {
     struct list link;
-    struct monitor *monitor;
-    struct lookup lookup; /* unused without its resolver */
-    struct check *check;  /* or NULL */
+    struct lookup *lookup; /* or NULL */
+    struct check *check;   /* or NULL */
     struct group_settings *settings;
 };
 
-struct monitor *monitor_create(struct lane *lane)
+struct monitor *monitor_create(struct lane *lane, const struct monitor *previous)
 {
     struct monitor *monitor = malloc(sizeof *monitor);
 
-    if (monitor) {
-        *monitor = (struct monitor){.lane = lane};
-        list_init(&monitor->entries);
-    }
-    return monitor;
+    if (!monitor)
+        return NULL;
+    *monitor = (struct monitor){
+        .lane = lane,
+        .resolver = previous ? resolver_hold(previous->resolver) : resolver_create(lane),
+    };
+    list_init(&monitor->entries);
+    if (monitor->resolver)
+        return monitor;
+    free(monitor);
+    return NULL;
 }
 
 void monitor_destroy(struct monitor *monitor)
 {
     if (!monitor)
         return;
-    resolver_destroy(monitor->resolver);
     timer_cancel(monitor->lane, &monitor->timeout);
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
-        lookup_stop(&entry->lookup);
+        lookup_release(entry->lookup);
         check_release(entry->check);
         free(entry);
     }
+    resolver_release(monitor->resolver);
     free(monitor);
 }
 
@@ -65,9 +73,9 @@ static void report_prepared(struct timer *timer)
         prepared->run(prepared);
 }
 
-static void on_first_try(struct lookup *lookup)
+static void on_first_try(struct task *task)
 {
-    struct monitor *monitor = CONTAINER_OF(lookup, struct monitor_entry, lookup)->monitor;
+    struct monitor *monitor = CONTAINER_OF(task, struct monitor, tried);
 
     if (--monitor->unanswered == 0)
         report_prepared(&monitor->timeout);
@@ -77,9 +85,6 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
                         struct group_settings *settings, const struct registry *registry,
                         struct share *share)
 {
-
-    const char *why = NULL;
-
     for (size_t i = 0; i < registry_count(registry); i++) {
         struct upstream *upstream = registry_get(registry, i).upstream;
         bool named = upstream->address.kind == ADDRESS_NAME;
@@ -87,22 +92,16 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
 
         if (!named && !checked)
             continue;
-        if (named && !monitor->resolver &&
-            !(monitor->resolver = resolver_create(monitor->lane, config->nameservers,
-                                                  config->nameserver_count, &why)))
-            return why;
         struct monitor_entry *entry = malloc(sizeof *entry);
         if (!entry)
             return "out of memory";
-        *entry = (struct monitor_entry){
-            .monitor = monitor,
-            .lookup = {.lane = monitor->lane,
-                       .resolver = named ? monitor->resolver : NULL,
-                       .upstream = upstream,
-                       .family = settings->source.sa.sa_family},
-            .settings = settings,
-        };
+        *entry = (struct monitor_entry){.settings = settings};
         list_insert(&monitor->entries, &entry->link);
+        if (named &&
+            !(entry->lookup = lookup_acquire(upstream, monitor->lane, monitor->resolver, share)))
+            return "out of memory";
+        if (named)
+            monitor->config = config;
         if (checked && !(entry->check = check_acquire(upstream, monitor->lane, share)))
             return "out of memory";
         monitor->check_count += checked;
@@ -115,19 +114,20 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
     size_t checks = 0;
 
     monitor->prepared = prepared;
+    monitor->tried.run = on_first_try;
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
-        if (entry->lookup.upstream->host_count == 0) {
-            entry->lookup.tried = on_first_try;
-            monitor->unanswered++;
-        }
-        if (entry->lookup.resolver)
-            lookup_start(&entry->lookup);
+        if (entry->lookup)
+            monitor->unanswered +=
+                lookup_start(entry->lookup, entry->settings->source.sa.sa_family, &monitor->tried);
         /* Spread over the interval, many checks come to a steady trickle. */
         if (entry->check)
             check_configure(entry->check, entry->settings,
                             entry->settings->check.interval_ms * checks++ / monitor->check_count);
     }
+    if (monitor->config)
+        resolver_configure(monitor->resolver, monitor->config->nameservers,
+                           monitor->config->nameserver_count);
     if (monitor->unanswered > 0)
         timer_start(monitor->lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
     else

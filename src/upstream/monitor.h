@@ -6,20 +6,25 @@
 
 struct monitor;
 
-/* Returns NULL when out of memory. */
-struct monitor *monitor_create(struct lane *lane);
+/*
+ * Shares the resolver of `previous`, which may be NULL, and changes nothing until it starts.
+ * Returns NULL when out of memory.
+ */
+struct monitor *monitor_create(struct lane *lane, const struct monitor *previous);
 
-/* Stops the look-ups, and the checks that no other monitor has. Takes NULL. */
+/* Stops the look-ups and the checks that no other monitor has. Takes NULL. */
 void monitor_destroy(struct monitor *monitor);
 
-/* The settings, the registry and the share must outlive the monitor. Returns NULL, or a static
- * cause. */
+/*
+ * The settings, the registry and the share must outlive the monitor, and the configuration must
+ * last until it starts. Returns NULL, or a static cause.
+ */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
                         struct group_settings *settings, const struct registry *registry,
                         struct share *share);
 
 /*
  * Runs `prepared`, perhaps at once, when every name that has no address yet has been asked for, or
- * after a second.
+ * after a second. Call it in the turn in which the previous monitor is destroyed.
  */
 void monitor_start(struct monitor *monitor, struct task *prepared);

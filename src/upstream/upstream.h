@@ -21,7 +21,8 @@ struct host {
 struct upstream {
     atomic_uint references;
     struct address address;
-    struct check *check; /* for lane 0, while a monitor has it checked */
+    struct check *check;   /* for lane 0, while a monitor has it checked */
+    struct lookup *lookup; /* for lane 0, while a monitor has it looked up */
 
     atomic_bool disabled;
     atomic_uint sessions; /* those that are connecting too */

@@ -62,7 +62,7 @@ static void add_next(struct lane *lane)
 {
     static const struct config no_nameservers;
 
-    next.monitor = monitor_create(lane);
+    next.monitor = monitor_create(lane, current.monitor);
     ck_assert_ptr_null(
         monitor_add(next.monitor, &no_nameservers, next.settings, next.registry, &share));
 }

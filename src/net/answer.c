@@ -1,0 +1,37 @@
+#include "net/answer.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+/* The family that has more than half of the places is the one that holds the middle place. */
+static void drop_one(struct answer *answer)
+{
+    union ip *last = &answer->addresses[ANSWER_ADDRESSES_MAX / 2];
+    union ip *end = &answer->addresses[--answer->count];
+
+    while (last < end && last[1].sa.sa_family == last->sa.sa_family)
+        last++;
+    memmove(last, last + 1, (size_t)(end - last) * sizeof *last);
+}
+
+void answer_add(struct answer *answer, union ip ip, unsigned ttl_s)
+{
+    union ip *place = answer->addresses;
+    union ip *end = place + answer->count;
+
+    answer->ttl_s = answer->has_records ? MIN(answer->ttl_s, ttl_s) : ttl_s;
+    answer->has_records = true;
+    ip_unmap(&ip);
+    /* Blocklists answer with a wildcard, which would reach this very machine. */
+    if (ip_is_wildcard(&ip) || ip_is_group(&ip))
+        return;
+
+    while (place < end && ip_compare_hosts(place, &ip) < 0)
+        place++;
+    if (place < end && ip_same_host(place, &ip))
+        return;
+    memmove(place + 1, place, (size_t)(end - place) * sizeof *place);
+    *place = ip;
+    if (++answer->count > ANSWER_ADDRESSES_MAX)
+        drop_one(answer);
+}

@@ -1,0 +1,185 @@
+#include "net/dns_client.h"
+
+#include "base/list.h"
+#include "base/macros.h"
+#include "runtime/watch.h"
+
+#include <ares.h>
+#include <limits.h>
+#include <resolv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* Newer versions have a cache, which would outlast our retries. A TTL of 0 turns it off. */
+#ifndef ARES_OPT_QUERY_CACHE
+#define ARES_OPT_QUERY_CACHE 0
+#endif
+
+enum {
+    TRY_MS = 1000,       /* doubled for each further round of the servers */
+    SHRUNK_TRY_MS = 250, /* what c-ares 1.32 and later make of it after fast answers */
+    RECEIVE_BUFFER_BYTES = 1 << 20,
+};
+
+struct dns_client {
+    struct lane *lane;
+    struct task *progressed;
+    ares_channel channel;
+    struct list sockets;
+};
+
+/* A socket of the library's. */
+struct dns_socket {
+    struct list link;
+    struct dns_client *client;
+    struct watch watch;
+};
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct dns_client *client = CONTAINER_OF(watch, struct dns_socket, watch)->client;
+
+    ares_process_fd(client->channel, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
+                    events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
+    client->progressed->run(client->progressed);
+}
+
+/* A socket that cannot be watched leaves its queries to time out. */
+static void on_socket_state(void *owner, ares_socket_t fd, int readable, int writable)
+{
+    struct dns_client *client = owner;
+    uint32_t events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0);
+
+    LIST_EACH (link, &client->sockets) {
+        struct dns_socket *socket = CONTAINER_OF(link, struct dns_socket, link);
+        if (socket->watch.fd == fd) {
+            watch_stop(client->lane, &socket->watch);
+            list_remove(link);
+            free(socket);
+        }
+    }
+    struct dns_socket *socket = events ? malloc(sizeof *socket) : NULL;
+    if (!socket)
+        return;
+    *socket = (struct dns_socket){.client = client, .watch.fd = fd};
+    list_insert(&client->sockets, &socket->link);
+    watch_start(client->lane, &socket->watch, events, on_ready);
+}
+
+/* Only newer versions can use a link-local server, and they find it in resolv.conf themselves. */
+static int set_servers(ares_channel channel, const struct dns_servers *servers)
+{
+    char list[DNS_SERVERS_MAX * (sizeof(struct ip_text) + 1)] = "";
+    char *end = list;
+
+    for (unsigned i = 0; i < servers->count; i++) {
+        const union ip *server = &servers->addresses[i];
+        if (server->sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&server->v6.sin6_addr))
+            return ARES_SUCCESS;
+        end += sprintf(end, "%s%s", i > 0 ? "," : "", ip_format(server).text);
+    }
+    return ares_set_servers_ports_csv(channel, list);
+}
+
+/* Enough tries to last for all of glibc's attempts. Returns the mask of the options it has set. */
+static int set_patience(struct ares_options *options, const struct dns_settings *settings)
+{
+    unsigned total_ms = settings->timeout_ms * settings->attempts;
+
+    /* Nothing is lost over TCP, and c-ares 1.18 waits there for one try only. */
+    options->timeout = settings->options & RES_USEVC ? (int)settings->timeout_ms : TRY_MS;
+    options->tries = 1;
+#ifdef ARES_OPT_MAXTIMEOUTMS
+    /* Jitter takes up to half off each try but the first. */
+    options->maxtimeout = 2 * (int)settings->timeout_ms;
+    for (unsigned sum_ms = SHRUNK_TRY_MS; sum_ms < total_ms; options->tries++)
+        sum_ms += MIN(sum_ms, settings->timeout_ms);
+    return ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_MAXTIMEOUTMS;
+#else
+    for (unsigned sum_ms = TRY_MS; sum_ms < total_ms; options->tries++)
+        sum_ms += sum_ms + TRY_MS;
+    return ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES;
+#endif
+}
+
+struct dns_client *dns_client_create(struct lane *lane, const struct dns_settings *settings,
+                                     struct task *progressed, const char **why)
+{
+    struct dns_client *client = malloc(sizeof *client);
+    struct ares_options options = {
+        /* With no other server to turn to, a SERVFAIL would use up all the tries in one burst. */
+        .flags = (settings->servers.count == 1 ? ARES_FLAG_NOCHECKRESP : 0) |
+                 (settings->options & RES_USEVC ? ARES_FLAG_USEVC : 0) |
+                 (settings->options & RES_USE_EDNS0 ? ARES_FLAG_EDNS : 0),
+        .lookups = (char[]){"b"},
+        .socket_receive_buffer_size = RECEIVE_BUFFER_BYTES,
+        .sock_state_cb = on_socket_state,
+        .sock_state_cb_data = client,
+    };
+    int mask = set_patience(&options, settings) | ARES_OPT_FLAGS | ARES_OPT_LOOKUPS |
+               ARES_OPT_SOCK_RCVBUF | ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE |
+               (settings->options & RES_ROTATE ? ARES_OPT_ROTATE : ARES_OPT_NOROTATE);
+    int status = ARES_ENOMEM;
+
+    if (client) {
+        *client = (struct dns_client){.lane = lane, .progressed = progressed};
+        list_init(&client->sockets);
+        status = ares_init_options(&client->channel, &options, mask);
+    }
+    if (status == ARES_SUCCESS)
+        status = set_servers(client->channel, &settings->servers);
+    if (status == ARES_SUCCESS)
+        return client;
+    *why = ares_strerror(status);
+    dns_client_destroy(client);
+    return NULL;
+}
+
+void dns_client_destroy(struct dns_client *client)
+{
+    if (client && client->channel)
+        ares_destroy(client->channel);
+    free(client);
+}
+
+static void read_answer(struct answer *answer, const struct ares_addrinfo *found)
+{
+    int alias_ttl_s = INT_MAX;
+
+    for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
+        alias_ttl_s = MIN(alias_ttl_s, alias->ttl);
+    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
+        int ttl_s = MIN(alias_ttl_s, node->ai_ttl);
+        union ip ip = {0};
+
+        memcpy(&ip, node->ai_addr, node->ai_addrlen);
+        answer_add(answer, ip, (unsigned)MAX(ttl_s, 0));
+    }
+}
+
+static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
+{
+    struct dns_request *request = asked;
+    bool is_answer = status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND;
+
+    (void)timeouts;
+    if (status == ARES_SUCCESS)
+        read_answer(request->answer, found);
+    if (found)
+        ares_freeaddrinfo(found);
+    request->done(request, is_answer ? NULL : ares_strerror(status), status == ARES_ETIMEOUT);
+}
+
+void dns_client_ask(struct dns_client *client, struct dns_request *request, const char *name)
+{
+    struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = request->family};
+
+    ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, request);
+}
+
+void dns_client_poll(struct dns_client *client)
+{
+    ares_process_fd(client->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+}

@@ -1,0 +1,35 @@
+/* Asks DNS servers for the addresses of one name and family, through c-ares, on one lane. */
+#pragma once
+
+#include "net/answer.h"
+#include "net/dns_settings.h"
+#include "runtime/lane.h"
+
+struct dns_client;
+
+/* It cannot be withdrawn, and must last until it is done. */
+struct dns_request {
+    int family;
+    struct answer *answer; /* the addresses are added to it */
+    /* `failure` is static, or NULL after a server has given the addresses or denied having any. */
+    void (*done)(struct dns_request *request, const char *failure, bool timed_out);
+};
+
+/*
+ * Runs `progressed` after each batch of replies; unlike `done`, it may call these functions.
+ * Returns NULL with a static cause in `why`.
+ */
+struct dns_client *dns_client_create(struct lane *lane, const struct dns_settings *settings,
+                                     struct task *progressed, const char **why);
+
+/* Open requests fail. Takes NULL. */
+void dns_client_destroy(struct dns_client *client);
+
+/*
+ * `name` ends in a dot. The request may be done before this returns. It times out no sooner than it
+ * would in glibc, but it may do so much later.
+ */
+void dns_client_ask(struct dns_client *client, struct dns_request *request, const char *name);
+
+/* Sends again what is overdue. Call it regularly while requests are open. */
+void dns_client_poll(struct dns_client *client);
