@@ -5,6 +5,7 @@
 #include "runtime/watch.h"
 
 #include <ares.h>
+#include <errno.h>
 #include <limits.h>
 #include <resolv.h>
 #include <stdio.h>
@@ -23,11 +24,14 @@ enum {
     RECEIVE_BUFFER_BYTES = 1 << 20,
 };
 
+static const char no_port[] = "no local port is free (net.ipv4.ip_local_port_range)";
+
 struct dns_client {
     struct lane *lane;
     struct task *progressed;
     ares_channel channel;
     struct list sockets;
+    bool is_sending; /* c-ares calls each socket error a refusal, but errno still has the cause */
 };
 
 /* A socket of the library's. */
@@ -162,21 +166,32 @@ static void read_answer(struct answer *answer, const struct ares_addrinfo *found
 static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
 {
     struct dns_request *request = asked;
-    bool is_answer = status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND;
+    int error = errno;
 
     (void)timeouts;
     if (status == ARES_SUCCESS)
         read_answer(request->answer, found);
     if (found)
         ares_freeaddrinfo(found);
-    request->done(request, is_answer ? NULL : ares_strerror(status), status == ARES_ETIMEOUT);
+    if (status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND)
+        request->done(request, NULL, true);
+    else if (status == ARES_ETIMEOUT)
+        request->done(request, DNS_NO_REPLY, false);
+    else if (status == ARES_ECONNREFUSED && request->client->is_sending && error)
+        request->done(request, error == EAGAIN ? no_port : strerror(error), false);
+    else
+        request->done(request, ares_strerror(status), status != ARES_ENOMEM);
 }
 
 void dns_client_ask(struct dns_client *client, struct dns_request *request, const char *name)
 {
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = request->family};
 
+    request->client = client;
+    client->is_sending = true;
+    errno = 0;
     ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, request);
+    client->is_sending = false;
 }
 
 void dns_client_poll(struct dns_client *client)

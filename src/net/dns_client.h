@@ -5,14 +5,20 @@
 #include "net/dns_settings.h"
 #include "runtime/lane.h"
 
+#define DNS_NO_REPLY "no DNS server answers"
+
 struct dns_client;
 
 /* It cannot be withdrawn, and must last until it is done. */
 struct dns_request {
     int family;
     struct answer *answer; /* the addresses are added to it */
-    /* `failure` is static, or NULL after a server has given the addresses or denied having any. */
-    void (*done)(struct dns_request *request, const char *failure, bool timed_out);
+    /*
+     * `failure` is static, or NULL after a server has given the addresses or denied having any.
+     * There is no reply after a time-out, or when the query could not be sent.
+     */
+    void (*done)(struct dns_request *request, const char *failure, bool has_reply);
+    struct dns_client *client; /* set by dns_client_ask */
 };
 
 /*

@@ -107,6 +107,7 @@ int dns_settings_read(struct dns_settings *settings, const struct dns_servers *s
     res_nclose(&state);
     if (!error)
         error = read_sources(&found);
+    found.uses_dns |= servers->count > 0;
     if (!error)
         *settings = found;
     return error;
@@ -155,11 +156,11 @@ void dns_search_name(const struct dns_settings *settings, const char *name, unsi
 
 /* As in glibc, a time-out in one search domain skips the others. */
 bool dns_search_advance(const struct dns_settings *settings, const char *name, unsigned *step,
-                        bool timed_out)
+                        bool had_reply)
 {
     unsigned plain = plain_step(settings, name);
 
-    if (timed_out && *step != plain) {
+    if (!had_reply && *step != plain) {
         bool is_plain_left = *step < plain;
         *step = plain;
         return is_plain_left;

@@ -29,7 +29,10 @@ struct dns_settings {
     char search[DNS_SEARCH_BYTES]; /* one string after another */
 };
 
-/* Any `servers` take the place of the system's. Returns 0 or a negative errno. */
+/*
+ * Any `servers` take the place of the system's, and are asked even if nsswitch.conf leaves the DNS
+ * out. Returns 0 or a negative errno.
+ */
 int dns_settings_read(struct dns_settings *settings, const struct dns_servers *servers);
 
 bool dns_settings_equal(const struct dns_settings *a, const struct dns_settings *b);
@@ -43,4 +46,4 @@ void dns_search_name(const struct dns_settings *settings, const char *name, unsi
 
 /* Moves on from a step that gave no address. Returns false after the last. */
 bool dns_search_advance(const struct dns_settings *settings, const char *name, unsigned *step,
-                        bool timed_out);
+                        bool had_reply);

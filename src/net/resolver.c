@@ -16,14 +16,13 @@ enum {
     SLOW_FAMILY_MS = 500,
 };
 
-static const char no_reply[] = "no DNS server answers";
-
 struct resolver {
     unsigned references;
     struct lane *lane;
 
     struct dns_servers servers; /* of the configuration */
     struct dns_settings settings;
+    unsigned generation; /* of the settings, from 1 */
     struct hosts hosts;
     struct dns_client *client; /* NULL until the system's files have been read */
     const char *failure;       /* why they could not be */
@@ -52,8 +51,8 @@ struct exchange {
         struct exchange *exchange;
     } parts[2]; /* one for each family */
     unsigned open_parts;
-    bool has_reply; /* a part has ended with an answer, or with a failure other than a time-out */
-    bool has_answer;
+    unsigned answered_parts;
+    bool has_reply; /* an answer, or a server's error */
     struct answer answer;
 };
 
@@ -107,7 +106,7 @@ static void begin(struct resolver *resolver, struct query *query)
         add_loopback(&answer, query->family);
 
     if (answer.has_records || !resolver->settings.uses_dns) {
-        query->was_in_dns = false;
+        query->found_generation = 0;
         report(query, &answer, true);
     } else {
         enqueue(resolver, query, !query->was_answered);
@@ -123,6 +122,11 @@ static struct query *detach(struct exchange *exchange)
     return query;
 }
 
+static unsigned part_count(const struct query *query)
+{
+    return query->family == AF_UNSPEC ? 2 : 1;
+}
+
 /* The query takes what has come so far. */
 static void conclude(struct exchange *exchange)
 {
@@ -130,41 +134,50 @@ static void conclude(struct exchange *exchange)
     struct query *query = detach(exchange);
     struct answer *answer = &exchange->answer;
 
-    if (!answer->has_records &&
-        dns_search_advance(&resolver->settings, query->name, &query->step, !exchange->has_reply)) {
+    if (answer->has_records) {
+        query->found_step = query->step;
+        query->found_generation = resolver->generation;
+        report(query, answer, true);
+        return;
+    }
+    if (query->step == query->found_step && exchange->answered_parts == part_count(query))
+        query->found_generation = 0;
+
+    /* A failure, which may be our own shortage, never swaps good records for a later source's. */
+    bool was_found = query->found_generation == resolver->generation;
+    if (dns_search_advance(&resolver->settings, query->name, &query->step, exchange->has_reply) &&
+        !(was_found && query->step > query->found_step)) {
         enqueue(resolver, query, true);
         return;
     }
-    /* A failure, which may be a shortage of ours, never swaps a good answer for the file's. */
-    query->was_in_dns = answer->has_records || (query->was_in_dns && query->failure);
-    if (resolver->settings.hosts_last && !query->was_in_dns) {
+    if (resolver->settings.hosts_last && !was_found) {
         *answer = (struct answer){0};
         hosts_find(&resolver->hosts, query->name, query->family, answer);
     }
     report(query, answer, true);
 }
 
-static void on_part_done(struct dns_request *request, const char *failure, bool timed_out)
+static void on_part_done(struct dns_request *request, const char *failure, bool has_reply)
 {
     struct exchange *exchange = CONTAINER_OF(request, struct exchange_part, request)->exchange;
     struct query *query = exchange->query;
     uint64_t now_ms = lane_now_ms(exchange->resolver->lane);
 
     if (query && failure) {
-        query->failure = timed_out ? no_reply : failure;
+        query->failure = failure;
     } else if (query) {
         int other = request->family == AF_INET ? AF_INET6 : AF_INET;
-        bool is_whole = exchange->has_answer || query->family != AF_UNSPEC;
+        bool is_whole = exchange->answered_parts + 1 == part_count(query);
         exchange->answer.open_family = is_whole ? AF_UNSPEC : other;
         exchange->report_ms = now_ms + SLOW_FAMILY_MS;
     }
-    exchange->has_reply |= !timed_out;
-    exchange->has_answer |= !failure;
+    exchange->has_reply |= has_reply;
+    exchange->answered_parts += !failure;
     if (--exchange->open_parts > 0)
         return;
 
     /* A failure keeps its place, which bounds the rate of what fails at once. */
-    if (exchange->has_answer && now_ms < exchange->sent_ms + POLL_MS)
+    if (exchange->answered_parts > 0 && now_ms < exchange->sent_ms + POLL_MS)
         *exchange->place = 0;
     if (query)
         conclude(exchange);
@@ -179,7 +192,7 @@ static void on_part_done(struct dns_request *request, const char *failure, bool 
 static void send_query(struct resolver *resolver, struct query *query, uint64_t *place)
 {
     struct exchange *exchange = malloc(sizeof *exchange);
-    unsigned count = query->family == AF_UNSPEC ? 2 : 1;
+    unsigned count = part_count(query);
     const int families[] = {count == 2 ? AF_INET : query->family, AF_INET6};
     char name[DNS_NAME_BYTES];
 
@@ -203,8 +216,8 @@ static void send_query(struct resolver *resolver, struct query *query, uint64_t 
     query->exchange = exchange;
     dns_search_name(&resolver->settings, query->name, query->step, name);
     for (unsigned i = 0; i < count; i++) {
-        exchange->parts[i] =
-            (struct exchange_part){{families[i], &exchange->answer, on_part_done}, exchange};
+        exchange->parts[i] = (struct exchange_part){
+            {families[i], &exchange->answer, .done = on_part_done}, exchange};
         dns_client_ask(resolver->client, &exchange->parts[i].request, name);
     }
 }
@@ -261,6 +274,7 @@ static void replace_client(struct resolver *resolver, struct dns_client *client,
     dns_client_destroy(resolver->client);
     resolver->client = client;
     resolver->settings = *settings;
+    resolver->generation++;
     LIST_EACH (link, &open) {
         list_remove(link);
         begin(resolver, CONTAINER_OF(link, struct query, link));
@@ -304,7 +318,7 @@ static void on_poll(struct timer *timer)
             continue;
         if (now_ms - exchange->sent_ms >=
             (uint64_t)settings->timeout_ms * settings->attempts * settings->servers.count) {
-            exchange->query->failure = no_reply;
+            exchange->query->failure = DNS_NO_REPLY;
             conclude(exchange);
         } else if (exchange->answer.count > 0 && now_ms >= exchange->report_ms) {
             exchange->report_ms = UINT64_MAX;

@@ -23,8 +23,9 @@ struct query {
 
     bool is_open;
     bool was_answered;
-    bool was_in_dns;           /* when a server last said whether it is */
     unsigned step;             /* of the search */
+    unsigned found_step;       /* the step that gave the last records */
+    unsigned found_generation; /* of the settings then; 0 once a server has denied the records */
     const char *failure;       /* of an earlier step */
     struct list link;          /* while it waits for its turn */
     struct exchange *exchange; /* while it waits for the servers */

@@ -1,11 +1,14 @@
 """A DNS server on loopback, whose answers a test can change."""
 
+import collections
 import contextlib
+import heapq
 import ipaddress
 import selectors
 import socket
 import struct
 import threading
+import time
 
 from .streams import KIB, background, receive
 
@@ -35,18 +38,21 @@ class NameServer:
     """A daemon that is given a name must be started with `settings`, so that it asks only here.
 
     Names that have not been set do not exist. While `silent`, nothing is answered. Queries for
-    the record types in `failing` get SERVFAIL.
+    the record types in `failing` get SERVFAIL. `delays` has the seconds by which datagrams are
+    answered late, by name or by record type.
     """
 
-    def __init__(self, net):
-        address = net.address()
+    def __init__(self, net, address=None):
+        address = address or net.address()
         self._net = net
         self._socket, self._listener = net.udp(address), net.listen(address)
         self.settings = {"nameservers": [address]}
         self.silent = False
         self.failing = set()
+        self.delays = {}
         self._names = {}
-        self._questions = []
+        self._questions = collections.Counter()
+        self._late = []
         self._closing = threading.Event()
         self._serving = background(self._serve)
 
@@ -67,7 +73,11 @@ class NameServer:
 
     def asked(self, name, kind=A):
         """How many queries there have been for the name's records of this type."""
-        return self._questions.count((name, kind))
+        return self._questions[name, kind]
+
+    def names_asked(self):
+        """In the order of their first queries."""
+        return list(dict.fromkeys(name for name, _ in list(self._questions)))
 
     def _serve(self):
         with selectors.PollSelector() as selector:
@@ -81,11 +91,15 @@ class NameServer:
                         selector.register(self._net.accept(self._listener), selectors.EVENT_READ)
                     elif not self._serve_stream(key.fileobj):
                         selector.unregister(key.fileobj)
+                while self._late and self._late[0][0] <= time.monotonic():
+                    self._socket.sendto(*heapq.heappop(self._late)[1:])
 
     def _serve_datagram(self):
         query, sender = self._socket.recvfrom(KIB)
+        name, kind, _ = read_question(query)
+        due = time.monotonic() + self.delays.get(name, self.delays.get(kind, 0))
         if reply := self._reply(query, LONGEST_DATAGRAM):
-            self._socket.sendto(reply, sender)
+            heapq.heappush(self._late, (due, reply, sender))
 
     def _serve_stream(self, sock):
         """Returns whether the client is still there."""
@@ -100,7 +114,7 @@ class NameServer:
     def _reply(self, query, longest):
         name, kind, question = read_question(query)
         silent, (code, records) = self.silent, self._answer(name, kind)
-        self._questions.append((name, kind))
+        self._questions[name, kind] += 1
         flags = RESPONSE_FLAGS | code
         if HEADER_SIZE + len(question) + sum(map(len, records)) > longest:
             flags, records = flags | TRUNCATED, []

@@ -144,9 +144,17 @@ def test_addresses_take_turns(named, dns, target, servers, protocol):
     assert dns.asked(NAME) == 1
 
 
-def test_long_answer_comes_over_tcp_and_64_of_its_addresses_are_kept(named, dns, target):
-    dns.set(NAME, *(f"127.3.0.{number}" for number in range(1, 81)))
-    assert len(named().addresses(target)) == 64
+@pytest.mark.parametrize("ipv6_count, ipv6_kept", [(0, 0), (3, 3), (80, 32)])
+def test_long_answer_comes_over_tcp_and_its_lowest_64_addresses_are_kept(
+        pool_arknetd, private_net, rng, ipv6_count, ipv6_kept):
+    ipv4 = [f"127.3.0.{number}" for number in range(1, 81)]
+    ipv6 = [f"fd00::{number:x}" for number in range(1, ipv6_count + 1)]
+    hosts, target = 2 * ipv4 + ipv6, (NAME, 7007)
+    wanted = {name_of((host, 7007)) for host in ipv4[:64 - ipv6_kept] + ipv6[:ipv6_kept]}
+    with contextlib.closing(NameServer(private_net)) as dns:
+        dns.set(NAME, *rng.sample(hosts, len(hosts)))
+        db = Balancer(pool_arknetd, private_net, [target], settings=dns.settings)
+        wait_until(lambda: set(db.addresses(target)) == wanted, "the lowest addresses")
 
 
 def test_address_that_refuses_is_down_alone(named, dns, target, servers):
