@@ -72,6 +72,21 @@ static void on_socket_state(void *owner, ares_socket_t fd, int readable, int wri
     watch_start(client->lane, &socket->watch, events, on_ready);
 }
 
+/*
+ * With no local port free, connect gives EAGAIN. c-ares takes that for a connect in progress, and
+ * its newer versions then try to send without a pause.
+ */
+static int check_connected(ares_socket_t fd, int type, void *unused)
+{
+    union ip peer;
+
+    (void)unused;
+    if (type != SOCK_DGRAM || getpeername(fd, &peer.sa, &(socklen_t){sizeof peer}) == 0)
+        return ARES_SUCCESS;
+    errno = EAGAIN;
+    return -1;
+}
+
 /* Only newer versions can use a link-local server, and they find it in resolv.conf themselves. */
 static int set_servers(ares_channel channel, const struct dns_servers *servers)
 {
@@ -132,8 +147,10 @@ struct dns_client *dns_client_create(struct lane *lane, const struct dns_setting
         list_init(&client->sockets);
         status = ares_init_options(&client->channel, &options, mask);
     }
-    if (status == ARES_SUCCESS)
+    if (status == ARES_SUCCESS) {
+        ares_set_socket_callback(client->channel, check_connected, NULL);
         status = set_servers(client->channel, &settings->servers);
+    }
     if (status == ARES_SUCCESS)
         return client;
     *why = ares_strerror(status);

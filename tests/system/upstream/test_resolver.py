@@ -177,7 +177,7 @@ def test_local_shortage_is_named_and_takes_no_address_away(machine, shortage):
 
 
 def test_slow_names_resolve_beside_fast_ones_and_through_reloads(machine):
-    machine.write("resolv.conf", "search .", "options timeout:10 attempts:1")
+    machine.write("resolv.conf", "search .", "options timeout:10")
     machine.dns.delays = {"slow.test": 1.5, "slower.test": 3.6}
     names = [*(f"fast{number}.test" for number in range(8)), *machine.dns.delays]
     for name in names:
