@@ -2,11 +2,12 @@
 
 #include "base/list.h"
 #include "base/macros.h"
+#include "net/dns_reply.h"
+#include "net/system_limits.h"
 #include "runtime/watch.h"
 
 #include <ares.h>
 #include <errno.h>
-#include <limits.h>
 #include <resolv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,14 +25,11 @@ enum {
     RECEIVE_BUFFER_BYTES = 1 << 20,
 };
 
-static const char no_port[] = "no local port is free (net.ipv4.ip_local_port_range)";
-
 struct dns_client {
     struct lane *lane;
     struct task *progressed;
     ares_channel channel;
     struct list sockets;
-    bool is_sending; /* c-ares calls each socket error a refusal, but errno still has the cause */
 };
 
 /* A socket of the library's. */
@@ -41,12 +39,19 @@ struct dns_socket {
     struct watch watch;
 };
 
+/* c-ares hides the cause of a socket error, so errno is cleared for on_reply to find it there. */
+static void process(struct dns_client *client, ares_socket_t readable, ares_socket_t writable)
+{
+    errno = 0;
+    ares_process_fd(client->channel, readable, writable);
+}
+
 static void on_ready(struct watch *watch, uint32_t events)
 {
     struct dns_client *client = CONTAINER_OF(watch, struct dns_socket, watch)->client;
 
-    ares_process_fd(client->channel, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
-                    events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
+    process(client, events & ~(uint32_t)EPOLLOUT ? watch->fd : ARES_SOCKET_BAD,
+            events & EPOLLOUT ? watch->fd : ARES_SOCKET_BAD);
     client->progressed->run(client->progressed);
 }
 
@@ -83,7 +88,7 @@ static int check_connected(ares_socket_t fd, int type, void *unused)
     (void)unused;
     if (type != SOCK_DGRAM || getpeername(fd, &peer.sa, &(socklen_t){sizeof peer}) == 0)
         return ARES_SUCCESS;
-    errno = EAGAIN;
+    errno = EADDRNOTAVAIL; /* as for TCP */
     return -1;
 }
 
@@ -132,13 +137,12 @@ struct dns_client *dns_client_create(struct lane *lane, const struct dns_setting
         .flags = (settings->servers.count == 1 ? ARES_FLAG_NOCHECKRESP : 0) |
                  (settings->options & RES_USEVC ? ARES_FLAG_USEVC : 0) |
                  (settings->options & RES_USE_EDNS0 ? ARES_FLAG_EDNS : 0),
-        .lookups = (char[]){"b"},
         .socket_receive_buffer_size = RECEIVE_BUFFER_BYTES,
         .sock_state_cb = on_socket_state,
         .sock_state_cb_data = client,
     };
-    int mask = set_patience(&options, settings) | ARES_OPT_FLAGS | ARES_OPT_LOOKUPS |
-               ARES_OPT_SOCK_RCVBUF | ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE |
+    int mask = set_patience(&options, settings) | ARES_OPT_FLAGS | ARES_OPT_SOCK_RCVBUF |
+               ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE |
                (settings->options & RES_ROTATE ? ARES_OPT_ROTATE : ARES_OPT_NOROTATE);
     int status = ARES_ENOMEM;
 
@@ -165,53 +169,52 @@ void dns_client_destroy(struct dns_client *client)
     free(client);
 }
 
-static void read_answer(struct answer *answer, const struct ares_addrinfo *found)
+const char *dns_describe_error(int error)
 {
-    int alias_ttl_s = INT_MAX;
-
-    for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
-        alias_ttl_s = MIN(alias_ttl_s, alias->ttl);
-    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
-        int ttl_s = MIN(alias_ttl_s, node->ai_ttl);
-        union ip ip = {0};
-
-        memcpy(&ip, node->ai_addr, node->ai_addrlen);
-        answer_add(answer, ip, (unsigned)MAX(ttl_s, 0));
+    switch (error) {
+    case -EMFILE:
+        return "no descriptor is free; " DESCRIPTORS_REMEDY;
+    case -ENFILE:
+        return "the system has no descriptor free; raise fs.file-max";
+    case -EADDRNOTAVAIL:
+        return "no local port is free; " PORTS_REMEDY;
+    default:
+        return strerror(-error);
     }
 }
 
-static void on_answer(void *asked, int status, int timeouts, struct ares_addrinfo *found)
+static void on_reply(void *asked, int status, int timeouts, unsigned char *message, int size)
 {
     struct dns_request *request = asked;
     int error = errno;
+    bool has_cause = error && error != EAGAIN && error != EINPROGRESS && error != ECONNREFUSED;
 
     (void)timeouts;
-    if (status == ARES_SUCCESS)
-        read_answer(request->answer, found);
-    if (found)
-        ares_freeaddrinfo(found);
+    if (status == ARES_SUCCESS &&
+        !dns_reply_read(message, (size_t)size, request->family, request->answer))
+        status = ARES_EBADRESP;
+
     if (status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND)
         request->done(request, NULL, true);
+    else if ((status == ARES_ETIMEOUT || status == ARES_ECONNREFUSED) && has_cause)
+        request->done(request, dns_describe_error(-error), false);
     else if (status == ARES_ETIMEOUT)
         request->done(request, DNS_NO_REPLY, false);
-    else if (status == ARES_ECONNREFUSED && request->client->is_sending && error)
-        request->done(request, error == EAGAIN ? no_port : strerror(error), false);
+    else if (status == ARES_ECONNREFUSED) /* from c-ares 1.18, also after each server's SERVFAIL */
+        request->done(request, "the DNS servers refuse the query or fail", true);
     else
         request->done(request, ares_strerror(status), status != ARES_ENOMEM);
+    errno = error; /* one error may end many requests */
 }
 
 void dns_client_ask(struct dns_client *client, struct dns_request *request, const char *name)
 {
-    struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = request->family};
-
-    request->client = client;
-    client->is_sending = true;
     errno = 0;
-    ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, request);
-    client->is_sending = false;
+    ares_query(client->channel, name, ns_c_in, request->family == AF_INET ? ns_t_a : ns_t_aaaa,
+               on_reply, request);
 }
 
 void dns_client_poll(struct dns_client *client)
 {
-    ares_process_fd(client->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    process(client, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
 }

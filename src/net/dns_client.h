@@ -18,7 +18,6 @@ struct dns_request {
      * There is no reply after a time-out, or when the query could not be sent.
      */
     void (*done)(struct dns_request *request, const char *failure, bool has_reply);
-    struct dns_client *client; /* set by dns_client_ask */
 };
 
 /*
@@ -39,3 +38,6 @@ void dns_client_ask(struct dns_client *client, struct dns_request *request, cons
 
 /* Sends again what is overdue. Call it regularly while requests are open. */
 void dns_client_poll(struct dns_client *client);
+
+/* The static text for a look-up that has failed with a negative errno, with any remedy. */
+const char *dns_describe_error(int error);

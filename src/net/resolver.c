@@ -294,7 +294,7 @@ static void refresh(struct resolver *resolver)
     if (!error)
         error = dns_settings_read(&settings, &resolver->servers);
     if (error) {
-        resolver->failure = strerror(-error);
+        resolver->failure = dns_describe_error(error);
     } else if (!resolver->client || !dns_settings_equal(&settings, &resolver->settings)) {
         struct dns_client *client =
             dns_client_create(resolver->lane, &settings, &resolver->send, &resolver->failure);

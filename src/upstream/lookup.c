@@ -15,7 +15,8 @@ enum {
 
 struct lookup {
     unsigned references;
-    unsigned failures; /* in a row */
+    unsigned failures;   /* in a row */
+    const char *failure; /* the last of them */
     struct lane *lane;
     struct resolver *resolver;
     struct upstream *upstream;
@@ -69,11 +70,12 @@ static unsigned note_failure(struct lookup *lookup, const char *failure)
     struct upstream *upstream = lookup->upstream;
     unsigned before = lookup->failures++;
 
-    if (before == 0)
+    if (before == 0 || failure != lookup->failure)
         log_line_limited(&upstream->log_limit, LOG_LEVEL_WARNING,
                          "endpoint \"%s\": upstream %s does not resolve: %s%s",
                          upstream->endpoint_name, upstream->address.text, failure,
                          upstream->host_count > 0 ? "; keeping its last addresses" : "");
+    lookup->failure = failure;
     return 1U << MIN(before, RETRY_DOUBLINGS);
 }
 

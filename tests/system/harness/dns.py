@@ -25,6 +25,10 @@ def encode_name(name):
     return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
 
 
+def encode_record(name, kind, ttl, data):
+    return encode_name(name) + struct.pack("!HHIH", kind, INTERNET, ttl, len(data)) + data
+
+
 def read_question(query):
     """Returns the name, the type, and the question as it was sent."""
     labels, at = [], HEADER_SIZE
@@ -39,7 +43,8 @@ class NameServer:
 
     Names that have not been set do not exist. While `silent`, nothing is answered. Queries for
     the record types in `failing` get SERVFAIL. `delays` has the seconds by which datagrams are
-    answered late, by name or by record type.
+    answered late, by name or by record type. `edit` is given the list of a reply's records, and
+    returns those to send.
     """
 
     def __init__(self, net, address=None):
@@ -50,6 +55,7 @@ class NameServer:
         self.silent = False
         self.failing = set()
         self.delays = {}
+        self.edit = list
         self._names = {}
         self._questions = collections.Counter()
         self._late = []
@@ -115,16 +121,13 @@ class NameServer:
         name, kind, question = read_question(query)
         silent, (code, records) = self.silent, self._answer(name, kind)
         self._questions[name, kind] += 1
-        flags = RESPONSE_FLAGS | code
+        flags, records = RESPONSE_FLAGS | code, self.edit(records)
         if HEADER_SIZE + len(question) + sum(map(len, records)) > longest:
             flags, records = flags | TRUNCATED, []
         head = struct.pack("!2s5H", query, flags, 1, len(records), 0, 0)
         return None if silent else head + question + b"".join(records)
 
     def _answer(self, name, wanted):
-        def record(kind, ttl, data):
-            return encode_name(name) + struct.pack("!HHIH", kind, INTERNET, ttl, len(data)) + data
-
         if wanted in self.failing:
             return SERVFAIL, []
         code, known = self._names.get(name, (NXDOMAIN, []))
@@ -132,7 +135,7 @@ class NameServer:
         for kind, ttl, data in known:
             if kind == CNAME:
                 code, rest = self._answer(data, wanted)
-                records += [record(kind, ttl, encode_name(data)), *rest]
+                records += [encode_record(name, kind, ttl, encode_name(data)), *rest]
             elif kind == wanted:
-                records.append(record(kind, ttl, data))
+                records.append(encode_record(name, kind, ttl, data))
         return code, records

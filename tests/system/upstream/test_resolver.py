@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness.dns import AAAA, NXDOMAIN, SERVFAIL, NameServer
+from harness.dns import A, AAAA, NXDOMAIN, SERVFAIL, NameServer, encode_record
 from harness.network import IPV4, IPV6, address_text
 from harness.waiting import wait_until
 
@@ -146,11 +146,30 @@ def test_only_a_denial_moves_a_name_to_a_later_source(machine):
         machine.wait_for({"db": [host]})
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_aliases_are_followed_in_any_order_and_other_names_ignored(machine, step):
+    stray = encode_record("other.test", A, HOUR_S, bytes([127, 0, 0, 99]))
+    machine.dns.edit = lambda records: [*records, stray][::step]
+    machine.dns.alias("db.test", "middle.test", HOUR_S)
+    machine.dns.alias("middle.test", "last.test", HOUR_S)
+    machine.dns.set("last.test", FIRST, SECOND, IPV6)
+    machine.start("db.test")
+    machine.wait_for({"db.test": [FIRST, SECOND, IPV6]})
+
+
+def test_each_new_cause_of_failure_is_logged(machine):
+    machine.start("db.test")
+    machine.daemon.wait_for_log("does not resolve: it has no address")
+    machine.dns.fail("db.test", SERVFAIL)
+    machine.reload("db.test")
+    machine.daemon.wait_for_log("does not resolve: DNS server returned general failure")
+
+
 @contextlib.contextmanager
 def no_descriptors(machine):
     limits = resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    yield "Too many open files"
+    yield "no descriptor is free; raise the descriptor limit"
     resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE, limits)
 
 
@@ -159,7 +178,7 @@ def no_ports(machine):
     subprocess.run([*machine.net.command_prefix, "tee", "/proc/sys/net/ipv4/ip_local_port_range"],
                    input=b"40000 40000", stdout=subprocess.DEVNULL, check=True)
     with machine.net.udp((IPV4, 40000)):
-        yield "no local port is free"
+        yield "no local port is free; widen net.ipv4.ip_local_port_range"
 
 
 @pytest.mark.parametrize("shortage", [no_descriptors, no_ports])
@@ -174,6 +193,15 @@ def test_local_shortage_is_named_and_takes_no_address_away(machine, shortage):
         machine.dns.set("db.test", SECOND)
     machine.wait_for({"db.test": [SECOND]})
     assert THIRD not in machine.daemon.log()
+
+
+def test_shortage_is_named_when_a_long_answer_needs_tcp(machine):
+    machine.dns.set("db.test", *(f"127.0.1.{number}" for number in range(1, 100)))
+    machine.dns.delays = {A: 2}
+    machine.start("db.test")
+    with no_descriptors(machine) as cause:
+        machine.daemon.wait_for_log(f"does not resolve: {cause}")
+    assert "no DNS server answers" not in machine.daemon.log()
 
 
 def test_slow_names_resolve_beside_fast_ones_and_through_reloads(machine):

@@ -1,0 +1,17 @@
+/*
+ * Reads the addresses in a DNS reply. c-ares would miss a record that comes before its alias, or
+ * take the records of any name, depending on its version.
+ */
+#pragma once
+
+#include "net/answer.h"
+
+enum {
+    DNS_ALIASES_MAX = 16 /* in a chain */
+};
+
+/*
+ * Adds the addresses of the name in the question, and of the names that its aliases lead to.
+ * Returns false, with `answer` as it was, if the reply is malformed or reports an error.
+ */
+bool dns_reply_read(const uint8_t *message, size_t size, int family, struct answer *answer);

@@ -1,0 +1,29 @@
+/* An input is a DNS reply. What is read from it must be a sorted set of hosts of bounded size. */
+#include "fuzz.h"
+
+#include "net/dns_reply.h"
+
+void fuzz_prepare(const char *program)
+{
+    static const char reply[] = "\0\0\x81\x80\0\1\0\3\0\0\0\0"
+                                "\1x\0\0\1\0\1"
+                                "\xc0\x0c\0\5\0\1\0\0\0\7\0\3\1y\0"
+                                "\1y\0\0\1\0\1\0\0\0\7\0\4\x7f\0\0\1"
+                                "\1y\0\0\x1c\0\1\0\0\0\7\0\x10\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\1";
+
+    (void)program;
+    fuzz_seed(reply, sizeof reply - 1);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct answer answer = {0};
+
+    if (!dns_reply_read(data, size, AF_INET, &answer))
+        REQUIRE(!answer.has_records);
+    dns_reply_read(data, size, AF_INET6, &answer);
+    REQUIRE(answer.count <= ANSWER_ADDRESSES_MAX);
+    for (unsigned i = 1; i < answer.count; i++)
+        REQUIRE(ip_compare_hosts(&answer.addresses[i - 1], &answer.addresses[i]) < 0);
+    return 0;
+}
