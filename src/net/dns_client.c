@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "base/macros.h"
 #include "net/dns_reply.h"
+#include "net/failure.h"
 #include "net/system_limits.h"
 #include "runtime/watch.h"
 
@@ -11,7 +12,6 @@
 #include <resolv.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* Newer versions have a cache, which would outlast our retries. A TTL of 0 turns it off. */
@@ -88,7 +88,7 @@ static int check_connected(ares_socket_t fd, int type, void *unused)
     (void)unused;
     if (type != SOCK_DGRAM || getpeername(fd, &peer.sa, &(socklen_t){sizeof peer}) == 0)
         return ARES_SUCCESS;
-    errno = EADDRNOTAVAIL; /* as for TCP */
+    errno = EADDRINUSE;
     return -1;
 }
 
@@ -169,18 +169,11 @@ void dns_client_destroy(struct dns_client *client)
     free(client);
 }
 
-const char *dns_describe_error(int error)
+/* TCP has one errno for two causes, and c-ares does not say which socket has failed. */
+static const char *describe(int error)
 {
-    switch (error) {
-    case -EMFILE:
-        return "no descriptor is free; " DESCRIPTORS_REMEDY;
-    case -ENFILE:
-        return "the system has no descriptor free; raise fs.file-max";
-    case -EADDRNOTAVAIL:
-        return "no local port is free; " PORTS_REMEDY;
-    default:
-        return strerror(-error);
-    }
+    return error == -EADDRNOTAVAIL ? "no address to send from, or out of local ports; " PORTS_REMEDY
+                                   : failure_of_call(error).text;
 }
 
 static void on_reply(void *asked, int status, int timeouts, unsigned char *message, int size)
@@ -197,7 +190,7 @@ static void on_reply(void *asked, int status, int timeouts, unsigned char *messa
     if (status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND)
         request->done(request, NULL, true);
     else if ((status == ARES_ETIMEOUT || status == ARES_ECONNREFUSED) && has_cause)
-        request->done(request, dns_describe_error(-error), false);
+        request->done(request, describe(-error), false);
     else if (status == ARES_ETIMEOUT)
         request->done(request, DNS_NO_REPLY, false);
     else if (status == ARES_ECONNREFUSED) /* from c-ares 1.18, also after each server's SERVFAIL */

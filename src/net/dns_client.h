@@ -38,6 +38,3 @@ void dns_client_ask(struct dns_client *client, struct dns_request *request, cons
 
 /* Sends again what is overdue. Call it regularly while requests are open. */
 void dns_client_poll(struct dns_client *client);
-
-/* The static text for a look-up that has failed with a negative errno, with any remedy. */
-const char *dns_describe_error(int error);

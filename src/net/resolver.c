@@ -2,6 +2,7 @@
 
 #include "base/macros.h"
 #include "net/dns_client.h"
+#include "net/failure.h"
 #include "net/hosts.h"
 #include "runtime/timer.h"
 
@@ -294,7 +295,7 @@ static void refresh(struct resolver *resolver)
     if (!error)
         error = dns_settings_read(&settings, &resolver->servers);
     if (error) {
-        resolver->failure = dns_describe_error(error);
+        resolver->failure = failure_of_call(error).text;
     } else if (!resolver->client || !dns_settings_equal(&settings, &resolver->settings)) {
         struct dns_client *client =
             dns_client_create(resolver->lane, &settings, &resolver->send, &resolver->failure);

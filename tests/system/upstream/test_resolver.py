@@ -169,7 +169,7 @@ def test_each_new_cause_of_failure_is_logged(machine):
 def no_descriptors(machine):
     limits = resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    yield "no descriptor is free; raise the descriptor limit"
+    yield "out of descriptors; raise the descriptor limit"
     resource.prlimit(machine.daemon.pid, resource.RLIMIT_NOFILE, limits)
 
 
@@ -178,7 +178,7 @@ def no_ports(machine):
     subprocess.run([*machine.net.command_prefix, "tee", "/proc/sys/net/ipv4/ip_local_port_range"],
                    input=b"40000 40000", stdout=subprocess.DEVNULL, check=True)
     with machine.net.udp((IPV4, 40000)):
-        yield "no local port is free; widen net.ipv4.ip_local_port_range"
+        yield "out of local ports; widen net.ipv4.ip_local_port_range"
 
 
 @pytest.mark.parametrize("shortage", [no_descriptors, no_ports])
