@@ -1,11 +1,14 @@
 """A DNS server on loopback, whose answers a test can change."""
 
+import collections
 import contextlib
+import heapq
 import ipaddress
 import selectors
 import socket
 import struct
 import threading
+import time
 
 from .streams import KIB, background, receive
 
@@ -22,6 +25,10 @@ def encode_name(name):
     return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
 
 
+def encode_record(name, kind, ttl, data):
+    return encode_name(name) + struct.pack("!HHIH", kind, INTERNET, ttl, len(data)) + data
+
+
 def read_question(query):
     """Returns the name, the type, and the question as it was sent."""
     labels, at = [], HEADER_SIZE
@@ -35,18 +42,23 @@ class NameServer:
     """A daemon that is given a name must be started with `settings`, so that it asks only here.
 
     Names that have not been set do not exist. While `silent`, nothing is answered. Queries for
-    the record types in `failing` get SERVFAIL.
+    the record types in `failing` get SERVFAIL. `delays` has the seconds by which datagrams are
+    answered late, by name or by record type. `edit` is given the list of a reply's records, and
+    returns those to send.
     """
 
-    def __init__(self, net):
-        address = net.address()
+    def __init__(self, net, address=None):
+        address = address or net.address()
         self._net = net
         self._socket, self._listener = net.udp(address), net.listen(address)
         self.settings = {"nameservers": [address]}
         self.silent = False
         self.failing = set()
+        self.delays = {}
+        self.edit = list
         self._names = {}
-        self._questions = []
+        self._questions = collections.Counter()
+        self._late = []
         self._closing = threading.Event()
         self._serving = background(self._serve)
 
@@ -67,7 +79,11 @@ class NameServer:
 
     def asked(self, name, kind=A):
         """How many queries there have been for the name's records of this type."""
-        return self._questions.count((name, kind))
+        return self._questions[name, kind]
+
+    def names_asked(self):
+        """In the order of their first queries."""
+        return list(dict.fromkeys(name for name, _ in list(self._questions)))
 
     def _serve(self):
         with selectors.PollSelector() as selector:
@@ -81,11 +97,15 @@ class NameServer:
                         selector.register(self._net.accept(self._listener), selectors.EVENT_READ)
                     elif not self._serve_stream(key.fileobj):
                         selector.unregister(key.fileobj)
+                while self._late and self._late[0][0] <= time.monotonic():
+                    self._socket.sendto(*heapq.heappop(self._late)[1:])
 
     def _serve_datagram(self):
         query, sender = self._socket.recvfrom(KIB)
+        name, kind, _ = read_question(query)
+        due = time.monotonic() + self.delays.get(name, self.delays.get(kind, 0))
         if reply := self._reply(query, LONGEST_DATAGRAM):
-            self._socket.sendto(reply, sender)
+            heapq.heappush(self._late, (due, reply, sender))
 
     def _serve_stream(self, sock):
         """Returns whether the client is still there."""
@@ -100,17 +120,14 @@ class NameServer:
     def _reply(self, query, longest):
         name, kind, question = read_question(query)
         silent, (code, records) = self.silent, self._answer(name, kind)
-        self._questions.append((name, kind))
-        flags = RESPONSE_FLAGS | code
+        self._questions[name, kind] += 1
+        flags, records = RESPONSE_FLAGS | code, self.edit(records)
         if HEADER_SIZE + len(question) + sum(map(len, records)) > longest:
             flags, records = flags | TRUNCATED, []
         head = struct.pack("!2s5H", query, flags, 1, len(records), 0, 0)
         return None if silent else head + question + b"".join(records)
 
     def _answer(self, name, wanted):
-        def record(kind, ttl, data):
-            return encode_name(name) + struct.pack("!HHIH", kind, INTERNET, ttl, len(data)) + data
-
         if wanted in self.failing:
             return SERVFAIL, []
         code, known = self._names.get(name, (NXDOMAIN, []))
@@ -118,7 +135,7 @@ class NameServer:
         for kind, ttl, data in known:
             if kind == CNAME:
                 code, rest = self._answer(data, wanted)
-                records += [record(kind, ttl, encode_name(data)), *rest]
+                records += [encode_record(name, kind, ttl, encode_name(data)), *rest]
             elif kind == wanted:
-                records.append(record(kind, ttl, data))
+                records.append(encode_record(name, kind, ttl, data))
         return code, records
