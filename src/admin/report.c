@@ -1,5 +1,9 @@
 #include "admin/report.h"
 
+#include "base/text.h"
+
+#include <limits.h>
+
 enum {
     PIECE_BYTES = 16384,
     PIECE_ITEMS = 1024,
@@ -38,4 +42,14 @@ void report_free(struct report *report)
     fclose(report->out);
     queue_clear(&report->text);
     report->destroy(report);
+}
+
+json_t *report_string(const char *text)
+{
+    char escaped[PATH_MAX];
+
+    if (!text)
+        return json_null();
+    text_escape(escaped, sizeof escaped, text);
+    return json_string(escaped);
 }

@@ -6,6 +6,7 @@
 
 #include "base/queue.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 enum report_state {
@@ -31,3 +32,6 @@ void report_advance(struct report *report);
 
 /* Takes NULL. */
 void report_free(struct report *report);
+
+/* A path or a peer's text need not be UTF-8, and JSON must. Takes NULL, for null. */
+json_t *report_string(const char *text);

@@ -3,6 +3,7 @@
 #include "session/foreach.h"
 
 #include <jansson.h>
+#include <string.h>
 #include <sys/mman.h>
 
 /* A session as it was when its lane was visited. */
@@ -14,6 +15,8 @@ struct record {
     const char *state;
     union ip client;
     union ip upstream;
+    char *path;        /* of a unix upstream; owned, or NULL */
+    char *server_name; /* owned, or NULL */
     uint64_t age_ms;
     uint64_t idle_ms;
     uint64_t bytes[2];
@@ -41,13 +44,20 @@ static void push_record(struct listing *listing, struct record record)
     heap[hole] = record;
 }
 
+static void clear_record(struct record *record)
+{
+    endpoint_core_release(record->endpoint);
+    free(record->path);
+    free(record->server_name);
+}
+
 static void drop_first_record(struct listing *listing)
 {
     struct record *heap = listing->records;
     size_t last = --listing->count;
     size_t hole = 0;
 
-    endpoint_core_release(heap[0].endpoint);
+    clear_record(&heap[0]);
     for (size_t child = 1; child < last; hole = child, child = 2 * child + 1) {
         child += heap[child + 1].id < heap[child].id;
         if (heap[child].id >= heap[last].id)
@@ -55,6 +65,11 @@ static void drop_first_record(struct listing *listing)
         heap[hole] = heap[child];
     }
     heap[hole] = heap[last];
+}
+
+static char *copy_text(const char *text)
+{
+    return text ? strdup(text) : NULL;
 }
 
 static void note_session(struct foreach_session *iterator, struct session *session)
@@ -72,6 +87,8 @@ static void note_session(struct foreach_session *iterator, struct session *sessi
         .state = session->kind->state(session),
         .client = session->client,
         .upstream = session->upstream,
+        .path = copy_text(session_upstream_path(session)),
+        .server_name = copy_text(session_server_name(session)),
         .age_ms = now_ms - session->started_ms,
         .idle_ms = now_ms - session->active_ms,
         .bytes = {session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM]},
@@ -82,14 +99,22 @@ static void note_session(struct foreach_session *iterator, struct session *sessi
 static bool write_record(FILE *out, const struct record *record)
 {
     struct ip_text upstream = ip_format(&record->upstream);
-    json_t *object =
-        json_pack("{sI ss ss ss ss ss? si sI sI sI sI}", "id", (json_int_t)record->id, "endpoint",
-                  record->endpoint->name, "protocol", protocol_names[record->protocol], "state",
-                  record->state, "client", ip_format(&record->client).text, "upstream",
-                  record->upstream.sa.sa_family == AF_UNSPEC ? NULL : upstream.text, "lane",
-                  record->lane, "age_ms", (json_int_t)record->age_ms, "idle_ms",
-                  (json_int_t)record->idle_ms, "bytes_in", (json_int_t)record->bytes[SIDE_CLIENT],
-                  "bytes_out", (json_int_t)record->bytes[SIDE_UPSTREAM]);
+    const char *address = record->upstream.sa.sa_family == AF_UNSPEC ? NULL : upstream.text;
+    /* clang-format off */
+    json_t *object = json_pack("{sI ss ss ss ss so so si sI sI sI sI}",
+        "id", (json_int_t)record->id,
+        "endpoint", record->endpoint->name,
+        "protocol", protocol_names[record->protocol],
+        "state", record->state,
+        "client", ip_format(&record->client).text,
+        "upstream", report_string(record->path ? record->path : address),
+        "server_name", report_string(record->server_name),
+        "lane", record->lane,
+        "age_ms", (json_int_t)record->age_ms,
+        "idle_ms", (json_int_t)record->idle_ms,
+        "bytes_in", (json_int_t)record->bytes[SIDE_CLIENT],
+        "bytes_out", (json_int_t)record->bytes[SIDE_UPSTREAM]);
+    /* clang-format on */
     int error = json_dumpf(object, out, JSON_COMPACT | JSON_ENSURE_ASCII);
 
     json_decref(object);
@@ -118,7 +143,7 @@ static void destroy(struct report *report)
     struct listing *listing = CONTAINER_OF(report, struct listing, report);
 
     for (size_t i = 0; i < listing->count; i++)
-        endpoint_core_release(listing->records[i].endpoint);
+        clear_record(&listing->records[i]);
     stats_release(listing->only);
     munmap(listing, listing->size);
 }

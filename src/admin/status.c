@@ -1,7 +1,6 @@
 #include "admin/status.h"
 
 #include "admin/endpoint_cursor.h"
-#include "base/text.h"
 #include "server/shared.h"
 
 #include <jansson.h>
@@ -14,15 +13,6 @@ static void append(json_t **array, json_t *item)
         json_decref(*array);
         *array = NULL;
     }
-}
-
-/* A path need not be UTF-8, and JSON must. */
-static json_t *path_string(const char *path)
-{
-    char escaped[PATH_MAX];
-
-    text_escape(escaped, sizeof escaped, path);
-    return json_string(escaped);
 }
 
 static json_t *by_reason(const char *const *names, const counter *counts, size_t count)
@@ -38,7 +28,7 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
-static json_t *describe_upstream(struct member member)
+static json_t *describe_upstream(struct member member, bool removed)
 {
     struct upstream *upstream = member.upstream;
     struct host hosts[ANSWER_ADDRESSES_MAX];
@@ -49,11 +39,12 @@ static json_t *describe_upstream(struct member member)
                json_pack("{ss sb}", "address", ip_format(&hosts[i].ip).text, "up", !hosts[i].down));
 
     /* clang-format off */
-    return json_pack("{so si sb ss sI sI sI so}",
-        "address", path_string(upstream->address.text),
+    return json_pack("{so sb si sb ss sI sI sI so}",
+        "address", report_string(upstream->address.text),
+        "removed", removed,
         "weight", member.weight,
         "backup", member.backup,
-        "state", upstream_state(upstream),
+        "state", removed ? "removed" : upstream_state(upstream),
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
         "failures", (json_int_t)upstream->failures,
@@ -69,7 +60,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     struct counters sum = {0};
 
     for (size_t i = 0; i < config->listen_count; i++)
-        append(&listen, path_string(config->listen[i].text));
+        append(&listen, report_string(config->listen[i].text));
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
         stats_sum(endpoint->core->stats, protocol, &sum);
         if (endpoint_serves(endpoint, protocol))
@@ -127,7 +118,7 @@ static json_t *describe_daemon(const struct daemon_info *info)
         "pid", getpid(),
         "state", info->draining ? "draining" : "running",
         "uptime_ms", (json_int_t)(uv_hrtime() / 1000000 - info->started_ms),
-        "config", info->path ? path_string(info->path) : json_null(),
+        "config", report_string(info->path),
         "model", config_model_names[info->io.model],
         "threads", info->io.threads,
         "sessions", (json_int_t)server_session_count(server),
@@ -151,6 +142,7 @@ struct status {
     const struct daemon_info *info;
     struct endpoint_cursor cursor;
     bool has_endpoints;
+    bool has_upstreams;
     size_t upstream; /* the next of the cursor's endpoint */
 };
 
@@ -172,9 +164,17 @@ static enum report_state write_upstream(struct report *report, FILE *out)
     const struct registry *upstreams = status->cursor.endpoint->upstreams;
     size_t index = status->upstream++;
 
-    if (index < registry_count(upstreams))
-        return write_object(out, index == 0, describe_upstream(registry_get(upstreams, index)),
-                            "}");
+    if (index < registry_count_with_removed(upstreams)) {
+        struct member member = registry_get(upstreams, index);
+        bool removed = index >= registry_count(upstreams);
+        bool is_first = !status->has_upstreams;
+
+        if (removed && member.upstream->sessions == 0)
+            return REPORT_UNFINISHED;
+        status->has_upstreams = true;
+        return write_object(out, is_first, describe_upstream(member, removed), "}");
+    }
+    status->has_upstreams = false;
     fputs("]}", out);
     report->write_item = write_endpoint;
     return REPORT_UNFINISHED;

@@ -1,7 +1,7 @@
 """A random scenario under random faults: for a few seconds, or for ARKNET_SOAK_MINUTES.
 
 Each stream must arrive whole, or as a prefix followed by an error. Datagrams are never altered,
-merged or duplicated. The daemon never crashes, spins or leaks.
+merged or duplicated. The daemon never crashes, spins or leaks. No endpoint starves another.
 """
 
 import collections
@@ -17,6 +17,7 @@ from harness.network import Network, PrivateNetwork
 from harness.upgrade import Service, adopting_orphans
 from soak.chaos import FAULTS
 from soak.links import Loopback, LossyLink
+from soak.neighbours import Neighbours
 from soak.scenario import Scenario
 
 pytestmark = pytest.mark.threads
@@ -75,3 +76,10 @@ def test_faults_across_a_lossy_link_with_a_small_mtu(ports, directory, rng, reco
                           reassembled=net.counter("Ip", "ReasmOKs"))
     assert_tested(counts, record_property)
     assert counts["retransmitted"] and counts["reassembled"], counts
+
+
+def test_quiet_endpoint_beside_hostile_neighbours(pool_arknetd, private_net, record_property):
+    neighbours = Neighbours(pool_arknetd, private_net)
+    neighbours.run(max(SECONDS, 2))
+    record_property("counts", dict(neighbours.counts))
+    assert len(neighbours.counts) == 5, neighbours.counts

@@ -95,7 +95,7 @@ def test_half_closed_session_lives_while_it_moves_data(tcp_relay):
 
 def test_half_close_timeout_applies_also_when_it_is_the_longer(tcp_relay):
     relay = tcp_relay(idle_timeout="400ms", half_close_timeout="1200ms")
-    client, server = relay.connect(warm=False)
+    client, server = relay.connect()
     since_close = Stopwatch()
     client.shutdown(socket.SHUT_WR)
     assert relay.daemon.reasons() == ["half_close_timeout"] and since_close.reached(1.2)
