@@ -24,7 +24,7 @@ from harness.manuals import MANUALS, ROOT, items, names, source
 from harness.metrics import fetch
 from harness.network import address_text
 from harness.streams import transfer
-from harness.tls import identity
+from harness.tls import as_client, identity
 from harness.waiting import TIMEOUT_S, wait_until
 
 GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -194,8 +194,8 @@ def ask(daemon, *arguments):
 
 @pytest.fixture
 def upgraded(daemon, net):
-    """The same after an upgrade, which left it with a session that awaits its hello."""
-    net.connect(daemon.tls_address)
+    """The same after an upgrade, which left it with a TLS session."""
+    as_client(net.connect(daemon.tls_address))
     wait_until(lambda: daemon.control.status()["sessions"] == 2, "the second session")
     successor = os.pidfd_open(int(re.search(r"pid (\d+)", ask(daemon, "upgrade"))[1]))
     try:
@@ -382,10 +382,11 @@ def test_reasons(daemon):
         assert names("arknetd", title) == sorted(endpoint[event])
 
 
-def test_log_fields(daemon):
+def test_log_fields(daemon, net):
+    as_client(net.connect(daemon.tls_address))
     daemon.stop()
-    [session] = daemon.sessions(1)
-    assert names("arknetd", "Log fields") == sorted(session)
+    session, named = sorted(daemon.sessions(2), key=len)
+    assert names("arknetd", "Log fields") == sorted(named)
     [example] = [text for text in blocks("text") if text.startswith("session ")]
     assert re.findall(r"(\w+)=", example) == list(session)
 

@@ -6,6 +6,7 @@ import random
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,7 @@ class PrivateNetwork(Network):
 
     def __init__(self, ports, directory):
         super().__init__(ports, directory)
+        self._making = threading.Lock()
         self._channel, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
         helper = Path(__file__).with_name("netns_helper.py")
         with inner:
@@ -206,8 +208,9 @@ class PrivateNetwork(Network):
         return int(values[names.index(name)])
 
     def _make(self, family, kind, protocol):
-        self._channel.send(bytes([family, kind, protocol]))
-        descriptor, = socket.recv_fds(self._channel, 16, 1)[1]
-        # Until the helper has closed its copy, closing this one would not free the port.
-        assert self._channel.recv(16) == b"closed"
+        with self._making:
+            self._channel.send(bytes([family, kind, protocol]))
+            descriptor, = socket.recv_fds(self._channel, 16, 1)[1]
+            # Until the helper has closed its copy, closing this one would not free the port.
+            assert self._channel.recv(16) == b"closed"
         return socket.socket(fileno=descriptor)
