@@ -6,6 +6,7 @@
 #include "fuzz.h"
 #include "sample.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
