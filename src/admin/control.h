@@ -19,10 +19,9 @@ enum {
 
 struct control_client;
 
-/* The owner sets the first six fields, zeroes the rest, and calls control_init. */
+/* The owner sets the first five fields, zeroes the rest, and calls control_init. */
 struct control {
     struct lane *lane;
-    struct executor *executor;
     const struct daemon_info *info;
     const struct old_process *old_process;
     /* These two reply to the client, now or later. */

@@ -120,7 +120,8 @@ static int receive(const struct client *client, char *data, size_t size)
     return 0;
 }
 
-static int receive_header(const struct client *client, bool *ok, size_t *length)
+/* `length` is that of the frames so far, and grows by this one's. */
+static int receive_header(const struct client *client, bool *ok, bool *more, size_t *length)
 {
     char header[HEADER_BYTES] = "";
 
@@ -133,11 +134,14 @@ static int receive_header(const struct client *client, bool *ok, size_t *length)
     char *rest = header;
     const char *verdict = strsep(&rest, " ");
     *ok = strcmp(verdict, "ok") == 0;
-    if ((!*ok && strcmp(verdict, "error") != 0) || !rest || !isdigit((unsigned char)*rest))
+    *more = strcmp(verdict, "more") == 0;
+    if ((!*ok && !*more && strcmp(verdict, "error") != 0) || !rest ||
+        !isdigit((unsigned char)*rest))
         return print_malformed("it starts with neither \"ok LENGTH\" nor \"error LENGTH\"");
-    *length = strtoul(rest, &rest, 10);
-    if (*rest != '\n' || *length > BODY_BYTES)
+    size_t added = strtoul(rest, &rest, 10);
+    if (*rest != '\n' || added > BODY_BYTES - *length)
         return print_malformed("its length is not a number up to 1 GiB");
+    *length += added;
     return 0;
 }
 
@@ -150,22 +154,40 @@ static int print_refusal(char *reason)
     return EXIT_FAILURE;
 }
 
-static int receive_reply(const struct client *client, char **body)
+static int receive_frame(const struct client *client, bool *ok, bool *more, char **text,
+                         size_t *length)
 {
-    bool ok = false;
-    size_t length = 0;
-    int status = receive_header(client, &ok, &length);
+    size_t start = *length;
+    int status = receive_header(client, ok, more, length);
     if (status)
         return status;
 
-    char *text = calloc(length + 1, 1);
+    char *longer = realloc(*text, *length + 1);
+    if (!longer)
+        return print_out_of_memory();
+    *text = longer;
+    longer[*length] = '\0';
+    return receive(client, longer + start, *length - start);
+}
+
+static int receive_reply(const struct client *client, char **body)
+{
+    bool ok = false;
+    char *text = calloc(1, 1);
+    size_t start = 0; /* of the last frame, which alone has the reason for an error */
+    size_t length = 0;
+    int status = 0;
+
     if (!text)
         return print_out_of_memory();
-    status = receive(client, text, length);
+    for (bool more = true; more && status == 0;) {
+        start = length;
+        status = receive_frame(client, &ok, &more, &text, &length);
+    }
     if (status == 0 && strlen(text) < length)
         status = print_malformed("it holds a NUL byte");
     if (status == 0 && !ok)
-        status = print_refusal(text);
+        status = print_refusal(text + start);
     if (status == 0)
         *body = text;
     else

@@ -207,7 +207,6 @@ void daemon_connect_parts(struct daemon *daemon)
         .apply = apply_in_new_process, .ready = &daemon->ready, .handover = handover};
     daemon->control = (struct control){
         .lane = daemon->lane,
-        .executor = daemon->executor,
         .info = &daemon->info,
         .old_process = &daemon->old_process,
         .reload = request_reload,

@@ -161,11 +161,12 @@ static void save_setup(struct wire_message *message, const struct relay *relay)
 /* The new configuration may have another range around the port. */
 static void place_in_range(struct setup_origin *origin, const struct endpoint_config *config)
 {
-    for (const struct address *listen = config->listen;
-         listen < config->listen + config->listen_count; listen++)
+    for (size_t i = 0; i < config->listen_count; i++) {
+        const struct address *listen = &config->listen[i];
         if (origin->listen_port >= listen->port &&
             origin->listen_port - listen->port < listen->port_count)
             origin->port_offset = origin->listen_port - listen->port;
+    }
 }
 
 static int load_setup(struct handover *handover, struct lane_state *lane_state,

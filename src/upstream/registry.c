@@ -85,17 +85,17 @@ static bool keep_removed(struct registry *registry, const struct registry *previ
 struct registry *registry_create(const struct endpoint_config *config,
                                  const struct registry *previous)
 {
-    const struct route_config *end = config->routes + config->route_count;
+
     size_t room = 1 + (previous ? previous->count : 0);
 
-    for (const struct route_config *route = config->routes; route < end; route++)
-        room += route->upstream_count;
+    for (size_t route = 0; route < config->route_count; route++)
+        room += config->routes[route].upstream_count;
     struct registry *registry = calloc(1, sizeof *registry);
     bool whole = registry && (registry->members = reallocarray(NULL, room, sizeof(struct member)));
 
-    for (const struct route_config *route = config->routes; route < end; route++)
-        for (size_t i = 0; i < route->upstream_count && whole; i++)
-            whole = add(registry, config->name, &route->upstreams[i], previous);
+    for (size_t route = 0; route < config->route_count; route++)
+        for (size_t i = 0; i < config->routes[route].upstream_count && whole; i++)
+            whole = add(registry, config->name, &config->routes[route].upstreams[i], previous);
     if (whole && (!previous || keep_removed(registry, previous)))
         return registry;
     registry_destroy(registry);

@@ -229,6 +229,8 @@ def test_the_daemons_reason_goes_to_stderr(fake):
 
 @pytest.mark.parametrize("reply, words", [
     *((cut, "ended before the reply was complete") for cut in (b"", b"ok 1", b"ok 9\n{}")),
+    (b"more 2\n{}", "ended before the reply was complete"),
+    (b"more 1\n{error 4\nwhy\n", "arknetctl: why"),
     *((other, "starts with neither")
       for other in (b"HTTP/1.1 400 Bad\r\n", b"ok\n", b"ok -1\n", b"\0" * 99)),
     *((b"ok " + length + b"\n", "its length") for length in (b"2x", b"1073741825", b"9" * 30)),

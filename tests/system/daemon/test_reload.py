@@ -284,14 +284,14 @@ def test_reloads_asked_for_during_another_run_after_it(arknetd, net):
         assert list(daemon.control.endpoints()) == ["third"]
 
 
-def test_client_beyond_sixteen_waiting_reloads_is_told_to_try_again(arknetd, net):
-    daemon = arknetd(echo(net.address()))
+def test_waiting_reloads_and_a_busy_worker_leave_room_for_the_status(arknetd, net):
+    daemon = arknetd(echo(net.address()), settings={"io": {**arknetd.io, "workers": 1}})
     with held_reload(daemon) as first:
-        waiting = [first, *(daemon.control.send("reload") for _ in range(15))]
+        waiting = [first, *(daemon.control.send("reload") for _ in range(11))]
         wait_until(lambda: not any(map(unacknowledged, waiting)), "the requests to be read")
-        with daemon.control.connect() as excess:
-            verdict, body = read_reply(excess)
-        assert verdict == "error" and "try again" in body
+        assert "try again" in daemon.control.refusal("reload")
+        daemon.wait_for_log("control: refused a command: too many")
+        assert daemon.control.status()["reloads"]["succeeded"] == 0
     for asking in waiting:
         with asking:
             assert read_reply(asking)[0] == "ok"

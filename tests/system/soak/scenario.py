@@ -7,8 +7,9 @@ import random
 import threading
 import time
 
+from harness.control import read_reply
 from harness.daemon import echo
-from harness.streams import background, receive_all
+from harness.streams import background
 from harness.traffic import BOTH
 from harness.waiting import wait_until
 
@@ -90,13 +91,12 @@ class Scenario:
 
     def _ask(self, command):
         """The body of the reply, or None if a fault made the request fail or cut the reply."""
-        reply = b""
-        with contextlib.suppress(ConnectionError), self._service.control.send(command) as sock:
-            reply = receive_all(sock)
-        head, _, body = reply.partition(b"\n")
-        succeeded = head == b"ok %d" % len(body)
-        assert succeeded or self._odds[1], f"{command} failed with no harsh fault: {reply}"
-        return body.decode() if succeeded else None
+        verdict, body = "cut", ""
+        with (contextlib.suppress(ConnectionError, AssertionError, ValueError),
+              self._service.control.send(command) as sock):
+            verdict, body = read_reply(sock)
+        assert verdict == "ok" or self._odds[1], f"{command} with no harsh fault: {verdict} {body}"
+        return body if verdict == "ok" else None
 
     def _reconfigure(self):
         """An endpoint may come or go, and others change names, so their sessions outlive them."""
