@@ -7,9 +7,8 @@ import signal
 import pytest
 
 from harness.daemon import echo, forward
-from harness.proxy import TRUSTED, header
-from harness.streams import exchange, expect, receive_until_reset
-from harness.tls import TlsEcho, TlsRelay, as_client, identity, states
+from harness.streams import exchange, receive_until_reset
+from harness.tls import TlsEcho, TlsRelay, as_client, identity
 from harness.traffic import ping
 from harness.upgrade import failure
 from harness.waiting import Stopwatch, wait_until
