@@ -79,7 +79,7 @@ static void run_turns(uv_prepare_t *handle)
 void loop_run(struct lane *lane)
 {
     lane_enter(lane);
-    /* An event that is already pending, such as a signal, comes before the first task. */
+    /* An event that is already pending comes before the first task. */
     uv_run(&lane->loop, UV_RUN_NOWAIT);
     uv_prepare_start(&lane->before_sleep, run_turns);
     uv_run(&lane->loop, UV_RUN_DEFAULT);
