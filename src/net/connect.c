@@ -26,11 +26,42 @@ static void retire(struct connect_attempt *attempt, struct failure failure)
         share_give(connector->share, RESOURCE_DESCRIPTORS, 1);
 }
 
+static void win(struct connect_attempt *attempt, uint32_t events)
+{
+    struct connector *connector = attempt->connector;
+
+    connector->winner = &connector->addresses[attempt->index];
+    stream_init(connector->stream, attempt->watch.fd, connector->winner->sa.sa_family == AF_UNIX);
+    connector->stream->watch = attempt->watch;
+    watch_moved(connector->lane, &connector->stream->watch, connector->ready);
+    stream_note(connector->stream, events);
+
+    attempt->watch = (struct watch){.fd = -1};
+    retire(attempt, (struct failure){0});
+}
+
+/* The lane has yet to report it, and will report all that has happened to its new watcher. */
+static struct connect_attempt *find_connected(struct connector *connector)
+{
+    for (unsigned i = 0; i < CONNECT_ATTEMPTS_MAX; i++) {
+        struct connect_attempt *attempt = &connector->attempts[i];
+        struct pollfd state = {.fd = attempt->watch.fd, .events = POLLOUT};
+
+        if (attempt->connector && poll(&state, 1, 0) > 0 && state.revents == POLLOUT)
+            return attempt;
+    }
+    return NULL;
+}
+
 /* Those after the winner had less time, so nothing is known of them. */
 static void cancel_attempts(struct branch *branch)
 {
     struct connector *connector = CONTAINER_OF(branch, struct connector, branch);
+    /* A lane that was held up meets the deadline before it has seen every event. */
+    struct connect_attempt *connected = connector->winner ? NULL : find_connected(connector);
 
+    if (connected)
+        win(connected, EPOLLOUT);
     timer_cancel(connector->lane, &connector->stagger);
     for (struct connect_attempt *attempt = connector->attempts; connector->in_flight > 0; attempt++)
         if (attempt->connector)
@@ -106,14 +137,7 @@ static void on_attempt(struct watch *watch, uint32_t events)
         on_stagger(&connector->stagger);
         return;
     }
-    stream.watch = *watch;
-    *connector->stream = stream;
-    watch_moved(connector->lane, &connector->stream->watch, connector->ready);
-    stream_note(connector->stream, events);
-
-    *watch = (struct watch){.fd = -1};
-    retire(attempt, (struct failure){0});
-    connector->winner = address;
+    win(attempt, events);
     cancel_attempts(&connector->branch);
     branch_finish(&connector->branch);
 }
@@ -129,12 +153,8 @@ bool connector_begin(struct connector *connector, struct coroutine *owner)
 
 void connector_poll(struct connector *connector)
 {
-    for (unsigned i = 0; i < CONNECT_ATTEMPTS_MAX; i++) {
-        struct connect_attempt *attempt = &connector->attempts[i];
-        struct pollfd state = {.fd = attempt->watch.fd, .events = POLLOUT};
+    struct connect_attempt *attempt = find_connected(connector);
 
-        /* The lane reports all that has happened to the socket again, to its new watcher. */
-        if (attempt->connector && poll(&state, 1, 0) > 0 && state.revents == POLLOUT)
-            return on_attempt(&attempt->watch, EPOLLOUT);
-    }
+    if (attempt)
+        on_attempt(&attempt->watch, EPOLLOUT);
 }

@@ -169,6 +169,8 @@ int socket_open_twin(int listener, int family, union ip *listening)
     ip_set_port(&nowhere, ip_port(listening));
     set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    /* This is for the other sockets of the listener's group. It joins none, by its address. */
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 
     int was_shared = get_option(listener, SOL_SOCKET, SO_REUSEADDR);
     set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);

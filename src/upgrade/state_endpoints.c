@@ -74,13 +74,14 @@ static void load_counters(struct wire_reader *record, const struct counter_names
     }
 }
 
-static void save_upstream(struct wire_message *message, struct upstream *upstream, uint64_t now_ms)
+static void save_upstream(struct wire_message *message, struct upstream *upstream, bool removed,
+                          uint64_t now_ms)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(upstream, hosts);
 
     pack_text(message, upstream->address.text);
-    pack_number(message, upstream->disabled);
+    pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
     pack_number(message, count);
@@ -135,8 +136,8 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         save_counters(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
-
-        save_upstream(message, registry_get(endpoint->upstreams, i).upstream, now_ms);
+        save_upstream(message, registry_get(endpoint->upstreams, i).upstream,
+                      i >= registry_count(endpoint->upstreams), now_ms);
     pack_text(message, "");
     pack_record_end(message, start);
 }

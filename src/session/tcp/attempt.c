@@ -24,6 +24,10 @@ bool attempt_choose(struct setup *setup)
 
     if (!session_choose(session, setup->group, &request, &setup->tried))
         return false;
+    /* An upgrade may have taken the session's port out of the range. */
+    unsigned port_count = session->chosen->address.port_count;
+    if (port_count > 1 && request.port_offset >= port_count)
+        return false;
     connector->count =
         upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
     connector->path = session->chosen->address.name;

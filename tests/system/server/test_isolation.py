@@ -33,10 +33,10 @@ def test_flood_of_flows_leaves_local_ports_to_others(pool_arknetd, private_net):
     assert net.udp().getsockname()[1], "other programs get a port too"
 
 
-@pytest.mark.parametrize("wildcard", [False, True])
+@pytest.mark.parametrize("wildcard, reuseport", [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("prefix, length", [("10.9.0.", 24), ("fd09::", 64)])
 def test_clients_that_have_vanished_cost_the_others_nothing(pool_arknetd, private_net, prefix,
-                                                            length, wildcard):
+                                                            length, wildcard, reuseport):
     """What is sent to them waits for their link-layer addresses, and fills the listener's buffer."""
     net, hosts = private_net, [f"{prefix}{number}" for number in range(10, 18)]
     net.ip("link add near type veth peer name far", "link set near up", "link set far up",
@@ -44,7 +44,8 @@ def test_clients_that_have_vanished_cost_the_others_nothing(pool_arknetd, privat
            *(f"address add {host} dev lo nodad" for host in hosts))
     address, upstream = net.address(f"{prefix}1"), net.udp()
     daemon = pool_arknetd(forward(("*", address[1]) if wildcard else address,
-                                  upstream.getsockname(), protocol="udp", name="stream"),
+                                  upstream.getsockname(), protocol="udp", name="stream",
+                                  reuseport=reuseport),
                           net=net, faults=["small_buffers"])
     healthy, *vanishing = (net.udp_client(address, source) for source in [address[0], *hosts])
     sessions = []

@@ -6,9 +6,11 @@ import signal
 import pytest
 
 from harness.daemon import echo, forward
+from harness.network import IPV4
 from harness.proxy import TRUSTED, header
-from harness.streams import exchange, expect, receive_until_reset
+from harness.streams import exchange, expect, is_readable, receive_until_reset
 from harness.tls import NAME, made_up_hello
+from harness.traffic import port_range
 from harness.upgrade import failure
 from harness.waiting import wait_until
 
@@ -62,4 +64,17 @@ def test_moved_session_is_still_reset_when_the_daemon_is_killed(service, net):
     upgrade(daemon, "succeeds", 1)
     daemon.kill()
     daemon.expect_exit(-signal.SIGKILL)
+    assert receive_until_reset(client) == b""
+
+
+def test_session_on_a_port_that_has_left_its_range_reaches_no_port_outside_the_new_one(service, net):
+    front, back, new_back = (net.ports.take(3) for _ in range(3))
+    stranger, keys = net.listen((IPV4, new_back + 2)), {"name": "range", "accept_proxy": TRUSTED}
+    daemon = service(forward(port_range(front, 3), port_range(back, 3), **keys))
+    client = net.connect((IPV4, front + 2))
+    daemon.control.wait_for_sessions(1)
+    daemon.upgrade(forward(port_range(front, 2), port_range(new_back, 2), **keys))
+    client.send(header("v1"))
+    wait_until(lambda: is_readable(client) or is_readable(stranger), "the session's fate")
+    assert not is_readable(stranger)
     assert receive_until_reset(client) == b""

@@ -9,7 +9,7 @@ from harness.balancer import Balancer, entry
 from harness.daemon import forward
 from harness.network import IPV4, IPV6
 from harness.reasons import assert_ended
-from harness.streams import is_readable, receive_until_reset
+from harness.streams import expect, is_readable, receive_until_reset
 from harness.waiting import TIMEOUT_S, ticks, wait_until
 
 CHECK = {"interval": "100ms", "fall": 1}
@@ -122,6 +122,26 @@ def test_time_for_which_the_daemon_was_stopped_fails_no_check(pool_arknetd, net)
             pass
         probe.send(b"o")
     db.daemon.wait_for_log("skipped a check of .*: arknetd itself was held up")
+    assert_unblamed(db, server.getsockname())
+
+
+def test_time_for_which_the_daemon_was_stopped_fails_no_connect(pool_arknetd, net):
+    """The server accepts while the daemon is stopped, and more than one turn of a lane takes in."""
+    server = net.listen(backlog=0)
+    net.connect(server.getsockname())
+    db = Balancer(pool_arknetd, net, [server.getsockname()], connect_timeout="2s")
+    with db.daemon.frozen():
+        clients = [db.client() for _ in range(300)]
+    db.daemon.control.wait_for_sessions(len(clients))
+    with db.daemon.frozen():
+        server.listen(1024)
+        for _ in ticks(2):
+            pass
+        accepted = [net.accept(server) for _ in range(1 + len(clients))]
+    for each in accepted[1:]:
+        each.send(b"served")
+    for client in clients:
+        expect(client, b"served")
     assert_unblamed(db, server.getsockname())
 
 

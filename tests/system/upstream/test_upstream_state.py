@@ -303,6 +303,15 @@ def test_removed_upstream_is_listed_while_it_has_sessions(service, net, upstream
     wait_until(lambda: listed() == {new.name: (False, 0)}, "the removed upstream to go")
 
 
+def test_removed_upstream_that_an_upgrade_brings_back_is_enabled(service, net, upstream):
+    old, new = upstream(), upstream()
+    db = Balancer(service, net, [old, new])
+    db.disable(old)
+    db.reload([new])
+    db.daemon.upgrade(forward(db.address, old.address, name="db"))
+    assert db.state(old) == "up"
+
+
 def test_attempts_end_when_the_client_resets(balancer, net):
     hanging = [net.black_hole() for _ in range(3)]
     db = balancer(hanging, connect_timeout="1h")
