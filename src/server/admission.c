@@ -57,7 +57,7 @@ static long descriptors_needed(const struct endpoint_core *core, enum protocol p
 /* A UDP socket takes a whole port, where TCP shares each among all upstreams. */
 static long ports_needed(const struct endpoint_core *core, enum protocol protocol)
 {
-    return protocol == PROTOCOL_UDP && !core->echo && !core->has_source;
+    return protocol == PROTOCOL_UDP && !core->echo;
 }
 
 /* A part of the range is left to checks, look-ups and other programs. */

@@ -17,7 +17,6 @@ struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
     *core = (struct endpoint_core){
         .references = 1,
         .echo = config->echo,
-        .has_source = config->source.sa.sa_family != AF_UNSPEC,
         .datagram_rate_per_source = config->datagram_rate_per_source,
         .tcp_idle_ms = config->tcp_idle_ms,
         .udp_idle_ms = config->udp_idle_ms,

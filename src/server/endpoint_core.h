@@ -12,7 +12,6 @@
 struct endpoint_core {
     atomic_uint references;
     bool echo;
-    bool has_source; /* its upstream sockets are bound to an address of their own */
     uint32_t datagram_rate_per_source;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;

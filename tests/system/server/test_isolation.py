@@ -12,12 +12,14 @@ from harness.waiting import wait_until
 PORTS = 64
 
 
-def test_flood_of_flows_leaves_local_ports_to_others(pool_arknetd, private_net):
+@pytest.mark.parametrize("keys", [{}, {"source": IPV4}])
+def test_flood_of_flows_leaves_local_ports_to_others(pool_arknetd, private_net, keys):
     net = private_net
     flooded, quiet, sink, server = net.address(), net.address(), net.udp(), net.udp()
     clients = [net.udp_client(flooded) for _ in range(PORTS + 1)]
     net.set_local_ports(1100, 1100 + PORTS - 1)
-    daemon = pool_arknetd(forward(flooded, sink.getsockname(), protocol="udp", name="flooded"),
+    daemon = pool_arknetd(forward(flooded, sink.getsockname(), protocol="udp", name="flooded",
+                                  **keys),
                           forward(quiet, server.getsockname(), protocol="udp"), net=net)
     for client in clients[1:]:
         client.send(b"flood")
