@@ -91,10 +91,12 @@ static bool failure_is_due(struct relay *relay)
 static uint64_t timeout_ms(const struct relay *relay)
 {
     const struct endpoint_core *endpoint = session_endpoint(&relay->session);
+    const struct stream *failed = &relay->streams[failed_side(relay)];
 
     if (relay->state == RELAY_OPEN)
         return endpoint->tcp_idle_ms;
-    if (relay->state == RELAY_FAILING && relay->streams[failed_side(relay)].fault == STREAM_RESET)
+    /* A TLS peer that has sent FIN without close_notify still wants its bytes delivered. */
+    if (relay->state == RELAY_FAILING && failed->fault == STREAM_RESET && !failed->end_seen)
         return RESET_TIMEOUT_MS;
     return endpoint->half_close_ms > 0 ? endpoint->half_close_ms : endpoint->tcp_idle_ms;
 }

@@ -270,6 +270,17 @@ def test_reset_behind_close_notify_waits_for_a_slow_reader(tls_relay, rng):
     expect_end(plain)
 
 
+def test_close_without_close_notify_waits_for_a_slow_reader(pool_arknetd, net, rng):
+    relay = TlsRelay(pool_arknetd, net, "client", receive_buffer=SMALL_BUFFER)
+    secure, plain = relay.connect()
+    data = rng.randbytes(20 * KIB)
+    secure.sendall(data)
+    secure.socket.close()
+    for _ in ticks(2.5):
+        assert relay.daemon.control.status()["sessions"] == 1
+    assert receive_until_reset(plain) == data
+
+
 def test_death_of_the_daemon_resets_the_plain_side_of_an_upload(pool_arknetd, net):
     relay = TlsRelay(pool_arknetd, net, "client")
     client, server = relay.connect()
