@@ -20,8 +20,9 @@ def test_installing_starts_a_service_that_echoes(service):
 
 def test_the_autopkgtests_pass(service, container, deb):
     [source] = deb.parent.glob("arknetd-*/")
-    report = container.run("autopkgtest", "--no-built-binaries", f"{container.inside(source)}/",
-                           "--", "null")
+    # This is a container, but the null runner of Debian 13 does not say so.
+    report = container.run("autopkgtest", "--ignore-restrictions=isolation-container",
+                           "--no-built-binaries", f"{container.inside(source)}/", "--", "null")
     assert set(re.findall(r"^(\w+) +PASS$", report, re.M)) == {"echo", "reload"}
 
 
