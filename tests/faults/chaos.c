@@ -41,14 +41,16 @@ enum {
     WATCHES_MAX = 4096,
 };
 
-static struct board {
+struct board {
     uint64_t seed;
     _Atomic uint64_t mild_odds; /* one call in this many, or none if 0 */
     _Atomic uint64_t harsh_odds;
     _Atomic uint64_t spared; /* a bit for each fault that is not to strike */
     _Atomic uint64_t processes;
     _Atomic uint64_t struck[FAULT_COUNT];
-} * board;
+};
+
+static struct board *board;
 
 static struct watch {
     int epoll_fd;

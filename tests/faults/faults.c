@@ -71,11 +71,12 @@ struct count {
     _Atomic uint64_t value;
 };
 
-static struct counts {
+struct counts {
     struct count faults[FAULT_COUNT];
     struct count events[EVENT_COUNT];
-} * counts;
+};
 
+static struct counts *counts;
 static const char *counts_path;
 static bool enabled[FAULT_COUNT];
 

@@ -121,7 +121,7 @@ static unsigned draw(uint64_t *state, unsigned count)
 static void fill(struct block *block, unsigned first, unsigned (*bit)(uint64_t *), uint64_t *state)
 {
     for (unsigned i = first; i < 8 * sizeof block->bytes; i++) {
-        block->bytes[i / 8] &= (uint8_t) ~(0x80U >> i % 8);
+        block->bytes[i / 8] &= (uint8_t)(0xFFU ^ (0x80U >> i % 8));
         if (bit)
             block->bytes[i / 8] |= (uint8_t)(bit(state) << (7 - i % 8));
     }
