@@ -19,6 +19,7 @@ mount -t devpts -o ptmxmode=666 devpts dev/pts
 mount -t tmpfs tmpfs dev/shm
 mount -t tmpfs -o mode=755 tmpfs run
 mkdir -m 1777 run/lock
+mkdir run/systemd # systemd-analyze needs it, and an ordinary user cannot make it
 pivot_root . mnt
 hash -r
 umount --lazy /mnt

@@ -79,9 +79,12 @@ class Process(subprocess.Popen):
             self.wait()
 
     def _listener_rows(self, protocol, port):
-        rows = map(str.split, self.proc(f"net/{protocol}").read_text().splitlines())
-        return [row for row in rows
-                if row[1].endswith(f":{port:04X}") and row[3] == BOUND_STATES[protocol]]
+        """The kernel repeats or skips a row if other sockets come and go during the reading, so
+        this merges two readings by inode."""
+        table = self.proc(f"net/{protocol}")
+        rows = map(str.split, (table.read_text() + table.read_text()).splitlines())
+        return {row[9]: row for row in rows
+                if row[1].endswith(f":{port:04X}") and row[3] == BOUND_STATES[protocol]}.values()
 
     @staticmethod
     def _stat(path):

@@ -58,7 +58,7 @@ class LossyLink:
             # Unsegmented, a whole burst would cross, or be lost, as one packet.
             self._run(end, "ip", f"address add {host}/24 dev wire\n"
                                  f"link set wire mtu {MTU} gso_max_segs 1 up")
-            self._run(end, "tc", *WAYS_TO_LOSE)
+            self._run(end, "/sbin/tc", *WAYS_TO_LOSE)
 
     @staticmethod
     def _run(end, tool, *alternatives):
