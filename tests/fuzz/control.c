@@ -69,7 +69,8 @@ static bool check_reply(const char *reply, size_t size)
 
     REQUIRE(strlen(reply) == size && (ok || strncmp(reply, "error ", 6) == 0));
     size_t length = strtoul(strchr(reply, ' '), &body, 10);
-    REQUIRE(*body++ == '\n' && strlen(body) == length);
+    REQUIRE(*body++ == '\n');
+    REQUIRE(strlen(body) == length);
     REQUIRE(*body == '{' ? fuzz_json_is_plain(body) : fuzz_lines_are_plain(body));
     REQUIRE(ok || strchr(body, '\n')[1] == '\0');
     return ok;

@@ -6,6 +6,8 @@
 #include "admin/metrics.h"
 #include "admin/status.h"
 
+#include <stdlib.h>
+
 void fuzz_prepare(const char *program)
 {
     struct wire_message sample = sample_state();
