@@ -165,13 +165,14 @@ bool value_duration(struct reader *reader, const struct key *key, const config_s
     double ms;
 
     if (type == CONFIG_TYPE_INT64)
-        ms = (double)config_setting_get_int64(setting) * SECOND_MS;
+        ms = (double)config_setting_get_int64(setting) * (double)SECOND_MS;
     else if (type == CONFIG_TYPE_FLOAT)
-        ms = config_setting_get_float(setting) * SECOND_MS;
+        ms = config_setting_get_float(setting) * (double)SECOND_MS;
     else if (type != CONFIG_TYPE_STRING || !parse_duration(config_setting_get_string(setting), &ms))
         return value_mismatch(reader, setting, DURATION_WANTED);
 
-    if ((ms != 0 || key->min > 0) && (ms < 1 || ms > (double)BOUND_DURATION_DAYS * DAY_MS)) {
+    if ((ms != 0 || key->min > 0) &&
+        (ms < 1 || ms > (double)BOUND_DURATION_DAYS * (double)DAY_MS)) {
         reader_report(reader, setting, "out of range; use \"1ms\" to \"%dd\"%s",
                       BOUND_DURATION_DAYS, key->min > 0 ? "" : ", or 0 for no time-out");
         return false;
