@@ -40,6 +40,8 @@ static void make_with_openssl(int version, const char *server_name)
 
     SSL_set_bio(ssl, BIO_new(BIO_s_mem()), out);
     SSL_set_max_proto_version(ssl, version);
+    /* The post-quantum key share of OpenSSL 3.5 would make every cut take too long to try. */
+    ck_assert(SSL_set1_groups_list(ssl, "X25519"));
     if (*server_name)
         ck_assert(SSL_set_tlsext_host_name(ssl, server_name));
     ck_assert_int_eq(SSL_get_error(ssl, SSL_connect(ssl)), SSL_ERROR_WANT_READ);
