@@ -9,12 +9,12 @@ directory=$(realpath "$1")/tests/fuzz
 seconds=$2
 shift 2
 
-declare -rA SHORT_RUNS=([dns_reply]=20000 [address]=50000 [cidr]=10000 [config]=10000 [control]=1000 [hello]=20000
-    [proxy]=20000 [state]=1500)
+declare -rA SHORT_RUNS=([address]=50000 [cidr]=10000 [config]=10000 [control]=1000 [hello]=20000
+    [dns_reply]=20000 [proxy]=20000 [state]=1500)
 
 # Past the limit of each parser that has a small one.
-declare -rA LONGEST=([dns_reply]=4096 [address]=512 [cidr]=2048 [config]=8192 [control]=5000 [hello]=24000
-    [proxy]=5000 [state]=2048)
+declare -rA LONGEST=([address]=512 [cidr]=2048 [config]=8192 [control]=5000 [hello]=24000
+    [dns_reply]=4096 [proxy]=5000 [state]=2048)
 
 # The other targets write their own seeds.
 seed_config() {
