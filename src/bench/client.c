@@ -39,7 +39,7 @@ void client_disconnect(struct client *client)
     if (client->tls)
         bench_tls_close(client->tls);
     client->tls = NULL;
-    watch_close(client->target->run->lane, &client->stream.watch);
+    stream_close(&client->stream, client->target->run->lane, false);
 }
 
 static void end_message(struct client *client, struct message *message)

@@ -2,6 +2,7 @@
 #include "bench/run.h"
 
 #include "base/macros.h"
+#include "net/failure.h"
 
 #include <errno.h>
 #include <string.h>
@@ -40,10 +41,10 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct client *client = CONTAINER_OF(watch, struct client, stream.watch);
     struct udp_rx *udp_rx = client->target->run->udp_rx;
     const struct udp_message *messages;
-    int count = udp_rx_receive(udp_rx, watch->fd, &client->rx_hint, &messages);
+    int error = events & EPOLLERR ? failure_take_icmp(watch->fd).error : 0;
+    int count = error ? error : udp_rx_receive(udp_rx, watch->fd, &client->rx_hint, &messages);
     uint64_t now_ns = uv_hrtime();
 
-    (void)events;
     for (int i = 0; i < count; i++) {
         const struct datagram_run *run = &messages[i].run;
         for (size_t k = 0, offset = 0; k < datagram_run_count(run); k++, offset += run->segment)
