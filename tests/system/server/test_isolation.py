@@ -1,4 +1,4 @@
-"""What one endpoint or client can take of the kernel's UDP resources, and what is left to others."""
+"""What an endpoint or a client can take of the kernel's UDP resources, and what it leaves."""
 
 import pytest
 
@@ -39,7 +39,7 @@ def test_flood_of_flows_leaves_local_ports_to_others(pool_arknetd, private_net, 
 @pytest.mark.parametrize("prefix, length", [("10.9.0.", 24), ("fd09::", 64)])
 def test_clients_that_have_vanished_cost_the_others_nothing(pool_arknetd, private_net, prefix,
                                                             length, wildcard, reuseport):
-    """What is sent to them waits for their link-layer addresses, and fills the listener's buffer."""
+    """What is sent to them waits for their link-layer addresses, in the listener's buffer."""
     net, hosts = private_net, [f"{prefix}{number}" for number in range(10, 18)]
     net.ip("link add near type veth peer name far", "link set near up", "link set far up",
            f"address add {prefix}1/{length} dev near nodad",

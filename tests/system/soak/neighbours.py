@@ -62,8 +62,8 @@ class Neighbours:
         self._daemon.wait_until_holding(sockets=0)
 
     def _shortages(self):
-        endpoints = self._daemon.control.endpoints()
-        return endpoints["hung"]["refused"]["descriptors"] and endpoints["flooded"]["refused"]["ports"]
+        hung, flooded = map(self._daemon.control.endpoints().get, ["hung", "flooded"])
+        return hung["refused"]["descriptors"] and flooded["refused"]["ports"]
 
     def _serve_quiet_clients(self):
         net = self._net

@@ -67,7 +67,7 @@ def test_moved_session_is_still_reset_when_the_daemon_is_killed(service, net):
     assert receive_until_reset(client) == b""
 
 
-def test_session_on_a_port_that_has_left_its_range_reaches_no_port_outside_the_new_one(service, net):
+def test_session_whose_port_has_left_the_range_reaches_no_port_outside_it(service, net):
     front, back, new_back = (net.ports.take(3) for _ in range(3))
     stranger, keys = net.listen((IPV4, new_back + 2)), {"name": "range", "accept_proxy": TRUSTED}
     daemon = service(forward(port_range(front, 3), port_range(back, 3), **keys))

@@ -152,7 +152,8 @@ def test_stopped_upstream_in_the_local_range_is_not_impersonated(pool_arknetd, p
     net.set_local_ports(40000, 40001)
     net.listen((IPV4, 40001)), net.udp((IPV4, 40001))
     daemon = pool_arknetd(forward(address, server, protocol=protocol, source=IPV4), net=net)
-    client = net.socket(socket.AF_INET, socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM)
+    kind = socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
+    client = net.socket(socket.AF_INET, kind)
     client.bind(net.address())
     if client.connect_ex(address) == 0:
         if protocol == "udp":
