@@ -45,7 +45,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     int count = error ? error : udp_rx_receive(udp_rx, watch->fd, &client->rx_hint, &messages);
     uint64_t now_ns = uv_hrtime();
 
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; !error && i < count; i++) {
         const struct datagram_run *run = &messages[i].run;
         for (size_t k = 0, offset = 0; k < datagram_run_count(run); k++, offset += run->segment)
             check(client, run->bytes + offset, MIN(run->segment, run->size - offset), now_ns);

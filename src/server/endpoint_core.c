@@ -3,6 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void destroy(struct endpoint_core *core)
+{
+    source_limits_release(core->source_limits);
+    share_release(core->share);
+    stats_release(core->stats);
+    free(core);
+}
+
 struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
                                            const struct endpoint_core *previous,
                                            struct quotas *quotas, unsigned lane_count)
@@ -31,7 +39,7 @@ struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
                                   : source_limits_create();
     if (core->stats && core->share && (core->source_limits || !has_caps))
         return core;
-    endpoint_core_release(core);
+    destroy(core);
     return NULL;
 }
 
@@ -43,10 +51,6 @@ struct endpoint_core *endpoint_core_hold(struct endpoint_core *core)
 
 void endpoint_core_release(struct endpoint_core *core)
 {
-    if (!core || --core->references > 0)
-        return;
-    source_limits_release(core->source_limits);
-    share_release(core->share);
-    stats_release(core->stats);
-    free(core);
+    if (core && --core->references == 0)
+        destroy(core);
 }

@@ -196,10 +196,10 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
     created->shared.quotas = (struct quotas){
-        .of = {[RESOURCE_DESCRIPTORS] = {descriptors_capacity()},
-               [RESOURCE_CLIENT_HANDSHAKES] = {QUOTA_HANDSHAKES},
-               [RESOURCE_UPSTREAM_HANDSHAKES] = {QUOTA_HANDSHAKES},
-               [RESOURCE_LOOKUPS] = {QUOTA_LOOKUPS}},
+        .of = {[RESOURCE_DESCRIPTORS] = {.capacity = descriptors_capacity()},
+               [RESOURCE_CLIENT_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
+               [RESOURCE_UPSTREAM_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
+               [RESOURCE_LOOKUPS] = {.capacity = QUOTA_LOOKUPS}},
         .executor = setup->executor,
     };
     created->shared.pipes = share_create(&created->shared.quotas);
