@@ -104,3 +104,13 @@ struct ip_text ip_format(const union ip *ip)
     }
     return out;
 }
+
+int ip_list_family(const struct ip_list *list)
+{
+    int family = list->count > 0 ? list->addresses[0].sa.sa_family : AF_UNSPEC;
+
+    for (size_t i = 1; i < list->count; i++)
+        if (list->addresses[i].sa.sa_family != family)
+            return AF_UNSPEC;
+    return family;
+}

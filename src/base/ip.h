@@ -40,3 +40,11 @@ void ip_unmap(union ip *ip);
 
 /* "127.0.0.1:80", "[::1]:80", "unix", or "-" for none. */
 struct ip_text ip_format(const union ip *ip);
+
+struct ip_list {
+    union ip *addresses;
+    size_t count;
+};
+
+/* The one family of all its addresses, or AF_UNSPEC if it has both or none. */
+int ip_list_family(const struct ip_list *list);

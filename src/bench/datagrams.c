@@ -71,9 +71,9 @@ static void flush(struct client *client)
 
     if (client->written == 0)
         return;
-    struct datagram_run waiting = {run->buffer, (size_t)client->written,
-                                   (size_t)run->options->size};
-    udp_tx_add(run->udp_tx, &client->path, &waiting);
+    struct datagram_run waiting = {run->buffer, (size_t)client->written, (size_t)run->options->size,
+                                   0};
+    udp_tx_add(run->udp_tx, &client->path, &waiting, NULL);
     udp_tx_flush(run->udp_tx);
     client->written = 0;
 }

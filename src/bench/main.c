@@ -7,6 +7,8 @@
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
+#include "session/udp/evict.h"
+#include "session/udp/one_way.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -75,9 +77,10 @@ static int create_echo(struct bench *bench)
         .listen = bench->options.echo,
         .udp = bench->options.mode == MODE_UDP,
     };
-    struct server_setup setup = {.lanes = &bench->run.lane,
-                                 .lane_count = 1,
-                                 .sessions = {setup_start, udp_serve, session_notify_all}};
+    struct server_setup setup = {
+        .lanes = &bench->run.lane,
+        .lane_count = 1,
+        .sessions = {setup_start, udp_serve, udp_evict, one_way_close_all, session_notify_all}};
     char *errors;
 
     int error = config_from_arguments(&arguments, &bench->echo_config, &errors);

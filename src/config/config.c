@@ -59,6 +59,7 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     cidr_set_destroy(endpoint->allow);
     cidr_set_destroy(endpoint->deny);
     cidr_set_destroy(endpoint->accept_proxy);
+    free(endpoint->sources.addresses);
     free(endpoint->check.send.bytes);
     free(endpoint->check.expect.bytes);
     free(endpoint->certificates);
@@ -83,6 +84,7 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .udp = endpoint->udp,
         .echo = endpoint->echo,
         .balance = endpoint->balance,
+        .keep_tos = endpoint->keep_tos,
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,
         .half_close_ms = endpoint->half_close_ms,

@@ -82,7 +82,10 @@ struct endpoint_config {
     uint64_t connect_ms;
     uint64_t handshake_ms;
     bool reuseport;
-    union ip source;       /* port 0; AF_UNSPEC leaves the choice to the kernel */
+    struct ip_list sources; /* owned, sorted, and with port 0; if empty, the kernel chooses */
+    bool has_replies;       /* each datagram is an exchange of its own */
+    unsigned replies;
+    bool keep_tos;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
     /* 0 or NULL for none. */

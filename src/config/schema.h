@@ -46,6 +46,8 @@ enum {
     BOUND_PIPE_WAIT_S = 5,
     BOUND_ENDPOINTS = 50000,
     BOUND_SOCKETS = 300000,
+    BOUND_SOURCES = 256,
+    BOUND_REPLIES = 65535,
     BOUND_UPSTREAMS = 256,      /* in one `forward` */
     BOUND_ROUTES = 50000,       /* in one endpoint */
     BOUND_CERTIFICATES = 10000, /* in one endpoint */

@@ -206,20 +206,50 @@ bool value_keyword(struct reader *reader, const struct key *key, const config_se
     return value_mismatch(reader, setting, wanted);
 }
 
-bool value_host(struct reader *reader, const struct key *key, const config_setting_t *setting,
-                void *field)
+static bool read_host(struct reader *reader, const config_setting_t *setting, struct ip_list *list)
 {
     const char *text = value_string(reader, setting, "an IP address such as \"127.0.0.1\"");
     const char *why;
+    union ip host;
+    size_t place = 0;
 
-    (void)key;
     if (!text)
         return false;
-    if (address_parse_host(text, field, &why) < 0) {
+    if (address_parse_host(text, &host, &why) < 0) {
         reader_report(reader, setting, "\"%.200s\": %s", text, why);
         return false;
     }
+    if (ip_is_group(&host)) {
+        reader_report(reader, setting, VALUE_NOT_UNICAST);
+        return false;
+    }
+    while (place < list->count && ip_compare_hosts(&list->addresses[place], &host) < 0)
+        place++;
+    if (place < list->count && ip_same_host(&list->addresses[place], &host)) {
+        reader_report(reader, setting, "\"%.200s\" is listed twice; remove one", text);
+        return false;
+    }
+    memmove(&list->addresses[place + 1], &list->addresses[place],
+            (list->count++ - place) * sizeof host);
+    list->addresses[place] = host;
     return true;
+}
+
+bool value_hosts(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                 void *field)
+{
+    struct ip_list *list = field;
+    unsigned count = value_length(setting);
+
+    if (count == 0 || count > key->max) {
+        reader_report(reader, setting, "has %u addresses; list 1 to %u, or leave the key out",
+                      count, key->max);
+        return false;
+    }
+    list->addresses = errors_allocated(&reader->errors, calloc(count, sizeof(union ip)));
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
+        read_host(reader, value_element(setting, i), list);
+    return list->count == count;
 }
 
 bool value_group(struct reader *reader, const struct key *key, const config_setting_t *setting,

@@ -8,6 +8,8 @@
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
+#include "session/udp/evict.h"
+#include "session/udp/one_way.h"
 #include "upgrade/stop_signal.h"
 
 #include <errno.h>
@@ -296,7 +298,7 @@ static int create_server(struct daemon *daemon)
     struct server_setup setup = {
         .lanes = lanes,
         .lane_count = count,
-        .sessions = {setup_start, udp_serve, session_notify_all},
+        .sessions = {setup_start, udp_serve, udp_evict, one_way_close_all, session_notify_all},
         .executor = daemon->executor,
         .control = &daemon->control.service,
         .metrics = &daemon->http.service,

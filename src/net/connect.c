@@ -1,6 +1,7 @@
 #include "net/connect.h"
 
 #include "base/macros.h"
+#include "net/outgoing.h"
 #include "net/socket.h"
 
 #include <errno.h>
@@ -76,9 +77,10 @@ static int start_attempt(struct connector *connector)
 {
     const union ip *address = &connector->addresses[connector->next];
     struct connect_attempt *attempt = connector->attempts;
-    int fd = address->sa.sa_family == AF_UNIX
-                 ? socket_connect_unix(connector->path)
-                 : socket_connect(address, SOCK_STREAM, connector->source, connector->speaks_first);
+    int fd =
+        address->sa.sa_family == AF_UNIX
+            ? socket_connect_unix(connector->path)
+            : outgoing_connect(address, SOCK_STREAM, connector->sources, connector->speaks_first);
 
     while (attempt->connector)
         attempt++;

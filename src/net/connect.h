@@ -25,7 +25,7 @@ struct connector {
      */
     struct lane *lane;
     struct share *share;
-    const union ip *source;
+    const struct ip_list *sources;
     const char *path; /* for an address that is AF_UNIX */
     bool speaks_first;
     union ip addresses[CONNECT_ADDRESSES_MAX];

@@ -16,13 +16,15 @@ enum resource {
     RESOURCE_CLIENT_HANDSHAKES,
     RESOURCE_UPSTREAM_HANDSHAKES,
     RESOURCE_LOOKUPS,
+    RESOURCE_REQUEST_BYTES,
     RESOURCE_COUNT
 };
 
 enum {
     QUOTA_HANDSHAKES = 2048, /* with clients, and as many again with upstreams */
     QUOTA_LOOKUPS = 4096,
-    QUOTA_RESERVE = 4, /* beyond each capacity, for share_take_reserved */
+    QUOTA_REQUEST_BYTES = 64 << 20, /* of the datagrams that exchanges keep for another try */
+    QUOTA_RESERVE = 4,              /* beyond each capacity, for share_take_reserved */
 };
 
 struct executor;

@@ -1,7 +1,5 @@
 #include "net/socket.h"
 
-#include "net/system_limits.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -196,50 +194,9 @@ void socket_share_port(int fd, bool shared)
     set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
-/* With nothing bound to a port of the local range, the kernel may pick that very port for us. */
-static bool is_connected_to_itself(int fd, const union ip *address)
+int socket_open_outgoing(const union ip *source, int type)
 {
-    struct port_range range = local_port_range();
-    uint16_t port = ip_port(address);
-
-    if (port < range.first || port > range.last)
-        return false;
-    union ip own = socket_local_address(fd);
-    return ip_port(&own) == port && (ip_same_host(&own, address) || ip_is_wildcard(address));
-}
-
-static int connect_from(int fd, const union ip *source, const union ip *address)
-{
-    if (source->sa.sa_family != AF_UNSPEC) {
-        /* Choosing the port at connect time lets different upstreams share it. */
-        set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-        if (bind(fd, &source->sa, ip_length(source)) < 0)
-            return -errno;
-    }
-    return connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS ? -errno : 0;
-}
-
-int socket_try_route(const union ip *address, const union ip *source)
-{
-    int fd = socket(address->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0)
-        return -errno;
-    int error = connect_from(fd, source, address);
-    close(fd);
-    return error;
-}
-
-/* TCP has one errno for a lack of ports and for the lack of an address to send from. */
-static bool means_no_ports(int error, int type, const union ip *address, const union ip *source)
-{
-    return error == -EAGAIN || (error == -EADDRNOTAVAIL && type == SOCK_STREAM &&
-                                socket_try_route(address, source) != -EADDRNOTAVAIL);
-}
-
-int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first)
-{
-    int family = address->sa.sa_family;
+    int family = source->sa.sa_family;
     int fd = open_tuned(family, type);
 
     if (fd < 0)
@@ -249,16 +206,30 @@ int socket_connect(const union ip *address, int type, const union ip *source, bo
     else
         set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
                    family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
-    if (speaks_first)
-        set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
-
-    int error = connect_from(fd, source, address);
-    if (!error && !is_connected_to_itself(fd, address))
+    if (ip_is_wildcard(source))
         return fd;
-    close(fd);
-    if (!error)
-        return -ECONNREFUSED;
-    return means_no_ports(error, type, address, source) ? -EADDRINUSE : error;
+    /* Choosing the port at connect time lets different upstreams share it. */
+    set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    return bind(fd, &source->sa, ip_length(source)) < 0 ? close_with_errno(fd) : fd;
+}
+
+void socket_delay_ack(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
+}
+
+/* An IPv6 socket may carry IPv4 as well. */
+void socket_report_tos(int fd)
+{
+    set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+    set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+}
+
+void socket_report_port(int fd, int family)
+{
+    set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 0);
+    set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+               family == AF_INET ? IP_RECVORIGDSTADDR : IPV6_RECVORIGDSTADDR, 1);
 }
 
 static int open_unix(const char *path, struct sockaddr_un *address)

@@ -55,15 +55,19 @@ bool socket_file_is_in_place(const struct socket_file *file);
 void socket_file_remove(struct socket_file *file);
 
 /*
- * A stream is still connecting on return. `source` may be AF_UNSPEC. With `speaks_first` the last
- * packet of the handshake waits to go with the first bytes, which must then be written at once.
- * A stream resets on close, and a UDP socket queues ICMP messages for failure_take_icmp.
- * -EADDRINUSE means that no local port is left.
+ * For connecting from `source`, which may be a wildcard and has no port. A stream resets on close,
+ * and a UDP socket queues ICMP messages for failure_take_icmp.
  */
-int socket_connect(const union ip *address, int type, const union ip *source, bool speaks_first);
+int socket_open_outgoing(const union ip *source, int type);
 
-/* Sends nothing. Returns 0 if a packet could leave for the address, or else a negative errno. */
-int socket_try_route(const union ip *address, const union ip *source);
+/* Before connecting: the last packet of the handshake waits to go with the first bytes. */
+void socket_delay_ack(int fd);
+
+/* From now on each datagram comes with its DSCP and ECN bits. */
+void socket_report_tos(int fd);
+
+/* From now on each datagram comes with the port that it came to, and with no count of overflows. */
+void socket_report_port(int fd, int family);
 
 /* -EAGAIN means that the backlog is full, and no event will say when it has room. */
 int socket_connect_unix(const char *path);

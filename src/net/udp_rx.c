@@ -91,6 +91,28 @@ static void read_destination_v6(struct udp_message *message, const void *data)
         message->local.v6.sin6_scope_id = info.ipi6_ifindex;
 }
 
+static bool is_item(const struct cmsghdr *item, int level, int type)
+{
+    return item->cmsg_level == level && item->cmsg_type == type;
+}
+
+static int read_int(const struct cmsghdr *item)
+{
+    int value;
+
+    memcpy(&value, CMSG_DATA(item), sizeof value);
+    return value;
+}
+
+/* The port has the same place in the addresses of both families. */
+static uint16_t read_port(const struct cmsghdr *item)
+{
+    struct sockaddr_in address;
+
+    memcpy(&address, CMSG_DATA(item), sizeof address);
+    return ntohs(address.sin_port);
+}
+
 static void describe(struct udp_message *message, struct mmsghdr *received)
 {
     struct msghdr *header = &received->msg_hdr;
@@ -100,17 +122,21 @@ static void describe(struct udp_message *message, struct mmsghdr *received)
     message->truncated = header->msg_flags & MSG_TRUNC;
     ip_unmap(&message->peer);
     for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
-        if (item->cmsg_level == IPPROTO_UDP && item->cmsg_type == UDP_GRO) {
-            int segment;
-            memcpy(&segment, CMSG_DATA(item), sizeof segment);
-            message->run.segment = (size_t)segment;
-        } else if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SO_RXQ_OVFL) {
-            memcpy(&message->overflows, CMSG_DATA(item), sizeof message->overflows);
-        } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
+        if (is_item(item, IPPROTO_UDP, UDP_GRO))
+            message->run.segment = (size_t)read_int(item);
+        else if (is_item(item, SOL_SOCKET, SO_RXQ_OVFL))
+            message->overflows = (uint32_t)read_int(item);
+        else if (is_item(item, IPPROTO_IP, IP_PKTINFO))
             read_destination_v4(message, CMSG_DATA(item));
-        } else if (item->cmsg_level == IPPROTO_IPV6 && item->cmsg_type == IPV6_PKTINFO) {
+        else if (is_item(item, IPPROTO_IPV6, IPV6_PKTINFO))
             read_destination_v6(message, CMSG_DATA(item));
-        }
+        else if (is_item(item, IPPROTO_IP, IP_ORIGDSTADDR) ||
+                 is_item(item, IPPROTO_IPV6, IPV6_ORIGDSTADDR))
+            message->local_port = read_port(item);
+        else if (is_item(item, IPPROTO_IP, IP_TOS))
+            message->run.tos = *CMSG_DATA(item);
+        else if (is_item(item, IPPROTO_IPV6, IPV6_TCLASS))
+            message->run.tos = (uint8_t)read_int(item);
     }
 }
 

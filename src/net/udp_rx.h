@@ -9,7 +9,8 @@ struct udp_message {
     union ip local; /* without a port; AF_UNSPEC unless the socket reports destinations */
     bool to_group;  /* sent to a broadcast or multicast address; `local` is where to answer from */
     bool truncated;
-    uint32_t overflows; /* how often the socket's buffer has been full, ever */
+    uint16_t local_port; /* 0 unless the socket reports it */
+    uint32_t overflows;  /* how often the socket's buffer has been full, ever */
 };
 
 struct udp_rx;

@@ -29,6 +29,14 @@ struct message {
     size_t size;
     size_t segment;
     size_t datagrams;
+    uint8_t tos;
+    bool prefixed;
+};
+
+/* What goes in front of each datagram of a run. */
+struct prefix {
+    size_t size;
+    char bytes[PROXY_WRITE_MAX];
 };
 
 struct udp_tx {
@@ -38,6 +46,7 @@ struct udp_tx {
     size_t queued;
     struct udp_path *paths[DATAGRAM_BATCH];
     struct datagram_run runs[DATAGRAM_BATCH];
+    struct prefix prefixes[DATAGRAM_BATCH];
 
     /* The call being put together, all for one socket. */
     unsigned message_count;
@@ -61,10 +70,14 @@ void udp_tx_destroy(struct udp_tx *udp_tx)
     free(udp_tx);
 }
 
-void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run)
+void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run,
+                const struct proxy_header *header)
 {
     if (udp_tx->queued == DATAGRAM_BATCH)
         udp_tx_flush(udp_tx);
+
+    struct prefix *prefix = &udp_tx->prefixes[udp_tx->queued];
+    prefix->size = header ? proxy_write(prefix->bytes, 2, SOCK_DGRAM, header) : 0;
     udp_tx->paths[udp_tx->queued] = path;
     udp_tx->runs[udp_tx->queued++] = *run;
 }
@@ -95,6 +108,11 @@ static void address(struct msghdr *header, struct datagram_control *control,
     if (message->datagrams > 1) {
         uint16_t segment = (uint16_t)message->segment;
         add_control(header, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof segment);
+    }
+    /* The kernel takes the one that fits the packet's family. */
+    if (message->tos) {
+        add_control(header, IPPROTO_IP, IP_TOS, &(int){message->tos}, sizeof(int));
+        add_control(header, IPPROTO_IPV6, IPV6_TCLASS, &(int){message->tos}, sizeof(int));
     }
     if (from && from->sa.sa_family == AF_INET) {
         struct in_pktinfo info = {.ipi_spec_dst = from->v4.sin_addr};
@@ -182,10 +200,12 @@ static int send_past_full_listener(struct udp_tx *udp_tx, const struct message *
     return send_through_twin(udp_tx, message);
 }
 
-static void send_alone(struct udp_tx *udp_tx, struct udp_path *path, struct iovec *vectors,
+static void send_alone(struct udp_tx *udp_tx, const struct message *whole, struct iovec *vectors,
                        size_t count)
 {
-    struct message one = {.path = path, .vectors = vectors, .vector_count = count};
+    struct udp_path *path = whole->path;
+    struct message one = {
+        .path = path, .tos = whole->tos, .vectors = vectors, .vector_count = count};
     struct datagram_control control;
     struct mmsghdr header;
 
@@ -202,13 +222,13 @@ static void send_apart(struct udp_tx *udp_tx, const struct message *refused)
 {
     for (size_t i = 0; i < refused->vector_count; i++) {
         struct iovec *whole = &refused->vectors[i];
-        if (refused->path->prefix_size > 0) {
-            send_alone(udp_tx, refused->path, whole, 2);
+        if (refused->prefixed) {
+            send_alone(udp_tx, refused, whole, 2);
             i++;
             continue;
         }
         for (size_t offset = 0; offset < whole->iov_len; offset += refused->segment)
-            send_alone(udp_tx, refused->path,
+            send_alone(udp_tx, refused,
                        &(struct iovec){(char *)whole->iov_base + offset,
                                        MIN(refused->segment, whole->iov_len - offset)},
                        1);
@@ -259,29 +279,28 @@ static bool kernel_segments(struct udp_tx *udp_tx, int fd)
     return udp_tx->segmenting == SUPPORT_YES;
 }
 
-static bool can_join(struct udp_tx *udp_tx, const struct message *last, const struct udp_path *path,
-                     size_t size)
+static bool can_join(struct udp_tx *udp_tx, const struct message *last, const struct message *next)
 {
-    return last->path == path && size > 0 && size <= last->segment &&
-           last->size == last->datagrams * last->segment && last->datagrams < SEGMENTS_MAX &&
-           last->size + size <= SEGMENTED_BYTES_MAX &&
+    const struct udp_path *path = next->path;
+    size_t size = next->segment;
+
+    return last->path == path && last->tos == next->tos && last->prefixed == next->prefixed &&
+           size > 0 && size <= last->segment && last->size == last->datagrams * last->segment &&
+           last->datagrams < SEGMENTS_MAX && last->size + size <= SEGMENTED_BYTES_MAX &&
            (path->refused_segment == 0 || last->segment < path->refused_segment) &&
            kernel_segments(udp_tx, path->fd);
 }
 
-static struct message *message_for(struct udp_tx *udp_tx, struct udp_path *path, size_t size)
+static struct message *message_for(struct udp_tx *udp_tx, struct message wanted)
 {
     if (udp_tx->message_count == DATAGRAM_BATCH || udp_tx->vector_count + 2 > VECTORS_MAX)
         transmit(udp_tx);
     struct message *next = &udp_tx->messages[udp_tx->message_count];
-    if (udp_tx->message_count > 0 && can_join(udp_tx, next - 1, path, size))
+    if (udp_tx->message_count > 0 && can_join(udp_tx, next - 1, &wanted))
         return next - 1;
 
-    *next = (struct message){
-        .path = path,
-        .vectors = &udp_tx->vectors[udp_tx->vector_count],
-        .segment = size,
-    };
+    *next = wanted;
+    next->vectors = &udp_tx->vectors[udp_tx->vector_count];
     udp_tx->message_count++;
     return next;
 }
@@ -293,20 +312,25 @@ static void add_vector(struct udp_tx *udp_tx, struct message *message, const cha
     udp_tx->vector_count++;
 }
 
-static void pack_run(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run)
+static void pack_run(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run,
+                     const struct prefix *prefix)
 {
     size_t offset = 0;
 
     do {
         size_t size = MIN(run->segment, run->size - offset);
-        struct message *message = message_for(udp_tx, path, path->prefix_size + size);
-        if (path->prefix_size > 0)
-            add_vector(udp_tx, message, path->prefix, path->prefix_size);
-        if (offset > 0 && message->vector_count > 0 && path->prefix_size == 0)
+        struct message *message =
+            message_for(udp_tx, (struct message){.path = path,
+                                                 .segment = prefix->size + size,
+                                                 .tos = run->tos,
+                                                 .prefixed = prefix->size > 0});
+        if (prefix->size > 0)
+            add_vector(udp_tx, message, prefix->bytes, prefix->size);
+        if (offset > 0 && message->vector_count > 0 && prefix->size == 0)
             message->vectors[message->vector_count - 1].iov_len += size;
         else
             add_vector(udp_tx, message, run->bytes + offset, size);
-        message->size += path->prefix_size + size;
+        message->size += prefix->size + size;
         message->datagrams++;
         offset += size;
     } while (offset < run->size);
@@ -319,7 +343,7 @@ static void pack_path(struct udp_tx *udp_tx, size_t first)
 
     for (size_t i = first; i < udp_tx->queued; i++) {
         if (udp_tx->paths[i] == path) {
-            pack_run(udp_tx, path, &udp_tx->runs[i]);
+            pack_run(udp_tx, path, &udp_tx->runs[i], &udp_tx->prefixes[i]);
             udp_tx->paths[i] = NULL;
         }
     }
@@ -338,4 +362,11 @@ void udp_tx_flush(struct udp_tx *udp_tx)
         transmit(udp_tx);
     }
     udp_tx->queued = 0;
+}
+
+void udp_tx_finish_path(struct udp_tx *udp_tx, const struct udp_path *path)
+{
+    for (size_t i = 0; i < udp_tx->queued; i++)
+        if (udp_tx->paths[i] == path)
+            udp_tx_flush(udp_tx);
 }

@@ -6,7 +6,8 @@
 #include <errno.h>
 
 enum {
-    PORTS_PER_SPARE = 16
+    /* One is enough, except just after the capacity has fallen. */
+    REPLACEMENTS_MAX = 4096
 };
 
 bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
@@ -60,20 +61,25 @@ static long ports_needed(const struct endpoint_core *core, enum protocol protoco
     return protocol == PROTOCOL_UDP && !core->echo;
 }
 
-/* A part of the range is left to checks, look-ups and other programs. */
-static bool take_port(struct share *share)
+/* Returns REFUSAL_COUNT if the session, which is counted already, has all that it needs. */
+static enum refusal take_resources(const struct endpoint *endpoint, enum protocol protocol)
 {
-    struct port_range range = local_port_range();
-    long ports = range.last - range.first + 1;
+    const struct endpoint_core *core = endpoint->core;
+    long capacity = core->share->quotas->of[RESOURCE_DESCRIPTORS].capacity;
 
-    atomic_store_explicit(&share->quotas->of[RESOURCE_UDP_PORTS].capacity,
-                          ports - (ports + PORTS_PER_SPARE - 1) / PORTS_PER_SPARE,
-                          memory_order_relaxed);
-    return share_take(share, RESOURCE_UDP_PORTS, 1);
+    /* UDP echo needs no descriptor, yet its table must have a cap. */
+    if ((endpoint->config->max_sessions == 0 && (long)core->stats->sessions[protocol] > capacity) ||
+        !share_take(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol)))
+        return REFUSAL_DESCRIPTORS;
+    if (!ports_needed(core, protocol) || share_take(core->udp->share, RESOURCE_UDP_PORTS, 1))
+        return REFUSAL_COUNT;
+    share_give(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol));
+    return REFUSAL_PORTS;
 }
 
-/* Counts the session. Returns REFUSAL_COUNT if it has all that it needs, and else what it lacks. */
-static enum refusal reserve(const struct endpoint *endpoint, enum protocol protocol)
+/* Counts the session, and then returns as take_resources does. */
+static enum refusal reserve(struct lane_state *here, const struct endpoint *endpoint,
+                            enum protocol protocol)
 {
     const struct endpoint_core *core = endpoint->core;
     uint32_t max = endpoint->config->max_sessions;
@@ -81,14 +87,19 @@ static enum refusal reserve(const struct endpoint *endpoint, enum protocol proto
 
     if (max > 0 && alike + core->stats->sessions[!protocol] > max)
         return REFUSAL_MAX_SESSIONS;
-    /* UDP echo needs no descriptor, yet its table must have a cap. */
-    if ((max == 0 && (long)alike > core->share->quotas->of[RESOURCE_DESCRIPTORS].capacity) ||
-        !share_take(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol)))
-        return REFUSAL_DESCRIPTORS;
-    if (!ports_needed(core, protocol) || take_port(core->share))
-        return REFUSAL_COUNT;
-    share_give(core->share, RESOURCE_DESCRIPTORS, descriptors_needed(core, protocol));
-    return REFUSAL_PORTS;
+    if (ports_needed(core, protocol)) {
+        port_pool_refresh(core->udp->ports, lane_now_ms(here->lane));
+        eviction_make_room(here, core->udp->ports);
+    }
+    if (descriptors_needed(core, protocol))
+        eviction_make_room(here, NULL);
+
+    enum refusal refusal = take_resources(endpoint, protocol);
+    for (int i = 0; i < REPLACEMENTS_MAX && refusal != REFUSAL_COUNT && protocol == PROTOCOL_UDP &&
+                    eviction_replace(here, core->udp);
+         i++)
+        refusal = take_resources(endpoint, protocol);
+    return refusal;
 }
 
 /* With a `count` of -1 it takes them, whatever is left. */
@@ -96,31 +107,43 @@ static void give_resources(const struct endpoint_core *core, enum protocol proto
 {
     share_give(core->share, RESOURCE_DESCRIPTORS, count * descriptors_needed(core, protocol));
     if (ports_needed(core, protocol))
-        share_give(core->share, RESOURCE_UDP_PORTS, count);
+        share_give(core->udp->share, RESOURCE_UDP_PORTS, count);
+}
+
+void admission_release_source(struct lane_state *here, const struct admission *admission)
+{
+    if (admission->source)
+        source_limits_leave(admission->core->source_limits, admission->source,
+                            lane_now_ms(here->lane));
 }
 
 static void release_limits(struct lane_state *here, const struct admission *admission,
                            enum protocol protocol)
 {
-    if (admission->source)
-        source_limits_leave(admission->core->source_limits, admission->source,
-                            lane_now_ms(here->lane));
+    admission_release_source(here, admission);
     admission->core->stats->sessions[protocol]--;
 }
 
-bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
-                     const struct endpoint *endpoint, struct admission *admission,
-                     enum protocol protocol, const union ip *peer, const union ip *client)
+bool admission_allows(struct lane_state *here, const struct endpoint *endpoint,
+                      struct admission *admission, enum protocol protocol, const union ip *peer,
+                      const union ip *client)
 {
     const struct endpoint_config *config = endpoint->config;
 
     *admission = (struct admission){.core = endpoint->core};
     if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
         return admission_refuse(here, endpoint->core, protocol, REFUSAL_UNTRUSTED, peer);
-    if (client && !admission_screen(here, config, admission, protocol, client))
+    return !client || admission_screen(here, config, admission, protocol, client);
+}
+
+bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
+                     const struct endpoint *endpoint, struct admission *admission,
+                     enum protocol protocol, const union ip *peer, const union ip *client)
+{
+    if (!admission_allows(here, endpoint, admission, protocol, peer, client))
         return false;
 
-    enum refusal refusal = reserve(endpoint, protocol);
+    enum refusal refusal = reserve(here, endpoint, protocol);
     if (refusal != REFUSAL_COUNT) {
         release_limits(here, admission, protocol);
         return admission_refuse(here, endpoint->core, protocol, refusal, client ? client : peer);

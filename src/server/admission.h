@@ -28,6 +28,12 @@ bool admission_enter(struct lane_state *here, struct lane_state *lane_state,
                      const struct endpoint *endpoint, struct admission *admission,
                      enum protocol protocol, const union ip *peer, const union ip *client);
 
+/* The first half of that: the rules and the caps by source. admission_release_source undoes it. */
+bool admission_allows(struct lane_state *here, const struct endpoint *endpoint,
+                      struct admission *admission, enum protocol protocol, const union ip *peer,
+                      const union ip *client);
+void admission_release_source(struct lane_state *here, const struct admission *admission);
+
 /* Applies the rules and caps that go by the client's address, once that is known. */
 bool admission_screen(struct lane_state *here, const struct endpoint_config *config,
                       struct admission *admission, enum protocol protocol, const union ip *client);

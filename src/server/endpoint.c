@@ -32,7 +32,7 @@ static bool create_groups(struct endpoint *endpoint)
 }
 
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
-                                 struct quotas *quotas, unsigned lane_count)
+                                 struct server_shared *shared)
 {
     struct endpoint *endpoint =
         calloc(1, sizeof *endpoint + config->route_count * sizeof(struct upstream_group *));
@@ -42,9 +42,10 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
     *endpoint = (struct endpoint){
         .references = 1,
         .config = endpoint_config_hold(config),
-        .core = endpoint_core_create(config, previous ? previous->core : NULL, quotas, lane_count),
+        .core = endpoint_core_create(config, previous ? previous->core : NULL, shared),
         .upstreams = registry_create(config, previous ? previous->upstreams : NULL),
-        .monitor_share = previous ? share_hold(previous->monitor_share) : share_create(quotas),
+        .monitor_share =
+            previous ? share_hold(previous->monitor_share) : share_create(&shared->quotas),
     };
 
     if (endpoint->core && endpoint->upstreams && endpoint->monitor_share &&
@@ -55,12 +56,11 @@ struct endpoint *endpoint_create(struct endpoint_config *config, const struct en
 }
 
 struct endpoint *endpoint_create_removed(const struct endpoint_config *config,
-                                         const struct endpoint *previous, struct quotas *quotas,
-                                         unsigned lane_count)
+                                         const struct endpoint *previous,
+                                         struct server_shared *shared)
 {
     struct endpoint_config *outline = endpoint_config_outline(config);
-    struct endpoint *endpoint =
-        outline ? endpoint_create(outline, previous, quotas, lane_count) : NULL;
+    struct endpoint *endpoint = outline ? endpoint_create(outline, previous, shared) : NULL;
 
     endpoint_config_release(outline);
     return endpoint;

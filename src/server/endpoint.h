@@ -17,12 +17,12 @@ struct endpoint {
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
 struct endpoint *endpoint_create(struct endpoint_config *config, const struct endpoint *previous,
-                                 struct quotas *quotas, unsigned lane_count);
+                                 struct server_shared *shared);
 
 /* The same for an endpoint that is no longer configured. It keeps only what `status` shows. */
 struct endpoint *endpoint_create_removed(const struct endpoint_config *config,
-                                         const struct endpoint *previous, struct quotas *quotas,
-                                         unsigned lane_count);
+                                         const struct endpoint *previous,
+                                         struct server_shared *shared);
 
 /* Both take NULL. */
 struct endpoint *endpoint_hold(struct endpoint *endpoint);

@@ -3,9 +3,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* With other source addresses, the sessions from now on hold other ports. */
+static struct udp_holdings *hold_udp(const struct endpoint_config *config,
+                                     const struct endpoint_core *previous,
+                                     struct server_shared *shared)
+{
+    struct port_pool *ports = NULL;
+
+    if (!config->echo && !(ports = udp_ports_find_pool(&shared->local_ports, &config->sources)))
+        return NULL;
+    return previous && previous->udp->ports == ports ? udp_holdings_hold(previous->udp)
+                                                     : udp_holdings_create(shared, ports);
+}
+
 static void destroy(struct endpoint_core *core)
 {
     source_limits_release(core->source_limits);
+    udp_holdings_release(core->udp);
     share_release(core->share);
     stats_release(core->stats);
     free(core);
@@ -13,7 +27,7 @@ static void destroy(struct endpoint_core *core)
 
 struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
                                            const struct endpoint_core *previous,
-                                           struct quotas *quotas, unsigned lane_count)
+                                           struct server_shared *shared)
 {
     size_t name_size = strlen(config->name) + 1;
     struct endpoint_core *core = malloc(sizeof *core + name_size);
@@ -25,19 +39,21 @@ struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
     *core = (struct endpoint_core){
         .references = 1,
         .echo = config->echo,
+        .keep_tos = config->keep_tos,
         .datagram_rate_per_source = config->datagram_rate_per_source,
         .tcp_idle_ms = config->tcp_idle_ms,
         .udp_idle_ms = config->udp_idle_ms,
         .half_close_ms = config->half_close_ms,
-        .stats = previous ? stats_hold(previous->stats) : stats_create(lane_count),
-        .share = previous ? share_hold(previous->share) : share_create(quotas),
+        .stats = previous ? stats_hold(previous->stats) : stats_create(shared->lane_count),
+        .share = previous ? share_hold(previous->share) : share_create(&shared->quotas),
+        .udp = hold_udp(config, previous, shared),
     };
     memcpy(core->name, config->name, name_size);
     if (has_caps)
         core->source_limits = previous && previous->source_limits
                                   ? source_limits_hold(previous->source_limits)
                                   : source_limits_create();
-    if (core->stats && core->share && (core->source_limits || !has_caps))
+    if (core->stats && core->share && core->udp && (core->source_limits || !has_caps))
         return core;
     destroy(core);
     return NULL;

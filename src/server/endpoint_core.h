@@ -6,12 +6,14 @@
 
 #include "config/config.h"
 #include "net/quota.h"
+#include "server/shared.h"
 #include "server/source_limits.h"
 #include "server/stats.h"
 
 struct endpoint_core {
     atomic_uint references;
     bool echo;
+    bool keep_tos;
     uint32_t datagram_rate_per_source;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
@@ -19,6 +21,7 @@ struct endpoint_core {
     /* These go with the name, and so outlive reloads. */
     struct endpoint_stats *stats;
     struct share *share;
+    struct udp_holdings *udp;
     struct source_limits *source_limits; /* NULL without caps by source */
     char name[];
 };
@@ -26,7 +29,7 @@ struct endpoint_core {
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
 struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
                                            const struct endpoint_core *previous,
-                                           struct quotas *quotas, unsigned lane_count);
+                                           struct server_shared *shared);
 struct endpoint_core *endpoint_core_hold(struct endpoint_core *core);
 /* Takes NULL. */
 void endpoint_core_release(struct endpoint_core *core);

@@ -34,14 +34,14 @@ static void sort_names(struct endpoint_table *table)
 
 /* One that is only now being removed may still admit a session. */
 static bool keep_removed(struct endpoint_table *table, const struct endpoint_table *previous,
-                         struct quotas *quotas, unsigned lane_count)
+                         struct server_shared *shared)
 {
     for (size_t i = 0; i < previous->count; i++) {
         const struct endpoint *old = previous->endpoints[i];
         if ((i >= previous->configured && stats_sessions(old->core->stats) == 0) ||
             search(table->by_name, table->configured, old->config->name))
             continue;
-        struct endpoint *removed = endpoint_create_removed(old->config, old, quotas, lane_count);
+        struct endpoint *removed = endpoint_create_removed(old->config, old, shared);
         if (!removed)
             return false;
         table->endpoints[table->count++] = removed;
@@ -89,7 +89,7 @@ size_t endpoint_table_position(const struct endpoint_table *table, const char *n
 
 struct endpoint_table *endpoint_table_create(const struct config *config,
                                              const struct endpoint_table *previous,
-                                             struct quotas *quotas, unsigned lane_count)
+                                             struct server_shared *shared)
 {
     struct endpoint_table *table = allocate(config->endpoint_count, previous ? previous->count : 0);
 
@@ -97,8 +97,8 @@ struct endpoint_table *endpoint_table_create(const struct config *config,
         return NULL;
     for (size_t i = 0; i < config->endpoint_count; i++) {
         struct endpoint_config *settings = config->endpoints[i];
-        struct endpoint *endpoint = endpoint_create(
-            settings, endpoint_table_find(previous, settings->name), quotas, lane_count);
+        struct endpoint *endpoint =
+            endpoint_create(settings, endpoint_table_find(previous, settings->name), shared);
         if (!endpoint) {
             endpoint_table_release(table);
             return NULL;
@@ -106,7 +106,7 @@ struct endpoint_table *endpoint_table_create(const struct config *config,
         table->endpoints[table->count++] = endpoint;
     }
     sort_names(table);
-    if (!previous || keep_removed(table, previous, quotas, lane_count))
+    if (!previous || keep_removed(table, previous, shared))
         return table;
     endpoint_table_release(table);
     return NULL;

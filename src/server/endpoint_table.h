@@ -17,7 +17,7 @@ struct endpoint_table {
  */
 struct endpoint_table *endpoint_table_create(const struct config *config,
                                              const struct endpoint_table *previous,
-                                             struct quotas *quotas, unsigned lane_count);
+                                             struct server_shared *shared);
 
 struct endpoint_table *endpoint_table_hold(struct endpoint_table *table);
 

@@ -27,7 +27,10 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     lane_state->shared = &server->shared;
     lane_state->lane = lane;
     lane_state->index = index;
-    lane_state->pipes = (struct pipe_pool){.lane = lane, .share = server->shared.pipes};
+    lane_state->pipes = (struct pipe_pool){.lane = lane, .share = server->shared.spares};
+    lane_state->udp_sockets.lane = lane;
+    lane_state->udp_sockets.share = server->shared.spares;
+    list_init(&lane_state->finished_exchanges);
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);
     if (table_init(&lane_state->udp_sessions) < 0 ||

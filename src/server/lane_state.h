@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "net/pipe_pool.h"
+#include "net/udp_pool.h"
 #include "net/udp_rx.h"
 #include "net/udp_tx.h"
 #include "runtime/channel.h"
@@ -15,12 +16,13 @@ enum {
     LANE_BUFFER_BYTES = 64 << 10
 };
 
-/* Only its lane uses it, apart from the first six fields. */
+/* Only its lane uses it, apart from the first seven fields. */
 struct lane_state {
     struct server *server;
     struct server_shared *shared;
     struct lane *lane;
     unsigned index;
+    struct eviction_request eviction;
     struct channel *accepted; /* connections accepted on another lane */
     atomic_uint load;         /* sessions, those on their way here included */
 
@@ -38,6 +40,10 @@ struct lane_state {
     struct udp_tx *udp_tx;
     struct task flush;
     bool flush_deferred;
+    struct udp_pool udp_sockets;
+    struct list finished_exchanges; /* their last replies are still in the batch */
+    struct task close_exchanges;
+    struct table one_way_sockets;
 
     char buffer[LANE_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
 };

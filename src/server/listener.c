@@ -11,6 +11,7 @@ enum {
     ACCEPTS_PER_TURN = 16,
     ACCEPTS_AT_RETIREMENT = 65536, /* a bound on emptying the backlog while more keep coming */
     PAUSE_MS = 100,
+    EVICTION_WAIT_MS = 1,
 };
 
 static void watch_socket(struct timer *timer);
@@ -77,11 +78,14 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
 }
 
 /* Returns 0, also when the backlog is empty, or the error that makes accepting pointless now. */
-static int accept_some(struct listener *listener, unsigned max)
+static int accept_some(struct listener *listener, unsigned max, bool may_wait)
 {
     bool is_unix = listener->binding->spec.address.sa.sa_family == AF_UNIX;
 
     for (unsigned i = 0; i < max; i++) {
+        if (may_wait && eviction_is_awaited(listener->lane_state->shared, NULL))
+            return -EINPROGRESS;
+
         union ip client = {0};
         socklen_t size = is_unix ? sizeof(sa_family_t) : sizeof client;
         int fd = accept4(listener->watch.fd, &client.sa, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -101,14 +105,19 @@ static int accept_some(struct listener *listener, unsigned max)
 }
 
 /* Clients wait in the backlog meanwhile. */
+static void pause_for(struct listener *listener, uint64_t delay_ms)
+{
+    watch_stop(listener->lane_state->lane, &listener->watch);
+    timer_start(listener->lane_state->lane, &listener->pause, delay_ms, watch_socket);
+}
+
 static void back_off(struct listener *listener, int error)
 {
     const struct bind_spec *spec = &listener->binding->spec;
 
     LOG_LIMITED(LOG_LEVEL_WARNING, "cannot take clients on %s for now: %s",
                 spec->path ? spec->path : ip_format(&spec->address).text, strerror(-error));
-    watch_stop(listener->lane_state->lane, &listener->watch);
-    timer_start(listener->lane_state->lane, &listener->pause, PAUSE_MS, watch_socket);
+    pause_for(listener, PAUSE_MS);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -117,11 +126,17 @@ static void on_ready(struct watch *watch, uint32_t events)
 
     (void)events;
     if (listener->binding->spec.protocol == PROTOCOL_UDP) {
-        listener->lane_state->server->sessions.receive_udp(listener);
+        const struct endpoint *endpoint = listener->serving.endpoint;
+        if (endpoint && eviction_is_awaited(listener->lane_state->shared, endpoint->core->udp->ports))
+            pause_for(listener, EVICTION_WAIT_MS);
+        else
+            listener->lane_state->server->sessions.receive_udp(listener);
         return;
     }
-    int error = accept_some(listener, ACCEPTS_PER_TURN);
-    if (error)
+    int error = accept_some(listener, ACCEPTS_PER_TURN, listener->serving.endpoint);
+    if (error == -EINPROGRESS)
+        pause_for(listener, EVICTION_WAIT_MS);
+    else if (error)
         back_off(listener, error);
 }
 
@@ -176,7 +191,7 @@ void listener_apply(struct listener *listener)
      */
     if (!wanted && listener->serving.endpoint && binding->spec.protocol == PROTOCOL_TCP &&
         !binding->inherited_as && !handed_over)
-        accept_some(listener, ACCEPTS_AT_RETIREMENT);
+        accept_some(listener, ACCEPTS_AT_RETIREMENT, false);
     /* It went unread while the rest of its group served their last sessions. */
     if (wanted && listener->retired && binding->spec.protocol == PROTOCOL_UDP &&
         binding->spec.reuseport)
@@ -187,6 +202,9 @@ void listener_apply(struct listener *listener)
     listener_target_set(&listener->serving, binding->wanted);
     if (binding->wanted.endpoint)
         listener->proxied = binding->wanted.endpoint->config->accept_proxy;
+    if (binding->spec.protocol == PROTOCOL_UDP && binding->wanted.endpoint &&
+        binding->wanted.endpoint->config->keep_tos)
+        socket_report_tos(listener->watch.fd);
     listener->retired = false;
     if ((wanted || listener->udp_sessions > 0) && !handed_over &&
         !watch_is_active(&listener->watch) && !timer_is_armed(&listener->pause))

@@ -92,9 +92,10 @@ static bool cut_on_lane(struct foreach_lane *foreach, struct lane_state *lane_st
 
 static bool close_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
 {
-    (void)foreach;
     channel_close(lane_state->accepted);
     pipe_pool_clear(&lane_state->pipes);
+    udp_pool_clear(&lane_state->udp_sockets);
+    foreach->server->sessions.release_udp(lane_state);
     return true;
 }
 
@@ -195,14 +196,7 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->apply = (struct foreach_lane){.visit = apply_on_lane, .finish = advance_after_foreach};
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
-    created->shared.quotas = (struct quotas){
-        .of = {[RESOURCE_DESCRIPTORS] = {.capacity = descriptors_capacity()},
-               [RESOURCE_CLIENT_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
-               [RESOURCE_UPSTREAM_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
-               [RESOURCE_LOOKUPS] = {.capacity = QUOTA_LOOKUPS}},
-        .executor = setup->executor,
-    };
-    created->shared.pipes = share_create(&created->shared.quotas);
+    bool has_shared = server_shared_init(&created->shared, lane_count, setup->executor);
     created->sessions = setup->sessions;
     created->control = setup->control;
     created->metrics = setup->metrics;
@@ -212,7 +206,7 @@ int server_create(const struct server_setup *setup, struct server **server)
     for (unsigned i = 0; i < lane_count; i++) {
         created->lane_states[created->lane_count++] =
             lane_state_create(created, setup->lanes[i], i);
-        if (!created->lane_states[i] || !created->shared.pipes) {
+        if (!created->lane_states[i] || !has_shared) {
             server_destroy(created);
             return -ENOMEM;
         }
@@ -228,7 +222,7 @@ void server_destroy(struct server *server)
     for (unsigned i = 0; i < server->lane_count; i++)
         lane_state_destroy(server->lane_states[i]);
     endpoint_table_release(server->endpoints);
-    share_release(server->shared.pipes);
+    server_shared_clear(&server->shared);
     pthread_mutex_destroy(&server->endpoints_lock);
     free(server);
 }
@@ -266,8 +260,8 @@ static struct monitor *create_monitor(struct server *server, const struct config
 int server_apply(struct server *server, const struct config *config, struct task *applied,
                  struct error_text *error_text)
 {
-    struct endpoint_table *table = endpoint_table_create(
-        config, server->endpoints, &server->shared.quotas, server->lane_count);
+    struct endpoint_table *table =
+        endpoint_table_create(config, server->endpoints, &server->shared);
     if (!table) {
         *error_text = (struct error_text){"out of memory"};
         return -ENOMEM;

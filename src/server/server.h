@@ -8,6 +8,7 @@
 #include "runtime/lane.h"
 
 struct connection;
+struct eviction_queue;
 struct executor;
 struct lane_state;
 struct list;
@@ -38,6 +39,12 @@ enum session_event {
 struct session_handlers {
     void (*start_tcp)(struct lane_state *lane_state, const struct connection *connection);
     void (*receive_udp)(struct listener *listener);
+    /*
+     * Closes the session that can best be spared, or returns false. A flow that has only just
+     * begun goes only if the endpoint has at least `large` sessions, and any if that is 0.
+     */
+    bool (*evict_udp)(struct eviction_queue *queue, long large);
+    void (*release_udp)(struct lane_state *lane_state); /* at the very end of a stop */
     void (*notify)(struct lane_state *lane_state, enum session_event event);
 };
 

@@ -3,12 +3,21 @@
 
 #include "net/quota.h"
 #include "net/tls/handshake.h"
+#include "server/eviction.h"
 
 struct server_shared {
     struct quotas quotas;
-    struct share *pipes;
+    unsigned lane_count;
+    struct share *spares; /* of the pipes and sockets that lanes keep for reuse */
+    struct udp_ports local_ports;
+    struct eviction_candidates candidates;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     uint64_t drain_started_ms;             /* set before any lane hears of the drain */
     atomic_uint udp_ports[UINT16_MAX + 1]; /* how many of our sockets listen on each */
 };
+
+/* On zeroed memory. Returns false when out of memory. Clear it in either case. */
+bool server_shared_init(struct server_shared *shared, unsigned lane_count,
+                        struct executor *executor);
+void server_shared_clear(struct server_shared *shared);

@@ -30,6 +30,7 @@ const char *const close_reason_names[] = {
     [CLOSE_UPSTREAM_TLS_FAILED] = "upstream_tls_failed",
     [CLOSE_NO_ROUTE] = "no_route",
     [CLOSE_ROUTE_CHANGED] = "route_changed",
+    [CLOSE_EVICTED] = "evicted",
 };
 
 const char *const refusal_names[] = {
@@ -49,7 +50,7 @@ const char *const drop_reason_names[] = {
     [DROP_REFUSED] = "refused",       [DROP_IGNORED] = "ignored",
     [DROP_TRUNCATED] = "truncated",   [DROP_SEND_FAILED] = "send_failed",
     [DROP_OVERFLOW] = "overflow",     [DROP_RATE] = "rate",
-    [DROP_BAD_HEADER] = "bad_header",
+    [DROP_BAD_HEADER] = "bad_header", [DROP_EXTRA_REPLY] = "extra_reply",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,

@@ -39,6 +39,7 @@ enum close_reason {
     CLOSE_UPSTREAM_TLS_FAILED,
     CLOSE_NO_ROUTE,
     CLOSE_ROUTE_CHANGED,
+    CLOSE_EVICTED,
     CLOSE_REASON_COUNT
 };
 
@@ -64,6 +65,7 @@ enum drop_reason {
     DROP_OVERFLOW,
     DROP_RATE,
     DROP_BAD_HEADER,
+    DROP_EXTRA_REPLY,
     DROP_REASON_COUNT
 };
 

@@ -68,7 +68,7 @@ const char *session_server_name(const struct session *session)
     return session->kind->server_name ? session->kind->server_name(session) : NULL;
 }
 
-static void log_ended(const struct session *session, enum close_reason reason)
+void session_log_ended(const struct session *session, enum close_reason reason)
 {
     const char *path = session_upstream_path(session);
     const char *server_name = session_server_name(session);
@@ -91,7 +91,7 @@ static void log_ended(const struct session *session, enum close_reason reason)
 void session_finish(struct session *session, enum close_reason reason)
 {
     if (session->lane_state->shared->log_sessions && !session->frozen)
-        log_ended(session, reason);
+        session_log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);

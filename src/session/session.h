@@ -57,6 +57,9 @@ bool session_choose(struct session *session, struct upstream_group *group,
 /* Gives back all that admission reserved. The caller then frees the session. */
 void session_finish(struct session *session, enum close_reason reason);
 
+/* The line of the session log. */
+void session_log_ended(const struct session *session, enum close_reason reason);
+
 /* For struct session_handlers. */
 void session_notify_all(struct lane_state *lane_state, enum session_event event);
 

@@ -173,15 +173,13 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     if (handover->format == 1 && saved.tcp_idle_ms > 0)
         saved.half_close_ms = MIN(saved.half_close_ms, saved.tcp_idle_ms);
 
-    struct quotas *quotas = &server_shared(server)->quotas;
     endpoint = endpoint ? endpoint_hold(endpoint)
-                        : endpoint_create_removed(&saved, NULL, quotas, server_lane_count(server));
+                        : endpoint_create_removed(&saved, NULL, server_shared(server));
     restored->endpoint = endpoint;
     if (!endpoint)
         return NULL;
     saved.echo = !endpoint->config->echo;
-    restored->opposite =
-        endpoint_core_create(&saved, endpoint->core, quotas, server_lane_count(server));
+    restored->opposite = endpoint_core_create(&saved, endpoint->core, server_shared(server));
     if (!restored->opposite)
         return NULL;
 

@@ -5,7 +5,9 @@
 #include "server/endpoint_table.h"
 #include "session/tcp/relay.h"
 #include "session/tcp/setup.h"
-#include "session/udp/session.h"
+#include "session/udp/evict.h"
+#include "session/udp/exchange.h"
+#include "session/udp/flow.h"
 
 #include <errno.h>
 #include <string.h>
@@ -226,41 +228,75 @@ static int load_tcp(struct handover *handover, struct lane_state *lane_state,
 
 static void save_udp(struct wire_message *message, const struct udp_session *udp)
 {
+    static const struct exchange_progress of_a_flow;
+    const struct exchange_progress *progress =
+        udp->session.kind == &exchange_kind ? exchange_progress(udp) : &of_a_flow;
+
     pack_number(message, udp->listener->number);
     save_common(message, &udp->session);
     pack_ip(message, &udp->key.peer);
     pack_ip(message, &udp->key.local);
     pack_ip(message, &udp->key.named.client);
     pack_ip(message, &udp->key.named.destination);
-    pack_number(message, udp->listener->serving.port_offset);
+    pack_number(message, progress->port_offset);
     pack_number(message, udp->overflows);
-    pack_number(message, udp->to_upstream.prefix_size > 0);
+    pack_number(message, udp->sends_header);
     pack_fd(message, udp->upstream.fd);
+    pack_number(message, MIN(udp->rank, RANK_STEADY));
+    pack_number(message, progress->replies_left);
+    pack_number(message, progress->has_request);
+    pack_number(message, progress->request.tos);
+    pack_bytes(message, progress->request.bytes,
+               progress->has_request ? progress->request.size : 0);
+}
+
+static void load_progress(struct wire_reader *record, struct exchange_progress *progress)
+{
+    progress->replies_left = (unsigned)unpack_number(record, BOUND_REPLIES);
+    progress->has_request = unpack_flag(record);
+    progress->request.tos = (uint8_t)unpack_number(record, UINT8_MAX);
+    progress->request.bytes = (char *)unpack_bytes(record, &progress->request.size);
+    progress->request.segment = progress->request.size;
+}
+
+/* Format 1 has no rank. */
+static enum udp_rank guess_rank(const struct session *fields)
+{
+    if (fields->active_ms - fields->started_ms >= UDP_STEADY_FROM_MS)
+        return RANK_STEADY;
+    return fields->bytes[SIDE_UPSTREAM] > 0 ? RANK_ANSWERED : RANK_UNANSWERED;
 }
 
 static int load_udp(struct handover *handover, struct listener *listener,
                     struct wire_reader *record)
 {
     struct saved_session saved = {0};
-    struct udp_key key;
+    struct exchange_progress progress = {0};
+    struct udp_adoption adoption = {.listener = listener};
 
     if (!load_common(handover, listener->lane_state, record, PROTOCOL_UDP, false, &saved))
         return 0;
-    key.peer = unpack_ip(record);
-    key.local = unpack_ip(record);
-    key.named.client = unpack_ip(record);
-    key.named.destination = unpack_ip(record);
-    /* A session that is connected has no use for its port offset. */
-    unpack_number(record, UINT16_MAX);
+    adoption.admission = saved.admission;
+    adoption.id = saved.fields.id;
+    adoption.key.peer = unpack_ip(record);
+    adoption.key.local = unpack_ip(record);
+    adoption.key.named.client = unpack_ip(record);
+    adoption.key.named.destination = unpack_ip(record);
+    progress.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
     uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
-    bool sends_header = unpack_flag(record);
-    int fd = unpack_fd(record);
+    adoption.sends_header = unpack_flag(record);
+    adoption.fd = unpack_fd(record);
+    adoption.rank = handover->format > 1 ? (enum udp_rank)unpack_number(record, RANK_STEADY)
+                                         : guess_rank(&saved.fields);
+    if (handover->format > 1)
+        load_progress(record, &progress);
     if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
-                                   (fd < 0) == saved.admission.core->echo))
+                                   (adoption.fd < 0) == saved.admission.core->echo &&
+                                   (adoption.fd >= 0 || progress.replies_left == 0)))
         return 0;
 
-    struct udp_session *udp =
-        udp_session_adopt(listener, &key, &saved.admission, saved.fields.id, fd, sends_header);
+    struct udp_session *udp = progress.replies_left > 0 ? exchange_adopt(&adoption, &progress)
+                                                        : udp_flow_adopt(&adoption);
     if (!udp)
         return -ENOMEM;
     restore_common(&udp->session, &saved);

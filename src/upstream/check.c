@@ -1,6 +1,7 @@
 #include "upstream/check.h"
 
 #include "net/connect.h"
+#include "net/outgoing.h"
 #include "net/proxy_protocol.h"
 #include "net/socket.h"
 
@@ -115,7 +116,7 @@ static bool begin_connect(struct probe *probe)
     probe->connector = (struct connector){
         .lane = check->lane,
         .share = check->share,
-        .source = &probe->settings->source,
+        .sources = &probe->settings->sources,
         .path = check->upstream->address.name,
         .addresses = {probe->ip},
         .count = 1,
@@ -127,7 +128,7 @@ static bool begin_connect(struct probe *probe)
 
 static int connect_datagrams(struct probe *probe)
 {
-    int fd = socket_connect(&probe->ip, SOCK_DGRAM, &probe->settings->source, false);
+    int fd = outgoing_connect(&probe->ip, SOCK_DGRAM, &probe->settings->sources, false);
 
     if (fd < 0)
         return fd;

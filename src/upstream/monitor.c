@@ -119,7 +119,8 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
         if (entry->lookup)
             monitor->unanswered +=
-                lookup_start(entry->lookup, entry->settings->source.sa.sa_family, &monitor->tried);
+                lookup_start(entry->lookup, (sa_family_t)ip_list_family(&entry->settings->sources),
+                             &monitor->tried);
         /* Spread over the interval, many checks come to a steady trickle. */
         if (entry->check)
             check_configure(entry->check, entry->settings,

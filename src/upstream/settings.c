@@ -22,8 +22,10 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
 {
     const struct check_config *check = &config->check;
     const char *server_name = config->upstream_server_name;
+    size_t sources_size = config->sources.count * sizeof(union ip);
     struct group_settings *settings =
-        malloc(sizeof *settings + text_size(server_name) + check->send.size + check->expect.size);
+        malloc(sizeof *settings + sources_size + text_size(server_name) + check->send.size +
+               check->expect.size);
     if (!settings)
         return NULL;
 
@@ -34,11 +36,13 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
         .check = *check,
         .udp = config->udp,
         .connect_ms = config->connect_ms,
-        .source = config->source,
+        .sources.count = config->sources.count,
         .send_proxy = config->send_proxy,
         .tls = config->upstream_tls.context,
     };
 
+    settings->sources.addresses =
+        (void *)place(&space, (char *)config->sources.addresses, sources_size);
     settings->tls_server_name = place(&space, server_name, text_size(server_name));
     settings->check.send.bytes = place(&space, check->send.bytes, check->send.size);
     settings->check.expect.bytes = place(&space, check->expect.bytes, check->expect.size);

@@ -14,7 +14,7 @@ struct group_settings {
     struct check_config check;
     bool udp; /* the endpoint serves UDP, so the checks go over UDP */
     uint64_t connect_ms;
-    union ip source;
+    struct ip_list sources;
     unsigned send_proxy;    /* the version, or 0 */
     struct ssl_ctx_st *tls; /* or NULL */
     char *tls_server_name;  /* or NULL */

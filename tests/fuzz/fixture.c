@@ -9,6 +9,8 @@
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
+#include "session/udp/evict.h"
+#include "session/udp/one_way.h"
 #include "upgrade/state.h"
 
 #include <errno.h>
@@ -212,9 +214,10 @@ static bool succeed(struct fixture *fixture, struct wire_message *listeners,
         .lane = lanes[0],
     };
 
-    struct server_setup setup = {.lanes = lanes,
-                                 .lane_count = FIXTURE_LANES,
-                                 .sessions = {setup_start, udp_serve, session_notify_all}};
+    struct server_setup setup = {
+        .lanes = lanes,
+        .lane_count = FIXTURE_LANES,
+        .sessions = {setup_start, udp_serve, udp_evict, one_way_close_all, session_notify_all}};
     REQUIRE(server_create(&setup, &daemon->info.server) == 0);
     daemon_connect_parts(daemon);
 

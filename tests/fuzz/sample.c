@@ -89,6 +89,8 @@ static void put_udp(struct wire_message *message, int listener, int endpoint, in
     put(message, "n", listener);
     put_session(message, endpoint, id);
     put(message, "aannnnnn", 7100 + id, 7000, 0, 0, 0, 0, fd > 0, fd);
+    put(message, "nnnn", 0, fd > 0, fd > 0, 0);
+    pack_bytes(message, "query", 5);
     pack_record_end(message, start);
 }
 

@@ -22,6 +22,10 @@ enum protocol {
     PROTOCOL_BOTH
 };
 
+enum {
+    EXCHANGE_IDLE_MS = 5000
+};
+
 static const struct endpoint_config defaults = {
     .references = 1,
     .tcp = true,
@@ -189,6 +193,10 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     reader->draft = draft;
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
+    draft->endpoint->has_replies = config_setting_get_member(group, "replies");
+    if (draft->endpoint->has_replies)
+        draft->endpoint->udp_idle_ms = EXCHANGE_IDLE_MS;
+
     bool keys_right = schema_read(reader, keys_endpoint, group, draft->endpoint);
     validate_endpoint(reader, group, keys_right);
     if (keys_right)

@@ -88,7 +88,7 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
     const config_setting_t *source = config_setting_get_member(group, "source");
-    sa_family_t family = endpoint->source.sa.sa_family;
+    int family = ip_list_family(&endpoint->sources);
     const struct address *other_family = NULL;
     const struct address *odd_listener = find_odd_listener(endpoint);
     bool only_unix = keys_right && endpoint->route_count > 0;
@@ -104,13 +104,11 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
                 other_family = address;
         }
     }
-    if (family == AF_UNSPEC || endpoint->echo)
+    if (endpoint->sources.count == 0 || endpoint->echo)
         return;
     if (only_unix)
         reader_report(reader, source, "has no use with a unix upstream; remove the key");
-    else if (ip_is_group(&endpoint->source))
-        reader_report(reader, source, VALUE_NOT_UNICAST);
-    else if (other_family)
+    else if (other_family && family != AF_UNSPEC && keys_right)
         reader_report(reader, source,
                       "an IPv%d address cannot reach \"%.200s\"; give an IPv%d one, or remove the "
                       "key to reach both families",
@@ -119,8 +117,8 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
-    static const char *const for_upstreams[] = {"source", "balance", "check", "send_proxy",
-                                                "upstream_tls"};
+    static const char *const for_upstreams[] = {"source",     "balance",      "check",
+                                                "send_proxy", "upstream_tls", "replies"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++) {
         const config_setting_t *setting = config_setting_get_member(group, for_upstreams[i]);
@@ -158,6 +156,18 @@ static void refuse_over_udp(struct reader *reader, const config_setting_t *group
                       "works over tcp only; remove the key, or give udp an endpoint of its own");
 }
 
+static void check_without_udp(struct reader *reader, const config_setting_t *group)
+{
+    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(for_udp); i++) {
+        const config_setting_t *setting = config_setting_get_member(group, for_udp[i]);
+        if (setting)
+            reader_report(reader, setting,
+                          "has no use without udp; remove the key, or add \"udp\" to protocol");
+    }
+}
+
 void validate_endpoint(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
@@ -172,7 +182,6 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         check_echo(reader, group);
     else if (endpoint->udp)
         check_udp_upstreams(reader, group, keys_right);
-    if (keys_right && !endpoint->udp && endpoint->datagram_rate_per_source > 0)
-        reader_report(reader, config_setting_get_member(group, "datagram_rate_per_source"),
-                      "has no use without udp; remove the key, or add \"udp\" to protocol");
+    if (keys_right && !endpoint->udp)
+        check_without_udp(reader, group);
 }

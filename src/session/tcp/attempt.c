@@ -66,7 +66,7 @@ void attempt_connect(struct setup *setup)
 
     connector->lane = session_lane(session);
     connector->share = share_of(setup);
-    connector->source = &settings->source;
+    connector->sources = &settings->sources;
     connector->speaks_first = may_hold_back_handshake(setup);
     connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
     connector->ready = on_upstream;

@@ -1,10 +1,11 @@
 #include "session/udp/dispatch.h"
 
 #include "server/binding.h"
+#include "session/udp/exchange.h"
+#include "session/udp/flow.h"
+#include "session/udp/one_way.h"
 #include "session/udp/review.h"
-#include "session/udp/session.h"
-
-#include <sys/param.h>
+#include "session/udp/upstream_socket.h"
 
 enum {
     FIRST_UNPRIVILEGED_PORT = 1024
@@ -31,10 +32,27 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
            ip_is_group(peer) || ip_is_group(&listener->binding->spec.address);
 }
 
+static void deliver_each(struct listener *listener, const struct udp_key *key,
+                         const struct datagram_run *run)
+{
+    bool is_one_way = listener->serving.endpoint->config->replies == 0;
+
+    for (size_t i = 0, count = datagram_run_count(run); i < count; i++) {
+        struct datagram_run datagram = datagram_run_at(run, i);
+
+        if (!(is_one_way ? one_way_send(listener, key, datagram)
+                         : exchange_start(listener, key, &datagram)))
+            count_drops(listener, DROP_REFUSED, 1);
+    }
+}
+
 static void deliver(struct listener *listener, const struct udp_key *key, bool to_group,
                     const struct datagram_run *run)
 {
-    struct udp_session *udp = udp_session_find(listener->lane_state, key);
+    if (listener->serving.endpoint && listener->serving.endpoint->config->has_replies)
+        return deliver_each(listener, key, run);
+
+    struct udp_session *udp = udp_flow_find(listener->lane_state, key);
 
     enum close_reason reason = udp ? udp_review(udp) : CLOSE_FINISHED;
 
@@ -48,7 +66,7 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
     bool echo = (udp ? session_endpoint(&udp->session) : listener->serving.endpoint->core)->echo;
     if (echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
         count_drops(listener, DROP_IGNORED, datagram_run_count(run));
-    else if (udp || (udp = udp_session_open(listener, key)))
+    else if (udp || (udp = udp_flow_open(listener, key)))
         udp_session_pass(udp, SIDE_CLIENT, run);
     else
         count_drops(listener, DROP_REFUSED, datagram_run_count(run));
@@ -60,10 +78,9 @@ static void deliver_proxied(struct listener *listener, struct udp_key *key,
 {
     const struct datagram_run *run = &message->run;
 
-    for (size_t i = 0, offset = 0; i < datagram_run_count(run); i++, offset += run->segment) {
-        char *bytes = run->bytes + offset;
-        size_t size = MIN(run->segment, run->size - offset);
-        ssize_t header_size = proxy_parse(bytes, size, SOCK_DGRAM, &key->named);
+    for (size_t i = 0; i < datagram_run_count(run); i++) {
+        struct datagram_run datagram = datagram_run_at(run, i);
+        ssize_t header_size = proxy_parse(datagram.bytes, datagram.size, SOCK_DGRAM, &key->named);
 
         if (header_size < 0) {
             count_drops(listener, DROP_BAD_HEADER, 1);
@@ -71,9 +88,9 @@ static void deliver_proxied(struct listener *listener, struct udp_key *key,
                         ip_format(&key->peer).text, ip_format(&key->local).text);
             continue;
         }
-        size -= (size_t)header_size;
-        deliver(listener, key, message->to_group,
-                &(struct datagram_run){bytes + header_size, size, size});
+        datagram.bytes += header_size;
+        datagram.segment = datagram.size -= (size_t)header_size;
+        deliver(listener, key, message->to_group, &datagram);
     }
 }
 

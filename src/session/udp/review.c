@@ -1,6 +1,8 @@
 #include "session/udp/review.h"
 
+#include "net/outgoing.h"
 #include "net/socket.h"
+#include "session/udp/upstream_socket.h"
 
 enum {
     REVIEW_MS = 1000,
@@ -23,9 +25,9 @@ static bool is_removed_and_silent(const struct session *session, const struct en
            (!session->chosen || !registry_find(next->upstreams, session->chosen->address.text));
 }
 
-static bool has_no_route(const union ip *address, const union ip *source)
+static bool means_no_route(int error)
 {
-    return failure_of_call(socket_try_route(address, source)).blame == BLAME_ROUTE;
+    return failure_of_call(error).blame == BLAME_ROUTE;
 }
 
 /*
@@ -42,10 +44,11 @@ static bool has_lost_its_route(const struct udp_session *udp, const struct endpo
 
     union ip source = socket_local_address(udp->upstream.fd);
     ip_set_port(&source, 0);
-    return has_no_route(&session->upstream, &source) &&
+    return means_no_route(outgoing_try_source(&session->upstream, &source)) &&
            (!group || group_member_count(group) > 1 || !session->chosen ||
             session->chosen->hosts_up > 1 ||
-            !has_no_route(&session->upstream, &group_settings(group)->source));
+            !means_no_route(
+                outgoing_try_sources(&session->upstream, &group_settings(group)->sources)));
 }
 
 enum close_reason udp_review(struct udp_session *udp)
@@ -55,7 +58,7 @@ enum close_reason udp_review(struct udp_session *udp)
 
     if (udp->upstream.fd < 0 || !next)
         return CLOSE_FINISHED;
-    if (!udp_session_upstream_is_up(udp) && has_alternative(session, next))
+    if (!upstream_socket_is_up(udp) && has_alternative(session, next))
         return CLOSE_UPSTREAM_DOWN;
     if (udp->unanswered_since_ms == 0)
         return CLOSE_FINISHED;

@@ -1,4 +1,4 @@
-/* A UDP session: one client at one local address, on the lane of the socket that it came to. */
+/* A UDP session, on the lane of the socket that its client came to. It is a flow or an exchange. */
 #pragma once
 
 #include "net/proxy_protocol.h"
@@ -12,38 +12,42 @@ struct udp_key {
     struct proxy_header named; /* a part of the key only if it names a client */
 };
 
+/* How much of it counts. */
+size_t udp_key_size(const struct udp_key *key);
+/* The client, as a PROXY header to an upstream names it. */
+struct proxy_header udp_key_header(const struct udp_key *key);
+const union ip *udp_key_client(const struct udp_key *key);
+
 struct udp_session {
     struct session session;
-    struct table_entry entry;
+    struct table_entry entry; /* unused in an exchange, which no later datagram has to find */
     struct udp_key key;
     struct listener *listener;
     struct udp_path to_client;
     struct udp_path to_upstream;
     struct watch upstream; /* its descriptor is -1 for echo */
+    struct list queued;    /* for eviction */
+    enum udp_rank rank;    /* RANK_COUNT while it is in no such queue */
     struct udp_rx_hint rx_hint;
     bool send_failed; /* for want of a route, since the last review */
+    bool sends_header;
     uint32_t overflows;
     uint64_t unanswered_since_ms; /* 0 after a reply */
-    uint32_t reviewed_ms;         /* after `unanswered_since_ms` */
+    uint32_t reviewed_ms;         /* after that */
+    uint16_t port;                /* of the upstream socket */
     unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
-    char header[];  /* for send_proxy */
 };
 
-struct udp_session *udp_session_find(struct lane_state *lane_state, const struct udp_key *key);
-
-/* For the listener's present endpoint. Returns NULL when the client is refused. */
-struct udp_session *udp_session_open(struct listener *listener, const struct udp_key *key);
-
-/* For one from another process, which stays frozen. `fd` is -1 for echo. NULL on failure. */
-struct udp_session *udp_session_adopt(struct listener *listener, const struct udp_key *key,
-                                      const struct admission *admission, uint64_t id, int fd,
-                                      bool sends_header);
-
-/* Whether the address that it sends to is still thought to work. */
-bool udp_session_upstream_is_up(struct udp_session *udp);
+/* A UDP session as another process hands it over. */
+struct udp_adoption {
+    struct listener *listener;
+    struct udp_key key;
+    struct admission admission;
+    uint64_t id;
+    int fd; /* -1 for echo */
+    bool sends_header;
+    enum udp_rank rank;
+};
 
 /* Queues what came from `side` for the other one. The bytes must last until the end of the turn. */
 void udp_session_pass(struct udp_session *udp, enum side side, const struct datagram_run *run);
-
-/* Logs, within the rate limit, that the kernel had no room for datagrams to or from the address. */
-void udp_log_overflow(int fd, const union ip *address);

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -200,6 +201,14 @@ class PrivateNetwork(Network):
         subprocess.run([*self.command_prefix, "tee", "/proc/sys/net/ipv4/ip_local_port_range"],
                        input=f"{first} {last}", stdout=subprocess.DEVNULL, text=True, check=True,
                        timeout=TIMEOUT_S)
+
+    def send_icmp6(self, kind_and_code, source, destination):
+        """Report on a datagram that went over the loopback from `source` to `destination`."""
+        loopback = socket.inet_pton(socket.AF_INET6, IPV6)
+        quoted = struct.pack("!IHBB16s16sHHHH", 6 << 28, 8, socket.IPPROTO_UDP, 64, loopback,
+                             loopback, source[1], destination[1], 8, 0)
+        raw = self.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
+        raw.sendto(struct.pack("!BBHI", *kind_and_code, 0, 1400) + quoted, (IPV6, 0))
 
     def counter(self, group, name):
         """One of the kernel's IPv4 statistics, such as Udp NoPorts."""

@@ -112,6 +112,6 @@ def test_udp_echo_flows_cannot_lock_tcp_out(arknetd, net):
     daemon = arknetd(echo(address, protocol=["tcp", "udp"]), descriptor_limit=(64, 64))
     for _ in range(100):
         net.udp_client(address).send(b"ping")
-    daemon.wait_for_log("refused a udp client: out of descriptors")
+    daemon.wait_for_log("old UDP sessions give way")
     client = net.connect(address)
     transfer(client, client, b"ping")

@@ -29,13 +29,17 @@ class Datagrams:
         self._sent = {}
         self._forwarded, self._returned = set(), set()
         self._upstream = net.udp(net.address(link.test_host))
-        addresses = [net.address(link.daemon_host) for _ in range(2)]
+        addresses = [net.address(link.daemon_host) for _ in range(4)]
         keys = {"protocol": "udp", "idle_timeout": "150ms", "reuseport": rng.random() < 0.5}
         self.endpoints = [echo(addresses[0], name="udp-echo", **keys),
                           forward(addresses[1], self._upstream.getsockname(), name="udp-forward",
-                                  **keys)]
+                                  **keys),
+                          *(forward(addresses[2 + replies], self._upstream.getsockname(),
+                                    name=f"udp-replies-{replies}", replies=replies, **keys)
+                            for replies in (0, 1))]
         self._clients = [net.udp_client(address, link.test_host)
                          for address in addresses * CLIENTS_PER_ENDPOINT]
+        self._one_way = set(self._clients[2::len(addresses)])
 
     @contextlib.contextmanager
     def serving(self):
@@ -62,8 +66,8 @@ class Datagrams:
         time.sleep(rng.uniform(0, 0.03))
 
     def outcomes(self):
-        return collections.Counter(returned=len(self._returned),
-                                   lost=len(self._sent) - len(self._returned))
+        awaited = sum(client not in self._one_way for client, _ in self._sent.values())
+        return collections.Counter(returned=len(self._returned), lost=awaited - len(self._returned))
 
     def _content(self, number, size):
         at = number * 257 % (64 * KIB)

@@ -63,7 +63,7 @@ class Neighbours:
 
     def _shortages(self):
         hung, flooded = map(self._daemon.control.endpoints().get, ["hung", "flooded"])
-        return hung["refused"]["descriptors"] and flooded["refused"]["ports"]
+        return hung["refused"]["descriptors"] and flooded["closed"]["evicted"]
 
     def _serve_quiet_clients(self):
         net = self._net

@@ -1,7 +1,6 @@
 """Only evidence about an upstream counts against it."""
 
 import socket
-import struct
 
 import pytest
 
@@ -52,15 +51,6 @@ def test_refusal_by_this_machine_is_named_and_blames_nobody(pool_arknetd, privat
     assert_unblamed(db, server)
 
 
-def send_icmp6(net, kind, code, source, destination):
-    """Report on a datagram that went from `source` to `destination`."""
-    loopback = socket.inet_pton(socket.AF_INET6, IPV6)
-    quoted = struct.pack("!IHBB16s16sHHHH", 6 << 28, 8, socket.IPPROTO_UDP, 64, loopback, loopback,
-                         source[1], destination[1], 8, 0)
-    raw = net.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
-    raw.sendto(struct.pack("!BBHI", kind, code, 0, 1400) + quoted, (IPV6, 0))
-
-
 def test_icmp_about_one_packet_moves_no_flow(pool_arknetd, private_net):
     net = private_net
     first, backup = net.udp(net.address(IPV6)), net.udp(net.address(IPV6))
@@ -69,16 +59,16 @@ def test_icmp_about_one_packet_moves_no_flow(pool_arknetd, private_net):
     client = db.client()
     client.send(b"first")
     session = first.recvfrom(16)[1]
-    for lines, (kind, code) in enumerate(
+    for lines, message in enumerate(
             [(ICMP6_TIME_EXCEEDED, 1), (ICMP6_TOO_BIG, 0), (ICMP6_BAD_PARAMETER, 0)], 1):
-        send_icmp6(net, kind, code, session, server)
+        net.send_icmp6(message, session, server)
         wait_until(lambda: db.daemon.log().count("lost a packet") == lines, "the ICMP message")
         client.send(b"next")
         assert first.recvfrom(16) == (b"next", session)
     assert "a fragment was lost" in db.daemon.log()
     assert_unblamed(db, server)
 
-    send_icmp6(net, ICMP6_UNREACHABLE, 3, session, server)
+    net.send_icmp6((ICMP6_UNREACHABLE, 3), session, server)
     db.wait_for(server, state="down")
     client.send(b"moved")
     assert backup.recv(16) == b"moved"

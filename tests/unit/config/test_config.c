@@ -43,7 +43,7 @@ START_TEST(defaults_are_filled_in)
     ck_assert_uint_eq(endpoint->half_close_ms, 120000);
     ck_assert_uint_eq(endpoint->connect_ms, 5000);
     ck_assert_uint_eq(endpoint->handshake_ms, 10000);
-    ck_assert_int_eq(endpoint->source.sa.sa_family, AF_UNSPEC);
+    ck_assert_uint_eq(endpoint->sources.count, 0);
     ck_assert_uint_eq(endpoint->max_sessions, 0);
     ck_assert(endpoint->route_count == 0 && endpoint->check.interval_ms == 0);
     ck_assert_int_eq(endpoint->balance, CONFIG_BALANCE_ROUND_ROBIN);
@@ -65,7 +65,7 @@ START_TEST(every_key_reaches_its_field)
               "  max_sessions = 6L; }];");
     const struct endpoint_config *endpoint = config->endpoints[0];
     const struct address *upstream = &endpoint->routes[0].upstreams[0].address;
-    struct ip_text source = ip_format(&endpoint->source);
+    struct ip_text source = ip_format(endpoint->sources.addresses);
 
     ck_assert_int_eq(config->io.model, CONFIG_MODEL_SHARED);
     ck_assert(config->io.lanes == 7 && config->io.threads == 3 && config->io.workers == 16);

@@ -14,7 +14,7 @@ enum {
     IDLE_SOURCES_MAX = 65536,
 };
 
-static struct server_shared shared = {.quotas.of = {[RESOURCE_DESCRIPTORS] = {BUDGET}}};
+static struct server_shared shared;
 static struct lane_state here = {.shared = &shared};
 static struct endpoint *endpoint;
 
@@ -31,8 +31,11 @@ static void configure(struct lane *lane, const char *keys)
     struct endpoint *previous = endpoint;
 
     log_set_level(LOG_LEVEL_ERROR);
+    if (!previous)
+        ck_assert(server_shared_init(&shared, 1, NULL));
+    shared.quotas.of[RESOURCE_DESCRIPTORS].capacity = BUDGET;
     here.lane = lane;
-    endpoint = endpoint_create(config, previous, &shared.quotas, 1);
+    endpoint = endpoint_create(config, previous, &shared);
     shared.quotas.sole = endpoint->core->share;
     ck_assert_ptr_nonnull(endpoint);
     endpoint_release(previous);

@@ -6,6 +6,8 @@
 #include "session/session.h"
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
+#include "session/udp/evict.h"
+#include "session/udp/one_way.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -56,9 +58,10 @@ static void create_server(int type)
     ck_assert_msg(error == 0, "%s", errors);
     for (unsigned i = 0; i < LANES; i++)
         lanes[i] = context_lane(context, i);
-    struct server_setup setup = {.lanes = lanes,
-                                 .lane_count = LANES,
-                                 .sessions = {setup_start, udp_serve, session_notify_all}};
+    struct server_setup setup = {
+        .lanes = lanes,
+        .lane_count = LANES,
+        .sessions = {setup_start, udp_serve, udp_evict, one_way_close_all, session_notify_all}};
     ck_assert_int_eq(server_create(&setup, &server), 0);
     probe_init(&applied);
     probe_init(&stopped);

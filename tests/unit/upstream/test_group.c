@@ -99,7 +99,7 @@ START_TEST(group_and_its_settings_outlive_the_configuration)
 
     ck_assert_int_eq(settings->balance, CONFIG_BALANCE_SOURCE_HASH);
     ck_assert_uint_eq(settings->connect_ms, 3000);
-    ck_assert(ip_equal(&settings->source, &source));
+    ck_assert(ip_equal(settings->sources.addresses, &source));
     ck_assert(settings->udp && settings->send_proxy == 2);
     ck_assert(!settings->tls && !settings->tls_server_name);
     ck_assert_uint_eq(settings->check.interval_ms, 4000);

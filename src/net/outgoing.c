@@ -1,0 +1,110 @@
+#include "net/outgoing.h"
+
+#include "net/socket.h"
+#include "net/system_limits.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+/* Steps by the golden ratio fall in with no other rotation, such as that of the upstreams. */
+static size_t next_start(size_t count)
+{
+    static _Thread_local uint32_t position;
+
+    position += 0x9e3779b9;
+    return (size_t)((uint64_t)position * count >> 32);
+}
+
+struct source_round source_round_begin(const struct ip_list *sources, const union ip *address)
+{
+    struct source_round round = {.sources = sources, .family = address->sa.sa_family};
+
+    for (size_t i = 0; i < sources->count; i++)
+        if (sources->addresses[i].sa.sa_family == round.family && round.count++ == 0)
+            round.first = i;
+    round.start = round.count > 1 ? next_start(round.count) : 0;
+    return round;
+}
+
+bool source_round_next(struct source_round *round, union ip *source)
+{
+    size_t turn = round->taken++;
+
+    *source = (union ip){.v6.sin6_family = round->family};
+    if (turn < round->count)
+        *source = round->sources->addresses[round->first + (round->start + turn) % round->count];
+    return turn < round->count || (turn == 0 && round->sources->count == 0);
+}
+
+bool outgoing_is_own(const union ip *own, const union ip *address)
+{
+    return ip_port(own) == ip_port(address) &&
+           (ip_same_host(own, address) || ip_is_wildcard(address));
+}
+
+static int connect_to_other(int fd, const union ip *address)
+{
+    struct port_range range = local_port_range();
+
+    if (connect(fd, &address->sa, ip_length(address)) < 0 && errno != EINPROGRESS)
+        return errno == EAGAIN ? -EADDRINUSE : -errno;
+    if (ip_port(address) < range.first || ip_port(address) > range.last)
+        return 0;
+
+    union ip own = socket_local_address(fd);
+    return outgoing_is_own(&own, address) ? -ECONNREFUSED : 0;
+}
+
+int outgoing_try_source(const union ip *address, const union ip *source)
+{
+    int fd = socket_open_outgoing(source, SOCK_DGRAM);
+
+    if (fd < 0)
+        return fd;
+    int error = connect_to_other(fd, address);
+    close(fd);
+    return error;
+}
+
+int outgoing_try_sources(const union ip *address, const struct ip_list *sources)
+{
+    struct source_round round = source_round_begin(sources, address);
+    int error = -EADDRNOTAVAIL;
+
+    for (union ip source; error && source_round_next(&round, &source);)
+        error = outgoing_try_source(address, &source);
+    return error;
+}
+
+static int connect_from(const union ip *source, const union ip *address, int type,
+                        bool speaks_first)
+{
+    int fd = socket_open_outgoing(source, type);
+
+    if (fd < 0)
+        return fd;
+    if (speaks_first)
+        socket_delay_ack(fd);
+
+    int error = connect_to_other(fd, address);
+    if (!error)
+        return fd;
+    close(fd);
+    /* TCP has one errno for a lack of ports and for the lack of an address to send from. */
+    if (error == -EADDRNOTAVAIL && type == SOCK_STREAM &&
+        outgoing_try_source(address, source) != -EADDRNOTAVAIL)
+        return -EADDRINUSE;
+    return error;
+}
+
+int outgoing_connect(const union ip *address, int type, const struct ip_list *sources,
+                     bool speaks_first)
+{
+    struct source_round round = source_round_begin(sources, address);
+    int fd = -EADDRNOTAVAIL;
+
+    for (union ip source;
+         (fd == -EADDRINUSE || fd == -EADDRNOTAVAIL) && source_round_next(&round, &source);)
+        fd = connect_from(&source, address, type, speaks_first);
+    return fd;
+}

@@ -1,0 +1,45 @@
+/*
+ * UDP sockets between two exchanges. They have no port, but stay open and watched, which saves an
+ * exchange most of its system calls. One pool serves one lane.
+ */
+#pragma once
+
+#include "base/ip.h"
+#include "net/quota.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+
+enum {
+    UDP_POOL_MAX = 256
+};
+
+/* What cannot change in a socket. Compared as bytes. */
+struct udp_socket_kind {
+    union ip source;
+    int reports_tos;
+};
+
+struct spare_udp_socket {
+    struct watch watch;
+    struct udp_socket_kind kind;
+};
+
+/* The owner sets `lane` and `share`, and zeroes the rest. */
+struct udp_pool {
+    struct lane *lane;
+    struct share *share;
+    unsigned count;
+    unsigned unused; /* so many have not been needed since the last trim */
+    struct timer trim;
+    struct spare_udp_socket spare[UDP_POOL_MAX];
+};
+
+/* Moves a socket of that kind to `watch`, watched for input. Returns false if there is none. */
+bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch,
+                   watch_ready *ready);
+
+/* Takes over a connected socket, or leaves it to the caller to close. */
+void udp_pool_offer(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch);
+
+/* Closes the sockets now; they also go by themselves after a second without use. */
+void udp_pool_clear(struct udp_pool *pool);

@@ -1,0 +1,28 @@
+#include "server/shared.h"
+
+#include "net/system_limits.h"
+
+bool server_shared_init(struct server_shared *shared, unsigned lane_count,
+                        struct executor *executor)
+{
+    shared->quotas = (struct quotas){
+        .of = {[RESOURCE_DESCRIPTORS] = {.capacity = descriptors_capacity()},
+               [RESOURCE_CLIENT_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
+               [RESOURCE_UPSTREAM_HANDSHAKES] = {.capacity = QUOTA_HANDSHAKES},
+               [RESOURCE_LOOKUPS] = {.capacity = QUOTA_LOOKUPS},
+               [RESOURCE_REQUEST_BYTES] = {.capacity = QUOTA_REQUEST_BYTES}},
+        .executor = executor,
+    };
+    shared->lane_count = lane_count;
+    pthread_mutex_init(&shared->candidates.lock, NULL);
+    list_init(&shared->candidates.queues);
+    shared->spares = share_create(&shared->quotas);
+    return shared->spares;
+}
+
+void server_shared_clear(struct server_shared *shared)
+{
+    share_release(shared->spares);
+    udp_ports_clear(&shared->local_ports);
+    pthread_mutex_destroy(&shared->candidates.lock);
+}
