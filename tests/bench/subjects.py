@@ -175,9 +175,16 @@ class Nginx(Subject):
         super().__init__("nginx, tuned" if tuned else "nginx")
         self._tuned = tuned
 
+    def stream(self):
+        buffer, socket = (("proxy_buffer_size 256k;", "rcvbuf=4m sndbuf=4m") if self._tuned
+                          else ("", ""))
+        return f"""
+            server {{ listen {self.side_address}; proxy_pass {SIDE_UPSTREAM}; {buffer} }}
+            server {{ listen {self.address} udp {socket}; proxy_pass {UPSTREAM}; {buffer} }}
+            server {{ listen {self.address}; proxy_pass {UPSTREAM}; {buffer} }}"""
+
     def command(self, file):
-        accept, buffer, socket = ("multi_accept on;", "proxy_buffer_size 256k;",
-                                  "rcvbuf=4m sndbuf=4m") if self._tuned else ("", "", "")
+        accept = "multi_accept on;" if self._tuned else ""
         return ["/usr/sbin/nginx", "-e", "stderr", "-c", file(f"""
             load_module /usr/lib/nginx/modules/ngx_stream_module.so;
             daemon off;
@@ -185,11 +192,7 @@ class Nginx(Subject):
             pid {self._directory.name}/pid;
             error_log stderr;
             events {{ worker_connections {2 * SESSIONS_MOST}; {accept} }}
-            stream {{
-                server {{ listen {self.side_address}; proxy_pass {SIDE_UPSTREAM}; {buffer} }}
-                server {{ listen {self.address} udp {socket}; proxy_pass {UPSTREAM}; {buffer} }}
-                server {{ listen {self.address}; proxy_pass {UPSTREAM}; {buffer} }}
-            }}""")]
+            stream {{ {self.stream()} }}""")]
 
 
 class Socat(Subject):
