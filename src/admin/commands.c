@@ -1,26 +1,12 @@
 #include "admin/commands.h"
 
+#include "admin/maintenance.h"
 #include "admin/metrics.h"
 #include "admin/sessions.h"
 #include "admin/status.h"
-#include "server/endpoint_table.h"
-#include "session/foreach.h"
 
-#include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
-
-/* Returns NULL after replying that there is none. */
-static struct endpoint *find_endpoint(struct control_client *client, const char *name)
-{
-    struct endpoint *endpoint =
-        endpoint_table_find(server_current_endpoints(client->control->info->server), name);
-
-    if (!endpoint)
-        control_say(client, false, "there is no endpoint \"%.200s\"; arknetctl status lists them",
-                    name);
-    return endpoint;
-}
 
 static void run_status(struct control_client *client, const json_t *request)
 {
@@ -46,112 +32,6 @@ static void run_upgrade(struct control_client *client, const json_t *request)
     client->control->upgrade(client->control, client);
 }
 
-struct kill_request {
-    struct foreach_session iterator;
-    struct control_client *client;
-    uint64_t id;
-    bool found;
-};
-
-static void kill_if_matching(struct foreach_session *iterator, struct session *session)
-{
-    struct kill_request *request = CONTAINER_OF(iterator, struct kill_request, iterator);
-
-    if (session->id == request->id && !session->frozen) {
-        request->found = true;
-        session_close(session, CLOSE_KILLED);
-    }
-}
-
-static void reply_to_kill(struct foreach_session *iterator)
-{
-    struct kill_request *request = CONTAINER_OF(iterator, struct kill_request, iterator);
-
-    if (request->found)
-        control_say(request->client, true, "killed session %" PRIu64, request->id);
-    else
-        control_say(request->client, false,
-                    "there is no session %" PRIu64 "; arknetctl sessions lists them", request->id);
-    free(request);
-}
-
-static void kill_session(struct control_client *client, uint64_t id)
-{
-    struct server *server = client->control->info->server;
-    struct kill_request *request = malloc(sizeof *request);
-
-    if (!request) {
-        control_reply(client, false, NULL);
-        return;
-    }
-    *request = (struct kill_request){
-        .iterator = {.visit = kill_if_matching,
-                     .finish = reply_to_kill,
-                     .last_id = server_shared(server)->last_session_id},
-        .client = client,
-        .id = id,
-    };
-    foreach_session_start(&request->iterator, server);
-}
-
-static void run_sessions(struct control_client *client, const json_t *request)
-{
-    const json_t *endpoint = json_object_get(request, "endpoint");
-
-    if (endpoint && !json_is_string(endpoint)) {
-        control_say(client, false, "\"endpoint\" must be a name");
-        return;
-    }
-    const struct endpoint *only =
-        endpoint ? find_endpoint(client, json_string_value(endpoint)) : NULL;
-    if (only || !endpoint)
-        sessions_list(client, only);
-}
-
-static void run_kill(struct control_client *client, const json_t *request)
-{
-    json_int_t id = json_integer_value(json_object_get(request, "id"));
-
-    if (id <= 0)
-        control_say(client, false, "\"id\" must be a session's number");
-    else
-        kill_session(client, (uint64_t)id);
-}
-
-static void set_disabled(struct control_client *client, const json_t *request, bool disabled)
-{
-    const char *name = json_string_value(json_object_get(request, "endpoint"));
-    const char *address = json_string_value(json_object_get(request, "upstream"));
-    if (!name || !address) {
-        control_say(client, false, "the request must name an \"endpoint\" and an \"upstream\"");
-        return;
-    }
-    const struct endpoint *endpoint = find_endpoint(client, name);
-    if (!endpoint)
-        return;
-
-    struct upstream *upstream = registry_find(endpoint->upstreams, address);
-    if (!upstream) {
-        control_say(client, false,
-                    "endpoint \"%s\" has no upstream \"%.200s\"; arknetctl status lists them", name,
-                    address);
-        return;
-    }
-    upstream_set_disabled(upstream, disabled);
-    control_say(client, true, "endpoint \"%s\": upstream %s is %s; sessions open: %u", name,
-                address, disabled ? "disabled" : "enabled", upstream->sessions);
-}
-
-static void run_disable(struct control_client *client, const json_t *request)
-{
-    set_disabled(client, request, true);
-}
-
-static void run_enable(struct control_client *client, const json_t *request)
-{
-    set_disabled(client, request, false);
-}
-
 static const struct command {
     const char *name;
     void (*run)(struct control_client *client, const json_t *request);
@@ -160,12 +40,13 @@ static const struct command {
 } commands[] = {
     {"status", .run = run_status},
     {"metrics", .run = run_metrics},
-    {"sessions", run_sessions, .waits = true},
+    {"sessions", sessions_list, .waits = true},
     {"reload", run_reload, .waits = true},
     {"upgrade", run_upgrade, .waits = true},
-    {"kill", run_kill, .changes_state = true, .waits = true},
-    {"disable", run_disable, .changes_state = true},
-    {"enable", run_enable, .changes_state = true},
+    {"kill", maintenance_kill, .changes_state = true, .waits = true},
+    {"drain", maintenance_drain, .waits = true},
+    {"disable", maintenance_disable, .changes_state = true},
+    {"enable", maintenance_enable, .changes_state = true},
 };
 
 static const struct command *find(const char *name)

@@ -16,6 +16,7 @@ struct row {
     enum protocol protocol;
     char name[2 * BOUND_NAME_BYTES + 1]; /* quoted */
     counter sessions;
+    counter queue_depth;
     struct counters sum;
 };
 
@@ -29,6 +30,7 @@ struct family {
     const char *label;                     /* that tells the values apart, if there are several */
     const char *const *label_values;
     size_t count;
+    bool in_seconds; /* the values are in milliseconds */
 };
 
 static const char *const directions[] = {[SIDE_CLIENT] = "in", [SIDE_UPSTREAM] = "out"};
@@ -43,6 +45,11 @@ static bool is_udp(const struct row *row)
 static bool is_tls(const struct row *row)
 {
     return !is_udp(row) && row->endpoint->config->certificate_count > 0;
+}
+
+static bool forwards_tcp(const struct row *row)
+{
+    return !is_udp(row) && !row->endpoint->config->echo;
 }
 
 #define AT(field) .offset = offsetof(struct row, field)
@@ -63,6 +70,12 @@ static const struct family families[] = {
      .is_for = is_udp, BY("reason", drop_reason_names)},
     {"tls_handshakes_total", "counter", "TLS handshakes that clients completed.",
      AT(sum.handshakes), .is_for = is_tls, BY("kind", handshake_kinds)},
+    {"queue_depth", "gauge", "TCP clients that wait for an upstream.", AT(queue_depth),
+     .is_for = forwards_tcp, .count = 1},
+    {"queue_waits_total", "counter", "Waits in the queue that have ended.", AT(sum.queue_waits),
+     .is_for = forwards_tcp, .count = 1},
+    {"queue_wait_seconds_total", "counter", "Time that those waits took.", AT(sum.queue_wait_ms),
+     .is_for = forwards_tcp, .count = 1, .in_seconds = true},
 };
 
 static void declare(FILE *out, const char *name, const char *type, const char *help)
@@ -141,7 +154,10 @@ static void write_family(FILE *out, const struct family *family, const struct ro
             fprintf(out, ",protocol=\"%s\"", protocol_names[row->protocol]);
         if (family->label)
             fprintf(out, ",%s=\"%s\"", family->label, family->label_values[i]);
-        fprintf(out, "} %" PRIu64 "\n", values[i]);
+        if (family->in_seconds)
+            fprintf(out, "} %.3f\n", (double)values[i] / 1e3);
+        else
+            fprintf(out, "} %" PRIu64 "\n", values[i]);
     }
 }
 
@@ -149,7 +165,7 @@ static void write_connect_times(FILE *out, const struct row *row)
 {
     uint64_t count = 0;
 
-    if (row->protocol != PROTOCOL_TCP || row->endpoint->config->echo)
+    if (!forwards_tcp(row))
         return;
     for (size_t i = 0; i <= CONNECT_BOUND_COUNT; i++) {
         count += row->sum.connects[i];
@@ -196,8 +212,8 @@ static void write_upstream(FILE *out, size_t family, const struct endpoint *endp
 {
     const struct upstream *upstream = registry_get(endpoint->upstreams, index).upstream;
     const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
-        upstream->hosts_up > 0, upstream->disabled, upstream->sessions, upstream->opened,
-        upstream->failures};
+        (endpoint->config->check.interval_ms > 0 ? upstream->hosts_passed : upstream->hosts_up) > 0,
+        upstream->disabled, upstream->sessions, upstream->opened, upstream->failures};
 
     write_labelled(out, upstream_families[family].name, endpoint, "upstream",
                    upstream->address.text, (int64_t)values[family]);
@@ -210,6 +226,7 @@ static bool read_row(struct row *row, const struct endpoint *endpoint, enum prot
         .endpoint = endpoint,
         .protocol = protocol,
         .sessions = endpoint->core->stats->sessions[protocol],
+        .queue_depth = client_queue_depth(registry_queue(endpoint->upstreams)),
     };
     text_quote(row->name, sizeof row->name, endpoint->config->name);
     return stats_sum(endpoint->core->stats, protocol, &row->sum) ||

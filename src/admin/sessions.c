@@ -1,5 +1,6 @@
 #include "admin/sessions.h"
 
+#include "admin/filter.h"
 #include "session/foreach.h"
 
 #include <jansson.h>
@@ -27,8 +28,8 @@ struct listing {
     struct report report;
     struct control_client *client;
     struct foreach_session iterator;
-    struct endpoint_stats *only; /* counted, or NULL */
-    size_t size;                 /* of the mapping */
+    struct filter filter;
+    size_t size; /* of the mapping */
     size_t written;
     size_t count;
     struct record records[]; /* a heap by id, which spreads the sorting over many turns */
@@ -77,7 +78,7 @@ static void note_session(struct foreach_session *iterator, struct session *sessi
     struct listing *listing = CONTAINER_OF(iterator, struct listing, iterator);
     uint64_t now_ms = lane_now_ms(session_lane(session));
 
-    if (listing->only && session->admission.core->stats != listing->only)
+    if (!filter_matches(&listing->filter, session))
         return;
     struct record record = {
         .id = session->id,
@@ -144,7 +145,7 @@ static void destroy(struct report *report)
 
     for (size_t i = 0; i < listing->count; i++)
         clear_record(&listing->records[i]);
-    stats_release(listing->only);
+    filter_clear(&listing->filter);
     munmap(listing, listing->size);
 }
 
@@ -156,7 +157,7 @@ static void listed(struct foreach_session *iterator)
     control_send_report(client, report_open(&listing->report));
 }
 
-void sessions_list(struct control_client *client, const struct endpoint *only)
+void sessions_list(struct control_client *client, const json_t *request)
 {
     struct server *server = client->control->info->server;
     /* Counted after the last id is read, so there is room for every session up to that id. */
@@ -175,8 +176,11 @@ void sessions_list(struct control_client *client, const struct endpoint *only)
         .report = {.write_item = write_session, .destroy = destroy},
         .client = client,
         .iterator = {.visit = note_session, .finish = listed, .last_id = last_id},
-        .only = only ? stats_hold(only->core->stats) : NULL,
+
         .size = size,
     };
-    foreach_session_start(&listing->iterator, server);
+    if (filter_read(&listing->filter, client, request))
+        foreach_session_start(&listing->iterator, server);
+    else
+        munmap(listing, size);
 }

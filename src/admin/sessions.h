@@ -4,5 +4,7 @@
 #include "admin/control.h"
 #include "server/endpoint.h"
 
-/* On lane 0. Replies with the sessions of `only`, or with all if that is NULL. */
-void sessions_list(struct control_client *client, const struct endpoint *only);
+#include <jansson.h>
+
+/* On lane 0. Replies with the sessions that match the request's filter. */
+void sessions_list(struct control_client *client, const json_t *request);

@@ -28,23 +28,30 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
-static json_t *describe_upstream(struct member member, bool removed)
+static json_t *describe_upstream(struct member member, bool removed, bool is_checked)
 {
     struct upstream *upstream = member.upstream;
     struct host hosts[ANSWER_ADDRESSES_MAX];
     json_t *addresses = json_array();
 
     for (unsigned i = 0, count = upstream_hosts(upstream, hosts); i < count; i++)
-        append(&addresses,
-               json_pack("{ss sb}", "address", ip_format(&hosts[i].ip).text, "up", !hosts[i].down));
+        append(&addresses, json_pack("{ss sb sb}", "address", ip_format(&hosts[i].ip).text, "up",
+                                     !hosts[i].down && (hosts[i].has_verdict || !is_checked),
+                                     "disabled", hosts[i].disabled));
+
+    char *text = is_checked ? upstream_check_failure(upstream) : NULL;
+    json_t *check_failure = report_string(text);
+    free(text);
 
     /* clang-format off */
-    return json_pack("{so sb si sb ss sI sI sI so}",
+    return json_pack("{so sb si sb so ss so sI sI sI so}",
         "address", report_string(upstream->address.text),
         "removed", removed,
         "weight", member.weight,
         "backup", member.backup,
-        "state", removed ? "removed" : upstream_state(upstream),
+        "max_sessions", member.max_sessions ? json_integer(member.max_sessions) : json_null(),
+        "state", removed ? "removed" : upstream_state(upstream, is_checked),
+        "check_failure", check_failure,
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
         "failures", (json_int_t)upstream->failures,
@@ -57,6 +64,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     const struct endpoint_config *config = endpoint->config;
     json_t *listen = json_array();
     json_t *protocols = json_array();
+    struct client_queue *queue = registry_queue(endpoint->upstreams);
     struct counters sum = {0};
 
     for (size_t i = 0; i < config->listen_count; i++)
@@ -68,13 +76,18 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     }
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? s{sI sI sI sI} sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
+        "queue",
+            "depth", (json_int_t)client_queue_depth(queue),
+            "longest_ms", (json_int_t)client_queue_longest_ms(queue),
+            "waits", (json_int_t)sum.queue_waits,
+            "wait_ms", (json_int_t)sum.queue_wait_ms,
         "sessions", (json_int_t)stats_sessions(endpoint->core->stats),
         "sessions_total", (json_int_t)sum.opened,
         "bytes_in", (json_int_t)sum.bytes[SIDE_CLIENT],
@@ -172,7 +185,11 @@ static enum report_state write_upstream(struct report *report, FILE *out)
         if (removed && member.upstream->sessions == 0)
             return REPORT_UNFINISHED;
         status->has_upstreams = true;
-        return write_object(out, is_first, describe_upstream(member, removed), "}");
+        return write_object(
+            out, is_first,
+            describe_upstream(member, removed,
+                              status->cursor.endpoint->config->check.interval_ms > 0),
+            "}");
     }
     status->has_upstreams = false;
     fputs("]}", out);

@@ -24,9 +24,21 @@ enum config_balance {
     CONFIG_BALANCE_SOURCE_HASH,
 };
 
+enum config_on_down {
+    CONFIG_ON_DOWN_KEEP,
+    CONFIG_ON_DOWN_CLOSE,
+};
+
+enum config_all_down {
+    CONFIG_ALL_DOWN_TRY,
+    CONFIG_ALL_DOWN_REFUSE,
+    CONFIG_ALL_DOWN_QUEUE,
+};
+
 struct upstream_config {
     struct address address; /* ADDRESS_IP, ADDRESS_NAME or ADDRESS_UNIX */
     unsigned weight;
+    unsigned max_sessions; /* 0 for no cap */
     bool backup;
     unsigned line;
 };
@@ -76,6 +88,11 @@ struct endpoint_config {
     size_t route_count;
     enum config_balance balance;
     struct check_config check;
+    enum config_on_down on_down;
+    enum config_all_down when_all_down;
+    unsigned queue_size;
+    uint64_t queue_ms;
+    uint64_t slow_start_ms;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
     uint64_t half_close_ms;

@@ -54,6 +54,7 @@ enum {
     BOUND_PROTOCOLS = 32,       /* in one `alpn` */
     BOUND_PEM_MIB = 4,          /* one file */
     BOUND_WEIGHT = 1000,
+    BOUND_QUEUE = 1000000,
     BOUND_CHECK_BYTES = 1024,
     BOUND_CHECK_STREAK = 1000, /* rise and fall */
     BOUND_NAMESERVERS = 8,

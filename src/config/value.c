@@ -1,5 +1,6 @@
 #include "config/value.h"
 
+#include "base/duration.h"
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
@@ -13,13 +14,6 @@
 #include <sys/un.h>
 
 #define DURATION_WANTED "a duration such as \"500ms\", \"30s\", \"5m\" or \"1h\""
-
-enum {
-    SECOND_MS = 1000,
-    MINUTE_MS = 60000,
-    HOUR_MS = 3600000,
-    DAY_MS = 86400000
-};
 
 bool value_mismatch(struct reader *reader, const config_setting_t *setting, const char *wanted)
 {
@@ -88,51 +82,6 @@ bool value_count(struct reader *reader, const struct key *key, const config_sett
     return true;
 }
 
-/* 0 for an unknown unit. */
-static unsigned unit_ms(const char *text, size_t length)
-{
-    static const struct {
-        const char *name;
-        unsigned ms;
-    } units[] = {
-        {"ms", 1},          {"s", SECOND_MS}, {"sec", SECOND_MS}, {"m", MINUTE_MS},
-        {"min", MINUTE_MS}, {"h", HOUR_MS},   {"d", DAY_MS},
-    };
-
-    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
-        if (strlen(units[i].name) == length && strncasecmp(text, units[i].name, length) == 0)
-            return units[i].ms;
-    }
-    return 0;
-}
-
-/* Takes "30s", "1.5 h", "1h30m" with the larger unit first, and "30" as seconds. */
-static bool parse_duration(const char *text, double *total_ms)
-{
-    unsigned previous_ms = UINT32_MAX;
-
-    *total_ms = 0;
-    text += strspn(text, " ");
-    do {
-        char *end;
-        double number = strtod(text, &end);
-        if (end == text || end != text + strspn(text, "0123456789."))
-            return false;
-
-        const char *unit = end + strspn(end, " ");
-        size_t length = 0;
-        while (isalpha((unsigned char)unit[length]))
-            length++;
-        unsigned ms = !*unit && previous_ms == UINT32_MAX ? SECOND_MS : unit_ms(unit, length);
-        if (ms == 0 || ms >= previous_ms)
-            return false;
-        *total_ms += number * ms;
-        previous_ms = ms;
-        text = unit + length + strspn(unit + length, " ");
-    } while (*text);
-    return true;
-}
-
 /* Seconds come in multiples of 60 and milliseconds in multiples of 250, which seldom coincide. */
 static void warn_if_milliseconds(struct reader *reader, const config_setting_t *setting,
                                  uint64_t ms)
@@ -168,7 +117,7 @@ bool value_duration(struct reader *reader, const struct key *key, const config_s
         ms = (double)config_setting_get_int64(setting) * (double)SECOND_MS;
     else if (type == CONFIG_TYPE_FLOAT)
         ms = config_setting_get_float(setting) * (double)SECOND_MS;
-    else if (type != CONFIG_TYPE_STRING || !parse_duration(config_setting_get_string(setting), &ms))
+    else if (type != CONFIG_TYPE_STRING || !duration_parse(config_setting_get_string(setting), &ms))
         return value_mismatch(reader, setting, DURATION_WANTED);
 
     if ((ms != 0 || key->min > 0) &&

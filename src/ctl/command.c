@@ -1,5 +1,7 @@
 #include "ctl/command.h"
 
+#include "ctl/drain.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,6 +55,22 @@ static const struct parameter session_id = {
     .show_choices = view_session_ids,
 };
 
+static const struct parameter client = {
+    .name = "SOURCE",
+    .key = "client",
+    .parse = json_string,
+    .expected = "an address or a block, such as 10.0.0.0/8",
+};
+
+static const struct parameter all = {.key = "all"};
+
+static const struct parameter deadline = {.name = "DURATION", .key = "deadline"};
+
+const struct parameter *const command_flags[FLAG_COUNT] = {
+    [FLAG_ENDPOINT] = &endpoint, [FLAG_UPSTREAM] = &upstream, [FLAG_CLIENT] = &client,
+    [FLAG_ALL] = &all,           [FLAG_DEADLINE] = &deadline,
+};
+
 const struct command command_table[] = {
     {.name = "status",
      .summary = "show the daemon, its endpoints and upstreams",
@@ -62,6 +80,7 @@ const struct command command_table[] = {
      .summary = "list the open sessions, or those of one endpoint",
      .parameters = {&endpoint},
      .parameters_are_optional = true,
+     .flags = FLAG_FILTERS,
      .timeout_s = QUICK_S,
      .show = view_sessions},
     {.name = "metrics", .summary = "print the metrics as Prometheus text", .timeout_s = QUICK_S},
@@ -69,15 +88,32 @@ const struct command command_table[] = {
     {.name = "upgrade",
      .summary = "hand the sessions to the installed binary",
      .timeout_s = UPGRADE_S},
-    {.name = "kill", .summary = "end a session", .parameters = {&session_id}, .timeout_s = QUICK_S},
+    {.name = "kill",
+     .summary = "end a session, or all that match the filters",
+     .parameters = {&session_id},
+     .parameters_are_optional = true,
+     .flags = FLAG_FILTERS,
+     .has_json = true,
+     .timeout_s = QUICK_S},
     {.name = "disable",
      .summary = "give an upstream no new sessions",
      .parameters = {&endpoint, &upstream},
+     .flags = 1U << FLAG_ALL,
+     .has_json = true,
      .timeout_s = QUICK_S},
     {.name = "enable",
      .summary = "put a disabled upstream back in use",
      .parameters = {&endpoint, &upstream},
+     .flags = 1U << FLAG_ALL,
+     .has_json = true,
      .timeout_s = QUICK_S},
+    {.name = "drain",
+     .summary = "disable an upstream, and wait until it has no session",
+     .parameters = {&endpoint, &upstream},
+     .flags = 1U << FLAG_ALL | 1U << FLAG_DEADLINE,
+     .has_json = true,
+     .timeout_s = QUICK_S,
+     .run = drain_run},
     {0},
 };
 

@@ -69,7 +69,8 @@ _arknetctl() {
     if [[ ${words[-1]} == -s || ${words[-1]} == --socket || $word == --socket=* ]]; then
         compopt -o default
     elif [[ $word == -* && " ${words[*]} " != *" -- "* ]]; then
-        _arknetctl_offer < <(printf '%s\n' --socket --json --timeout --list --help --version)
+        _arknetctl_offer < <(printf '%s\n' --socket --json --endpoint --upstream --client --all \
+            --deadline --timeout --list --help --version)
     elif [[ ! " ${words[*]} " =~ \ (-h|--help|-V|--version)\  ]]; then
         words=("${words[@]/#\~\//"$HOME"/}")
         _arknetctl_offer < <("${words[0]}" --list --timeout 2 "${words[@]:1}" 2>/dev/null)

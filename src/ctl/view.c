@@ -1,5 +1,6 @@
 #include "ctl/view.h"
 
+#include "base/address.h"
 #include "ctl/print.h"
 #include "ctl/table.h"
 
@@ -68,7 +69,9 @@ static bool write_address(FILE *out, const json_t *address)
 {
     bool usable = cell_text(out, json_object_get(address, "address"));
 
-    if (json_is_false(json_object_get(address, "up")))
+    if (json_is_true(json_object_get(address, "disabled")))
+        fputs(" (disabled)", out);
+    else if (json_is_false(json_object_get(address, "up")))
         fputs(" (down)", out);
     return usable;
 }
@@ -134,6 +137,22 @@ static const struct table_field upstream_fields[] = {
     {0},
 };
 
+static const struct table_field failed_check_fields[] = {
+    {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"UPSTREAM", "address", cell_text, TABLE_LEFT},
+    {"LAST CHECK", "check_failure", cell_text, TABLE_LEFT},
+    {0},
+};
+
+static const struct table_field queue_fields[] = {
+    {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"QUEUED", "depth", cell_count, TABLE_RIGHT},
+    {"LONGEST", "longest_ms", cell_duration, TABLE_RIGHT},
+    {"WAITS", "waits", cell_count, TABLE_RIGHT},
+    {"WAITED", "wait_ms", cell_duration, TABLE_RIGHT},
+    {0},
+};
+
 static const struct table_field traffic_fields[] = {
     {"ENDPOINT", "name", cell_text, TABLE_LEFT},
     {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
@@ -174,20 +193,48 @@ static int print_section(FILE *out, const struct table_field *fields, const json
     return table_print_table(out, fields, rows);
 }
 
-static int add_upstreams(json_t *rows, const json_t *endpoint)
+static int add_row(json_t *rows, const json_t *endpoint, json_t *fields)
+{
+    json_t *row = json_pack("{sO}", "endpoint", json_object_get(endpoint, "name"));
+
+    if (json_array_append_new(rows, row) < 0 || json_object_update_missing(row, fields) < 0)
+        return print_out_of_memory();
+    return 0;
+}
+
+/* With a `key`, only the upstreams that have a text under it. */
+static int add_upstreams_with(json_t *rows, const json_t *endpoint, const char *key)
 {
     const json_t *upstreams = json_object_get(endpoint, "upstreams");
+    int status = 0;
 
-    for (size_t i = 0; i < json_array_size(upstreams); i++) {
+    for (size_t i = 0; status == 0 && i < json_array_size(upstreams); i++) {
         json_t *upstream = json_array_get(upstreams, i);
         if (!json_is_object(upstream))
             return print_malformed("an upstream is not an object");
-
-        json_t *row = json_pack("{sO}", "endpoint", json_object_get(endpoint, "name"));
-        if (json_array_append_new(rows, row) < 0 || json_object_update_missing(row, upstream) < 0)
-            return print_out_of_memory();
+        if (!key || json_is_string(json_object_get(upstream, key)))
+            status = add_row(rows, endpoint, upstream);
     }
-    return 0;
+    return status;
+}
+
+static int add_upstreams(json_t *rows, const json_t *endpoint)
+{
+    return add_upstreams_with(rows, endpoint, NULL);
+}
+
+static int add_failed_checks(json_t *rows, const json_t *endpoint)
+{
+    return add_upstreams_with(rows, endpoint, "check_failure");
+}
+
+static int add_queue(json_t *rows, const json_t *endpoint)
+{
+    json_t *queue = json_object_get(endpoint, "queue");
+    bool was_used = json_integer_value(json_object_get(queue, "depth")) > 0 ||
+                    json_integer_value(json_object_get(queue, "waits")) > 0;
+
+    return was_used ? add_row(rows, endpoint, queue) : 0;
 }
 
 /* Appends a row for each reason for which the endpoint has counted this event. */
@@ -248,6 +295,10 @@ int view_status(FILE *out, const json_t *reply)
     if (status == 0)
         status = print_details(out, upstream_fields, endpoints, add_upstreams);
     if (status == 0)
+        status = print_details(out, failed_check_fields, endpoints, add_failed_checks);
+    if (status == 0)
+        status = print_details(out, queue_fields, endpoints, add_queue);
+    if (status == 0)
         status = print_section(out, traffic_fields, endpoints);
     return status ? status : print_details(out, reason_fields, endpoints, add_reasons);
 }
@@ -271,9 +322,36 @@ const json_t *view_find_endpoint(const json_t *reply, const char *name)
     return NULL;
 }
 
+/* Each upstream as it is written, and then the addresses of those that are names. */
+static int print_upstreams_of(FILE *out, const json_t *endpoint)
+{
+    const json_t *upstreams = json_object_get(endpoint, "upstreams");
+    int status = table_print_values(out, &upstream_fields[1], upstreams);
+
+    for (size_t i = 0; status == 0 && i < json_array_size(upstreams); i++) {
+        const json_t *upstream = json_array_get(upstreams, i);
+        const char *text = json_string_value(json_object_get(upstream, "address"));
+        struct address address;
+        const char *why;
+
+        if (!text || address_parse(text, &address, &why) < 0)
+            continue;
+        if (address.kind == ADDRESS_NAME)
+            status = table_print_values(out, &upstream_fields[1],
+                                        json_object_get(upstream, "addresses"));
+        address_clear(&address);
+    }
+    return status;
+}
+
 int view_upstream_addresses(FILE *out, const json_t *reply)
 {
-    return table_print_values(out, &upstream_fields[1], json_object_get(reply, "upstreams"));
+    const json_t *endpoints = json_object_get(reply, "endpoints");
+    int status = endpoints ? 0 : print_upstreams_of(out, reply);
+
+    for (size_t i = 0; status == 0 && i < json_array_size(endpoints); i++)
+        status = print_upstreams_of(out, json_array_get(endpoints, i));
+    return status;
 }
 
 int view_sessions(FILE *out, const json_t *reply)

@@ -13,7 +13,7 @@ view view_endpoint_names; /* of a status reply */
 
 /* The endpoint of that name in a status reply, or NULL. */
 const json_t *view_find_endpoint(const json_t *reply, const char *name);
-view view_upstream_addresses; /* of such an endpoint */
+view view_upstream_addresses; /* of such an endpoint, or of a whole status reply */
 
 view view_sessions;
 view view_session_ids; /* of a sessions reply */

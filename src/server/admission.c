@@ -21,7 +21,8 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
         [REFUSAL_UNTRUSTED] = "it is not in accept_proxy",
         [REFUSAL_SOURCE_SESSIONS] = "max_sessions_per_source is reached",
         [REFUSAL_SOURCE_RATE] = "session_rate_per_source is reached",
-        [REFUSAL_NO_UPSTREAM] = "every upstream is disabled or unresolved",
+        [REFUSAL_NO_UPSTREAM] = NO_UPSTREAM_CAUSE,
+        [REFUSAL_QUEUE_FULL] = "queue_size is reached",
         [REFUSAL_HANDSHAKES] = "too many TLS handshakes are in progress",
         [REFUSAL_PORTS] = ("out of local ports; " PORTS_REMEDY),
     };
@@ -178,6 +179,5 @@ void admission_leave(struct lane_state *lane_state, const struct admission *admi
     give_resources(admission->core, protocol, 1);
     release_limits(lane_state, admission, protocol);
     endpoint_core_release(admission->core);
-    if (--lane_state->load == 0 && lane_state->draining)
-        server_request_advance(lane_state->server);
+    lane_state_unload(lane_state);
 }

@@ -4,6 +4,8 @@
 #include "server/endpoint.h"
 #include "server/lane_state.h"
 
+#define NO_UPSTREAM_CAUSE "every upstream is disabled or unresolved, or else down or full"
+
 /* What a session holds of its endpoint, from before it begins until it has ended. */
 struct admission {
     struct endpoint_core *core;

@@ -40,6 +40,9 @@ struct server {
     struct foreach_lane apply;
     struct task *applied;
 
+    struct task on_loss;
+    bool review_wanted;
+    struct foreach_lane review;
     enum server_stage stage;
     struct task *stopped;
 

@@ -104,3 +104,9 @@ struct lane_state *lane_state_least_loaded(struct lane_state *asking)
     }
     return best;
 }
+
+void lane_state_unload(struct lane_state *lane_state)
+{
+    if (--lane_state->load == 0 && lane_state->draining)
+        server_request_advance(lane_state->server);
+}

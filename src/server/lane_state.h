@@ -62,3 +62,6 @@ int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint
 
 /* The session lane with the fewest sessions. */
 struct lane_state *lane_state_least_loaded(struct lane_state *asking);
+
+/* On its lane: takes one from `load`, which may let a stop go on. */
+void lane_state_unload(struct lane_state *lane_state);

@@ -31,11 +31,12 @@ struct listener {
     struct timer pause;
     struct listener_target serving;
     enum listener_close close;
-    bool backlog_untuned; /* it may hold connections from before its options were set */
-    bool proxied;         /* its datagrams have PROXY headers, also after its endpoint has gone */
-    uint32_t overflows;   /* the kernel's count, as last seen */
-    size_t udp_sessions;  /* they answer through this socket, and so keep it open */
-    atomic_bool retired;  /* not wanted, and the lane is done with it */
+    bool backlog_untuned;  /* it may hold connections from before its options were set */
+    bool proxied;          /* its datagrams have PROXY headers, also after its endpoint has gone */
+    uint32_t overflows;    /* the kernel's count, as last seen */
+    struct udp_hold *hold; /* of datagrams that wait for a first check, or NULL */
+    size_t udp_sessions;   /* they answer through this socket, and so keep it open */
+    atomic_bool retired;   /* not wanted, and the lane is done with it */
 };
 
 /* Takes a reference to the new endpoint, and gives back the old one's. */

@@ -3,6 +3,7 @@
 #include "net/system_limits.h"
 #include "server/binding.h"
 #include "server/internal.h"
+#include "server/queued_client.h"
 #include "server/rebind.h"
 #include "upstream/monitor.h"
 
@@ -53,6 +54,21 @@ struct endpoint_table *server_endpoints(struct server *server)
     return table;
 }
 
+/* The review waits until the change is applied, and so until frozen sessions are thawed. */
+static void commit_endpoints(struct server *server)
+{
+    const struct endpoint_table *table = server->endpoints;
+
+    for (size_t i = 0; i < table->count; i++) {
+        struct endpoint *endpoint = table->endpoints[i];
+        bool closes = endpoint->config->on_down == CONFIG_ON_DOWN_CLOSE;
+
+        registry_commit(endpoint->upstreams, closes ? &server->on_loss : NULL);
+        queued_clients_adopt(endpoint);
+        server->review_wanted |= closes;
+    }
+}
+
 void server_set_endpoints(struct server *server, struct endpoint_table *table)
 {
     struct endpoint_table *previous = server->endpoints;
@@ -61,6 +77,7 @@ void server_set_endpoints(struct server *server, struct endpoint_table *table)
     server->endpoints = table;
     pthread_mutex_unlock(&server->endpoints_lock);
     server->shared.quotas.sole = table->configured == 1 ? table->endpoints[0]->core->share : NULL;
+    commit_endpoints(server);
     endpoint_table_release(previous);
 }
 
@@ -82,6 +99,28 @@ static bool apply_on_lane(struct foreach_lane *foreach, struct lane_state *lane_
         server->sessions.notify(lane_state, SESSIONS_DRAIN);
     }
     return true;
+}
+
+static bool review_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
+{
+    foreach->server->sessions.notify(lane_state, SESSIONS_REVIEW);
+    return true;
+}
+
+static void review_if_wanted(struct server *server)
+{
+    if (!server->review_wanted || server->review.under_way || server->stage != SERVER_SERVING)
+        return;
+    server->review_wanted = false;
+    foreach_lane_start(&server->review, server);
+}
+
+static void on_loss(struct task *task)
+{
+    struct server *server = CONTAINER_OF(task, struct server, on_loss);
+
+    server->review_wanted = true;
+    review_if_wanted(server);
 }
 
 static bool cut_on_lane(struct foreach_lane *foreach, struct lane_state *lane_state)
@@ -129,7 +168,10 @@ static void withdraw(struct server *server, enum server_stage stage)
 static void advance(struct server *server)
 {
     if (server->held || server->apply.under_way || server->cut.under_way ||
-        server->stage == SERVER_CLOSING)
+        server->review.under_way || server->stage == SERVER_CLOSING)
+        return;
+    review_if_wanted(server);
+    if (server->review.under_way)
         return;
     close_retired(server);
     if (server->applied)
@@ -154,6 +196,12 @@ static void advance(struct server *server)
 static void advance_after_foreach(struct foreach_lane *foreach)
 {
     foreach->server->has_frozen = false;
+    advance(foreach->server);
+}
+
+static void reviewed(struct foreach_lane *foreach)
+{
+    review_if_wanted(foreach->server);
     advance(foreach->server);
 }
 
@@ -194,6 +242,8 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->advance.run = advance_on_request;
     created->prepared.run = on_prepared;
     created->apply = (struct foreach_lane){.visit = apply_on_lane, .finish = advance_after_foreach};
+    created->on_loss.run = on_loss;
+    created->review = (struct foreach_lane){.visit = review_on_lane, .finish = reviewed};
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
     bool has_shared = server_shared_init(&created->shared, lane_count, setup->executor);
@@ -327,6 +377,7 @@ void server_resume(struct server *server, struct task *applied)
         LIST_EACH (link, &server->bindings)
             binding_grow(CONTAINER_OF(link, struct binding, link));
     server->instead_of_serving = NULL;
+    commit_endpoints(server);
     server->has_frozen = true;
     server->applied = applied;
     on_prepared(&server->prepared);
@@ -336,6 +387,7 @@ void server_hand_over(struct server *server)
 {
     server->held = false;
     server->handed_over = true;
+    server->shared.is_predecessor = true;
     server->has_frozen = true;
     LIST_EACH (link, &server->bindings)
         socket_file_disown(&CONTAINER_OF(link, struct binding, link)->file);

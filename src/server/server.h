@@ -30,6 +30,7 @@ struct service {
 enum session_event {
     SESSIONS_THAW,      /* the frozen sessions carry on */
     SESSIONS_HAND_OVER, /* the frozen sessions are another process's now */
+    SESSIONS_REVIEW,    /* end those that on_down = "close" no longer allows */
     SESSIONS_DRAIN,     /* a stop has begun */
     SESSIONS_CUT,       /* end some sessions; this is repeated until none is left */
 };

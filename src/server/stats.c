@@ -31,6 +31,7 @@ const char *const close_reason_names[] = {
     [CLOSE_NO_ROUTE] = "no_route",
     [CLOSE_ROUTE_CHANGED] = "route_changed",
     [CLOSE_EVICTED] = "evicted",
+    [CLOSE_QUEUE_TIMEOUT] = "queue_timeout",
 };
 
 const char *const refusal_names[] = {
@@ -44,6 +45,7 @@ const char *const refusal_names[] = {
     [REFUSAL_NO_UPSTREAM] = "no_upstream",
     [REFUSAL_HANDSHAKES] = "handshakes",
     [REFUSAL_PORTS] = "ports",
+    [REFUSAL_QUEUE_FULL] = "queue_full",
 };
 
 const char *const drop_reason_names[] = {

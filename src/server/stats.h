@@ -40,6 +40,7 @@ enum close_reason {
     CLOSE_NO_ROUTE,
     CLOSE_ROUTE_CHANGED,
     CLOSE_EVICTED,
+    CLOSE_QUEUE_TIMEOUT,
     CLOSE_REASON_COUNT
 };
 
@@ -54,6 +55,7 @@ enum refusal {
     REFUSAL_NO_UPSTREAM,
     REFUSAL_HANDSHAKES,
     REFUSAL_PORTS,
+    REFUSAL_QUEUE_FULL,
     REFUSAL_COUNT
 };
 
@@ -89,6 +91,8 @@ struct counters {
     counter dropped[DROP_REASON_COUNT];
     counter connects[CONNECT_BOUND_COUNT + 1]; /* by the first bound that they kept, or none */
     counter connect_us;
+    counter queue_waits; /* that have ended, in whatever way */
+    counter queue_wait_ms;
     counter handshakes[2]; /* full, and resumed */
 };
 

@@ -46,9 +46,6 @@ bool session_choose(struct session *session, struct upstream_group *group,
 {
     struct upstream *next = group_choose(group, request, tried);
 
-    if (!next && !session->chosen)
-        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": every upstream is disabled or unresolved",
-                    session_endpoint(session)->name);
     if (!next)
         return false;
     upstream_leave(session->chosen);
@@ -100,6 +97,13 @@ void session_finish(struct session *session, enum close_reason reason)
     admission_leave(session->lane_state, &session->admission, session->kind->protocol);
 }
 
+/* One that is being set up looks for itself, and tries another upstream. */
+static bool has_lost_its_upstream(const struct session *session)
+{
+    return session->chosen && !session->frozen && !session->kind->is_being_set_up &&
+           upstream_has_lost(session->chosen, &session->upstream, session->started_ms);
+}
+
 void session_notify_all(struct lane_state *lane_state, enum session_event event)
 {
     unsigned cuts = 0;
@@ -113,6 +117,8 @@ void session_notify_all(struct lane_state *lane_state, enum session_event event)
             session_close(session, CLOSE_STOPPED);
         else if (event == SESSIONS_THAW && session->frozen)
             session->kind->thaw(session);
+        else if (event == SESSIONS_REVIEW && has_lost_its_upstream(session))
+            session_close(session, CLOSE_UPSTREAM_DOWN);
         else if (event == SESSIONS_DRAIN && session->kind->drain)
             session->kind->drain(session);
     }

@@ -8,6 +8,7 @@ struct session;
 
 struct session_kind {
     enum protocol protocol;
+    bool is_being_set_up;
     /* Closes the sockets, calls session_finish and frees the session. */
     void (*close)(struct session *session, enum close_reason reason);
     /* A word for the operator. */
@@ -50,7 +51,7 @@ struct balance_request session_balance_request(const struct session *session,
                                                const struct upstream_group *group,
                                                uint16_t port_offset);
 
-/* Moves on to the next upstream of the group. Returns false when none is left. */
+/* Moves on to the next upstream of the group. Returns false when none can be had now. */
 bool session_choose(struct session *session, struct upstream_group *group,
                     const struct balance_request *request, struct tried *tried);
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "server/endpoint_table.h"
+#include "upstream/check.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -44,6 +45,8 @@ static void name_all_counters(struct counter_names *out)
     NAME(dropped, drop_reason_names);
     NAME(connects, NULL);
     NAME(connect_us, NULL);
+    NAME(queue_waits, NULL);
+    NAME(queue_wait_ms, NULL);
     NAME(handshakes, NULL);
 }
 
@@ -84,32 +87,47 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
+    pack_number(message, now_ms - MIN(upstream->up_since_ms, now_ms));
     pack_number(message, count);
     for (const struct host *host = hosts; host < hosts + count; host++) {
         pack_ip(message, &host->ip);
         pack_number(message, host->down);
         pack_number(message, host->streak);
         pack_number(message, host->retry_ms > now_ms ? host->retry_ms - now_ms : 0);
+        pack_number(message, host->has_verdict);
+        pack_number(message, host->disabled);
+        pack_number(message, host->failed_checks);
+        pack_number(message, host->lost_ms > 0);
+        pack_number(message, now_ms - MIN(host->lost_ms, now_ms));
     }
 }
 
 /* Takes a NULL `upstream`. */
-static void load_upstream(struct wire_reader *record, struct upstream *upstream, uint64_t now_ms)
+static void load_upstream(struct wire_reader *record, unsigned format, struct upstream *upstream,
+                          uint64_t now_ms)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     bool disabled = unpack_flag(record);
     uint64_t opened = unpack_number(record, UINT64_MAX);
     uint64_t failures = unpack_number(record, UINT64_MAX);
+    uint64_t up_since_ms = format > 1 ? unpack_moment(record, now_ms) : 0;
     unsigned count = (unsigned)unpack_number(record, ANSWER_ADDRESSES_MAX);
 
     for (struct host *host = hosts; host < hosts + count; host++) {
-        host->ip = unpack_ip(record);
+        *host = (struct host){.ip = unpack_ip(record), .has_verdict = true};
         unpack_expect(record, host->ip.sa.sa_family == AF_INET ||
                                   host->ip.sa.sa_family == AF_INET6 || !upstream ||
                                   upstream->address.kind == ADDRESS_UNIX);
         host->down = unpack_flag(record);
         host->streak = (unsigned)unpack_number(record, UINT16_MAX);
         host->retry_ms = now_ms + unpack_number(record, DURATION_MAX_MS);
+        if (format == 1)
+            continue;
+        host->has_verdict = unpack_flag(record);
+        host->disabled = unpack_flag(record);
+        host->failed_checks = (unsigned)unpack_number(record, BOUND_CHECK_STREAK);
+        bool is_lost = unpack_flag(record);
+        host->lost_ms = unpack_moment(record, now_ms) * is_lost;
     }
     if (!upstream || record->message->failed)
         return;
@@ -117,6 +135,8 @@ static void load_upstream(struct wire_reader *record, struct upstream *upstream,
     upstream->opened += opened;
     upstream->failures += failures;
     upstream_inherit_hosts(upstream, hosts, count);
+    upstream->up_since_ms = up_since_ms;
+    check_new_addresses(upstream->check);
 }
 
 static void save_endpoint(struct wire_message *message, const struct counter_names *names,
@@ -186,7 +206,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         load_counters(record, names, endpoint->core->stats, protocol);
     for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, registry_adopt(endpoint->upstreams, name, address),
+        load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, address),
                       lane_now_ms(server_lane(server)));
     return endpoint;
 }

@@ -40,13 +40,6 @@ static void save_common(struct wire_message *message, const struct session *sess
     pack_number(message, session->bytes[SIDE_UPSTREAM]);
 }
 
-static uint64_t unpack_moment(struct wire_reader *record, uint64_t now_ms)
-{
-    uint64_t ago_ms = unpack_number(record, UINT64_MAX);
-
-    return now_ms - MIN(ago_ms, now_ms);
-}
-
 /* Reserves what it needs. One that `follows_endpoint` echoes if that now does. False on failure. */
 static bool load_common(struct handover *handover, struct lane_state *lane_state,
                         struct wire_reader *record, enum protocol protocol, bool follows_endpoint,
@@ -156,6 +149,8 @@ static void save_setup(struct wire_message *message, const struct relay *relay)
     pack_number(message, origin->port_offset);
     pack_number(message, origin->awaits_header);
     pack_ip(message, &origin->destination);
+    pack_number(message, origin->queued_ms > 0);
+    pack_number(message, lane_now_ms(session_lane(&relay->session)) - origin->queued_ms);
     save_common(message, &relay->session);
     save_side(message, &relay->streams[SIDE_CLIENT], &relay->flows[SIDE_CLIENT]);
 }
@@ -180,6 +175,8 @@ static int load_setup(struct handover *handover, struct lane_state *lane_state,
     origin.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
     origin.awaits_header = unpack_flag(record);
     origin.destination = unpack_ip(record);
+    bool was_queued = unpack_flag(record);
+    origin.queued_ms = unpack_moment(record, lane_now_ms(lane_state->lane)) * was_queued;
 
     struct saved_session saved = {.awaits_header = origin.awaits_header};
     if (!load_common(handover, lane_state, record, PROTOCOL_TCP, true, &saved))

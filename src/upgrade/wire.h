@@ -8,6 +8,8 @@
 #include "base/ip.h"
 #include "base/queue.h"
 
+#include <sys/param.h>
+
 #define HANDOVER_VARIABLE "ARKNETD_HANDOVER"
 #define HANDOVER_FD 3
 
@@ -94,6 +96,14 @@ bool unpack_record(struct wire_reader *from, unsigned kind, struct wire_reader *
 static inline bool unpack_flag(struct wire_reader *from)
 {
     return unpack_number(from, 1);
+}
+
+/* Reads an age, and returns the time at which it began. */
+static inline uint64_t unpack_moment(struct wire_reader *record, uint64_t now_ms)
+{
+    uint64_t ago_ms = unpack_number(record, UINT64_MAX);
+
+    return now_ms - MIN(ago_ms, now_ms);
 }
 
 /* Marks the message as malformed unless `sound`. Returns whether all has been sound so far. */

@@ -8,6 +8,7 @@
 struct member {
     struct upstream *upstream;
     unsigned weight;
+    unsigned max_sessions; /* 0 for no cap */
     bool backup;
     long credit; /* for round-robin */
 };
@@ -15,9 +16,16 @@ struct member {
 /* The members of its group that a session has had. Starts zeroed. */
 struct tried {
     unsigned generation;
+    bool
+        may_wait; /* after a choice that gave nothing: one that is worth waiting for is not ready */
     uint64_t bits[BOUND_UPSTREAMS / 64];
 };
 
-/* Returns the best that is not yet tried, and marks it, or NULL. One thread at a time. */
+/* Enters and returns the best that is not yet tried, and marks it, or NULL. One thread at a time.
+ */
 struct upstream *balancer_choose(struct member *members, size_t count,
                                  const struct balance_request *request, struct tried *tried);
+
+/* Whether a new session would have to wait for a first check. */
+bool balancer_awaits_verdict(struct member *members, size_t count,
+                             const struct balance_request *request);

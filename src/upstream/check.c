@@ -13,6 +13,7 @@
 
 enum {
     REPLY_BYTES = 4096,
+    RETRY_FIRST_MS = 100, /* for a first check that this machine could not make */
     LATE_MS = 100, /* a deadline that is handled later than this shows that we were held up */
 };
 
@@ -24,6 +25,7 @@ struct check {
     struct group_settings *settings; /* counted; NULL while it is idle */
     struct coroutine coroutine;
     struct delay pause;
+    struct timer first_checks;
     uint64_t last_round_ms; /* 0 before the first round */
     uint64_t next_round_ms;
 };
@@ -62,15 +64,19 @@ static void finish_probe(struct probe *probe)
     close_probe(&probe->branch);
 }
 
-static void log_skipped(const struct check *check, struct failure failure)
+static void begin_first_probes(struct timer *timer);
+
+static void log_skipped(struct check *check, struct failure failure)
 {
+    if (check->upstream->hosts_awaited > 0 && !timer_is_armed(&check->first_checks))
+        timer_start(check->lane, &check->first_checks, RETRY_FIRST_MS, begin_first_probes);
     LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": skipped a check of %s: %s",
                 check->upstream->endpoint_name, check->upstream->address.text, failure.text);
 }
 
 static void conclude(struct probe *probe, struct failure failure)
 {
-    const struct check *check = probe->check;
+    struct check *check = probe->check;
 
     if (failure.error && failure.blame != BLAME_SERVER)
         log_skipped(check, failure);
@@ -307,13 +313,37 @@ static void begin_probe(struct check *check, const union ip *ip)
     coroutine_start(&probe->coroutine, start_probe);
 }
 
-static void begin_probes(struct check *check)
+static bool is_being_probed(const struct check *check, const union ip *ip)
+{
+    LIST_EACH (link, &check->coroutine.branches) {
+        const struct branch *branch = CONTAINER_OF(link, struct branch, link);
+        if (branch->cancel == close_probe &&
+            ip_same_host(&CONTAINER_OF(branch, struct probe, branch)->ip, ip))
+            return true;
+    }
+    return false;
+}
+
+static void begin_probes(struct check *check, bool only_first)
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(check->upstream, hosts);
 
     for (unsigned i = 0; i < count; i++)
-        begin_probe(check, &hosts[i].ip);
+        if (!only_first || (!hosts[i].has_verdict && !is_being_probed(check, &hosts[i].ip)))
+            begin_probe(check, &hosts[i].ip);
+}
+
+/* They join the round that is under way. */
+static void begin_first_probes(struct timer *timer)
+{
+    begin_probes(CONTAINER_OF(timer, struct check, first_checks), true);
+}
+
+void check_new_addresses(struct check *check)
+{
+    if (check && check->settings && check->upstream->hosts_awaited > 0)
+        timer_start(check->lane, &check->first_checks, 0, begin_first_probes);
 }
 
 static void run_rounds(struct coroutine *coroutine)
@@ -328,7 +358,7 @@ static void run_rounds(struct coroutine *coroutine)
             AWAIT_ALL_OF(coroutine);
             check->last_round_ms = now_ms;
             check->next_round_ms = now_ms + check->settings->check.interval_ms;
-            begin_probes(check);
+            begin_probes(check, false);
         }
     }
 }
@@ -355,6 +385,7 @@ void check_release(struct check *check)
         return;
     if (check->settings)
         coroutine_abandon(&check->coroutine);
+    timer_cancel(check->lane, &check->first_checks);
     group_settings_release(check->settings);
     share_release(check->share);
     check->upstream->check = NULL;
@@ -384,6 +415,10 @@ static void schedule_round(struct check *check, uint64_t first_ms)
     uint64_t now_ms = lane_now_ms(check->lane);
     uint64_t due_ms = check->last_round_ms + check->settings->check.interval_ms;
 
+    /* The first checks stand for the first round. */
+    if (check->last_round_ms == 0 && check->upstream->hosts_awaited > 0)
+        first_ms = check->settings->check.interval_ms - first_ms;
+
     check->next_round_ms = check->last_round_ms > 0 && due_ms >= now_ms
                                ? due_ms
                                : MIN(check->next_round_ms, now_ms + first_ms);
@@ -401,4 +436,5 @@ void check_configure(struct check *check, struct group_settings *settings, uint6
         coroutine_start(&check->coroutine, run_rounds);
     }
     group_settings_release(previous);
+    check_new_addresses(check);
 }

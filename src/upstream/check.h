@@ -16,8 +16,12 @@ struct check *check_acquire(struct upstream *upstream, struct lane *lane, struct
 void check_release(struct check *check);
 
 /*
- * Checks by these settings from now on. The first round ever is within `first_ms`, and each later
+ * Checks by these settings from now on. Addresses without a verdict are checked at once. The first
+ * round is within one interval, at a moment that `first_ms` picks, and each later
  * round begins one interval after the round before it began. A round that a shorter interval has
  * made overdue is within `first_ms` too.
  */
 void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms);
+
+/* Checks the addresses that have had no verdict, without waiting for a round. Takes NULL. */
+void check_new_addresses(struct check *check);

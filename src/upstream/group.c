@@ -11,6 +11,7 @@ struct upstream_group {
     struct member *members;
     atomic_size_t member_count;
     unsigned generation; /* of the members */
+    struct group_waiters waiters;
 };
 
 struct upstream_group *group_create(struct group_settings *settings)
@@ -97,10 +98,26 @@ struct upstream *group_choose(struct upstream_group *group, const struct balance
     if (tried->generation != group->generation)
         *tried = (struct tried){.generation = group->generation};
     struct upstream *chosen = balancer_choose(group->members, group->member_count, request, tried);
-    if (chosen)
-        upstream_enter(chosen);
+
     pthread_mutex_unlock(&group->lock);
     return chosen;
+}
+
+bool group_awaits_verdict(struct upstream_group *group, uint64_t now_ms)
+{
+    struct balance_request request = {.settings = group->settings, .now_ms = now_ms};
+
+    if (!group_settings_has_check(group->settings))
+        return false;
+    pthread_mutex_lock(&group->lock);
+    bool awaits = balancer_awaits_verdict(group->members, group->member_count, &request);
+    pthread_mutex_unlock(&group->lock);
+    return awaits;
+}
+
+struct group_waiters *group_waiters(struct upstream_group *group)
+{
+    return &group->waiters;
 }
 
 bool group_has_available(struct upstream_group *group, uint64_t now_ms)

@@ -31,3 +31,14 @@ struct upstream *group_choose(struct upstream_group *group, const struct balance
 
 /* Whether a choice now would give an upstream that is thought to work. */
 bool group_has_available(struct upstream_group *group, uint64_t now_ms);
+
+/* Whether a new session would have to wait for a first check. */
+bool group_awaits_verdict(struct upstream_group *group, uint64_t now_ms);
+
+/* The group's part of its endpoint's queue, which alone changes this. */
+struct group_waiters {
+    atomic_uint count;
+    unsigned blocked_in; /* the last pass over the queue that found no upstream for them */
+};
+
+struct group_waiters *group_waiters(struct upstream_group *group);

@@ -1,6 +1,7 @@
 #include "upstream/lookup.h"
 
 #include "runtime/timer.h"
+#include "upstream/check.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,6 +62,7 @@ static unsigned take_addresses(struct lookup *lookup, const struct answer *answe
     if (upstream_set_hosts(lookup->upstream, merged.addresses, merged.count) ||
         lookup->failures > 0)
         log_addresses(lookup->upstream);
+    check_new_addresses(lookup->upstream->check);
     lookup->failures = 0;
     return answer->open_family ? MIN(ttl_s, 1U << RETRY_DOUBLINGS) : ttl_s;
 }

@@ -10,6 +10,7 @@ enum priority {
     PRIORITY_ON_TRIAL,
     PRIORITY_UP,
     PRIORITY_DOWN,
+    PRIORITY_NEVER,
     PRIORITY_COUNT
 };
 
@@ -33,10 +34,15 @@ uint64_t upstream_hash(const struct upstream *upstream, const union ip *client)
 static enum priority priority_of(struct upstream *upstream, struct host *host,
                                  const struct balance_request *request, bool may_try)
 {
+    bool is_checked = group_settings_has_check(request->settings);
+
+    if (host->disabled || (is_checked && !host->has_verdict))
+        return PRIORITY_NEVER;
     if (!host->down)
         return PRIORITY_UP;
-    if (!may_try || group_settings_has_check(request->settings) || host->retry_ms > request->now_ms)
-        return PRIORITY_DOWN;
+    if (!may_try || is_checked || host->retry_ms > request->now_ms)
+        return request->settings->when_all_down == CONFIG_ALL_DOWN_TRY ? PRIORITY_DOWN
+                                                                       : PRIORITY_NEVER;
     upstream_begin_trial(upstream, host, request);
     return PRIORITY_ON_TRIAL;
 }
@@ -99,7 +105,7 @@ static unsigned order_hosts(struct upstream *upstream, const struct balance_requ
         unsigned family = host->ip.sa.sa_family != AF_INET6;
         queue->addresses[family][queue->counts[family]++] = &host->ip;
     }
-    for (unsigned priority = 0; priority < PRIORITY_COUNT; priority++)
+    for (unsigned priority = 0; priority < PRIORITY_NEVER; priority++)
         count += interleave(&queues[priority], hashed, turn, addresses + count, max - count);
     pthread_mutex_unlock(&upstream->lock);
     return count;

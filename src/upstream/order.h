@@ -3,7 +3,10 @@
 
 #include "upstream/upstream.h"
 
-/* Writes up to `max` addresses in the order in which to try them, and returns how many. */
+/*
+ * Writes up to `max` addresses in the order in which to try them, and returns how many.
+ * That is 0 if the last usable one has gone since the upstream was chosen.
+ */
 unsigned upstream_order(struct upstream *upstream, const struct balance_request *request,
                         union ip *addresses, unsigned max);
 

@@ -8,6 +8,7 @@ struct registry {
     /* Both are tsearch trees of struct address, each inside its upstream. */
     void *configured;
     void *removed;
+    struct client_queue *queue;
     size_t configured_count;
     size_t count;
     struct member *members;
@@ -33,13 +34,17 @@ struct upstream *registry_find(const struct registry *registry, const char *addr
 
 static struct member member_of(struct upstream *upstream, const struct upstream_config *config)
 {
-    return (struct member){
-        .upstream = upstream, .weight = config->weight, .backup = config->backup};
+    return (struct member){.upstream = upstream,
+                           .weight = config->weight,
+                           .max_sessions = config->max_sessions,
+                           .backup = config->backup};
 }
 
 /* Takes over the member's reference, for which there is room. Returns false when out of memory. */
 static bool insert(struct registry *registry, void **tree, struct member member)
 {
+    if (!member.upstream->queue)
+        member.upstream->queue = client_queue_hold(registry->queue);
     registry->members[registry->count++] = member;
     return tsearch(&member.upstream->address, tree, compare_addresses);
 }
@@ -93,6 +98,10 @@ struct registry *registry_create(const struct endpoint_config *config,
     struct registry *registry = calloc(1, sizeof *registry);
     bool whole = registry && (registry->members = reallocarray(NULL, room, sizeof(struct member)));
 
+    if (whole)
+        whole = (registry->queue =
+                     previous ? client_queue_hold(previous->queue) : client_queue_create());
+
     for (size_t route = 0; route < config->route_count; route++)
         for (size_t i = 0; i < config->routes[route].upstream_count && whole; i++)
             whole = add(registry, config->name, &config->routes[route].upstreams[i], previous);
@@ -141,8 +150,22 @@ void registry_destroy(struct registry *registry)
     tdestroy(registry->removed, keep_address);
     for (size_t i = 0; i < registry->count; i++)
         upstream_release(registry->members[i].upstream);
+    client_queue_release(registry->queue);
     free(registry->members);
     free(registry);
+}
+
+void registry_commit(const struct registry *registry, struct task *on_loss)
+{
+    for (size_t i = 0; i < registry->count; i++) {
+        registry->members[i].upstream->removed = i >= registry->configured_count;
+        registry->members[i].upstream->on_loss = on_loss;
+    }
+}
+
+struct client_queue *registry_queue(const struct registry *registry)
+{
+    return registry->queue;
 }
 
 size_t registry_count(const struct registry *registry)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "upstream/client_queue.h"
 #include "upstream/group.h"
 
 struct registry;
@@ -15,6 +16,11 @@ struct registry *registry_create(const struct endpoint_config *config,
 
 /* Takes NULL. */
 void registry_destroy(struct registry *registry);
+
+/* Its configuration is now in force. `on_loss` is for its upstreams, and may be NULL. */
+void registry_commit(const struct registry *registry, struct task *on_loss);
+
+struct client_queue *registry_queue(const struct registry *registry);
 
 /* These three know only the upstreams that are configured. */
 struct upstream *registry_find(const struct registry *registry, const char *address);

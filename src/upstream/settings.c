@@ -33,6 +33,8 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
     *settings = (struct group_settings){
         .references = 1,
         .balance = config->balance,
+        .when_all_down = config->when_all_down,
+        .slow_start_ms = config->slow_start_ms,
         .check = *check,
         .udp = config->udp,
         .connect_ms = config->connect_ms,

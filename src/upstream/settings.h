@@ -11,6 +11,8 @@ struct group_settings {
     atomic_uint references;
 
     enum config_balance balance;
+    enum config_all_down when_all_down;
+    uint64_t slow_start_ms;
     struct check_config check;
     bool udp; /* the endpoint serves UDP, so the checks go over UDP */
     uint64_t connect_ms;

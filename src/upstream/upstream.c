@@ -1,9 +1,13 @@
 #include "upstream/upstream.h"
 
+#include "config/schema.h"
+#include "upstream/client_queue.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <uv.h>
 
 enum {
     RETRY_AFTER_MS = 10000
@@ -13,17 +17,46 @@ enum {
 static void summarise(struct upstream *upstream)
 {
     uint64_t retry_ms = UINT64_MAX;
+    unsigned enabled = 0;
     unsigned up = 0;
+    unsigned passed = 0;
+    unsigned awaited = 0;
 
     for (unsigned i = 0; i < upstream->host_count; i++) {
-        if (upstream->hosts[i].down)
-            retry_ms = MIN(retry_ms, upstream->hosts[i].retry_ms);
-        else
-            up++;
+        const struct host *host = &upstream->hosts[i];
+        if (host->disabled)
+            continue;
+        enabled++;
+        up += !host->down;
+        passed += !host->down && host->has_verdict;
+        awaited += !host->has_verdict;
+        if (host->down)
+            retry_ms = MIN(retry_ms, host->retry_ms);
     }
+    if ((up > 0 && upstream->hosts_up == 0) || (passed > 0 && upstream->hosts_passed == 0))
+        upstream->up_since_ms = uv_hrtime() / 1000000;
+    /* In this order, a host that passes its first check is never in neither count. */
+    upstream->hosts_passed = passed;
+    upstream->hosts_awaited = awaited;
+    upstream->hosts_enabled = enabled;
     upstream->hosts_up = up;
     upstream->retry_ms = retry_ms;
     upstream->epoch = MAX(upstream->epoch + 1, 1);
+}
+
+/* After a change that can let a queued client in. */
+static void unlock_and_serve(struct upstream *upstream)
+{
+    pthread_mutex_unlock(&upstream->lock);
+    client_queue_serve(upstream->queue);
+}
+
+static void report_loss(const struct upstream *upstream)
+{
+    struct task *task = upstream->on_loss;
+
+    if (task)
+        task->run(task);
 }
 
 static struct host *find(const struct upstream *upstream, const union ip *ip)
@@ -48,7 +81,9 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
                          upstream->address.text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
-    *host = (struct host){.ip = host->ip, .down = failure, .retry_ms = now_ms + RETRY_AFTER_MS};
+    host->down = failure;
+    host->streak = 0;
+    host->retry_ms = now_ms + RETRY_AFTER_MS;
     summarise(upstream);
 }
 
@@ -96,8 +131,10 @@ bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, un
         summarise(upstream);
         hosts = replaced;
     }
-    pthread_mutex_unlock(&upstream->lock);
+    unlock_and_serve(upstream);
     free(hosts);
+    if (changed)
+        report_loss(upstream);
     return changed;
 }
 
@@ -113,8 +150,15 @@ void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts,
     pthread_mutex_lock(&upstream->lock);
     for (const struct host *host = hosts; host < hosts + count; host++) {
         struct host *own = find(upstream, &host->ip);
-        if (own)
-            *own = (struct host){own->ip, host->down, host->streak, host->retry_ms};
+        if (!own)
+            continue;
+        own->disabled = host->disabled;
+        /* Our own first check may have ended already. */
+        if (host->has_verdict || !own->has_verdict) {
+            union ip ip = own->ip;
+            *own = *host;
+            own->ip = ip;
+        }
     }
     summarise(upstream);
     pthread_mutex_unlock(&upstream->lock);
@@ -149,6 +193,8 @@ void upstream_release(struct upstream *upstream)
     if (--upstream->references > 0)
         return;
     address_clear(&upstream->address);
+    client_queue_release(upstream->queue);
+    free(upstream->check_failure);
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->hosts);
     free(upstream);
@@ -159,19 +205,35 @@ void upstream_enter(struct upstream *upstream)
     upstream_hold(upstream)->sessions++;
 }
 
+bool upstream_enter_below(struct upstream *upstream, unsigned max)
+{
+    if (max == 0) {
+        upstream_enter(upstream);
+        return true;
+    }
+    for (unsigned sessions = upstream->sessions; sessions < max;)
+        if (atomic_compare_exchange_weak(&upstream->sessions, &sessions, sessions + 1))
+            return upstream_hold(upstream);
+    return false;
+}
+
 void upstream_leave(struct upstream *upstream)
 {
     if (!upstream)
         return;
     upstream->sessions--;
+    client_queue_serve(upstream->queue);
     upstream_release(upstream);
 }
 
 bool upstream_is_available(const struct upstream *upstream, const struct group_settings *settings,
                            uint64_t now_ms)
 {
-    return !upstream->disabled && (upstream->hosts_up > 0 || (!group_settings_has_check(settings) &&
-                                                              upstream->retry_ms <= now_ms));
+    if (upstream->disabled)
+        return false;
+    if (group_settings_has_check(settings))
+        return upstream->hosts_passed > 0;
+    return upstream->hosts_up > 0 || upstream->retry_ms <= now_ms;
 }
 
 /* Silence is no sign of failure on UDP, so nothing would ever prove it to be up. */
@@ -200,6 +262,27 @@ bool upstream_host_is_up(struct upstream *upstream, const union ip *ip)
     return up;
 }
 
+bool upstream_has_lost(struct upstream *upstream, const union ip *ip, uint64_t since_ms)
+{
+    if (!upstream->on_loss)
+        return false;
+    if (upstream->removed)
+        return true;
+    pthread_mutex_lock(&upstream->lock);
+    const struct host *host = find(upstream, ip);
+    bool lost = host ? host->lost_ms >= since_ms : upstream->host_count > 0;
+    pthread_mutex_unlock(&upstream->lock);
+    return lost;
+}
+
+char *upstream_check_failure(struct upstream *upstream)
+{
+    pthread_mutex_lock(&upstream->lock);
+    char *copy = upstream->check_failure ? strdup(upstream->check_failure) : NULL;
+    pthread_mutex_unlock(&upstream->lock);
+    return copy;
+}
+
 /* Sessions go to the other addresses of a name first, when this machine cannot reach one. */
 static bool counts_against(const struct upstream *upstream, enum blame blame)
 {
@@ -226,39 +309,104 @@ void upstream_note_attempt(struct upstream *upstream, const struct balance_reque
     struct host *host = find(upstream, ip);
     if (host && (failure.error || host->down))
         set_state(upstream, host, failure.text, request->now_ms);
-    pthread_mutex_unlock(&upstream->lock);
+    unlock_and_serve(upstream);
+}
+
+static void remember_failure(struct upstream *upstream, const union ip *ip, const char *failure)
+{
+    if (!failure &&
+        !(upstream->check_failure && find(upstream, &upstream->failed_host) == find(upstream, ip)))
+        return;
+    free(upstream->check_failure);
+    upstream->check_failure = failure ? strdup(failure) : NULL;
+    upstream->failed_host = *ip;
+}
+
+/* The first verdict counts at once. Returns whether the host's sessions have now lost it. */
+static bool judge(struct upstream *upstream, struct host *host, const struct check_config *check,
+                  struct failure failure, uint64_t now_ms)
+{
+    bool failed = failure.error;
+    bool is_first = !host->has_verdict;
+    bool at_once = is_first || failure.blame == BLAME_ROUTE;
+
+    host->has_verdict = true;
+    host->failed_checks = failed ? MIN(host->failed_checks + 1, BOUND_CHECK_STREAK) : 0;
+    if (host->down == failed)
+        host->streak = 0;
+    else if (at_once || ++host->streak >= (failed ? check->fall : check->rise))
+        set_state(upstream, host, failure.text, now_ms);
+    if (is_first)
+        summarise(upstream);
+    if (!host->down)
+        host->lost_ms = 0;
+
+    /* A session's failed connect may have marked it down before the check came to agree. */
+    bool is_lost = failure.blame == BLAME_SERVER && host->lost_ms == 0 &&
+                   (is_first || host->failed_checks >= check->fall);
+    if (is_lost)
+        host->lost_ms = now_ms;
+    return is_lost;
 }
 
 void upstream_note_check(struct upstream *upstream, const struct check_config *check,
                          const union ip *ip, struct failure failure, uint64_t now_ms)
 {
-    bool failed = failure.error;
+    bool is_lost = false;
 
-    if (failed && !counts_against(upstream, failure.blame))
-        return;
     upstream->failures += failure.blame == BLAME_SERVER;
     pthread_mutex_lock(&upstream->lock);
     struct host *host = find(upstream, ip);
-    if (host && host->down == failed)
-        host->streak = 0;
-    else if (host && (failure.blame == BLAME_ROUTE ||
-                      ++host->streak >= (failed ? check->fall : check->rise)))
-        set_state(upstream, host, failure.text, now_ms);
-    pthread_mutex_unlock(&upstream->lock);
+    if (host)
+        remember_failure(upstream, ip, failure.text);
+    if (host && (!failure.error || counts_against(upstream, failure.blame))) {
+        is_lost = judge(upstream, host, check, failure, now_ms);
+    } else if (host && failure.blame == BLAME_ROUTE && !host->has_verdict) {
+        /* No session can get there either, so none has to wait. */
+        host->has_verdict = true;
+        summarise(upstream);
+    }
+    unlock_and_serve(upstream);
+    if (is_lost)
+        report_loss(upstream);
 }
 
 void upstream_set_disabled(struct upstream *upstream, bool disabled)
 {
-    if (atomic_exchange(&upstream->disabled, disabled) != disabled)
-        log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s is %s", upstream->endpoint_name,
-                 upstream->address.text, disabled ? "disabled" : "enabled");
+    if (atomic_exchange(&upstream->disabled, disabled) == disabled)
+        return;
+    log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s is %s", upstream->endpoint_name,
+             upstream->address.text, disabled ? "disabled" : "enabled");
+    upstream->up_since_ms = uv_hrtime() / 1000000;
+    client_queue_serve(upstream->queue);
 }
 
-const char *upstream_state(const struct upstream *upstream)
+bool upstream_set_host_disabled(struct upstream *upstream, const union ip *ip, bool disabled)
 {
-    if (upstream->disabled)
-        return "disabled";
-    if (upstream->host_count == 0)
+    if (upstream->address.kind != ADDRESS_NAME ||
+        (ip_port(ip) != 0 && ip_port(ip) != upstream->address.port))
+        return false;
+    pthread_mutex_lock(&upstream->lock);
+    struct host *host = find(upstream, ip);
+    bool found = host;
+    if (host && host->disabled != disabled) {
+        host->disabled = disabled;
+        summarise(upstream);
+        log_line(LOG_LEVEL_INFO, "endpoint \"%s\": upstream %s at %s is %s",
+                 upstream->endpoint_name, upstream->address.text, ip_format(&host->ip).text,
+                 disabled ? "disabled" : "enabled");
+    }
+    unlock_and_serve(upstream);
+    return found;
+}
+
+const char *upstream_state(const struct upstream *upstream, bool is_checked)
+{
+    if (upstream->host_count == 0 && !upstream->disabled)
         return "unresolved";
+    if (upstream->disabled || upstream->hosts_enabled == 0)
+        return "disabled";
+    if (is_checked && upstream->hosts_passed == 0 && upstream->hosts_awaited > 0)
+        return "checking";
     return upstream->hosts_up > 0 ? "up" : "down";
 }

@@ -10,12 +10,18 @@
 
 #include <pthread.h>
 
+struct task;
+
 /* One address. Its port is the first of the upstream's range. */
 struct host {
     union ip ip;
     bool down;
-    unsigned streak;   /* checks in a row that disagreed with `down` */
-    uint64_t retry_ms; /* while down and not checked: when a session may try it */
+    bool has_verdict; /* a check of it has ended */
+    bool disabled;
+    unsigned failed_checks; /* in a row */
+    uint64_t lost_ms;       /* when they reached `fall`, or 0 */
+    unsigned streak;        /* checks in a row that disagreed with `down` */
+    uint64_t retry_ms;      /* while down and not checked: when a session may try it */
 };
 
 struct upstream {
@@ -24,6 +30,10 @@ struct upstream {
     struct check *check;   /* for lane 0, while a monitor has it checked */
     struct lookup *lookup; /* for lane 0, while a monitor has it looked up */
 
+    struct client_queue *queue; /* counted; NULL until a registry has the upstream */
+    /* With on_down = "close": runs, on lane 0, when sessions have lost their address. */
+    _Atomic(struct task *) on_loss;
+    atomic_bool removed; /* from the configuration in force */
     atomic_bool disabled;
     atomic_uint sessions; /* those that are connecting too */
     atomic_uint_fast64_t opened;
@@ -31,12 +41,18 @@ struct upstream {
 
     /* What choosing needs to know of the hosts, readable without the lock. */
     atomic_uint host_count;
+    atomic_uint hosts_enabled; /* the next three count only these */
     atomic_uint hosts_up;
+    atomic_uint hosts_passed;  /* up, and not merely for want of a verdict */
+    atomic_uint hosts_awaited; /* without a verdict */
+    atomic_uint_fast64_t up_since_ms;
     atomic_uint_fast64_t retry_ms;
     atomic_uint epoch; /* moves on whenever a host comes, goes or changes state; never 0 */
 
     pthread_mutex_t lock;
     struct host *hosts;
+    char *check_failure; /* why the last check failed, until that address passes one */
+    union ip failed_host;
     unsigned turn;
     struct log_limit log_limit;
     char endpoint_name[]; /* for the log */
@@ -58,11 +74,18 @@ void upstream_release(struct upstream *upstream);
 
 /* A session begins and ends its use of the upstream. It holds a reference meanwhile. */
 void upstream_enter(struct upstream *upstream);
-void upstream_leave(struct upstream *upstream); /* takes NULL */
+bool upstream_enter_below(struct upstream *upstream, unsigned max); /* 0 is no cap */
+void upstream_leave(struct upstream *upstream);                     /* takes NULL */
 
 /* Whether it is enabled, and either up or due to be tried again. */
 bool upstream_is_available(const struct upstream *upstream, const struct group_settings *settings,
                            uint64_t now_ms);
+
+/* Whether on_down = "close" ends a session that began to use the address at that time. */
+bool upstream_has_lost(struct upstream *upstream, const union ip *ip, uint64_t since_ms);
+
+/* A copy of why its last check failed, or NULL. It may hold any bytes. */
+char *upstream_check_failure(struct upstream *upstream);
 
 /* With the lock held: this session may try a host that is down, and others must wait again. */
 void upstream_begin_trial(struct upstream *upstream, struct host *host,
@@ -88,5 +111,8 @@ void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts,
 
 void upstream_set_disabled(struct upstream *upstream, bool disabled);
 
-/* "up", "down", "disabled" or "unresolved". */
-const char *upstream_state(const struct upstream *upstream);
+/* For one address of a name. A port of 0 stands for any. Returns whether it has the address. */
+bool upstream_set_host_disabled(struct upstream *upstream, const union ip *ip, bool disabled);
+
+/* "up", "down", "checking", "disabled" or "unresolved". */
+const char *upstream_state(const struct upstream *upstream, bool is_checked);

@@ -55,7 +55,8 @@ static void put_endpoint(struct wire_message *message, const char *name, bool ec
     put(message, "tnnnnnn", name, 1, 1, echo, 0, 60000, 60000);
     put(message, "tntt", "opened.0", 2, "", "");
     if (!echo)
-        put(message, "tnnnnannn", FIXTURE_UPSTREAM, 0, 2, 1, 1, 7001, 1, 1, 100);
+        put(message, "tnnnnnannnnnnnn", FIXTURE_UPSTREAM, 0, 2, 1, 50, 1, 7001, 1, 1, 100, 1, 0, 3,
+            1, 9);
     put(message, "t", "");
     pack_record_end(message, start);
 }

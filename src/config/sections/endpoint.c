@@ -34,6 +34,8 @@ static const struct endpoint_config defaults = {
     .half_close_ms = 120000,
     .connect_ms = 5000,
     .handshake_ms = 10000,
+    .queue_ms = 30000,
+    .queue_size = 10000,
 };
 
 bool endpoint_read_name(struct reader *reader, const struct key *key,

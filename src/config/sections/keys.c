@@ -19,6 +19,8 @@
 
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
+static const char *const on_down_actions[] = {"keep", "close", NULL};
+static const char *const all_down_actions[] = {"try", "refuse", "queue", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
 
 static const struct key keys_io[] = {
@@ -112,6 +114,11 @@ const struct key keys_endpoint[] = {
     {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
     {"balance", value_keyword, ENDPOINT(balance), .keywords = config_balance_names},
     {"check", health_read, ENDPOINT(check), .members = keys_check},
+    {"on_down", value_keyword, ENDPOINT(on_down), .keywords = on_down_actions},
+    {"when_all_down", value_keyword, ENDPOINT(when_all_down), .keywords = all_down_actions},
+    {"queue_timeout", value_duration, ENDPOINT(queue_ms)},
+    {"queue_size", value_count, ENDPOINT(queue_size), .max = BOUND_QUEUE},
+    {"slow_start", value_duration, ENDPOINT(slow_start_ms)},
     {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
     {"accept_proxy", endpoint_read_cidrs, ENDPOINT(accept_proxy), .min = 1},
     {"tls", tls_read, .members = keys_tls},
@@ -124,6 +131,7 @@ const struct key keys_upstream[] = {
     {"address", .read = forward_read_address},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
+    {"max_sessions", value_count, UPSTREAM(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {0},
 };
 

@@ -117,8 +117,9 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
-    static const char *const for_upstreams[] = {"source",     "balance",      "check",
-                                                "send_proxy", "upstream_tls", "replies"};
+    static const char *const for_upstreams[] = {
+        "source",  "balance",       "check",         "send_proxy", "upstream_tls", "replies",
+        "on_down", "when_all_down", "queue_timeout", "queue_size", "slow_start"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++) {
         const config_setting_t *setting = config_setting_get_member(group, for_upstreams[i]);

@@ -20,10 +20,19 @@ bool attempt_choose(struct setup *setup)
     struct session *session = session_of(setup);
     struct balance_request request =
         session_balance_request(session, setup->group, setup->origin.port_offset);
+
+    /* Those that are queued already go first. */
+    setup->tried.may_wait = group_waiters(setup->group)->count > 0;
+    return !setup->tried.may_wait && session_choose(session, setup->group, &request, &setup->tried);
+}
+
+bool attempt_order_addresses(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    struct balance_request request =
+        session_balance_request(session, setup->group, setup->origin.port_offset);
     struct connector *connector = &setup->connector;
 
-    if (!session_choose(session, setup->group, &request, &setup->tried))
-        return false;
     /* An upgrade may have taken the session's port out of the range. */
     unsigned port_count = session->chosen->address.port_count;
     if (port_count > 1 && request.port_offset >= port_count)
@@ -31,8 +40,9 @@ bool attempt_choose(struct setup *setup)
     connector->count =
         upstream_order(session->chosen, &request, connector->addresses, CONNECT_ADDRESSES_MAX);
     connector->path = session->chosen->address.name;
-    session->upstream = connector->addresses[0];
-    return true;
+    if (connector->count > 0)
+        session->upstream = connector->addresses[0];
+    return connector->count > 0;
 }
 
 bool attempt_would_loop(const struct setup *setup)
@@ -131,6 +141,13 @@ bool attempt_settle(struct setup *setup, int tls_error)
         session_balance_request(session, setup->group, setup->origin.port_offset);
 
     struct failure failure = tls_failure(stream, tls_error);
+
+    if (!tls_error &&
+        upstream_has_lost(session->chosen, &session->upstream, setup->connect_began_ns / 1000000)) {
+        stream_close(stream, session_lane(session), true);
+        setup->failure = CLOSE_UPSTREAM_DOWN;
+        return false;
+    }
 
     upstream_note_attempt(session->chosen, &request, &session->upstream, failure);
     if (!tls_error) {

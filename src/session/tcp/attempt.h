@@ -3,8 +3,11 @@
 
 #include "session/tcp/internal.h"
 
-/* Returns false when no upstream is left. */
+/* Returns false when no upstream can be had now. `tried.may_wait` then says whether to queue. */
 bool attempt_choose(struct setup *setup);
+
+/* Returns false if the chosen upstream has no address for the session. */
+bool attempt_order_addresses(struct setup *setup);
 
 bool attempt_would_loop(const struct setup *setup);
 

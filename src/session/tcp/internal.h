@@ -19,6 +19,8 @@ struct setup {
     char server_name[HELLO_NAME_BYTES];
     struct upstream_group *group; /* NULL for echo, and until the route is known */
     struct tried tried;
+    struct queue_place *place; /* while it is queued */
+    struct branch queued;
     enum close_reason failure; /* of the last attempt */
     bool is_slow;              /* connecting has taken so long that the client is watched */
     uint64_t connect_began_ns;

@@ -4,6 +4,7 @@
 #include "net/socket.h"
 #include "session/tcp/attempt.h"
 #include "session/tcp/preread.h"
+#include "session/tcp/queue.h"
 
 #include <errno.h>
 #include <string.h>
@@ -45,11 +46,20 @@ static const char *server_name(const struct session *session)
     return *name ? name : NULL;
 }
 
-/* What a client has sent before a clean end is still delivered, however it left after that. */
-static bool has_given_up(const struct stream *client)
+/*
+ * What a client has sent before a clean end is still delivered, however it left after that. One
+ * that ends without a word leaves the queue, unless the wait is only for a first check.
+ */
+static bool has_given_up(const struct setup *setup)
 {
-    return client->fault == STREAM_RESET ||
-           (client->fault == STREAM_GONE && !stream_has_unread(client));
+    const struct stream *client = client_of(setup);
+
+    if (client->fault == STREAM_RESET)
+        return true;
+    return (client->fault == STREAM_GONE ||
+            (setup->place && stream_has_ended(client) &&
+             !group_awaits_verdict(setup->group, lane_now_ms(session_lane(session_of(setup)))))) &&
+           !stream_has_unread(client);
 }
 
 static void on_client(struct watch *watch, uint32_t events)
@@ -57,7 +67,7 @@ static void on_client(struct watch *watch, uint32_t events)
     struct relay *relay = CONTAINER_OF(watch, struct relay, streams[SIDE_CLIENT].watch);
 
     stream_note(&relay->streams[SIDE_CLIENT], events);
-    if (relay->setup->is_slow && has_given_up(&relay->streams[SIDE_CLIENT]))
+    if (relay->setup->is_slow && has_given_up(relay->setup))
         abandon(&relay->session, CLOSE_CLIENT_RESET);
     else
         branch_finish(&relay->setup->wakeup);
@@ -135,6 +145,14 @@ static int accept_tls(struct setup *setup)
                       setup->endpoint->core->name);
 }
 
+static void give_up(struct setup *setup, enum close_reason reason)
+{
+    if (reason == CLOSE_NO_UPSTREAM)
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": " NO_UPSTREAM_CAUSE,
+                    setup->endpoint->core->name);
+    abandon(session_of(setup), reason);
+}
+
 static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
@@ -149,6 +167,7 @@ static void set_up(struct coroutine *coroutine)
     struct relay *relay = setup->relay;
     struct session *session = &relay->session;
     const struct endpoint_config *config = setup->endpoint->config;
+    enum close_reason reason;
     int error = 0;
 
     COROUTINE (coroutine) {
@@ -182,7 +201,19 @@ static void set_up(struct coroutine *coroutine)
         setup->failure = CLOSE_NO_UPSTREAM;
         timer_start(session_lane(session), &session->timer, WATCH_CLIENT_AFTER_MS,
                     watch_slow_client);
-        while (attempt_choose(setup)) {
+        for (;;) {
+            if (!attempt_choose(setup)) {
+                if (!setup->tried.may_wait)
+                    return give_up(setup, setup->failure);
+                if ((reason = queue_join(setup)) != CLOSE_FINISHED)
+                    return abandon(session, reason);
+                watch_slow_client(&session->timer);
+                AWAIT_FIRST_OF(coroutine);
+                if ((reason = queue_outcome(setup)) != CLOSE_FINISHED)
+                    return give_up(setup, reason);
+            }
+            if (!attempt_order_addresses(setup))
+                continue;
             if (attempt_would_loop(setup))
                 return abandon(session, CLOSE_LOOP);
             attempt_connect(setup);
@@ -198,7 +229,6 @@ static void set_up(struct coroutine *coroutine)
             if (attempt_settle(setup, error))
                 return start_relaying(setup);
         }
-        abandon(session, setup->failure);
     }
 }
 
@@ -217,6 +247,7 @@ static bool freeze(struct session *session)
 
     if (client_of(setup)->layer)
         return false;
+    session->frozen = true;
     coroutine_abandon(&setup->coroutine);
     stream_close(&relay->streams[SIDE_UPSTREAM], lane, true);
     upstream_leave(session->chosen);
@@ -225,7 +256,6 @@ static bool freeze(struct session *session)
     timer_cancel(lane, &session->timer);
     if (watch_is_active(&client_of(setup)->watch))
         watch_moved(lane, &client_of(setup)->watch, stream_defer_events);
-    session->frozen = true;
     return true;
 }
 
@@ -253,7 +283,17 @@ static void thaw(struct session *session)
     coroutine_start(&relay->setup->coroutine, set_up);
 }
 
+/* No check runs during a stop, so the queue would only hold it up. */
+static void drain(struct session *session)
+{
+    if (CONTAINER_OF(session, struct relay, session)->setup->place &&
+        !session->lane_state->shared->is_predecessor)
+        abandon(session, CLOSE_STOPPED);
+}
+
 const struct session_kind setup_kind = {
+    .is_being_set_up = true,
+    .drain = drain,
     .protocol = PROTOCOL_TCP,
     .close = abandon,
     .state = state_name,

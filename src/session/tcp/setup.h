@@ -12,6 +12,7 @@ struct setup_origin {
     uint16_t listen_port;
     uint16_t port_offset;
     bool awaits_header;
+    uint64_t queued_ms;   /* when it first joined the queue, or 0 */
     union ip destination; /* as a PROXY header named it */
 };
 

@@ -3,6 +3,7 @@
 #include "server/binding.h"
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
+#include "session/udp/hold.h"
 #include "session/udp/one_way.h"
 #include "session/udp/review.h"
 #include "session/udp/upstream_socket.h"
@@ -32,11 +33,26 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
            ip_is_group(peer) || ip_is_group(&listener->binding->spec.address);
 }
 
+static udp_deliver_fn deliver_unicast;
+
+/* Returns whether the run has been taken care of. */
+static bool hold_if_unchecked(struct listener *listener, const struct udp_key *key,
+                              const struct datagram_run *run)
+{
+    if (!udp_must_hold(listener))
+        return false;
+    if (!udp_hold(listener, key, run, deliver_unicast))
+        count_drops(listener, DROP_REFUSED, datagram_run_count(run));
+    return true;
+}
+
 static void deliver_each(struct listener *listener, const struct udp_key *key,
                          const struct datagram_run *run)
 {
     bool is_one_way = listener->serving.endpoint->config->replies == 0;
 
+    if (hold_if_unchecked(listener, key, run))
+        return;
     for (size_t i = 0, count = datagram_run_count(run); i < count; i++) {
         struct datagram_run datagram = datagram_run_at(run, i);
 
@@ -60,7 +76,7 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
         session_close(&udp->session, reason);
         udp = NULL;
     }
-    if (!udp && !listener->serving.endpoint)
+    if (!udp && (!listener->serving.endpoint || hold_if_unchecked(listener, key, run)))
         return;
 
     bool echo = (udp ? session_endpoint(&udp->session) : listener->serving.endpoint->core)->echo;
@@ -70,6 +86,12 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
         udp_session_pass(udp, SIDE_CLIENT, run);
     else
         count_drops(listener, DROP_REFUSED, datagram_run_count(run));
+}
+
+static void deliver_unicast(struct listener *listener, const struct udp_key *key,
+                            const struct datagram_run *run)
+{
+    deliver(listener, key, false, run);
 }
 
 /* Each datagram of a run has a header of its own, and may be another client's. */
@@ -126,6 +148,8 @@ void udp_serve(struct listener *listener)
     int count = lane_state_receive(listener->lane_state, listener->watch.fd,
                                    &(struct udp_rx_hint){0}, &messages);
 
+    if (listener->hold && listener->serving.endpoint)
+        udp_release_held(listener);
     for (int i = 0; i < count; i++)
         take(listener, &messages[i]);
     if (count > 0 && messages[count - 1].overflows != listener->overflows)

@@ -15,7 +15,7 @@ static void expect_states(struct upstream *upstream, const char *results, const 
     for (size_t i = 0; results[i]; i++) {
         upstream_note_check(upstream, &checked.check, &upstream->address.ip,
                             results[i] == '+' ? (struct failure){0} : failure_of_server("busy"), 0);
-        seen[i] = upstream_state(upstream)[0];
+        seen[i] = upstream_state(upstream, false)[0];
     }
     ck_assert_str_eq(seen, states);
 }
@@ -61,9 +61,9 @@ START_TEST(failed_session_takes_it_down_until_the_retry_time)
     ck_assert_uint_eq(upstream->failures, 1);
     ck_assert(!upstream_is_available(upstream, &unchecked, 500 + RETRY_AFTER_MS - 1));
     ck_assert(upstream_is_available(upstream, &unchecked, 500 + RETRY_AFTER_MS));
-    ck_assert_str_eq(upstream_state(upstream), "down");
+    ck_assert_str_eq(upstream_state(upstream, false), "down");
     attempt(upstream, &unchecked, 0);
-    ck_assert_str_eq(upstream_state(upstream), "up");
+    ck_assert_str_eq(upstream_state(upstream, false), "up");
     ck_assert_uint_eq(upstream->failures, 1);
     upstream_release(upstream);
 }
@@ -107,7 +107,7 @@ START_TEST(trial_over_tcp_makes_others_wait_and_over_udp_counts_as_up)
     ck_assert(!upstream_is_available(upstream, &unchecked, 2 * RETRY_AFTER_MS - 1));
     request.udp = true;
     upstream_begin_trial(upstream, upstream->hosts, &request);
-    ck_assert_str_eq(upstream_state(upstream), "up");
+    ck_assert_str_eq(upstream_state(upstream, false), "up");
     upstream_release(upstream);
 }
 END_TEST
@@ -162,10 +162,10 @@ START_TEST(tcp_failure_does_not_overrule_a_check_over_udp)
     struct upstream *upstream = upstream_from_text("192.0.2.1:80");
 
     attempt(upstream, &over_udp, -ECONNREFUSED);
-    ck_assert_str_eq(upstream_state(upstream), "up");
+    ck_assert_str_eq(upstream_state(upstream, false), "up");
     upstream_note_attempt(upstream, &(struct balance_request){.settings = &over_udp, .udp = true},
                           &upstream->address.ip, failure_of_call(-ECONNREFUSED));
-    ck_assert_str_eq(upstream_state(upstream), "down");
+    ck_assert_str_eq(upstream_state(upstream, false), "down");
     upstream_release(upstream);
 }
 END_TEST
@@ -177,9 +177,9 @@ START_TEST(disabling_hides_the_health_and_leaves_it)
     upstream_set_disabled(upstream, true);
     ck_assert(!upstream_is_available(upstream, &unchecked, 0));
     take_down(upstream, NULL, 0);
-    ck_assert_str_eq(upstream_state(upstream), "disabled");
+    ck_assert_str_eq(upstream_state(upstream, false), "disabled");
     upstream_set_disabled(upstream, false);
-    ck_assert_str_eq(upstream_state(upstream), "down");
+    ck_assert_str_eq(upstream_state(upstream, false), "down");
     upstream_release(upstream);
 }
 END_TEST
@@ -188,7 +188,7 @@ START_TEST(hosts_that_stay_keep_their_state_and_new_ones_are_up)
 {
     struct upstream *upstream = upstream_from_text("db.example:80");
 
-    ck_assert_str_eq(upstream_state(upstream), "unresolved");
+    ck_assert_str_eq(upstream_state(upstream, false), "unresolved");
     ck_assert(resolve_to(upstream, "192.0.2.1 192.0.2.2"));
     take_down(upstream, "192.0.2.2", 0);
     ck_assert(resolve_to(upstream, "192.0.2.2 192.0.2.3"));
@@ -199,10 +199,10 @@ START_TEST(hosts_that_stay_keep_their_state_and_new_ones_are_up)
     take_down(upstream, "192.0.2.1", 0);
     ck_assert_uint_eq(upstream->hosts_up, 1);
     ck_assert(resolve_to(upstream, "192.0.2.2"));
-    ck_assert_str_eq(upstream_state(upstream), "down");
+    ck_assert_str_eq(upstream_state(upstream, false), "down");
     ck_assert(resolve_to(upstream, "192.0.2.1"));
     ck_assert(resolve_to(upstream, "192.0.2.2"));
-    ck_assert_str_eq(upstream_state(upstream), "up");
+    ck_assert_str_eq(upstream_state(upstream, false), "up");
     upstream_release(upstream);
 }
 END_TEST

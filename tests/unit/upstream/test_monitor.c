@@ -211,9 +211,9 @@ START_TEST(replies_decide_the_state)
     begin(SOCK_STREAM, 1);
     load(CHECK);
     serve_round("busy");
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     serve_round("+pong\r\n");
-    ck_assert_str_eq(upstream_state(first_upstream()), "up");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "up");
     ck_assert_uint_eq(first_upstream()->failures, 1);
     end();
 }
@@ -226,13 +226,13 @@ START_TEST(refused_connect_fails_the_check)
     time_of_probes(1);
     pass_time(LATE_MS);
     await_verdict();
-    ck_assert_str_eq(upstream_state(first_upstream()), "up");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "up");
 
     ck_assert_int_eq(shutdown(servers[0], SHUT_RD), 0);
     time_of_probes(1);
     pass_time(LATE_MS);
     await_verdict();
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     end();
 }
 END_TEST
@@ -293,7 +293,7 @@ START_TEST(round_without_a_descriptor_blames_nobody)
     ck_assert(first_upstream()->hosts_up == 1 && first_upstream()->failures == 0);
     quota_charge(&quotas, RESOURCE_DESCRIPTORS, -2 * BUDGET);
     serve_round("busy");
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     end();
 }
 END_TEST
@@ -321,7 +321,7 @@ START_TEST(probe_in_flight_outlives_a_change_of_monitor)
     load(CHECK);
     ck_assert_int_eq(probes_in_flight(), 1);
     answer(connection, "busy");
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     end();
 }
 END_TEST
@@ -337,9 +337,9 @@ START_TEST(probe_that_hangs_times_out_through_reloads)
             load(CHECK);
         pass_time(1);
     }
-    ck_assert_str_eq(upstream_state(first_upstream()), "up");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "up");
     pass_time(LATE_MS);
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     close(connection);
     end();
 }
@@ -403,7 +403,7 @@ START_TEST(monitor_that_never_starts_leaves_the_check_alone)
     prepare(CHECK_WITH("interval = \"1s\";"));
     manual_call(context, discard_next);
     answer(connection, "busy");
-    ck_assert_str_eq(upstream_state(first_upstream()), "down");
+    ck_assert_str_eq(upstream_state(first_upstream(), false), "down");
     ck_assert_uint_eq(time_of_probes(1), last_ms + INTERVAL_MS + LATE_MS);
     end();
 }

@@ -1,0 +1,161 @@
+#include "session/tcp/queue.h"
+
+#include "server/queued_client.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    /* Without a check, no event says that an upstream is due for another try. */
+    UNCHECKED_POLL_MS = 1000
+};
+
+/* It outlives its session if that ends while another lane is handing it an upstream. */
+struct queue_place {
+    struct queued_client client;
+    struct setup *setup; /* NULL once that has gone */
+    struct timer poll;
+    union ip address;
+    char server_name[];
+};
+
+static struct client_queue *queue_of(const struct setup *setup)
+{
+    return registry_queue(setup->endpoint->upstreams);
+}
+
+static void free_place(struct queue_place *place)
+{
+    upstream_leave(place->client.waiter.chosen);
+    endpoint_release(place->client.endpoint);
+    free(place);
+}
+
+static void end_wait(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+
+    timer_cancel(session_lane(session), &setup->place->poll);
+    setup->place->setup = NULL;
+    setup->place = NULL;
+    if (session->frozen)
+        return;
+    counter_add(&session->counters->queue_waits, 1);
+    counter_add(&session->counters->queue_wait_ms,
+                lane_now_ms(session_lane(session)) - setup->origin.queued_ms);
+}
+
+static void leave(struct branch *branch)
+{
+    struct setup *setup = CONTAINER_OF(branch, struct setup, queued);
+    struct queue_place *place = setup->place;
+
+    end_wait(setup);
+    if (client_queue_leave(queue_of(setup), &place->client.waiter))
+        free_place(place);
+}
+
+/* A reload may have given it another endpoint meanwhile. */
+static void on_done(struct task *task)
+{
+    struct queue_place *place = CONTAINER_OF(task, struct queue_place, client.waiter.done);
+    struct waiter *waiter = &place->client.waiter;
+    struct setup *setup = place->setup;
+
+    if (!setup)
+        return free_place(place);
+    end_wait(setup);
+    endpoint_release(setup->endpoint);
+    setup->endpoint = place->client.endpoint;
+    setup->group = waiter->group;
+    setup->tried = waiter->tried;
+    session_of(setup)->chosen = waiter->chosen;
+    free(place);
+    branch_finish(&setup->queued);
+}
+
+static void poll_queue(struct timer *timer)
+{
+    struct setup *setup = CONTAINER_OF(timer, struct queue_place, poll)->setup;
+
+    timer_start(session_lane(session_of(setup)), timer, UNCHECKED_POLL_MS, poll_queue);
+    client_queue_serve(queue_of(setup));
+}
+
+static struct queue_place *create_place(struct setup *setup)
+{
+    const struct session *session = session_of(setup);
+    size_t name_size = strlen(setup->server_name) + 1;
+    struct queue_place *place = malloc(sizeof *place + name_size);
+
+    if (!place)
+        return NULL;
+    *place = (struct queue_place){
+        .client = {.waiter = {.ticket = session->id,
+                              .since_ms = setup->origin.queued_ms,
+                              .group = setup->group,
+                              .request = {.client = &place->address,
+                                          .port_offset = setup->origin.port_offset},
+                              .tried = setup->tried,
+                              .lane = session_lane(session),
+                              .done.run = on_done},
+                   .endpoint = endpoint_hold(setup->endpoint),
+                   .server_name = place->server_name},
+        .setup = setup,
+        .address = session->client,
+    };
+    memcpy(place->server_name, setup->server_name, name_size);
+    return place;
+}
+
+enum close_reason queue_join(struct setup *setup)
+{
+    struct session *session = session_of(setup);
+    const struct endpoint_config *config = setup->endpoint->config;
+    struct lane *lane = session_lane(session);
+    uint64_t now_ms = lane_now_ms(lane);
+    bool is_new = setup->origin.queued_ms == 0;
+
+    if (is_new)
+        setup->origin.queued_ms = now_ms;
+    if (session->lane_state->draining && !session->lane_state->shared->is_predecessor)
+        return CLOSE_STOPPED;
+
+    struct queue_place *place = create_place(setup);
+    if (!place)
+        return CLOSE_NO_RESOURCES;
+    upstream_leave(session->chosen);
+    session->chosen = NULL;
+    session->upstream = (union ip){0};
+    if (!client_queue_join(queue_of(setup), &place->client.waiter,
+                           is_new ? config->queue_size : UINT_MAX)) {
+        free_place(place);
+        admission_refuse(session->lane_state, session_endpoint(session), PROTOCOL_TCP,
+                         REFUSAL_QUEUE_FULL, &session->client);
+        return CLOSE_REFUSED;
+    }
+    setup->place = place;
+    setup->state = "queued";
+    branch_begin(&setup->queued, &setup->coroutine, leave);
+    if (config->queue_ms > 0)
+        delay_begin(&setup->deadline, &setup->coroutine, lane,
+                    config->queue_ms - MIN(now_ms - setup->origin.queued_ms, config->queue_ms));
+    if (config->check.interval_ms == 0)
+        timer_start(lane, &place->poll, UNCHECKED_POLL_MS, poll_queue);
+    return CLOSE_FINISHED;
+}
+
+enum close_reason queue_outcome(struct setup *setup)
+{
+    const struct session *session = session_of(setup);
+
+    setup->state = "connecting";
+    if (setup->coroutine.first == &setup->queued)
+        return session->chosen ? CLOSE_FINISHED : setup->failure;
+    LOG_LIMITED(LOG_LEVEL_WARNING,
+                "endpoint \"%s\": no upstream was free for %s within queue_timeout",
+                session_endpoint(session)->name, ip_format(&session->client).text);
+    return CLOSE_QUEUE_TIMEOUT;
+}
