@@ -101,13 +101,14 @@ static bool write_record(FILE *out, const struct record *record)
     struct ip_text upstream = ip_format(&record->upstream);
     const char *address = record->upstream.sa.sa_family == AF_UNSPEC ? NULL : upstream.text;
     /* clang-format off */
-    json_t *object = json_pack("{sI ss ss ss ss so so si sI sI sI sI}",
+    json_t *object = json_pack("{sI ss ss ss ss ss? so so si sI sI sI sI}",
         "id", (json_int_t)record->id,
         "endpoint", record->endpoint->name,
         "protocol", protocol_names[record->protocol],
         "state", record->state,
         "client", ip_format(&record->client).text,
-        "upstream", report_string(record->path ? record->path : address),
+        "upstream", address,
+        "upstream_path", report_string(record->path),
         "server_name", report_string(record->server_name),
         "lane", record->lane,
         "age_ms", (json_int_t)record->age_ms,

@@ -5,7 +5,7 @@
 #include "net/socket.h"
 #include "net/udp_ports.h"
 
-#include <string.h>
+#include <sys/param.h>
 
 enum {
     TRIM_MS = 500,
@@ -35,7 +35,8 @@ bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, st
                    watch_ready *ready)
 {
     for (unsigned i = pool->count; i-- > 0;) {
-        if (memcmp(&pool->spare[i].kind, kind, sizeof *kind) == 0) {
+        if (pool->spare[i].kind.reports_tos == kind->reports_tos &&
+            ip_same_host(&pool->spare[i].kind.source, &kind->source)) {
             *watch = pool->spare[i].watch;
             watch_moved(pool->lane, watch, ready);
             remove_spare(pool, &pool->spare[i]);

@@ -13,10 +13,10 @@ enum {
     UDP_POOL_MAX = 256
 };
 
-/* What cannot change in a socket. Compared as bytes. */
+/* What cannot change in a socket. */
 struct udp_socket_kind {
     union ip source;
-    int reports_tos;
+    bool reports_tos;
 };
 
 struct spare_udp_socket {

@@ -61,7 +61,7 @@ struct eviction_queue *udp_holdings_queue(struct udp_holdings *holdings,
         return queue;
     *queue = (struct eviction_queue){.lane_state = lane_state, .ports = holdings->ports};
     list_init(&queue->link);
-    for (enum udp_rank rank = 0; rank < RANK_COUNT; rank++)
+    for (int rank = 0; rank < RANK_COUNT; rank++)
         list_init(&queue->sessions[rank]);
     holdings->queues[lane_state->index] = queue;
     return queue;
@@ -210,5 +210,6 @@ bool eviction_replace(struct lane_state *here, const struct udp_holdings *holdin
 
 bool eviction_is_awaited(const struct server_shared *shared, const struct port_pool *ports)
 {
- return shared->candidates.requests > 0 && (is_short(quota_of(shared, NULL), false) || is_short(quota_of(shared, ports), false));
+    return shared->candidates.requests > 0 &&
+           (is_short(quota_of(shared, NULL), false) || is_short(quota_of(shared, ports), false));
 }

@@ -127,7 +127,8 @@ static void on_ready(struct watch *watch, uint32_t events)
     (void)events;
     if (listener->binding->spec.protocol == PROTOCOL_UDP) {
         const struct endpoint *endpoint = listener->serving.endpoint;
-        if (endpoint && eviction_is_awaited(listener->lane_state->shared, endpoint->core->udp->ports))
+        if (endpoint &&
+            eviction_is_awaited(listener->lane_state->shared, endpoint->core->udp->ports))
             pause_for(listener, EVICTION_WAIT_MS);
         else
             listener->lane_state->server->sessions.receive_udp(listener);

@@ -59,7 +59,7 @@ bool session_choose(struct session *session, struct upstream_group *group,
 const char *session_upstream_path(const struct session *session)
 {
     return session->chosen && session->upstream.sa.sa_family == AF_UNIX
-               ? session->chosen->address.text
+               ? session->chosen->address.name
                : NULL;
 }
 
@@ -80,8 +80,9 @@ void session_log_ended(const struct session *session, enum close_reason reason)
                (uint64_t)session->id,
                text_quote(quoted[0], sizeof *quoted, session_endpoint(session)->name),
                protocol_names[session->kind->protocol], ip_format(&session->client).text,
-               path ? "\"" : "", path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text,
-               path ? "\"" : "", lane_now_ms(session_lane(session)) - session->started_ms,
+               path ? "\"unix:" : "",
+               path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text, path ? "\"" : "",
+               lane_now_ms(session_lane(session)) - session->started_ms,
                session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM],
                close_reason_names[reason], server_name ? " server_name=\"" : "",
                server_name ? text_quote(quoted[2], sizeof *quoted, server_name) : "",

@@ -70,7 +70,7 @@ bool session_would_loop(const struct session *session, const union ip *upstream,
 /* Logs, within the rate limit, why the upstream cannot be reached. */
 void session_log_unreachable(const struct session *session, struct failure failure);
 
-/* The path of its upstream as it is configured, or NULL unless that is a unix socket. */
+/* The path of its upstream, or NULL unless that is a unix socket. */
 const char *session_upstream_path(const struct session *session);
 
 /* The name that the client has asked for, or NULL. It is the client's own text. */

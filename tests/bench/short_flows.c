@@ -59,7 +59,8 @@ static int open_socket(const char *host, long port, bool is_server)
 
     if (fd < 0 || inet_pton(AF_INET, host, &address.sin_addr) != 1 ||
         setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){4 << 20}, sizeof(int)) < 0 ||
-        (is_server ? bind(fd, (struct sockaddr *)&address, sizeof address) : connect(fd, (struct sockaddr *)&address, sizeof address)) < 0)
+        (is_server ? bind(fd, (struct sockaddr *)&address, sizeof address)
+                   : connect(fd, (struct sockaddr *)&address, sizeof address)) < 0)
         err(EXIT_FAILURE, "%s:%ld", host, port);
     return fd;
 }
@@ -91,7 +92,8 @@ static void ask(const int *clients, int server)
     uint64_t awaited = 0;
     double progress_s = now_s();
 
-    for (double now = progress_s; awaited < sent || (now < run.ends_s && sent < run.wanted); now = now_s()) {
+    while (awaited < sent || (now_s() < run.ends_s && sent < run.wanted)) {
+        double now = now_s();
         uint64_t message[QUERY_BYTES / sizeof(uint64_t)] = {0};
 
         while (sent - awaited < QUERIES_IN_FLIGHT && now < run.ends_s && sent < run.wanted) {
@@ -123,10 +125,15 @@ static void report(const int *senders, const int *collectors)
     uint64_t sent = 0;
     double progress_s = now_s();
 
-    for (double now = progress_s; run.completed + run.lost < sent || (now < run.ends_s && sent < run.wanted); now = now_s()) {
+    while (run.completed + run.lost < sent || (now_s() < run.ends_s && sent < run.wanted)) {
+        double now = now_s();
+
         if (sent + BATCH <= run.completed + run.lost + LINES_IN_FLIGHT && now < run.ends_s) {
             for (unsigned i = 0; i < BATCH; i++)
-                prepare(i, LINE_BYTES_MIN + (sent + i) * 2654435761U % 65521 % (LINE_BYTES_MAX - LINE_BYTES_MIN), false);
+                prepare(i,
+                        LINE_BYTES_MIN +
+                            (sent + i) * 2654435761U % 65521 % (LINE_BYTES_MAX - LINE_BYTES_MIN),
+                        false);
             sendmmsg(senders[sent / BATCH % SENDERS], batch.headers, BATCH, 0);
             sent += BATCH;
         }
@@ -163,6 +170,8 @@ int main(int argc, char **argv)
         ask(clients, servers[0]);
     else
         report(clients, servers);
-    printf("{\"completed\": %llu, \"lost\": %llu, \"rate\": %f}\n", (unsigned long long)run.completed, (unsigned long long)run.lost, (double)run.completed / (now_s() - began_s));
+    printf("{\"completed\": %llu, \"lost\": %llu, \"rate\": %f}\n",
+           (unsigned long long)run.completed, (unsigned long long)run.lost,
+           (double)run.completed / (now_s() - began_s));
     return EXIT_SUCCESS;
 }

@@ -101,9 +101,11 @@ static void close_socket(struct timer *timer)
 
 void one_way_close_all(struct lane_state *lane_state)
 {
-    while (lane_state->one_way_sockets.entries)
-        close_socket(&CONTAINER_OF(lane_state->one_way_sockets.entries, struct shared_socket, entry)
-                          ->expiry);
+    for (struct table_entry *entry = lane_state->one_way_sockets.entries, *next; entry;
+         entry = next) {
+        next = entry->hh.next;
+        close_socket(&CONTAINER_OF(entry, struct shared_socket, entry)->expiry);
+    }
 }
 
 static int connect_socket(struct shared_socket *socket)

@@ -136,5 +136,6 @@ def test_session_line_has_the_unix_path_and_the_server_name(service, net):
             expect(server, hello)
             daemon.upgrade()
             listed, = daemon.control.sessions()
-    for session in listed, daemon.sessions(1)[0]:
-        assert (session["upstream"], session["server_name"]) == (f"unix:{path}", name)
+    logged, = daemon.sessions(1)
+    assert (logged["upstream"], logged["server_name"]) == (f"unix:{path}", name)
+    assert (listed["upstream_path"], listed["server_name"]) == (path, name)

@@ -43,6 +43,7 @@ KEY_SECTIONS = {
 
 # The key whose limit states each bound, or the row of LIMITS that does.
 BOUND_PLACES = {
+    "SOURCES": "source", "REPLIES": "replies",
     "TEXT_MIB": "all configuration files together",
     "PEM_MIB": "a PEM file",
     "VALUES": "values in a file",
@@ -265,7 +266,8 @@ def test_default_durations():
         # A default that is another key's value is no number, in the code or in the manual.
         assert milliseconds(entry.default) == ([defaults[field]] if field in defaults else []), name
     [(_, _, idle)] = keys_with("endpoint_read_idle")
-    assert milliseconds(idle.default) == [defaults["tcp_idle_ms"], defaults["udp_idle_ms"]]
+    assert milliseconds(idle.default) == [defaults["tcp_idle_ms"], defaults["udp_idle_ms"],
+                                          int(re.search(r"EXCHANGE_IDLE_MS = (\d+)", code)[1])]
 
 
 def test_every_bound_is_stated():

@@ -41,10 +41,6 @@ def test_sessions_and_counters_of_the_release_carry_on(service, net, rng, releas
     assert (old.moved, old.kept) == (mix.count, 0)
     assert not daemon.proc("exe").samefile(release)
     for was, now in zip(before, daemon.control.sessions(), strict=True):
-        # The release does not list the path of a unix upstream.
-        if was["upstream"] == "unix":
-            assert now["upstream"].startswith("unix:/")
-            now["upstream"] = "unix"
         assert stable_fields(was, "bytes_in", "bytes_out").items() <= now.items()
     assert opened == {name: endpoint["sessions_total"]
                       for name, endpoint in daemon.control.endpoints().items()}

@@ -172,7 +172,7 @@ def test_status_and_metrics_describe_each_upstream(balancer, upstream, protocol)
     for server, weight, sessions, total in (primary, 7, 2, 3), (backup, 1, 0, 0):
         assert db.status(server) == {
             "address": server.name, "weight": weight, "backup": server is backup, "state": "up",
-            "sessions": sessions, "sessions_total": total, "failures": 0,
+            "sessions": sessions, "sessions_total": total, "failures": 0, "removed": False,
             "addresses": [{"address": server.name, "up": True}]}
         wanted = {"up": 1, "disabled": 0, "sessions": sessions, "sessions_opened_total": total,
                   "failures_total": 0}

@@ -197,15 +197,16 @@ def test_refused_connects_do_not_overrule_a_check_over_udp(pool_arknetd, net):
 def test_checks_go_on_while_sessions_hold_every_descriptor(pool_arknetd, net, upstream):
     server, limit = upstream(), 64
     cramped = functools.partial(pool_arknetd, descriptor_limit=(limit, limit))
-    db = Balancer(cramped, net, [server], "udp")
+    db = Balancer(cramped, net, [server])
     for _ in range(limit):
-        db.client().send(NAME_QUERY)
+        with contextlib.suppress(ConnectionResetError):
+            db.client()
 
     def counted():
         endpoint = db.daemon.control.endpoints()["db"]
         return endpoint["sessions"], sum(endpoint["refused"].values())
 
-    wait_until(lambda: sum(counted()) == limit, "every flow to be admitted or refused")
+    wait_until(lambda: sum(counted()) == limit, "every client to be admitted or refused")
     sessions, refused = counted()
     assert refused > 0
 
