@@ -43,7 +43,7 @@ KEY_SECTIONS = {
 
 # The key whose limit states each bound, or the row of LIMITS that does.
 BOUND_PLACES = {
-    "SOURCES": "source", "REPLIES": "replies",
+    "SOURCES": "source", "REPLIES": "replies", "QUEUE": "queue_size",
     "TEXT_MIB": "all configuration files together",
     "PEM_MIB": "a PEM file",
     "VALUES": "values in a file",

@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     CLIENTS = 4000
@@ -72,7 +73,10 @@ static size_t index_of(const struct upstream *chosen)
 
 static size_t choose(struct tried *tried)
 {
-    return index_of(balancer_choose(members, member_count, &request, tried));
+    struct upstream *chosen = balancer_choose(members, member_count, &request, tried);
+
+    upstream_leave(chosen);
+    return index_of(chosen);
 }
 
 /* The first choices of as many sessions as there are letters. The sessions stay. */
@@ -403,8 +407,26 @@ START_TEST(port_offset_applies_to_ranges_only)
 }
 END_TEST
 
+START_TEST(slow_start_raises_the_weight_evenly)
+{
+    settings = (struct group_settings){.slow_start_ms = 1000};
+    add(1)->up_since_ms = 1000;
+    add(1)->up_since_ms = 5000;
+    for (unsigned percent = 0; percent <= 150; percent += 25) {
+        unsigned counts[2] = {0};
+
+        request.now_ms = 5000 + 10 * percent;
+        for (unsigned i = 0; i < 100 + MIN(MAX(percent, 1), 100); i++)
+            counts[choose(&(struct tried){0})]++;
+        ck_assert_uint_eq(counts[0], 100);
+    }
+    release_members();
+}
+END_TEST
+
 UNIT_SUITE(
-    balancing, round_robin_spreads_a_heavy_member_over_the_cycle,
+    balancing, slow_start_raises_the_weight_evenly,
+    round_robin_spreads_a_heavy_member_over_the_cycle,
     each_cycle_of_round_robin_gives_every_member_its_weight, member_that_returns_gets_no_burst,
     least_sessions_fills_the_emptiest_and_then_takes_turns,
     least_sessions_counts_sessions_per_weight, source_hash_moves_only_the_clients_of_a_lost_member,
