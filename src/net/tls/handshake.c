@@ -155,8 +155,9 @@ int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeu
     struct tls *tls = tls_of(stream);
     struct handshake *handshake = tls->handshake;
 
+    /* A new client that has gone is not worth the work, which may still be queued. */
     if (handshake->busy)
-        return -EAGAIN;
+        return stream->fault == STREAM_RESET && !handshake->job.urgent ? -ECONNRESET : -EAGAIN;
     queue_settle(&tls->input);
     /* A client that never reads would answer its ticket with a reset, and lose what it sent. */
     tls->holds_tickets = tls->stage == TLS_OPEN && SSL_is_server(tls->ssl) &&

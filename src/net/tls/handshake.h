@@ -23,8 +23,9 @@ int tls_connect(struct stream *stream, struct share *share, struct ssl_ctx_st *c
                 const char *endpoint_name, const char *server_name, const union ip *ip);
 
 /*
- * Returns 0 when the handshake is done, or -EPROTO with the cause in tls_failure. After -EAGAIN,
- * begin `wakeup` and call again when it has finished, which the stream's events must also cause.
+ * Returns 0 when the handshake is done, -ECONNRESET, or -EPROTO with the cause in tls_failure.
+ * After -EAGAIN, begin `wakeup` and call again when it has finished, which the stream's events must
+ * also cause.
  */
 int tls_handshake(struct stream *stream, struct lane *lane, struct branch *wakeup);
 
