@@ -28,6 +28,7 @@ struct check {
     struct timer first_checks;
     uint64_t last_round_ms; /* 0 before the first round */
     uint64_t next_round_ms;
+    uint64_t early_ms; /* by so much the next round but one comes early */
 };
 
 /* One check of one address. It is a branch of the round, and a coroutine itself. */
@@ -357,7 +358,8 @@ static void run_rounds(struct coroutine *coroutine)
             delay_begin(&check->pause, coroutine, lane, MAX(check->next_round_ms, now_ms) - now_ms);
             AWAIT_ALL_OF(coroutine);
             check->last_round_ms = now_ms;
-            check->next_round_ms = now_ms + check->settings->check.interval_ms;
+            check->next_round_ms = now_ms + check->settings->check.interval_ms - check->early_ms;
+            check->early_ms = 0;
             begin_probes(check, false);
         }
     }
@@ -415,9 +417,11 @@ static void schedule_round(struct check *check, uint64_t first_ms)
     uint64_t now_ms = lane_now_ms(check->lane);
     uint64_t due_ms = check->last_round_ms + check->settings->check.interval_ms;
 
-    /* The first checks stand for the first round. */
-    if (check->last_round_ms == 0 && check->upstream->hosts_awaited > 0)
-        first_ms = check->settings->check.interval_ms - first_ms;
+    /* The first round cannot wait, so the second takes the check's place in the interval. */
+    if (check->last_round_ms == 0 && check->upstream->hosts_awaited > 0) {
+        check->early_ms = first_ms;
+        first_ms = 0;
+    }
 
     check->next_round_ms = check->last_round_ms > 0 && due_ms >= now_ms
                                ? due_ms
@@ -436,5 +440,6 @@ void check_configure(struct check *check, struct group_settings *settings, uint6
         coroutine_start(&check->coroutine, run_rounds);
     }
     group_settings_release(previous);
-    check_new_addresses(check);
+    if (check->next_round_ms > lane_now_ms(check->lane))
+        check_new_addresses(check);
 }

@@ -16,10 +16,9 @@ struct check *check_acquire(struct upstream *upstream, struct lane *lane, struct
 void check_release(struct check *check);
 
 /*
- * Checks by these settings from now on. Addresses without a verdict are checked at once. The first
- * round is within one interval, at a moment that `first_ms` picks, and each later
- * round begins one interval after the round before it began. A round that a shorter interval has
- * made overdue is within `first_ms` too.
+ * Checks by these settings from now on. Addresses without a verdict are checked at once, and the
+ * round after that comes `first_ms` early. Each later round begins one interval after the round
+ * before it began. A round that a shorter interval has made overdue is within `first_ms`.
  */
 void check_configure(struct check *check, struct group_settings *settings, uint64_t first_ms);
 

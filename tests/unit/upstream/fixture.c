@@ -39,3 +39,10 @@ void take_down(struct upstream *upstream, const char *host, uint64_t now_ms)
     upstream_note_attempt(upstream, &request, &ip, failure_of_connection(-EHOSTUNREACH));
     ck_assert(!upstream_host_is_up(upstream, &ip));
 }
+
+void pass_first_checks(struct upstream *upstream)
+{
+    for (unsigned i = 0; i < upstream->host_count; i++)
+        upstream_note_check(upstream, &(struct check_config){0}, &upstream->hosts[i].ip,
+                            (struct failure){0}, 0);
+}

@@ -15,3 +15,6 @@ bool resolve_to(struct upstream *upstream, const char *hosts);
 
 /* As a failed connect at that time would. `host` is NULL for an upstream that has no name. */
 void take_down(struct upstream *upstream, const char *host, uint64_t now_ms);
+
+/* Gives each of its addresses a first verdict, which is a pass. */
+void pass_first_checks(struct upstream *upstream);

@@ -361,6 +361,7 @@ START_TEST(checked_address_gets_no_trial)
 {
     struct upstream *named = add_name("192.0.2.1 192.0.2.2");
 
+    pass_first_checks(named);
     settings.check.interval_ms = 1000;
     take_down(named, "192.0.2.1", 0);
     request.now_ms = RETRY_AFTER_MS;

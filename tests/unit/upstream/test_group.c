@@ -106,7 +106,7 @@ START_TEST(group_and_its_settings_outlive_the_configuration)
     ck_assert(settings->check.send.size == 2 && settings->check.expect.size == 4);
     ck_assert_mem_eq(settings->check.send.bytes, "\0\xff", 2);
     ck_assert_mem_eq(settings->check.expect.bytes, "pong", 4);
-    ck_assert_str_eq(visit(group, NULL)->address.text, A);
+    ck_assert(group_awaits_verdict(group, 0));
     group_release(group);
 }
 END_TEST

@@ -37,6 +37,7 @@ START_TEST(checks_fall_and_rise_at_their_counts)
 {
     struct upstream *upstream = upstream_from_text("192.0.2.1:80");
 
+    pass_first_checks(upstream);
     expect_states(upstream, "----++---", "uuddduuud");
     ck_assert_uint_eq(upstream->failures, 7);
     upstream_release(upstream);
@@ -47,6 +48,7 @@ START_TEST(result_that_agrees_with_the_state_ends_a_streak)
 {
     struct upstream *upstream = upstream_from_text("192.0.2.1:80");
 
+    pass_first_checks(upstream);
     expect_states(upstream, "--+--+---", "uuuuuuuud");
     expect_states(upstream, "+-+-++", "dddddu");
     upstream_release(upstream);
@@ -73,6 +75,7 @@ START_TEST(only_checks_raise_a_checked_upstream)
 {
     struct upstream *upstream = upstream_from_text("192.0.2.1:80");
 
+    pass_first_checks(upstream);
     attempt(upstream, &checked, -ECONNREFUSED);
     attempt(upstream, &checked, 0);
     ck_assert(!upstream_is_available(upstream, &checked, 2 * RETRY_AFTER_MS));

@@ -273,12 +273,18 @@ START_TEST(interval_counts_from_the_start_of_a_round)
 }
 END_TEST
 
-START_TEST(first_rounds_are_spread_over_the_interval_despite_reloads)
+START_TEST(first_rounds_run_at_once_and_the_second_are_spread_despite_reloads)
 {
+    static const char unanswered[] =
+        "check = { interval = \"100ms\"; timeout = \"5ms\"; expect = \"pong\"; };";
+
     begin(SOCK_STREAM, SERVERS_MAX);
-    for (long i = 0; i < SERVERS_MAX; i++) {
-        load(CHECK);
-        ck_assert_uint_eq(time_of_probes(i + 1), (uint64_t)i * INTERVAL_MS / SERVERS_MAX + LATE_MS);
+    load(unanswered);
+    ck_assert_uint_eq(time_of_probes(SERVERS_MAX), LATE_MS);
+    for (uint64_t i = 1; i <= SERVERS_MAX; i++) {
+        time_of_probes(0);
+        load(unanswered);
+        ck_assert_uint_eq(time_of_probes(1), LATE_MS + i * INTERVAL_MS / SERVERS_MAX + LATE_MS);
     }
     end();
 }
@@ -427,7 +433,7 @@ END_TEST
 
 UNIT_SUITE(monitor, replies_decide_the_state, refused_connect_fails_the_check,
            check_over_udp_judges_one_datagram, interval_counts_from_the_start_of_a_round,
-           first_rounds_are_spread_over_the_interval_despite_reloads,
+           first_rounds_run_at_once_and_the_second_are_spread_despite_reloads,
            round_without_a_descriptor_blames_nobody, schedule_outlives_a_change_of_monitor,
            probe_in_flight_outlives_a_change_of_monitor, probe_that_hangs_times_out_through_reloads,
            changed_interval_counts_from_the_last_round,
