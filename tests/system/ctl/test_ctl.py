@@ -343,12 +343,16 @@ def test_completion_of_ids_runs_no_command(fake):
     assert not select.select([fake.listener], [], [], 0)[0]
 
 
+ALL_ADDRESSES = {each["address"] for upstream in UPSTREAMS
+                 for each in (upstream, *upstream["addresses"])}
+
+
 def test_completion_of_an_endpoint_and_then_its_upstreams(fake):
     other = {"name": "my app", "upstreams": [{"address": "[::1]:80"}, {"address": "unix:/a b"}]}
     cases = {"disable d\t1\t": ["db", "127.0.0.1:5432"],
              "enable m\t\\[::\t": ["my app", "[::1]:80"],
              "enable 'my app' unix:\t": ["my app", "unix:/a b"],
-             "disable db " + INSERT_ALL: ["db", *(each["address"] for each in UPSTREAMS)],
+             "disable db " + INSERT_ALL: ["db", *sorted(ALL_ADDRESSES)],
              "disable unheard-of \t": ["unheard-of"]}
     for typed, words in cases.items():
         asks = typed.count("\t") + typed.count(INSERT_ALL)

@@ -222,11 +222,16 @@ def test_health_and_disabling_carry_over(service, net, upstream):
 
 
 def test_failed_checks_in_a_row_are_counted_across_an_upgrade(service, net):
-    closed = net.address()
-    db = Balancer(service, net, [closed], check={"interval": "1h", "fall": 2})
-    db.wait_for(closed, failures=1, state="up")
-    db.daemon.upgrade()
-    db.wait_for(closed, failures=2, state="down")
+    server = net.listen()
+    db = Balancer(service, net, [server.getsockname()],
+                  check={"interval": "20ms", "timeout": "5m", "fall": 2, "expect": "ok"})
+    net.accept(server).send(b"ok")
+    net.accept(server).close()
+    with net.accept(server):
+        db.wait_for(server.getsockname(), failures=1, state="up")
+        db.daemon.upgrade()
+    net.accept(server).close()
+    db.wait_for(server.getsockname(), failures=2, state="down")
 
 
 def test_name_keeps_its_addresses_while_dns_fails(service, net, dns, upstream):

@@ -1,5 +1,6 @@
 """Only evidence about an upstream counts against it."""
 
+import contextlib
 import socket
 
 import pytest
@@ -9,9 +10,11 @@ from harness.daemon import forward
 from harness.network import IPV4, IPV6
 from harness.reasons import assert_ended
 from harness.streams import expect, is_readable, receive_until_reset
+from harness.upstreams import Upstream
 from harness.waiting import TIMEOUT_S, ticks, wait_until
 
 CHECK = {"interval": "100ms", "fall": 1}
+PATIENT = {**CHECK, "timeout": "30s"}
 ICMP6_UNREACHABLE, ICMP6_TOO_BIG, ICMP6_TIME_EXCEEDED, ICMP6_BAD_PARAMETER = 1, 2, 3, 4
 
 
@@ -21,12 +24,14 @@ def assert_unblamed(db, upstream):
 
 def test_lack_of_local_ports_is_named_and_blames_nobody(pool_arknetd, private_net, protocol):
     net, server = private_net, private_net.address()
-    net.listen(server), net.udp(server)
-    net.set_local_ports(40000, 40003)
-    for port in range(40000, 40004):
-        net.listen((IPV4, port)), net.udp((IPV4, port))
-    probe = {"send": "?", "expect": "!"} if protocol == "udp" else {}
-    db = Balancer(pool_arknetd, net, [server], protocol, check={**CHECK, **probe})
+    probe = {"send": "?", "expect": IPV4} if protocol == "udp" else {}
+    with contextlib.closing(Upstream(net, server)):
+        db = Balancer(pool_arknetd, net, [server], protocol, check={**PATIENT, **probe})
+        db.wait_for(server, state="up")
+        for port in range(1100, 1104):
+            net.listen((IPV4, port)), net.udp((IPV4, port))
+        net.set_local_ports(1100, 1103)
+        db.daemon.wait_for_log("skipped a check")
     db.daemon.wait_for_log("skipped a check of .*: out of local ports; .*ip_local_port_range")
 
     client = net.socket(socket.AF_INET, socket.SOCK_DGRAM if probe else socket.SOCK_STREAM)
@@ -112,7 +117,8 @@ def test_time_for_which_the_daemon_was_stopped_fails_no_check(pool_arknetd, net)
             pass
         probe.send(b"o")
     db.daemon.wait_for_log("skipped a check of .*: arknetd itself was held up")
-    assert_unblamed(db, server.getsockname())
+    net.accept(server).send(b"ok")
+    db.wait_for(server.getsockname(), state="up", failures=0)
 
 
 def test_time_for_which_the_daemon_was_stopped_fails_no_connect(pool_arknetd, net):

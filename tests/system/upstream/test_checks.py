@@ -120,7 +120,7 @@ def test_silence_after_the_connect_is_a_failure(balancer, upstream):
 
 def test_rise_and_fall_count_results_in_a_row(checked):
     server = checked(rise=3, fall=2)
-    assert server.db.state(server.address) == "up"
+    assert server.answer(b"pong") == "up"
     results = "-+-+--" "++-++-+++" "-"
     states = [server.answer(b"pong" if result == "+" else b"busy") for result in results]
     assert states == ["up"] * 5 + ["down"] * 9 + ["up"] * 2
@@ -129,8 +129,8 @@ def test_rise_and_fall_count_results_in_a_row(checked):
 
 def test_it_takes_three_to_fall_and_two_to_rise_by_default(checked):
     server = checked(rise=None, fall=None)
-    states = [server.answer(reply) for reply in [b"busy"] * 3 + [b"pong"] * 2]
-    assert states == ["up", "up", "down", "down", "up"]
+    states = [server.answer(reply) for reply in [b"pong"] + [b"busy"] * 3 + [b"pong"] * 2]
+    assert states == ["up", "up", "up", "down", "down", "up"]
 
 
 def test_failed_session_needs_the_checks_to_rise_again(balancer, upstream, net):
@@ -187,8 +187,10 @@ def test_endpoint_with_both_protocols_checks_over_udp(balancer, net):
 
 
 def test_refused_connects_do_not_overrule_a_check_over_udp(pool_arknetd, net):
-    address = net.udp(net.address()).getsockname()
+    server = net.udp(net.address())
+    address = server.getsockname()
     db = Balancer(pool_arknetd, net, [address], BOTH, check=LONG_TIMEOUT)
+    server.sendto(b"pong", server.recvfrom(KIB)[1])
     for count in 1, 2:
         assert net.is_refused(db.address)
         assert db.status(address).items() >= {"state": "up", "failures": count}.items()

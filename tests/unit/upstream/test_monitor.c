@@ -294,6 +294,7 @@ START_TEST(round_without_a_descriptor_blames_nobody)
 {
     begin(SOCK_STREAM, 1);
     load(CHECK);
+    serve_round("pong");
     quota_charge(&quotas, RESOURCE_DESCRIPTORS, 2 * BUDGET);
     pass_time(2 * TIMEOUT_MS);
     ck_assert(first_upstream()->hosts_up == 1 && first_upstream()->failures == 0);
