@@ -12,6 +12,8 @@ AC_PROG_RANLIB
 PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 libconfig >= 1.5 libsystemd jansson libmicrohttpd libcares openssl >= 3])
 AC_SEARCH_LIBS([log], [m])
 PKG_CHECK_MODULES([JANSSON], [jansson])
+AC_CHECK_LIB([http_parser], [http_parser_execute], [DEPS_LIBS="$DEPS_LIBS -lhttp_parser"],
+    [AC_MSG_ERROR([http-parser is missing; install libhttp-parser-dev])])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing; install uthash-dev])])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes],
     [have_check=no; AC_MSG_WARN([Check is missing, so the unit tests will not be built])])

@@ -60,8 +60,7 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     cidr_set_destroy(endpoint->deny);
     cidr_set_destroy(endpoint->accept_proxy);
     free(endpoint->sources.addresses);
-    free(endpoint->check.send.bytes);
-    free(endpoint->check.expect.bytes);
+    probe_config_release(endpoint->check.probe);
     free(endpoint->certificates);
     free(endpoint->upstream_server_name);
     free(endpoint->routes);

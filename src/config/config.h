@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/cidr.h"
 #include "base/log.h"
+#include "config/check.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -49,11 +50,6 @@ struct route_config {
     size_t upstream_count;
 };
 
-struct config_bytes {
-    char *bytes; /* NULL when the key is left out */
-    size_t size;
-};
-
 struct name_map;
 struct ssl_ctx_st;
 
@@ -63,16 +59,6 @@ struct certificate_config {
     char *path;      /* NULL for an upstream_tls that offers no certificate */
     int64_t expires; /* in Unix time */
     bool is_repeat;  /* an earlier one of the endpoint has this path; upstream_tls comes last */
-};
-
-/* It goes over UDP if the endpoint serves UDP, and then has both `send` and `expect`. */
-struct check_config {
-    uint64_t interval_ms; /* 0: there is no check */
-    uint64_t timeout_ms;
-    unsigned rise;
-    unsigned fall;
-    struct config_bytes send;
-    struct config_bytes expect;
 };
 
 /* Defaults are filled in. A time-out of 0 is off. */

@@ -22,7 +22,8 @@ static void report_unknown(struct reader *reader, const struct key *keys,
 
     /* These more often stand for a key of the group that they are in, such as idle_timeout. */
     bool vague = strcmp(name, "timeout") == 0 || strcmp(name, "address") == 0 ||
-                 (find(keys, "client_ca") && strcmp(name, "ca") == 0);
+                 strcmp(name, "port") == 0 || strcmp(name, "host") == 0 ||
+                 strcmp(name, "dns") == 0 || (find(keys, "client_ca") && strcmp(name, "ca") == 0);
     for (const struct key_section *section = reader->sections; section->keys && !vague; section++) {
         if (find(section->keys, name)) {
             errors_add(&reader->errors, place, "key \"%s\" does not belong here; put it %s", name,

@@ -24,8 +24,7 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
     const char *server_name = config->upstream_server_name;
     size_t sources_size = config->sources.count * sizeof(union ip);
     struct group_settings *settings =
-        malloc(sizeof *settings + sources_size + text_size(server_name) + check->send.size +
-               check->expect.size);
+        malloc(sizeof *settings + sources_size + text_size(server_name));
     if (!settings)
         return NULL;
 
@@ -36,7 +35,7 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
         .when_all_down = config->when_all_down,
         .slow_start_ms = config->slow_start_ms,
         .check = *check,
-        .udp = config->udp,
+        .udp = check_config_is_udp(check, config->udp),
         .connect_ms = config->connect_ms,
         .sources.count = config->sources.count,
         .send_proxy = config->send_proxy,
@@ -46,8 +45,7 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
     settings->sources.addresses =
         (void *)place(&space, (char *)config->sources.addresses, sources_size);
     settings->tls_server_name = place(&space, server_name, text_size(server_name));
-    settings->check.send.bytes = place(&space, check->send.bytes, check->send.size);
-    settings->check.expect.bytes = place(&space, check->expect.bytes, check->expect.size);
+    probe_config_hold(check->probe);
     if (settings->tls)
         SSL_CTX_up_ref(settings->tls);
     return settings;
@@ -63,6 +61,7 @@ void group_settings_release(struct group_settings *settings)
 {
     if (!settings || --settings->references > 0)
         return;
+    probe_config_release(settings->check.probe);
     SSL_CTX_free(settings->tls);
     free(settings);
 }

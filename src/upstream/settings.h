@@ -14,7 +14,7 @@ struct group_settings {
     enum config_all_down when_all_down;
     uint64_t slow_start_ms;
     struct check_config check;
-    bool udp; /* the endpoint serves UDP, so the checks go over UDP */
+    bool udp; /* the checks go over UDP */
     uint64_t connect_ms;
     struct ip_list sources;
     unsigned send_proxy;    /* the version, or 0 */

@@ -106,8 +106,10 @@ static void check_endpoint(const struct endpoint_config *endpoint)
                     kind != ADDRESS_SYSTEMD);
         }
     }
-    if (endpoint->udp && endpoint->check.interval_ms > 0)
-        REQUIRE(endpoint->check.send.bytes && endpoint->check.expect.bytes);
+    const struct probe_config *probe = check_config_probe(&endpoint->check);
+    if (endpoint->check.interval_ms > 0 && check_config_is_udp(&endpoint->check, endpoint->udp))
+        REQUIRE(probe->kind == CONFIG_PROBE_DNS ||
+                (probe->step_count > 0 && probe->steps->send.bytes && probe->steps->expect.bytes));
 }
 
 static void check_config(const struct config *config)

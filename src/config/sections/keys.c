@@ -2,6 +2,7 @@
 
 #include "config/errors.h"
 #include "config/schema.h"
+#include "config/sections/check.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
 #include "config/sections/upstreams.h"
@@ -13,12 +14,14 @@
 #define IO(field) .offset = offsetof(struct io_config, field)
 #define ENDPOINT(field) .offset = offsetof(struct endpoint_config, field)
 #define UPSTREAM(field) .offset = offsetof(struct upstream_config, field)
-#define CHECK(field) .offset = offsetof(struct check_config, field)
+#define CHECK(field) .offset = offsetof(struct check_keys, field)
+#define STEP(field) .offset = offsetof(struct probe_step, field)
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
+static const char *const check_protocols[] = {"tcp", "udp", NULL};
 static const char *const on_down_actions[] = {"keep", "close", NULL};
 static const char *const all_down_actions[] = {"try", "refuse", "queue", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
@@ -37,15 +40,40 @@ static const struct key keys_log[] = {
     {0},
 };
 
+static const struct key keys_step[] = {
+    {"send", health_read_text, STEP(send)},
+    {"send_hex", health_read_hex, STEP(send)},
+    {"expect", health_read_text, STEP(expect)},
+    {"expect_hex", health_read_hex, STEP(expect)},
+    {0},
+};
+
+static const struct key keys_check_tls[] = {
+    {"ca", value_setting, TLS(ca)},
+    {"server_name", value_setting, TLS(server_name)},
+    {"certificate", value_setting, TLS(certificate)},
+    {"key", value_setting, TLS(key)},
+    {"verify", value_boolean, TLS(verify)},
+    {0},
+};
+
 static const struct key keys_check[] = {
-    {"interval", value_duration, CHECK(interval_ms), .min = 1},
-    {"timeout", value_duration, CHECK(timeout_ms), .min = 1},
-    {"rise", value_count, CHECK(rise), .min = 1, .max = BOUND_CHECK_STREAK},
-    {"fall", value_count, CHECK(fall), .min = 1, .max = BOUND_CHECK_STREAK},
-    {"send", health_read_text, CHECK(send)},
-    {"send_hex", health_read_hex, CHECK(send)},
-    {"expect", health_read_text, CHECK(expect)},
-    {"expect_hex", health_read_hex, CHECK(expect)},
+    {"interval", value_duration, CHECK(check.interval_ms), .min = 1},
+    {"timeout", value_duration, CHECK(check.timeout_ms), .min = 1},
+    {"rise", value_count, CHECK(check.rise), .min = 1, .max = BOUND_CHECK_STREAK},
+    {"fall", value_count, CHECK(check.fall), .min = 1, .max = BOUND_CHECK_STREAK},
+    {"send", health_read_text, CHECK(step.send)},
+    {"send_hex", health_read_hex, CHECK(step.send)},
+    {"expect", health_read_text, CHECK(step.expect)},
+    {"expect_hex", health_read_hex, CHECK(step.expect)},
+    {"port", value_count, CHECK(probe.port), .min = 1, .max = UINT16_MAX},
+    {"protocol", health_read_protocol, CHECK(probe), .keywords = check_protocols},
+    {"http", health_read_http, CHECK(probe)},
+    {"host", health_read_host, CHECK(probe)},
+    {"status", health_read_status, CHECK(probe)},
+    {"dns", health_read_dns, CHECK(probe)},
+    {"steps", health_read_steps, CHECK(probe), .members = keys_step},
+    {"tls", tls_read_check, CHECK(probe), .members = keys_check_tls},
     {0},
 };
 
@@ -145,5 +173,6 @@ const struct key_section keys_sections[] = {
     {keys_tls, "in tls = { ... };"},
     {keys_route, "in a route, as in routes = ( { ... } ); or in upstream_tls = { ... };"},
     {keys_upstream_tls, "in upstream_tls = { ... };"},
+    {keys_check_tls, "in check = { tls = { ... }; }; since only a check can do without verifying"},
     {0},
 };

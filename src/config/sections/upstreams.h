@@ -1,4 +1,4 @@
-/* The keys that say where sessions go: forward, routes and check. */
+/* The keys that say where sessions go: forward and routes. */
 #pragma once
 
 #include "config/reader.h"
@@ -19,9 +19,3 @@ struct route_keys {
     const config_setting_t *server_name;
     const config_setting_t *forward;
 };
-
-key_read_fn health_read; /* struct check_config */
-
-/* struct config_bytes */
-key_read_fn health_read_text;
-key_read_fn health_read_hex;

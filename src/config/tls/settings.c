@@ -164,15 +164,26 @@ static bool read_server_name(struct reader *reader, const config_setting_t *sett
     return errors_allocated(&reader->errors, *name);
 }
 
-static bool read_upstream_keys(struct reader *reader, const config_setting_t *setting,
-                               const struct tls_keys *keys, struct endpoint_config *endpoint)
+static bool read_trust(struct reader *reader, const config_setting_t *setting,
+                       const struct tls_keys *keys, SSL_CTX *context)
 {
-    struct certificate_config *own = &endpoint->upstream_tls;
-    bool right = keys->ca ? tls_context_trust(reader, keys->ca, own->context, false)
-                          : system_cas_trust(reader, setting, own->context);
+    if (keys->verify)
+        return keys->ca ? tls_context_trust(reader, keys->ca, context, false)
+                        : system_cas_trust(reader, setting, context);
+    SSL_CTX_set_verify(context, SSL_VERIFY_NONE, NULL);
+    if (keys->ca)
+        reader_report(reader, keys->ca, "has no use with verify = false; keep one of the two");
+    return !keys->ca;
+}
+
+static bool read_upstream_keys(struct reader *reader, const config_setting_t *setting,
+                               const struct tls_keys *keys, struct certificate_config *own,
+                               char **server_name)
+{
+    bool right = read_trust(reader, setting, keys, own->context);
 
     if (keys->server_name)
-        right &= read_server_name(reader, keys->server_name, &endpoint->upstream_server_name);
+        right &= read_server_name(reader, keys->server_name, server_name);
     if (keys->certificate)
         return certificate_load(reader, keys->certificate, keys->key, own) && right;
     if (keys->key)
@@ -180,11 +191,12 @@ static bool read_upstream_keys(struct reader *reader, const config_setting_t *se
     return right && !keys->key;
 }
 
-bool tls_read_upstream(struct reader *reader, const struct key *key,
-                       const config_setting_t *setting, void *field)
+/* TLS in which arknetd is the client. For `false` it makes no context. */
+static bool read_towards_upstream(struct reader *reader, const struct key *key,
+                                  const config_setting_t *setting, struct certificate_config *own,
+                                  char **server_name)
 {
-    struct endpoint_config *endpoint = field;
-    struct tls_keys keys = {0};
+    struct tls_keys keys = {.verify = true};
 
     if (config_setting_type(setting) == CONFIG_TYPE_BOOL) {
         if (!config_setting_get_bool(setting))
@@ -195,11 +207,35 @@ bool tls_read_upstream(struct reader *reader, const struct key *key,
         return false;
     }
 
-    endpoint->upstream_tls.context = tls_context_for_upstreams();
-    if (!endpoint->upstream_tls.context)
+    own->context = tls_context_for_upstreams();
+    if (!own->context)
         return report_no_context(reader, setting);
-    bool right = read_upstream_keys(reader, setting, &keys, endpoint);
+    bool right = read_upstream_keys(reader, setting, &keys, own, server_name);
     ERR_clear_error();
+    return right;
+}
+
+bool tls_read_upstream(struct reader *reader, const struct key *key,
+                       const config_setting_t *setting, void *field)
+{
+    struct endpoint_config *endpoint = field;
+
+    return read_towards_upstream(reader, key, setting, &endpoint->upstream_tls,
+                                 &endpoint->upstream_server_name);
+}
+
+bool tls_read_check(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                    void *field)
+{
+    struct probe_config *probe = field;
+    struct certificate_config own = {0};
+    bool right = read_towards_upstream(reader, key, setting, &own, &probe->tls_server_name);
+
+    probe->has_tls_key = true;
+    probe->tls = own.context;
+    probe->skips_verification =
+        own.context && SSL_CTX_get_verify_mode(own.context) == SSL_VERIFY_NONE;
+    free(own.path);
     return right;
 }
 

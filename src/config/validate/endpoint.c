@@ -1,5 +1,6 @@
 #include "config/validate/endpoint.h"
 
+#include "config/validate/check.h"
 #include "config/value.h"
 
 static void check_action(struct reader *reader, const config_setting_t *group, bool keys_right)
@@ -129,24 +130,16 @@ static void check_echo(struct reader *reader, const config_setting_t *group)
     }
 }
 
-static void check_udp_upstreams(struct reader *reader, const config_setting_t *group,
+static void check_upstream_side(struct reader *reader, const config_setting_t *group,
                                 bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
-    const struct check_config *check = &endpoint->check;
 
-    if (endpoint->send_proxy == 1)
+    if (endpoint->udp && endpoint->send_proxy == 1)
         reader_report(reader, config_setting_get_member(group, "send_proxy"),
                       "version 1 cannot carry udp; write \"v2\"");
-    if (!keys_right || check->interval_ms == 0)
-        return;
-    if (!check->send.bytes)
-        reader_report(reader, config_setting_get_member(group, "check"),
-                      "over udp it needs a datagram to send; add send or send_hex");
-    if (!check->expect.bytes)
-        reader_report(reader, config_setting_get_member(group, "check"),
-                      "over udp only a reply shows that an upstream is up; add expect or "
-                      "expect_hex, or expect = \"\"; to take any reply");
+    if (keys_right && endpoint->check.interval_ms > 0)
+        validate_check(reader, config_setting_get_member(group, "check"));
 }
 
 static void refuse_over_udp(struct reader *reader, const config_setting_t *group, const char *name,
@@ -181,8 +174,8 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
     refuse_over_udp(reader, group, "routes", endpoint->route_names);
     if (endpoint->echo)
         check_echo(reader, group);
-    else if (endpoint->udp)
-        check_udp_upstreams(reader, group, keys_right);
+    else
+        check_upstream_side(reader, group, keys_right);
     if (keys_right && !endpoint->udp)
         check_without_udp(reader, group);
 }

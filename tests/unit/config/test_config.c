@@ -107,9 +107,9 @@ START_TEST(upstream_keys_reach_their_fields)
     ck_assert(upstreams[1].weight == 7 && upstreams[1].backup);
     ck_assert(check->interval_ms == 4000 && check->timeout_ms == 1000);
     ck_assert(check->rise == 5 && check->fall == 6);
-    ck_assert(check->send.size == 4 && check->expect.size == 5);
-    ck_assert_mem_eq(check->send.bytes, "\0\xff\nA", 4);
-    ck_assert_mem_eq(check->expect.bytes, "+OK\r\n", 5);
+    ck_assert(check->probe->steps->send.size == 4 && check->probe->steps->expect.size == 5);
+    ck_assert_mem_eq(check->probe->steps->send.bytes, "\0\xff\nA", 4);
+    ck_assert_mem_eq(check->probe->steps->expect.bytes, "+OK\r\n", 5);
     config_free(config);
 }
 END_TEST
@@ -123,8 +123,9 @@ START_TEST(a_check_has_defaults)
     const struct check_config *slow = &config->endpoints[1]->check;
 
     ck_assert(empty->interval_ms == 2000 && empty->timeout_ms == 2000);
-    ck_assert(empty->rise == 2 && empty->fall == 3 && !empty->send.bytes && !empty->expect.bytes);
-    ck_assert(slow->timeout_ms == 9000 && slow->expect.bytes && slow->expect.size == 0);
+    ck_assert(empty->rise == 2 && empty->fall == 3 && !empty->probe);
+    ck_assert(slow->timeout_ms == 9000 && slow->probe->steps->expect.bytes &&
+              slow->probe->steps->expect.size == 0);
     config_free(config);
 }
 END_TEST

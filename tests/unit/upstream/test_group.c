@@ -103,9 +103,10 @@ START_TEST(group_and_its_settings_outlive_the_configuration)
     ck_assert(settings->udp && settings->send_proxy == 2);
     ck_assert(!settings->tls && !settings->tls_server_name);
     ck_assert_uint_eq(settings->check.interval_ms, 4000);
-    ck_assert(settings->check.send.size == 2 && settings->check.expect.size == 4);
-    ck_assert_mem_eq(settings->check.send.bytes, "\0\xff", 2);
-    ck_assert_mem_eq(settings->check.expect.bytes, "pong", 4);
+    ck_assert(settings->check.probe->steps->send.size == 2 &&
+              settings->check.probe->steps->expect.size == 4);
+    ck_assert_mem_eq(settings->check.probe->steps->send.bytes, "\0\xff", 2);
+    ck_assert_mem_eq(settings->check.probe->steps->expect.bytes, "pong", 4);
     ck_assert(group_awaits_verdict(group, 0));
     group_release(group);
 }
@@ -124,7 +125,7 @@ START_TEST(settings_keep_the_tls_context_and_the_server_name)
     name[0] = '\0';
     ck_assert_int_eq(SSL_CTX_get_verify_depth(settings->tls), 7);
     ck_assert_str_eq(settings->tls_server_name, "db.example");
-    ck_assert(!settings->check.send.bytes && !settings->check.expect.bytes);
+    ck_assert(!settings->check.probe);
     group_settings_release(settings);
 }
 END_TEST
