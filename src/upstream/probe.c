@@ -132,7 +132,7 @@ struct failure probe_receive(struct probe *probe, void *buffer, size_t size, siz
     if (probe_is_udp(probe))
         return receive_datagram(probe, buffer, size, count);
     if (allowed == 0)
-        return failure_of_server("the check got no expected reply in the first 64 KiB");
+        return failure_of_server("no expected reply in the first 64 KiB");
 
     ssize_t result = stream_read(&probe->stream, buffer, MIN(size, allowed));
     /* A layer may have taken in bytes that held no reply, with more of them waiting. */

@@ -153,12 +153,12 @@ static struct failure read_response(struct probe *probe)
 }
 
 /* The query is left out of the text, since it may hold a token. */
-static void report_failure(struct probe *probe, struct failure failure, const char *joint)
+static void report_failure(struct probe *probe, struct failure failure)
 {
     const char *path = probe->config->subject;
     char text[256 + PATH_SHOWN_BYTES];
 
-    snprintf(text, sizeof text, "%s %s %.*s", failure.text, joint,
+    snprintf(text, sizeof text, "%s from %.*s", failure.text,
              (int)MIN(strcspn(path, "?"), PATH_SHOWN_BYTES), path);
     failure.text = text;
     probe_report(probe, failure);
@@ -172,15 +172,16 @@ static void judge(struct probe *probe, struct failure reading)
 
     if (http->has_status && !is_passing(probe->config, http->parser.status_code)) {
         snprintf(status, sizeof status, "%u", (unsigned)http->parser.status_code);
-        report_failure(probe, failure_of_server(status), "from");
+        report_failure(probe, failure_of_server(status));
     } else if (http->has_status && (http->has_match || !expected_body(probe->config))) {
         probe_report(probe, (struct failure){0});
     } else if (!reading.error) {
         report_failure(probe,
-                       failure_of_server(http->has_status ? "an unexpected body" : "no response"),
-                       "from");
+                       failure_of_server(http->has_status ? "an unexpected body" : "no response"));
+    } else if (reading.error == -EPROTO) {
+        report_failure(probe, reading);
     } else if (reading.error != -EAGAIN) {
-        report_failure(probe, reading, reading.blame == BLAME_SERVER ? "from" : "for");
+        probe_report(probe, reading);
     }
 }
 

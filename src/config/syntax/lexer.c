@@ -92,7 +92,7 @@ static void scan_escape(struct lexer *lexer)
     else if (*at != 'x' || lexer->end - at < 3 || !isxdigit((unsigned char)at[1]) ||
              !isxdigit((unsigned char)at[2]))
         errors_add(lexer->errors, lexer->place, "unknown escape \\%c; write \\\\ for a backslash",
-                   *at);
+                   lexer->in_secret ? '?' : *at);
 }
 
 /* Text right after the closing quote means that the quote was meant to open the next string. */
@@ -134,11 +134,11 @@ static enum token_kind scan_word(struct lexer *lexer, bool value_due)
 
     do {
         if (!isascii(*lexer->at)) {
+            int shown = lexer->in_secret ? 0 : (int)MIN(lexer->at - start, BOUND_KEY_BYTES);
             errors_add(lexer->errors, lexer->place,
                        "a character that is not ASCII%s%.*s, such as a curly quote or an "
                        "invisible space; retype it, and put text in straight double quotes (\")",
-                       lexer->at > start ? " after " : "",
-                       (int)MIN(lexer->at - start, BOUND_KEY_BYTES), start);
+                       shown > 0 ? " after " : "", shown, start);
             return TOKEN_BROKEN;
         }
         lexer->at++;

@@ -23,6 +23,7 @@ struct lexer {
     struct place place;
     const char *at;
     const char *end;
+    bool in_secret; /* what comes may hold a password, so no message repeats it */
 };
 
 /* Where a value is due, colons do not end a word, so an unquoted address is one token. */

@@ -47,6 +47,22 @@ static struct word word_of(const struct token *token)
     return word;
 }
 
+/* The same, for a message. */
+static struct word shown(const struct normalize *pass, const struct token *token)
+{
+    return pass->lexer.in_secret && token->kind != TOKEN_MARK ? (struct word){"..."}
+                                                              : word_of(token);
+}
+
+/* What a health check sends may hold a password. */
+static bool is_secret(const struct token *key)
+{
+    struct word word = word_of(key);
+
+    return strcmp(word.text, "send") == 0 || strcmp(word.text, "send_hex") == 0 ||
+           strcmp(word.text, "steps") == 0;
+}
+
 static bool is_boolean(const char *word)
 {
     return strcasecmp(word, "true") == 0 || strcasecmp(word, "false") == 0;
@@ -80,7 +96,7 @@ static bool unexpected(struct normalize *pass, const char *remedy)
     if (token->kind == TOKEN_END)
         REPORT(pass, pass->out_line, "the file ends too early; %s", remedy);
     else if (token->kind != TOKEN_BROKEN)
-        REPORT(pass, token->line, "unexpected '%s'; %s", word_of(token).text, remedy);
+        REPORT(pass, token->line, "unexpected '%s'; %s", shown(pass, token).text, remedy);
     return false;
 }
 
@@ -108,10 +124,10 @@ static bool pass_number(struct normalize *pass, const char *word)
         return false;
     if (count > (hex ? HEX_DIGITS_MAX : DECIMAL_DIGITS_MAX) || pass->token.length > BOUND_KEY_BYTES)
         REPORT(pass, pass->token.line, "the number %s is too long; no key takes one so large",
-               word);
+               shown(pass, &pass->token).text);
     else if (whole && !hex && count > 1 && *digits == '0')
         REPORT(pass, pass->token.line, "%s could be octal or decimal; remove the leading zero",
-               word);
+               shown(pass, &pass->token).text);
     emit(pass, word, strlen(word));
     if (whole && !*rest)
         *pass->out++ = 'L';
@@ -128,6 +144,7 @@ static const char *boolean_meant(const char *word)
 static void pass_word(struct normalize *pass)
 {
     struct word word = word_of(&pass->token);
+    struct word named = shown(pass, &pass->token);
     const char *text = word.text;
     unsigned line = pass->token.line;
 
@@ -136,10 +153,10 @@ static void pass_word(struct normalize *pass)
     else if (boolean_meant(text))
         REPORT(pass, line, "%s is not a value; write %s", text, boolean_meant(text));
     else if (*text == '\'' || *text == '`')
-        REPORT(pass, line, "%s has the wrong quotes; use straight double quotes (\")", text);
+        REPORT(pass, line, "%s has the wrong quotes; use straight double quotes (\")", named.text);
     else if (!pass_number(pass, text))
         REPORT(pass, line, "%s is not a number, true or false; put text in double quotes: \"%s\"",
-               text, text);
+               named.text, named.text);
 }
 
 /* `open` is the opening bracket, and the current token is what should close it. */
@@ -182,7 +199,8 @@ static bool check_key(struct normalize *pass)
     if (isdigit((unsigned char)*key))
         return unexpected(pass, "write a number with no comma or space, as in 2000 or 1.5, and put "
                                 "several values in brackets");
-    if (!isalpha((unsigned char)*key) || (*rest && *rest != '.') || is_boolean(key))
+    if (!isalpha((unsigned char)*key) || (*rest && (*rest != '.' || pass->lexer.in_secret)) ||
+        is_boolean(key))
         return unexpected(pass, "a setting starts with its key, as in key = value;");
     if (pass->token.length > BOUND_KEY_BYTES) {
         REPORT(pass, pass->token.line, "this key is too long; use at most %d bytes",
@@ -233,14 +251,16 @@ static bool pass_settings(struct normalize *pass)
             if (pass->token.kind != TOKEN_BROKEN)
                 REPORT(pass, keys[count].line,
                        "no = after \"%s\"; a setting is written key = value;",
-                       word_of(&keys[count]).text);
+                       shown(pass, &keys[count]).text);
             return false;
         }
         *pass->out++ = '=';
+        pass->lexer.in_secret = is_secret(&keys[count]);
         next(pass, true);
         if (!pass_value(pass))
             return false;
         *pass->out++ = ';';
+        pass->lexer.in_secret &= !at_mark(pass, ";");
         if (at_mark(pass, ";,"))
             next(pass, false);
     }

@@ -63,6 +63,7 @@ BOUND_PLACES = {
     "PROTOCOLS": "tls.alpn",
     "WEIGHT": "weight",
     "CHECK_BYTES": "check.send",
+    "CHECK_STEPS": "check.steps.send",
     "CHECK_STREAK": "check.rise",
     "NAMESERVERS": "nameservers",
     "RATE": "session_rate_per_source",
