@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import socket
 import struct
 
 import pytest
 
 from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
 from harness.network import IPV4, IPV6, UNIX, address_text
-from harness.proxy import NAMELESS
+from harness.proxy import NAMELESS, header
 from harness.streams import KIB, expect, expect_end
 from harness.tls import as_server, identity, server_context, trusting
 from harness.waiting import wait_until
@@ -221,8 +220,9 @@ def test_tls_is_for_the_check_alone(balancer, net):
     secure.sendall(OK + b"\r\n")
     db.wait_for(address, state="up")
     assert context.names == ["db.test"]
-    db.client().sendall(b"plain")
-    assert net.accept(listener).recv(28 + 5, socket.MSG_WAITALL).endswith(b"plain")
+    client = db.client()
+    client.sendall(b"plain")
+    expect(net.accept(listener), header("v2", client.getsockname(), db.address) + b"plain")
 
 
 @pytest.mark.parametrize("verify", [True, False])
