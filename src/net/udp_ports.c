@@ -40,6 +40,16 @@ void udp_ports_clear(struct udp_ports *ports)
     }
 }
 
+/* An upstream can be reached only from the sources of its own family. */
+static size_t most_of_one_family(const union ip *sources, size_t count)
+{
+    size_t v6 = 0;
+
+    for (size_t i = 0; i < count; i++)
+        v6 += sources[i].sa.sa_family == AF_INET6;
+    return MAX(v6, count - v6);
+}
+
 struct port_pool *udp_ports_find_pool(struct udp_ports *ports, const struct ip_list *sources)
 {
     static const union ip any;
@@ -54,7 +64,7 @@ struct port_pool *udp_ports_find_pool(struct udp_ports *ports, const struct ip_l
     if (!pool)
         return NULL;
     pool->ports = ports;
-    pool->source_count = count;
+    pool->source_count = most_of_one_family(key, count);
     memcpy(pool->sources, key, count * sizeof *key);
     if (table_add(&ports->pools, &pool->entry, pool->sources, count * sizeof *key) == 0)
         return pool;
@@ -132,8 +142,13 @@ int port_pool_connect(struct port_pool *pool, int fd, const union ip *address, u
 
         union ip own = socket_local_address(fd);
         bool is_own = outgoing_is_own(&own, address);
-        if (draws == DRAWS_MAX || !(is_own || is_avoided(pool, ip_port(&own), now_ms)))
-            return is_own ? -ECONNREFUSED : ip_port(&own);
-        udp_disconnect(fd);
+        if (draws < DRAWS_MAX && (is_own || is_avoided(pool, ip_port(&own), now_ms))) {
+            udp_disconnect(fd);
+            continue;
+        }
+        /* A late reply may have come while the socket had one of the earlier ports. */
+        if (draws > 1)
+            socket_discard(fd);
+        return is_own ? -ECONNREFUSED : ip_port(&own);
     }
 }

@@ -29,7 +29,7 @@ struct port_pool {
     struct quotas quotas;
     atomic_long found;             /* the capacity that was left to us when the kernel ran out */
     atomic_uint_fast64_t found_ms; /* 0 if it never has */
-    size_t source_count;
+    size_t source_count;           /* that one upstream can use */
     union ip sources[];
 };
 

@@ -59,7 +59,7 @@ struct eviction_queue *udp_holdings_queue(struct udp_holdings *holdings,
 
     if (queue || !(queue = malloc(sizeof *queue)))
         return queue;
-    *queue = (struct eviction_queue){.lane_state = lane_state, .ports = holdings->ports};
+    *queue = (struct eviction_queue){.lane_state = lane_state, .holdings = holdings};
     list_init(&queue->link);
     for (int rank = 0; rank < RANK_COUNT; rank++)
         list_init(&queue->sessions[rank]);
@@ -73,7 +73,7 @@ void eviction_queue_add(struct eviction_queue *queue, enum udp_rank rank, struct
 
     list_insert(&queue->sessions[rank], link);
     queue->counts[rank]++;
-    if (queue->listed || !queue->ports)
+    if (queue->listed || !queue->holdings->ports)
         return;
     pthread_mutex_lock(&candidates->lock);
     if (!atomic_exchange(&queue->listed, true))
@@ -92,6 +92,15 @@ static uint64_t weigh(const struct eviction_queue *queue)
 {
     return (uint64_t)(queue->counts[RANK_UNANSWERED] + queue->counts[RANK_ANSWERED]) << 32 |
            (queue->counts[RANK_BRIEF] + queue->counts[RANK_STEADY]);
+}
+
+static uint64_t weigh_endpoint(const struct udp_holdings *holdings)
+{
+    uint64_t weight = 0;
+
+    for (unsigned i = 0; i < holdings->shared->lane_count; i++)
+        weight += holdings->queues[i] ? weigh(holdings->queues[i]) : 0;
+    return weight;
 }
 
 /* An empty queue leaves the list. Its lane counts a session before it looks at `listed`. */
@@ -121,10 +130,13 @@ static struct eviction_queue *choose_queue(struct lane_state *here, const struct
     for (unsigned i = 0; i < QUEUES_COMPARED && !list_is_empty(&candidates->queues); i++) {
         struct eviction_queue *queue =
             CONTAINER_OF(candidates->queues.next, struct eviction_queue, link);
-        uint64_t weight = weigh(queue);
+        uint64_t weight = weigh_endpoint(queue->holdings);
+        bool is_larger = chosen && chosen->holdings == queue->holdings
+                             ? weigh(queue) > weigh(chosen)
+                             : weight > most;
 
         rotate(candidates, queue);
-        if (weight > most && queue->listed && (!ports || queue->ports == ports) &&
+        if (is_larger && queue->listed && (!ports || queue->holdings->ports == ports) &&
             queue->spared_until_ms <= lane_now_ms(here->lane)) {
             chosen = queue;
             most = weight;

@@ -27,7 +27,7 @@ struct eviction_queue {
     struct list link; /* among the candidates, while `listed` */
     atomic_bool listed;
     struct lane_state *lane_state;
-    const struct port_pool *ports;
+    const struct udp_holdings *holdings;
     struct list sessions[RANK_COUNT]; /* oldest first */
     atomic_uint counts[RANK_COUNT];
     atomic_uint_fast64_t spared_until_ms; /* it had nothing to evict just now */
@@ -40,7 +40,7 @@ struct udp_holdings {
     struct port_pool *ports; /* NULL for echo, which holds neither ports nor descriptors */
     struct share *share;     /* of those ports */
     atomic_bool told_of_evictions;
-    struct eviction_queue *queues[]; /* by lane; made on first use */
+    _Atomic(struct eviction_queue *) queues[]; /* by lane; made on first use */
 };
 
 struct eviction_candidates {

@@ -1,6 +1,7 @@
 #include "session/udp/dispatch.h"
 
 #include "server/binding.h"
+#include "session/udp/evict.h"
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/one_way.h"
@@ -70,6 +71,9 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
         udp_session_pass(udp, SIDE_CLIENT, run);
     else
         count_drops(listener, DROP_REFUSED, datagram_run_count(run));
+    /* A flow whose first datagram was over the rate has to give way too. */
+    if (udp && udp->rank == RANK_COUNT)
+        udp_rank_set(udp, RANK_UNANSWERED);
 }
 
 /* Each datagram of a run has a header of its own, and may be another client's. */

@@ -80,6 +80,10 @@ static struct udp_session *choose(struct eviction_queue *queue, long large)
 {
     struct udp_session *udp = find_silent(queue, RANK_ANSWERED, FALLEN_SILENT_MS);
 
+    /* Where most clients ask twice, the young one-shot flows are those that await their reply. */
+    if (!udp &&
+        queue->counts[RANK_BRIEF] > queue->counts[RANK_ANSWERED] + queue->counts[RANK_UNANSWERED])
+        udp = find_silent(queue, RANK_BRIEF, FALLEN_SILENT_MS);
     udp = udp ? udp : oldest_of_flood(queue, MAX(large, 1));
     udp = udp ? udp : find_silent(queue, RANK_UNANSWERED, FALLEN_SILENT_MS);
     udp = udp ? udp : find_silent(queue, RANK_BRIEF, FALLEN_SILENT_MS);

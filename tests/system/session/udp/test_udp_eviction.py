@@ -19,7 +19,7 @@ ROOM = 160
 class Crowd:
     """A daemon with room for about ROOM flows, and clients with an address each."""
 
-    def __init__(self, arknetd, net, shortage, names=("flooded", "other"), **keys):
+    def __init__(self, arknetd, net, shortage, names=("flooded", "other"), spread=(), **keys):
         self._net = net
         self._hosts = (f"127.1.{high}.{low}" for high in range(256) for low in range(1, 255))
         self._port = net.ports.take()
@@ -32,7 +32,7 @@ class Crowd:
             for port in range(1100, 1100 + 2 * ROOM, 2):
                 net.udp(("0.0.0.0", port))
         self.daemon = arknetd(
-            *(forward(address, server, name=name, protocol=BOTH, **keys)
+            *(forward(address, server, name=name, protocol=BOTH, reuseport=name in spread, **keys)
               for name, address in self.addresses.items()), net=net,
             descriptor_limit=(ROOM + 40,) * 2 if shortage == "descriptors" else None)
 
@@ -162,3 +162,40 @@ def test_each_source_brings_its_own_ports(pool_arknetd, private_net, protocol):
             seen.append(server.getpeername())
     assert len(set(seen)) == crowd.status()["sessions"] == 2 * ROOM
     assert {host for host, _ in seen} == set(sources)
+
+
+def test_source_of_the_other_family_brings_no_ports(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "ports", source=["127.0.0.11", "::1"])
+    for _ in range(ROOM + 1):
+        crowd.flood(1)
+        private_net.udp(("0.0.0.0", 0)).close()
+
+
+def test_flows_whose_only_datagram_was_over_the_rate_give_way(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "ports", datagram_rate_per_source=1)
+    with crowd.daemon.frozen():
+        for port in range(2000, 2000 + ROOM):
+            private_net.udp(("127.2.0.1", port)).sendto(b"query", crowd.addresses["flooded"])
+    crowd.upstream.recv(KIB)
+    crowd.flood(ROOM // 4, "other")
+    assert crowd.status("other")["sessions"] == ROOM // 4 and not nonzero(crowd.status()["refused"])
+
+
+def test_old_pairs_of_queries_go_before_queries_in_flight(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "ports")
+    for _ in range(ROOM * 3 // 4):
+        client = crowd.client()
+        crowd.round_trip(client)
+        crowd.round_trip(client)
+    for _ in ticks(1.1, 0.2):
+        pass
+    waiting = {client: crowd.ask(client) for client in (crowd.client() for _ in range(ROOM // 3))}
+    for client, session in waiting.items():
+        crowd.answer(client, session)
+
+
+def test_endpoint_holds_what_it_has_on_all_lanes(arknetd, private_net):
+    crowd = Crowd(arknetd, private_net, "ports", spread=["flooded"])
+    crowd.flood(ROOM * 2 // 5, "other")
+    crowd.flood(ROOM)
+    assert crowd.status("other")["sessions"] == ROOM * 2 // 5
