@@ -10,7 +10,8 @@ enum {
     FREE_PART = 16,
     FREE_MIN = 2,
     SLACK_PART = 64, /* what a lane frees beyond that for another, so that it is asked seldom */
-    LARGE_PART = 4,  /* an endpoint with this part of a resource may lose flows that are young */
+    LARGE_PART = 16, /* an endpoint with this part of a resource may lose flows that are young */
+    FAVOUR_PART = 4,
     QUEUES_COMPARED = 32,
     EVICTIONS_PER_CLIENT = 4,
     EVICTIONS_PER_TURN = 256,
@@ -103,6 +104,13 @@ static uint64_t weigh_endpoint(const struct udp_holdings *holdings)
     return weight;
 }
 
+/* Lanes with about as much would only ask each other, and evict less than they admit. */
+static uint64_t favour(const struct lane_state *here, const struct eviction_queue *queue,
+                       uint64_t weight)
+{
+    return queue->lane_state == here ? weight + weight / FAVOUR_PART : weight;
+}
+
 /* An empty queue leaves the list. Its lane counts a session before it looks at `listed`. */
 static void rotate(struct eviction_candidates *candidates, struct eviction_queue *queue)
 {
@@ -130,10 +138,11 @@ static struct eviction_queue *choose_queue(struct lane_state *here, const struct
     for (unsigned i = 0; i < QUEUES_COMPARED && !list_is_empty(&candidates->queues); i++) {
         struct eviction_queue *queue =
             CONTAINER_OF(candidates->queues.next, struct eviction_queue, link);
-        uint64_t weight = weigh_endpoint(queue->holdings);
-        bool is_larger = chosen && chosen->holdings == queue->holdings
-                             ? weigh(queue) > weigh(chosen)
-                             : weight > most;
+        uint64_t weight = favour(here, queue, weigh_endpoint(queue->holdings));
+        bool is_larger =
+            chosen && chosen->holdings == queue->holdings
+                ? favour(here, queue, weigh(queue)) > favour(here, chosen, weigh(chosen))
+                : weight > most;
 
         rotate(candidates, queue);
         if (is_larger && queue->listed && (!ports || queue->holdings->ports == ports) &&

@@ -196,6 +196,14 @@ def test_old_pairs_of_queries_go_before_queries_in_flight(pool_arknetd, private_
 
 def test_endpoint_holds_what_it_has_on_all_lanes(arknetd, private_net):
     crowd = Crowd(arknetd, private_net, "ports", spread=["flooded"])
-    crowd.flood(ROOM * 2 // 5, "other")
+    crowd.flood(ROOM * 3 // 8, "other")
     crowd.flood(ROOM)
-    assert crowd.status("other")["sessions"] == ROOM * 2 // 5
+    assert crowd.status("other")["sessions"] == ROOM * 3 // 8
+
+
+def test_floods_at_many_endpoints_keep_no_tcp_client_out(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "descriptors", list("abcdef"))
+    for name in list(crowd.addresses) * (ROOM // 3):
+        crowd.flood(1, name)
+    for address in crowd.addresses.values():
+        exchange(private_net.connect(address), private_net.accept(crowd.listener))
