@@ -91,11 +91,25 @@ static struct udp_session *choose(struct eviction_queue *queue, long large)
     return udp || large > 0 ? udp : oldest_of_flood(queue, 0);
 }
 
+/* With few ports to choose from, the reply to an evicted exchange would meet a later one. */
+static bool must_keep_its_port(const struct udp_session *udp)
+{
+    const struct session *session = &udp->session;
+
+    if (session->kind != &exchange_kind)
+        return false;
+
+    const struct quota *ports =
+        &session_endpoint(session)->udp->ports->quotas.of[RESOURCE_UDP_PORTS];
+    bool is_overdue = lane_now_ms(session_lane(session)) - session->active_ms >= FALLEN_SILENT_MS;
+    return ports->used > ports->capacity - ports->capacity / (is_overdue ? 4 : 2);
+}
+
 bool udp_evict(struct eviction_queue *queue, long large)
 {
     struct udp_session *udp = choose(queue, large);
 
-    if (!udp || udp->session.frozen)
+    if (!udp || udp->session.frozen || must_keep_its_port(udp))
         return false;
 
     const struct endpoint_core *core = session_endpoint(&udp->session);

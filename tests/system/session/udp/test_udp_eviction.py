@@ -8,7 +8,7 @@ from harness.daemon import echo, forward
 from harness.network import IPV4
 from harness.reasons import assert_refused, nonzero
 from harness.streams import KIB, exchange
-from harness.traffic import BOTH, ping
+from harness.traffic import BOTH, ping, send_run
 from harness.waiting import ticks
 
 pytestmark = pytest.mark.threads
@@ -207,3 +207,14 @@ def test_floods_at_many_endpoints_keep_no_tcp_client_out(pool_arknetd, private_n
         crowd.flood(1, name)
     for address in crowd.addresses.values():
         exchange(private_net.connect(address), private_net.accept(crowd.listener))
+
+
+def test_queries_in_flight_keep_their_ports(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "ports", replies=1)
+    first = crowd.client()
+    with crowd.daemon.frozen():
+        first.send(b"query")
+        for _ in range(ROOM // 50 + 1):
+            send_run(crowd.client(), [b"query"] * 50)
+    crowd.daemon.wait_for_log("out of local ports")
+    crowd.answer(first, crowd.upstream.recvfrom(KIB)[1])
