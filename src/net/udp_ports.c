@@ -72,11 +72,18 @@ struct port_pool *udp_ports_find_pool(struct udp_ports *ports, const struct ip_l
     return NULL;
 }
 
+long udp_ports_spare(void)
+{
+    struct port_range range = local_port_range();
+
+    return (range.last - range.first + 1) / PORTS_PER_SPARE;
+}
+
 static struct port_range usable_range(void)
 {
     struct port_range range = local_port_range();
 
-    range.last = (uint16_t)(range.last - (range.last - range.first + 1) / PORTS_PER_SPARE);
+    range.last = (uint16_t)(range.last - udp_ports_spare());
     return range;
 }
 

@@ -35,6 +35,9 @@ struct port_pool {
 
 void udp_ports_clear(struct udp_ports *ports);
 
+/* How many ports of the range sessions leave to others. */
+long udp_ports_spare(void);
+
 /* The pool lasts as long as `ports`. Returns NULL when out of memory. */
 struct port_pool *udp_ports_find_pool(struct udp_ports *ports, const struct ip_list *sources);
 

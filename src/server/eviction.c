@@ -4,6 +4,7 @@
 #include "server/internal.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     /* With a 16th free, the rule of fair shares refuses nobody. */
@@ -168,12 +169,16 @@ static const struct quota *quota_of(const struct server_shared *shared,
     return ports ? &ports->quotas.of[RESOURCE_UDP_PORTS] : &shared->quotas.of[RESOURCE_DESCRIPTORS];
 }
 
-static bool is_short(const struct quota *quota, bool with_slack)
+static bool is_short(const struct server_shared *shared, const struct port_pool *ports,
+                     bool with_slack)
 {
+    const struct quota *quota = quota_of(shared, ports);
     long capacity = quota->capacity;
+    /* Where others hold most ports, the kernel is slow to find one unless many of ours are free. */
+    long margin = MAX(capacity / FREE_PART, ports ? MIN(capacity / 2, udp_ports_spare()) : 0);
 
     return capacity - quota->used <
-           capacity / FREE_PART + FREE_MIN + (with_slack ? capacity / SLACK_PART + FREE_MIN : 0);
+           margin + FREE_MIN + (with_slack ? capacity / SLACK_PART + FREE_MIN : 0);
 }
 
 /* Returns the lane that has to go on, if that is another. */
@@ -183,7 +188,7 @@ static struct lane_state *evict(struct lane_state *here, const struct port_pool 
     const struct quota *quota = quota_of(here->shared, ports);
 
     for (int left = for_another ? EVICTIONS_PER_TURN : EVICTIONS_PER_CLIENT;
-         left > 0 && is_short(quota, for_another); left--) {
+         left > 0 && is_short(here->shared, ports, for_another); left--) {
         struct lane_state *owner = NULL;
         struct eviction_queue *queue = choose_queue(here, ports, &owner);
 
@@ -232,5 +237,5 @@ bool eviction_replace(struct lane_state *here, const struct udp_holdings *holdin
 bool eviction_is_awaited(const struct server_shared *shared, const struct port_pool *ports)
 {
     return shared->candidates.requests > 0 &&
-           (is_short(quota_of(shared, NULL), false) || is_short(quota_of(shared, ports), false));
+           (is_short(shared, NULL, false) || is_short(shared, ports, false));
 }

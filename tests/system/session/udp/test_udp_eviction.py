@@ -218,3 +218,13 @@ def test_queries_in_flight_keep_their_ports(pool_arknetd, private_net):
             send_run(crowd.client(), [b"query"] * 50)
     crowd.daemon.wait_for_log("out of local ports")
     crowd.answer(first, crowd.upstream.recvfrom(KIB)[1])
+
+
+def test_half_of_the_last_ports_stay_free(pool_arknetd, private_net):
+    """The kernel's search for a port takes the longer, the fewer are free."""
+    private_net.set_local_ports(1100, 1739)
+    crowd = Crowd(pool_arknetd, private_net, "descriptors")
+    for port in range(1140, 1740):
+        private_net.udp(("0.0.0.0", port))
+    crowd.flood(80)
+    assert crowd.status()["sessions"] <= 20
