@@ -153,6 +153,10 @@ int port_pool_connect(struct port_pool *pool, int fd, const union ip *address, u
             udp_disconnect(fd);
             continue;
         }
+        /* Where others hold most ports, so many draws show that fewer are free than we count. */
+        if (draws == DRAWS_MAX &&
+            pool->quotas.of[RESOURCE_UDP_PORTS].capacity < 2 * udp_ports_spare())
+            port_pool_note_exhausted(pool, now_ms);
         /* A late reply may have come while the socket had one of the earlier ports. */
         if (draws > 1)
             socket_discard(fd);
