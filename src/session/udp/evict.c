@@ -33,6 +33,9 @@ void udp_rank_traffic(struct udp_session *udp, enum side side)
         udp_rank_set(udp, session_endpoint(session)->echo ? RANK_ANSWERED : RANK_UNANSWERED);
     } else if (session->active_ms - session->started_ms >= UDP_STEADY_FROM_MS) {
         udp_rank_set(udp, RANK_STEADY);
+    } else if (udp->rank == RANK_UNANSWERED && !udp->has_asked_twice) {
+        /* Stub resolvers send their queries for IPv4 and IPv6 together. */
+        udp->has_asked_twice = true;
     } else if (udp->rank != RANK_BRIEF) {
         udp_rank_set(udp, RANK_BRIEF);
     }

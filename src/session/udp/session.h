@@ -35,6 +35,7 @@ struct udp_session {
     uint64_t unanswered_since_ms; /* 0 after a reply */
     uint32_t reviewed_ms;         /* after that */
     uint16_t port;                /* of the upstream socket */
+    bool has_asked_twice;         /* before any reply */
     unsigned epoch; /* of the upstream, when our address of it was last seen to be up */
 };
 

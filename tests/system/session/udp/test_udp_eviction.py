@@ -181,6 +181,15 @@ def test_flows_whose_only_datagram_was_over_the_rate_give_way(pool_arknetd, priv
     assert crowd.status("other")["sessions"] == ROOM // 4 and not nonzero(crowd.status()["refused"])
 
 
+def test_two_queries_sent_together_are_one_shot(pool_arknetd, private_net):
+    crowd = Crowd(pool_arknetd, private_net, "descriptors")
+    for _ in range(3 * ROOM):
+        with crowd.client() as client:
+            for session in [crowd.ask(client), crowd.ask(client)]:
+                crowd.answer(client, session)
+    assert not nonzero(crowd.status()["refused"])
+
+
 def test_old_pairs_of_queries_go_before_queries_in_flight(pool_arknetd, private_net):
     crowd = Crowd(pool_arknetd, private_net, "ports")
     for _ in range(ROOM * 3 // 4):
