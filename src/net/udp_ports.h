@@ -29,11 +29,14 @@ struct port_pool {
     struct quotas quotas;
     atomic_long found;             /* the capacity that was left to us when the kernel ran out */
     atomic_uint_fast64_t found_ms; /* 0 if it never has */
-    size_t source_count;
+    size_t source_count;           /* that one upstream can use */
     union ip sources[];
 };
 
 void udp_ports_clear(struct udp_ports *ports);
+
+/* How many ports of the range sessions leave to others. */
+long udp_ports_spare(void);
 
 /* The pool lasts as long as `ports`. Returns NULL when out of memory. */
 struct port_pool *udp_ports_find_pool(struct udp_ports *ports, const struct ip_list *sources);
