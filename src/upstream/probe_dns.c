@@ -155,7 +155,7 @@ void probe_run_dns(struct coroutine *coroutine)
             if (probe_has_timed_out(probe))
                 return conclude_by_time_out(probe);
         }
-        if (failure.error)
+        if (code == NOT_OURS)
             return probe_conclude(probe, failure);
         conclude_by_code(probe, code);
     }
