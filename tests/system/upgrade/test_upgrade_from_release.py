@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.balancer import Balancer, name_of
 from harness.daemon import MODELS, SANITIZER
 from harness.relay import TcpRelay
 from harness.session_mix import SessionMix
@@ -68,3 +69,12 @@ def test_sessions_of_the_release_are_reset_when_its_successor_is_killed(service,
     relay.daemon.expect_exit(-signal.SIGKILL)
     for end in *moved, *later:
         assert receive_until_reset(end) == b""
+
+
+def test_upstream_that_the_release_never_checked_waits_for_its_verdict(service, net, release):
+    replica = net.listen().getsockname()
+    db = Balancer(functools.partial(service, program=release), net, [replica])
+    db.daemon.install()
+    db.daemon.upgrade({"name": "db", "listen": db.address, "forward": name_of(replica),
+                       "check": {"timeout": "5m", "expect": "primary"}})
+    assert db.state(replica) == "checking"

@@ -55,6 +55,23 @@ def test_upstream_from_a_reload_gets_nothing_before_its_verdict(balancer, upstre
     db.wait_for(added.getsockname(), state="up", check_failure=None)
 
 
+@pytest.mark.parametrize("gone", ["upstream", "check"])
+def test_verdict_is_forgotten_while_nothing_checks_the_upstream(balancer, upstream, net, gone):
+    primary, former = upstream(), net.listen()
+    both = [primary, former.getsockname()]
+    db = balancer(both, check=RARE)
+    answer_check(net, former, b"127")
+    db.wait_for(former.getsockname(), state="up")
+    if gone == "upstream":
+        db.reload([primary], check=RARE)
+    else:
+        db.reload(both)
+    db.reload(both, check=RARE)
+    assert db.state(former.getsockname()) == "checking"
+    answer_check(net, former, b"replica")
+    db.wait_for(former.getsockname(), state="down")
+
+
 def test_address_from_the_dns_gets_nothing_before_its_verdict(balancer, upstream, net, dns):
     primary = upstream()
     added, name = net.listen(("127.0.0.2", primary.address[1])), ("db.test", primary.address[1])
@@ -137,3 +154,14 @@ def test_on_down_ends_udp_sessions_too(balancer, upstream):
     assert db.reach() == server.name
     server.answering = False
     assert_ended(db.daemon, "db", upstream_down=1)
+
+
+@pytest.mark.parametrize("policy, meanwhile", [("try", "up"), ("queue", "down")])
+def test_check_without_a_route_is_no_pass(pool_arknetd, private_net, policy, meanwhile):
+    net, replica = private_net, ("10.8.0.1", 5432)
+    net.ip("route add unreachable 10.8.0.0/24")
+    db = Balancer(pool_arknetd, net, [replica], check={**CHECK, "fall": 100, "interval": "500ms"},
+                  when_all_down=policy)
+    db.wait_for(replica, state=meanwhile)
+    net.ip("address add 10.8.0.1/32 dev lo")
+    db.wait_for(replica, state="down", failures=1)

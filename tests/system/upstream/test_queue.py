@@ -151,3 +151,32 @@ def test_clients_wait_while_the_only_upstream_is_disabled(balancer, upstream):
     wait_until(lambda: db.daemon.control.endpoints()["db"]["queue"]["depth"], "the queue")
     db.enable(server)
     assert ask_name(client) == server.name
+
+
+def test_client_that_was_handshaking_in_a_reload_queues_for_the_new_upstream(balancer, upstream):
+    old, new = upstream(), upstream()
+    keys = {"tls": identity().files, "when_all_down": "queue"}
+    db = balancer([old], **keys)
+    db.disable(old)
+    client = db.client()
+    wait_until(db.daemon.control.sessions, "the client")
+    db.reload([new], **keys)
+    assert ask_name(as_client(client)) == new.name
+
+
+def test_clients_whose_connects_failed_together_all_get_the_upstream_again(balancer, net):
+    server, health = net.listen(backlog=0), net.listen()
+    net.connect(server.getsockname())
+    db = balancer([server.getsockname()], when_all_down="queue", connect_timeout="400ms",
+                  check={"port": health.getsockname()[1], "interval": "20ms", "timeout": "5m",
+                         "rise": 1, "expect": "ok"})
+    net.accept(health).send(b"ok")
+    clients = [db.client() for _ in range(3)]
+    wait_until(lambda: db.daemon.control.endpoints()["db"]["queue"]["depth"] == 3, "the queue")
+    net.accept(server)
+    server.listen(len(clients))
+    net.accept(health).send(b"ok")
+    for _ in clients:
+        net.accept(server).send(b"hello")
+    for client in clients:
+        expect(client, b"hello")
