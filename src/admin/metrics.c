@@ -208,9 +208,9 @@ static void write_labelled(FILE *out, const char *family, const struct endpoint 
             text_quote(quoted, sizeof quoted, escaped), value);
 }
 
-static void write_upstream(FILE *out, size_t family, const struct endpoint *endpoint, size_t index)
+static void write_upstream(FILE *out, size_t family, const struct endpoint *endpoint,
+                           const struct upstream *upstream)
 {
-    const struct upstream *upstream = registry_get(endpoint->upstreams, index).upstream;
     const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
         (endpoint->config->check.interval_ms > 0 ? upstream->hosts_passed : upstream->hosts_up) > 0,
         upstream->disabled, upstream->sessions, upstream->opened, upstream->failures};
@@ -245,8 +245,9 @@ struct scrape {
     const struct daemon_info *info;
     struct endpoint_cursor cursor;
     size_t pass;
-    size_t part;         /* of the endpoint: the next protocol, upstream or certificate */
-    void *written_paths; /* a tsearch tree of the endpoint's certificates so far */
+    size_t part;                /* of the endpoint: the next protocol, upstream or certificate */
+    struct registry *upstreams; /* a snapshot of the endpoint's, in their passes */
+    void *written_paths;        /* a tsearch tree of the endpoint's certificates so far */
 };
 
 static void declare_pass(FILE *out, size_t pass)
@@ -299,7 +300,7 @@ static size_t count_parts(const struct scrape *scrape)
     if (scrape->pass <= PASS_CONNECT_TIMES)
         return PROTOCOL_COUNT;
     if (scrape->pass < PASS_EXPIRIES)
-        return registry_count(endpoint->upstreams);
+        return registry_count(scrape->upstreams);
     if (scrape->cursor.removed)
         return 0;
     return endpoint->config->certificate_count + (endpoint->config->upstream_tls.path != NULL);
@@ -313,7 +314,8 @@ static enum report_state write_part(FILE *out, struct scrape *scrape, size_t par
     if (scrape->pass == PASS_EXPIRIES)
         return write_expiry(out, scrape, part);
     if (scrape->pass >= PASS_FIRST_UPSTREAM)
-        write_upstream(out, scrape->pass - PASS_FIRST_UPSTREAM, endpoint, part);
+        write_upstream(out, scrape->pass - PASS_FIRST_UPSTREAM, endpoint,
+                       registry_get(scrape->upstreams, part).upstream);
     else if (!read_row(&row, endpoint, (enum protocol)part))
         return REPORT_UNFINISHED;
     else if (scrape->pass == PASS_CONNECT_TIMES)
@@ -326,9 +328,16 @@ static enum report_state write_part(FILE *out, struct scrape *scrape, size_t par
 static enum report_state write_endpoints(struct report *report, FILE *out)
 {
     struct scrape *scrape = CONTAINER_OF(report, struct scrape, report);
+    const struct endpoint *endpoint = scrape->cursor.endpoint;
+    bool lists_upstreams = scrape->pass >= PASS_FIRST_UPSTREAM && scrape->pass < PASS_EXPIRIES;
 
+    if (endpoint && lists_upstreams && !scrape->upstreams &&
+        !(scrape->upstreams = registry_snapshot(endpoint->upstreams)))
+        return REPORT_FAILED;
     if (scrape->part < count_parts(scrape))
         return write_part(out, scrape, scrape->part++);
+    registry_destroy(scrape->upstreams);
+    scrape->upstreams = NULL;
     tdestroy(scrape->written_paths, keep_path);
     scrape->written_paths = NULL;
     scrape->part = 0;
@@ -357,6 +366,7 @@ static void destroy(struct report *report)
     struct scrape *scrape = CONTAINER_OF(report, struct scrape, report);
 
     tdestroy(scrape->written_paths, keep_path);
+    registry_destroy(scrape->upstreams);
     endpoint_cursor_close(&scrape->cursor);
     free(scrape);
 }

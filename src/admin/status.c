@@ -156,7 +156,8 @@ struct status {
     struct endpoint_cursor cursor;
     bool has_endpoints;
     bool has_upstreams;
-    size_t upstream; /* the next of the cursor's endpoint */
+    struct registry *upstreams; /* a snapshot of those of the cursor's endpoint, or NULL */
+    size_t upstream;            /* the next of them */
 };
 
 /* Takes over `object`. What comes `after` its members must close it, now or later. */
@@ -174,7 +175,7 @@ static enum report_state write_endpoint(struct report *report, FILE *out);
 static enum report_state write_upstream(struct report *report, FILE *out)
 {
     struct status *status = CONTAINER_OF(report, struct status, report);
-    const struct registry *upstreams = status->cursor.endpoint->upstreams;
+    const struct registry *upstreams = status->upstreams;
     size_t index = status->upstream++;
 
     if (index < registry_count_with_removed(upstreams)) {
@@ -210,6 +211,10 @@ static enum report_state write_endpoint(struct report *report, FILE *out)
     if (!cursor->endpoint ||
         (cursor->removed && stats_sessions(cursor->endpoint->core->stats) == 0))
         return REPORT_UNFINISHED;
+    registry_destroy(status->upstreams);
+    status->upstreams = registry_snapshot(cursor->endpoint->upstreams);
+    if (!status->upstreams)
+        return REPORT_FAILED;
     status->has_endpoints = true;
     status->upstream = 0;
     report->write_item = write_upstream;
@@ -231,6 +236,7 @@ static void destroy(struct report *report)
 {
     struct status *status = CONTAINER_OF(report, struct status, report);
 
+    registry_destroy(status->upstreams);
     endpoint_cursor_close(&status->cursor);
     free(status);
 }

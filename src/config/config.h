@@ -40,6 +40,7 @@ struct upstream_config {
     unsigned weight;
     unsigned max_sessions; /* 0 for no cap */
     bool backup;
+    bool is_srv; /* the address is the name of SRV records, and has no port */
     unsigned line;
 };
 

@@ -1,5 +1,6 @@
 #include "net/answer.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -14,13 +15,33 @@ static void drop_one(struct answer *answer)
     memmove(last, last + 1, (size_t)(end - last) * sizeof *last);
 }
 
+static void note_record(struct answer *answer, unsigned ttl_s)
+{
+    answer->ttl_s = answer->has_records ? MIN(answer->ttl_s, ttl_s) : ttl_s;
+    answer->has_records = true;
+}
+
+bool answer_add_service(struct answer *answer, const struct srv_record *record, unsigned ttl_s)
+{
+    unsigned count = answer->service_count;
+
+    if (powerof2(count)) {
+        struct srv_record *grown = reallocarray(answer->services, MAX(2 * count, 1), sizeof *grown);
+        if (!grown)
+            return false;
+        answer->services = grown;
+    }
+    answer->services[answer->service_count++] = *record;
+    note_record(answer, ttl_s);
+    return true;
+}
+
 void answer_add(struct answer *answer, union ip ip, unsigned ttl_s)
 {
     union ip *place = answer->addresses;
     union ip *end = place + answer->count;
 
-    answer->ttl_s = answer->has_records ? MIN(answer->ttl_s, ttl_s) : ttl_s;
-    answer->has_records = true;
+    note_record(answer, ttl_s);
     ip_unmap(&ip);
     /* Blocklists answer with a wildcard, which would reach this very machine. */
     if (ip_is_wildcard(&ip) || ip_is_group(&ip))

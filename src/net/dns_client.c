@@ -203,8 +203,7 @@ static void on_reply(void *asked, int status, int timeouts, unsigned char *messa
 void dns_client_ask(struct dns_client *client, struct dns_request *request, const char *name)
 {
     errno = 0;
-    ares_query(client->channel, name, ns_c_in, request->family == AF_INET ? ns_t_a : ns_t_aaaa,
-               on_reply, request);
+    ares_query(client->channel, name, ns_c_in, dns_record_type(request->family), on_reply, request);
 }
 
 void dns_client_poll(struct dns_client *client)

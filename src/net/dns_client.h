@@ -1,4 +1,4 @@
-/* Asks DNS servers for the addresses of one name and family, through c-ares, on one lane. */
+/* Asks DNS servers for the records of one name and family, through c-ares, on one lane. */
 #pragma once
 
 #include "net/answer.h"
@@ -12,9 +12,9 @@ struct dns_client;
 /* It cannot be withdrawn, and must last until it is done. */
 struct dns_request {
     int family;
-    struct answer *answer; /* the addresses are added to it */
+    struct answer *answer; /* the records are added to it */
     /*
-     * `failure` is static, or NULL after a server has given the addresses or denied having any.
+     * `failure` is static, or NULL after a server has given the records or denied having any.
      * There is no reply after a time-out, or when the query could not be sent.
      */
     void (*done)(struct dns_request *request, const char *failure, bool has_reply);

@@ -2,6 +2,7 @@
 
 #include <arpa/nameser.h>
 #include <resolv.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -73,7 +74,33 @@ static bool add_address(struct answer *answer, int family, struct reader data, u
     return true;
 }
 
-/* Adds the addresses of the link's name, and moves the link on. Past the end its name is empty. */
+static bool add_service(struct answer *answer, struct reader data, unsigned ttl_s)
+{
+    const uint8_t *fields = take(&data, 3 * (size_t)NS_INT16SZ);
+    struct srv_record record = {0};
+    char target[NS_MAXDNAME];
+
+    if (!fields || !take_name(&data, target) || data.at != data.end)
+        return false;
+    /* Only the escapes of bytes that no host name has can make it so long. */
+    if (strlen(target) >= sizeof record.target)
+        return true;
+    NS_GET16(record.priority, fields);
+    NS_GET16(record.weight, fields);
+    NS_GET16(record.port, fields);
+    if (strcmp(target, ".") != 0)
+        memcpy(record.target, target, strlen(target));
+    return answer_add_service(answer, &record, ttl_s);
+}
+
+int dns_record_type(int family)
+{
+    if (family == FAMILY_SRV)
+        return ns_t_srv;
+    return family == AF_INET ? ns_t_a : ns_t_aaaa;
+}
+
+/* Adds the records of the link's name, and moves the link on. Past the end its name is empty. */
 static bool follow(struct chain_link *link, struct reader records, unsigned count, int family,
                    struct answer *answer)
 {
@@ -86,8 +113,10 @@ static bool follow(struct chain_link *link, struct reader records, unsigned coun
             return false;
         if (record.class != ns_c_in || strcasecmp(record.owner, link->name) != 0)
             continue;
-        if (record.type == (family == AF_INET ? ns_t_a : ns_t_aaaa)) {
-            if (!add_address(answer, family, record.data, MIN(record.ttl_s, link->ttl_s)))
+        if (record.type == (unsigned)dns_record_type(family)) {
+            unsigned ttl_s = MIN(record.ttl_s, link->ttl_s);
+            if (!(family == FAMILY_SRV ? add_service(answer, record.data, ttl_s)
+                                       : add_address(answer, family, record.data, ttl_s)))
                 return false;
         } else if (record.type == ns_t_cname) {
             if (!take_name(&record.data, target))
@@ -117,8 +146,10 @@ bool dns_reply_read(const uint8_t *message, size_t size, int family, struct answ
         return false;
     for (unsigned aliases = 0; link.name[0]; aliases++)
         if (aliases > DNS_ALIASES_MAX ||
-            !follow(&link, reader, ntohs(header.ancount), family, &grown))
+            !follow(&link, reader, ntohs(header.ancount), family, &grown)) {
+            free(grown.services);
             return false;
+        }
     *answer = grown;
     return true;
 }

@@ -59,10 +59,14 @@ struct exchange {
 
 static void report(struct query *query, struct answer *answer, bool is_final)
 {
-    if (answer->count == 0 && answer->has_records)
+    bool is_srv = query->family == FAMILY_SRV;
+
+    if (!answer->has_records && query->failure)
+        answer->failure = query->failure;
+    else if (!answer->has_records)
+        answer->failure = is_srv ? "it has no SRV record" : "it has no address";
+    else if (answer->count == 0 && !is_srv)
         answer->failure = "it has no address of a host";
-    else if (answer->count == 0)
-        answer->failure = query->failure ? query->failure : "it has no address";
     query->is_open = !is_final;
     query->was_answered = true;
     query->answered(query, answer);
@@ -95,18 +99,19 @@ static void add_loopback(struct answer *answer, int family)
 /* What the machine knows by itself waits for nothing. */
 static void begin(struct resolver *resolver, struct query *query)
 {
+    bool is_srv = query->family == FAMILY_SRV;
     bool is_local = is_localhost(query->name);
     struct answer answer = {0};
 
     query->is_open = true;
     query->step = 0;
     query->failure = resolver->client ? NULL : resolver->failure;
-    if (resolver->settings.hosts_first || is_local)
+    if (!is_srv && (resolver->settings.hosts_first || is_local))
         hosts_find(&resolver->hosts, query->name, query->family, &answer);
-    if (is_local && !answer.has_records)
+    if (!is_srv && is_local && !answer.has_records)
         add_loopback(&answer, query->family);
 
-    if (answer.has_records || !resolver->settings.uses_dns) {
+    if (answer.has_records || is_local || !resolver->settings.uses_dns) {
         query->found_generation = 0;
         report(query, &answer, true);
     } else {
@@ -151,7 +156,7 @@ static void conclude(struct exchange *exchange)
         enqueue(resolver, query, true);
         return;
     }
-    if (resolver->settings.hosts_last && !was_found) {
+    if (resolver->settings.hosts_last && !was_found && query->family != FAMILY_SRV) {
         *answer = (struct answer){0};
         hosts_find(&resolver->hosts, query->name, query->family, answer);
     }
@@ -186,6 +191,7 @@ static void on_part_done(struct dns_request *request, const char *failure, bool 
     share_release(exchange->share);
     exchange->resolver->exchange_count--;
     list_remove(&exchange->link);
+    free(exchange->answer.services);
     free(exchange);
 }
 

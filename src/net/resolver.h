@@ -13,7 +13,7 @@ struct resolver;
 /* The owner sets the first four fields, and zeroes the rest. It may be asked again and again. */
 struct query {
     const char *name;
-    int family; /* may be AF_UNSPEC */
+    int family; /* may be AF_UNSPEC or FAMILY_SRV */
     struct share *share;
     /*
      * If one family is slow, the other is reported ahead, with the query still open. It must not

@@ -162,15 +162,60 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_record_end(message, start);
 }
 
+static void save_srv(struct wire_message *message, const struct srv *srv)
+{
+    size_t start = pack_record(message, RECORD_SRV);
+
+    pack_text(message, srv->placeholder->endpoint_name);
+    pack_text(message, srv->placeholder->address.text);
+    pack_number(message, srv->member_count);
+    for (unsigned i = 0; i < srv->member_count; i++) {
+        const struct srv_record *record = &srv->members[i].record;
+        pack_number(message, record->priority);
+        pack_number(message, record->weight);
+        pack_number(message, record->port);
+        pack_text(message, record->target);
+    }
+    pack_record_end(message, start);
+}
+
+/* An answer that this process has had itself is the newer one. */
+static void load_srv(struct handover *handover, struct wire_reader *record)
+{
+    const struct endpoint *endpoint =
+        endpoint_table_find(server_current_endpoints(handover->server), unpack_text(record));
+    const char *name = unpack_text(record);
+    struct srv *srv =
+        endpoint ? srv_table_find(registry_srv_table(endpoint->upstreams), name) : NULL;
+    unsigned count = (unsigned)unpack_number(record, SRV_MEMBERS_MAX);
+    struct srv_record records[SRV_MEMBERS_MAX];
+
+    for (struct srv_record *each = records; each < records + count; each++) {
+        each->priority = (uint16_t)unpack_number(record, UINT16_MAX);
+        each->weight = (uint16_t)unpack_number(record, UINT16_MAX);
+        each->port = (uint16_t)unpack_number(record, UINT16_MAX);
+        int length = snprintf(each->target, sizeof each->target, "%s", unpack_text(record));
+        unpack_expect(record, length < SRV_TARGET_BYTES);
+    }
+    if (srv && srv->version == 0 && !record->message->failed)
+        unpack_expect(record, !srv_set_records(srv, records, count));
+}
+
 void endpoints_save(struct handover *handover)
 {
     const struct endpoint_table *table = server_current_endpoints(handover->server);
     struct counter_names names;
 
     name_all_counters(&names);
-    for (size_t i = 0; i < table->count; i++)
+    for (size_t i = 0; i < table->count; i++) {
+        const struct srv_table *srvs = registry_srv_table(table->by_name[i]->upstreams);
+
         save_endpoint(&handover->message, &names, table->by_name[i],
                       lane_now_ms(server_lane(handover->server)));
+        for (size_t j = 0; srvs && j < srvs->count; j++)
+            if (srvs->by_name[j]->version > 0)
+                save_srv(&handover->message, srvs->by_name[j]);
+    }
 }
 
 /* Returns the endpoint that stands for it in the table, or NULL. */
@@ -200,7 +245,8 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
         return NULL;
     saved.echo = !endpoint->config->echo;
     restored->opposite = endpoint_core_create(&saved, endpoint->core, server_shared(server));
-    if (!restored->opposite)
+    if (!restored->opposite ||
+        (registry_srv_table(endpoint->upstreams) && !registry_activate(endpoint->upstreams)))
         return NULL;
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
@@ -231,6 +277,9 @@ static long load_all(struct handover *handover, struct endpoint **removed)
     const char *previous = "";
     long count = 0;
 
+    while (unpack_record(&all, RECORD_SRV, &record))
+        load_srv(handover, &record);
+    all = unpack(&handover->message);
     name_all_counters(&names);
     while (unpack_record(&all, RECORD_ENDPOINT, &record)) {
         const char *name = unpack_text(&record);

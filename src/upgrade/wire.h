@@ -30,6 +30,7 @@ enum record_kind {
     RECORD_PREDECESSOR = 7,
     RECORD_FORMAT = 8,
     RECORD_SETUP = 9,
+    RECORD_SRV = 10,
 };
 
 enum message_type {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 struct upstream_group {
     atomic_uint references;
@@ -74,12 +75,18 @@ int group_set_members(struct upstream_group *group, const struct member *members
     if (!copy)
         return -ENOMEM;
 
+    /* Credit that was earned among far greater weights would take long to use up. */
+    long limit = 0;
+    for (size_t i = 0; i < count; i++)
+        limit += (long)members[i].weight;
+
     pthread_mutex_lock(&group->lock);
     struct member *previous = group->members;
     size_t previous_count = group->member_count;
     for (size_t i = 0; i < count; i++) {
         copy[i] = members[i];
-        copy[i].credit = credit_of(previous, previous_count, upstream_hold(members[i].upstream));
+        long credit = credit_of(previous, previous_count, upstream_hold(members[i].upstream));
+        copy[i].credit = MAX(-limit, MIN(credit, limit));
     }
     group->members = copy;
     group->member_count = count;

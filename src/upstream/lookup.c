@@ -26,6 +26,16 @@ struct lookup {
     struct timer timer; /* armed while the query is not open */
 };
 
+unsigned lookup_refresh_s(const struct answer *answer)
+{
+    return answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
+}
+
+unsigned lookup_retry_s(unsigned failures)
+{
+    return 1U << MIN(failures - 1, RETRY_DOUBLINGS);
+}
+
 static void ask(struct timer *timer)
 {
     struct lookup *lookup = CONTAINER_OF(timer, struct lookup, timer);
@@ -54,7 +64,7 @@ static unsigned take_addresses(struct lookup *lookup, const struct answer *answe
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     struct answer merged = *answer;
-    unsigned ttl_s = answer->ttl_s == 0 ? TTL_NONE_S : MIN(answer->ttl_s, TTL_MAX_S);
+    unsigned ttl_s = lookup_refresh_s(answer);
 
     for (unsigned i = 0, count = upstream_hosts(lookup->upstream, hosts); i < count; i++)
         if (hosts[i].ip.sa.sa_family == answer->open_family)
@@ -70,15 +80,14 @@ static unsigned take_addresses(struct lookup *lookup, const struct answer *answe
 static unsigned note_failure(struct lookup *lookup, const char *failure)
 {
     struct upstream *upstream = lookup->upstream;
-    unsigned before = lookup->failures++;
 
-    if (before == 0 || failure != lookup->failure)
+    if (lookup->failures++ == 0 || failure != lookup->failure)
         log_line_limited(&upstream->log_limit, LOG_LEVEL_WARNING,
                          "endpoint \"%s\": upstream %s does not resolve: %s%s",
                          upstream->endpoint_name, upstream->address.text, failure,
                          upstream->host_count > 0 ? "; keeping its last addresses" : "");
     lookup->failure = failure;
-    return 1U << MIN(before, RETRY_DOUBLINGS);
+    return lookup_retry_s(lookup->failures);
 }
 
 static void answered(struct query *query, const struct answer *answer)

@@ -6,6 +6,10 @@
 
 #include "upstream/upstream.h"
 
+/* The seconds until a name is asked for again: after records, and after failures in a row. */
+unsigned lookup_refresh_s(const struct answer *answer);
+unsigned lookup_retry_s(unsigned failures);
+
 /*
  * A reference to the upstream's look-up, which draws on `share`. A new look-up is idle. The
  * resolver must outlast it. Returns NULL when out of memory.

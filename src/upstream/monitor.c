@@ -2,17 +2,15 @@
 
 #include "runtime/timer.h"
 #include "upstream/lookup.h"
+#include "upstream/srv_monitor.h"
 
 #include <stdlib.h>
-
-enum {
-    FIRST_ANSWERS_MS = 1000
-};
 
 struct monitor {
     struct lane *lane;
     struct resolver *resolver;
-    const struct config *config; /* if there are names; valid until the start */
+    const struct config *config; /* or NULL; valid until the start */
+    bool has_names;
     struct list entries;
     size_t check_count;
 
@@ -22,12 +20,13 @@ struct monitor {
     struct timer timeout;
 };
 
-/* An upstream that has a name, a check, or both. */
+/* An upstream that has a name, a check, or both; or else a whole endpoint with SRV records. */
 struct monitor_entry {
     struct list link;
     struct lookup *lookup; /* or NULL */
     struct check *check;   /* or NULL */
     struct group_settings *settings;
+    struct srv_monitor *srv; /* or NULL */
 };
 
 struct monitor *monitor_create(struct lane *lane, const struct monitor *previous)
@@ -56,6 +55,7 @@ void monitor_destroy(struct monitor *monitor)
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
         lookup_release(entry->lookup);
         check_release(entry->check);
+        srv_monitor_destroy(entry->srv);
         free(entry);
     }
     resolver_release(monitor->resolver);
@@ -81,9 +81,8 @@ static void on_first_try(struct task *task)
         report_prepared(&monitor->timeout);
 }
 
-const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, const struct registry *registry,
-                        struct share *share)
+bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *settings,
+                           const struct registry *registry, struct share *share)
 {
     for (size_t i = 0; i < registry_count(registry); i++) {
         struct upstream *upstream = registry_get(registry, i).upstream;
@@ -94,29 +93,51 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
             continue;
         struct monitor_entry *entry = malloc(sizeof *entry);
         if (!entry)
-            return "out of memory";
+            return false;
         *entry = (struct monitor_entry){.settings = settings};
         list_insert(&monitor->entries, &entry->link);
         if (named &&
             !(entry->lookup = lookup_acquire(upstream, monitor->lane, monitor->resolver, share)))
-            return "out of memory";
-        if (named)
-            monitor->config = config;
+            return false;
+        monitor->has_names |= named;
         if (checked && !(entry->check = check_acquire(upstream, monitor->lane, share)))
-            return "out of memory";
+            return false;
         monitor->check_count += checked;
     }
-    return NULL;
+    return true;
+}
+
+const char *monitor_add(struct monitor *monitor, const struct config *config,
+                        struct group_settings *settings, struct registry *registry,
+                        struct share *share)
+{
+    monitor->config = config;
+    if (!registry_srv_table(registry))
+        return monitor_add_upstreams(monitor, settings, registry, share) ? NULL : "out of memory";
+
+    struct monitor_entry *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return "out of memory";
+    list_insert(&monitor->entries, &entry->link);
+    monitor->has_names = true;
+    entry->srv =
+        srv_monitor_create(monitor, monitor->lane, monitor->resolver, settings, registry, share);
+    return entry->srv ? NULL : "out of memory";
 }
 
 void monitor_start(struct monitor *monitor, struct task *prepared)
 {
     size_t checks = 0;
+    unsigned wait_ms = MONITOR_FIRST_ANSWERS_MS;
 
     monitor->prepared = prepared;
     monitor->tried.run = on_first_try;
     LIST_EACH (link, &monitor->entries) {
         struct monitor_entry *entry = CONTAINER_OF(link, struct monitor_entry, link);
+        if (entry->srv && srv_monitor_start(entry->srv, &monitor->tried)) {
+            monitor->unanswered++;
+            wait_ms = 2 * MONITOR_FIRST_ANSWERS_MS;
+        }
         if (entry->lookup)
             monitor->unanswered +=
                 lookup_start(entry->lookup, (sa_family_t)ip_list_family(&entry->settings->sources),
@@ -126,11 +147,11 @@ void monitor_start(struct monitor *monitor, struct task *prepared)
             check_configure(entry->check, entry->settings,
                             entry->settings->check.interval_ms * checks++ / monitor->check_count);
     }
-    if (monitor->config)
+    if (monitor->config && monitor->has_names)
         resolver_configure(monitor->resolver, monitor->config->nameservers,
                            monitor->config->nameserver_count);
     if (monitor->unanswered > 0)
-        timer_start(monitor->lane, &monitor->timeout, FIRST_ANSWERS_MS, report_prepared);
+        timer_start(monitor->lane, &monitor->timeout, wait_ms, report_prepared);
     else
         report_prepared(&monitor->timeout);
 }

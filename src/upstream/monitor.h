@@ -4,6 +4,10 @@
 #include "upstream/check.h"
 #include "upstream/registry.h"
 
+enum {
+    MONITOR_FIRST_ANSWERS_MS = 1000
+};
+
 struct monitor;
 
 /*
@@ -20,11 +24,17 @@ void monitor_destroy(struct monitor *monitor);
  * last until it starts. Returns NULL, or a static cause.
  */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, const struct registry *registry,
+                        struct group_settings *settings, struct registry *registry,
                         struct share *share);
+
+/* The part of monitor_add that is for the upstreams of this moment. Returns false without memory.
+ */
+bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *settings,
+                           const struct registry *registry, struct share *share);
 
 /*
  * Runs `prepared`, perhaps at once, when every name that has no address yet has been asked for, or
- * after a second. Call it in the turn in which the previous monitor is destroyed.
+ * after a second. SRV records get a second more for their targets.
+ * Call it in the turn in which the previous monitor is destroyed.
  */
 void monitor_start(struct monitor *monitor, struct task *prepared);

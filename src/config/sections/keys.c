@@ -129,6 +129,7 @@ const struct key keys_endpoint[] = {
 
 const struct key keys_upstream[] = {
     {"address", .read = forward_read_address},
+    {"srv", .read = forward_read_srv},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
     {"max_sessions", value_count, UPSTREAM(max_sessions), .min = 1, .max = BOUND_SESSIONS},

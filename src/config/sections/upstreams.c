@@ -21,14 +21,70 @@ static const char *refuse_upstream(const struct address *address)
     return ip_is_group(&address->ip) ? VALUE_NOT_UNICAST : NULL;
 }
 
+/* As in _service._protocol.example. */
+static bool looks_like_srv(const char *text)
+{
+    const char *dot = strchr(text, '.');
+
+    return text[0] == '_' && dot && dot[1] == '_';
+}
+
+#define SRV_HINT                                                                                   \
+    "\"%.200s\" looks like the name of SRV records; to use those, write { srv = \"%.*s\"; }"
+
 bool forward_read_address(struct reader *reader, const struct key *key,
                           const config_setting_t *setting, void *field)
 {
     struct upstream_config *upstream = field;
+    const char *text = config_setting_get_string(setting);
+    bool hints = text && looks_like_srv(text);
 
     (void)key;
     upstream->line = config_setting_source_line(setting);
-    return value_address_unless(reader, setting, refuse_upstream, &upstream->address);
+    if (hints && !strchr(text, ':')) {
+        reader_report(reader, setting, SRV_HINT, text, NAME_MAP_NAME_BYTES, text);
+        return false;
+    }
+    if (!value_address_unless(reader, setting, refuse_upstream, &upstream->address))
+        return false;
+    if (hints)
+        reader_warn(reader, setting, SRV_HINT, text, (int)strcspn(text, ":"), text);
+    return true;
+}
+
+#define SRV_WANTED "a name with no port, as in \"_pg._tcp.example.com\""
+
+bool forward_read_srv(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                      void *field)
+{
+    struct upstream_config *upstream = field;
+    const char *text = value_string(reader, setting, SRV_WANTED);
+
+    (void)key;
+    if (!text)
+        return false;
+    if (value_refuse_server_name(text)) {
+        reader_report(reader, setting, "\"%.200s\": not a name in the DNS; write " SRV_WANTED,
+                      text);
+        return false;
+    }
+    upstream->line = config_setting_source_line(setting);
+    upstream->is_srv = true;
+    upstream->address = (struct address){
+        .kind = ADDRESS_NAME, .port_count = 1, .name = strdup(text), .text = strdup(text)};
+    return errors_allocated(&reader->errors, upstream->address.name) &&
+           errors_allocated(&reader->errors, upstream->address.text);
+}
+
+static bool conflicts_with_srv(struct reader *reader, const config_setting_t *group,
+                               const char *name)
+{
+    const config_setting_t *setting = config_setting_get_member(group, name);
+
+    if (!setting || !config_setting_get_member(group, "srv"))
+        return false;
+    reader_report(reader, setting, "cannot go with srv, whose records give it; remove the key");
+    return true;
 }
 
 static bool read_upstream(struct reader *reader, const config_setting_t *setting,
@@ -36,7 +92,9 @@ static bool read_upstream(struct reader *reader, const config_setting_t *setting
 {
     if (!config_setting_is_group(setting))
         return forward_read_address(reader, NULL, setting, upstream);
-    if (!schema_read(reader, keys_upstream, setting, upstream))
+    if (conflicts_with_srv(reader, setting, "address") ||
+        conflicts_with_srv(reader, setting, "weight") ||
+        !schema_read(reader, keys_upstream, setting, upstream))
         return false;
     if (!upstream->address.text)
         reader_report(reader, setting, "no address; write { address = \"127.0.0.1:80\"; }");

@@ -6,7 +6,9 @@
 /* struct route_config, zeroed. After a problem it holds the upstreams that were right. */
 key_read_fn forward_read;
 
-key_read_fn forward_read_address; /* takes the whole struct upstream_config */
+/* Both take the whole struct upstream_config. */
+key_read_fn forward_read_address;
+key_read_fn forward_read_srv;
 
 /* Makes room for `count` empty routes at `index`. Returns false when out of memory. */
 bool forward_insert(struct reader *reader, struct endpoint_config *endpoint, size_t index,

@@ -12,7 +12,7 @@ import time
 
 from .streams import KIB, background, receive
 
-A, CNAME, AAAA = 1, 5, 28
+A, CNAME, AAAA, SRV = 1, 5, 28, 33
 SERVFAIL, NXDOMAIN = 2, 3
 HEADER_SIZE = 12
 RESPONSE_FLAGS = 0x8580
@@ -22,7 +22,8 @@ LONGEST_DATAGRAM, LONGEST_MESSAGE = 512, 65535
 
 
 def encode_name(name):
-    return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
+    labels = filter(None, name.split("."))
+    return b"".join(bytes([len(label)]) + label.encode() for label in labels) + b"\0"
 
 
 def encode_record(name, kind, ttl, data):
@@ -70,6 +71,11 @@ class NameServer:
         addresses = map(ipaddress.ip_address, hosts)
         self._names[name] = 0, [(A if each.version == 4 else AAAA, ttl, each.packed)
                                 for each in addresses]
+
+    def set_srv(self, name, *records, ttl=1):
+        """Each record is a priority, a weight, a port and a target."""
+        self._names[name] = 0, [(SRV, ttl, struct.pack("!3H", *numbers) + encode_name(target))
+                                for *numbers, target in records]
 
     def alias(self, name, target, ttl):
         self._names[name] = 0, [(CNAME, ttl, target)]
