@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.balancer import Balancer
+from harness import ctl
+from harness.balancer import Balancer, name_of
 from harness.config_check import LISTEN, assert_refused, endpoints, run_check
 from harness.dns import A, NXDOMAIN, SERVFAIL, SRV
 from harness.network import IPV4
@@ -67,7 +68,7 @@ def test_start_waits_for_records_that_give_ports_weights_and_backups(start, dns,
     for each in member(heavy), member(light), written:
         db.disable(each)
     assert db.reach() == idle.name
-    db.disable(member(idle))
+    ctl.output(ctl.run(db.daemon.control.path, "drain", "db", name_of(member(idle))))
     assert db.reach() == spare.name
 
 
