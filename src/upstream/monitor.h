@@ -27,8 +27,7 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
                         struct group_settings *settings, struct registry *registry,
                         struct share *share);
 
-/* The part of monitor_add that is for the upstreams of this moment. Returns false without memory.
- */
+/* Adds the upstreams of this moment, and follows no SRV records. False when out of memory. */
 bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *settings,
                            const struct registry *registry, struct share *share);
 

@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     answer = (struct answer){0};
     if (!dns_reply_read(data, size, FAMILY_SRV, &answer))
-        REQUIRE(!answer.has_records && !answer.services);
+        REQUIRE(!answer.has_records && answer.service_count == 0);
     for (unsigned i = 0; i < answer.service_count; i++)
         REQUIRE(memchr(answer.services[i].target, '\0', SRV_TARGET_BYTES));
     free(answer.services);
