@@ -33,6 +33,9 @@ void udp_rank_traffic(struct udp_session *udp, enum side side)
         udp_rank_set(udp, session_endpoint(session)->echo ? RANK_ANSWERED : RANK_UNANSWERED);
     } else if (session->active_ms - session->started_ms >= UDP_STEADY_FROM_MS) {
         udp_rank_set(udp, RANK_STEADY);
+    } else if (udp->rank == RANK_UNANSWERED && !udp->has_asked_twice) {
+        /* Stub resolvers send their queries for IPv4 and IPv6 together. */
+        udp->has_asked_twice = true;
     } else if (udp->rank != RANK_BRIEF) {
         udp_rank_set(udp, RANK_BRIEF);
     }
@@ -80,6 +83,10 @@ static struct udp_session *choose(struct eviction_queue *queue, long large)
 {
     struct udp_session *udp = find_silent(queue, RANK_ANSWERED, FALLEN_SILENT_MS);
 
+    /* Where most clients ask twice, the young one-shot flows are those that await their reply. */
+    if (!udp &&
+        queue->counts[RANK_BRIEF] > queue->counts[RANK_ANSWERED] + queue->counts[RANK_UNANSWERED])
+        udp = find_silent(queue, RANK_BRIEF, FALLEN_SILENT_MS);
     udp = udp ? udp : oldest_of_flood(queue, MAX(large, 1));
     udp = udp ? udp : find_silent(queue, RANK_UNANSWERED, FALLEN_SILENT_MS);
     udp = udp ? udp : find_silent(queue, RANK_BRIEF, FALLEN_SILENT_MS);
@@ -87,11 +94,25 @@ static struct udp_session *choose(struct eviction_queue *queue, long large)
     return udp || large > 0 ? udp : oldest_of_flood(queue, 0);
 }
 
+/* With few ports to choose from, the reply to an evicted exchange would meet a later one. */
+static bool must_keep_its_port(const struct udp_session *udp)
+{
+    const struct session *session = &udp->session;
+
+    if (session->kind != &exchange_kind)
+        return false;
+
+    const struct quota *ports =
+        &session_endpoint(session)->udp->ports->quotas.of[RESOURCE_UDP_PORTS];
+    bool is_overdue = lane_now_ms(session_lane(session)) - session->active_ms >= FALLEN_SILENT_MS;
+    return ports->used > ports->capacity - ports->capacity / (is_overdue ? 4 : 2);
+}
+
 bool udp_evict(struct eviction_queue *queue, long large)
 {
     struct udp_session *udp = choose(queue, large);
 
-    if (!udp || udp->session.frozen)
+    if (!udp || udp->session.frozen || must_keep_its_port(udp))
         return false;
 
     const struct endpoint_core *core = session_endpoint(&udp->session);
