@@ -83,7 +83,16 @@ def test_members_follow_the_records_and_nobody_is_refused_meanwhile(start, dns, 
     dns.delays["new.test"] = 0.2
     dns.set_srv(NAME, record(new, target="new.test"))
     wait_until(lambda: dns.asked("new.test"), "the look-up of the new target")
-    wait_until(lambda: db.daemon.control.metrics() and db.reach() == new.name, "the new member")
+
+    def reaches_new():
+        # "close" also ends a session that has only just reached the old member.
+        with contextlib.suppress(*[ConnectionError] * (on_down == "close")):
+            return db.daemon.control.metrics() and db.reach() == new.name
+        return False
+
+    wait_until(reaches_new, "the new member")
+    assert db.daemon.control.metrics()("sessions_closed_total", endpoint="db", protocol="tcp",
+                                       reason="no_upstream") == 0
     if on_down == "close":
         receive_until_reset(client)
         db.daemon.wait_for_log("upstream_down")
