@@ -67,7 +67,7 @@ bool system_cas_trust(struct reader *reader, const config_setting_t *setting, SS
         if (!store_has_ca(reader->system_cas) && !default_directories_have_ca())
             reader_warn(reader, setting,
                         "the system has no CAs, so no upstream can be verified; install the "
-                        "ca-certificates package, or set ca = \"FILE\"; in upstream_tls");
+                        "ca-certificates package, or set ca = \"FILE\"; in this group");
     }
     SSL_CTX_set1_cert_store(context, reader->system_cas);
     return true;

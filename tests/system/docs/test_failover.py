@@ -75,13 +75,13 @@ class Node:
 
 
 def serve(sockets, stop):
-    """Answers with the upstream's own address. Over UDP the query comes first, for the check."""
+    """Answers with the upstream's own address, and the check with NOERROR."""
     while stop not in (ready := select.select([stop, *sockets], [], [])[0]):
         for sock in ready:
             name = sock.getsockname()[0].encode()
             if sock.type == socket.SOCK_DGRAM:
                 query, peer = sock.recvfrom(512)
-                sock.sendto(query + name, peer)
+                sock.sendto(name if query == b"?" else query[:2] + b"\x81" + query[3:], peer)
             else:
                 with sock.accept()[0] as connection:
                     connection.sendall(name)
@@ -124,7 +124,7 @@ def upstreams_reached(lan):
         datagrams = lan.udp((client, 0))
         datagrams.connect(SERVICE)
         datagrams.send(b"?")
-        reached[client] = over_tcp, datagrams.recv(512).decode().removeprefix("?")
+        reached[client] = over_tcp, datagrams.recv(512).decode()
     return reached
 
 
