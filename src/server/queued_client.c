@@ -1,6 +1,8 @@
 #include "server/queued_client.h"
 
 #include "base/macros.h"
+#include "server/endpoint_table.h"
+#include "server/internal.h"
 
 static struct upstream_group *regroup(struct waiter *waiter, void *context)
 {
@@ -14,6 +16,23 @@ static struct upstream_group *regroup(struct waiter *waiter, void *context)
     endpoint_release(client->endpoint);
     client->endpoint = endpoint;
     return endpoint->groups[route];
+}
+
+/* Under the lock, a reload either has put its endpoint in force, or will find the client queued. */
+bool queued_client_join(struct queued_client *client, struct server *server, unsigned max)
+{
+    struct client_queue *queue = registry_queue(client->endpoint->upstreams);
+
+    pthread_mutex_lock(&server->endpoints_lock);
+    struct endpoint *current =
+        endpoint_table_find(server->endpoints, client->endpoint->config->name);
+    if (current && current != client->endpoint && registry_queue(current->upstreams) == queue) {
+        client->waiter.group = regroup(&client->waiter, current);
+        client->waiter.tried = (struct tried){0};
+    }
+    bool has_room = client_queue_join(queue, &client->waiter, max);
+    pthread_mutex_unlock(&server->endpoints_lock);
+    return has_room;
 }
 
 void queued_clients_adopt(struct endpoint *endpoint)

@@ -94,7 +94,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
         pack_number(message, host->down);
         pack_number(message, host->streak);
         pack_number(message, host->retry_ms > now_ms ? host->retry_ms - now_ms : 0);
-        pack_number(message, host->has_verdict);
+        pack_number(message, host->has_verdict && !upstream->checks_ended);
         pack_number(message, host->disabled);
         pack_number(message, host->failed_checks);
         pack_number(message, host->lost_ms > 0);
@@ -114,13 +114,15 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     unsigned count = (unsigned)unpack_number(record, ANSWER_ADDRESSES_MAX);
 
     for (struct host *host = hosts; host < hosts + count; host++) {
-        *host = (struct host){.ip = unpack_ip(record), .has_verdict = true};
+        *host = (struct host){.ip = unpack_ip(record)};
         unpack_expect(record, host->ip.sa.sa_family == AF_INET ||
                                   host->ip.sa.sa_family == AF_INET6 || !upstream ||
                                   upstream->address.kind == ADDRESS_UNIX);
         host->down = unpack_flag(record);
         host->streak = (unsigned)unpack_number(record, UINT16_MAX);
         host->retry_ms = now_ms + unpack_number(record, DURATION_MAX_MS);
+        /* Format 1 says "up" also of an address that was never checked. */
+        host->has_verdict = host->down;
         if (format == 1)
             continue;
         host->has_verdict = unpack_flag(record);

@@ -43,7 +43,7 @@ static void note_verdict(const struct probe_request *request, struct failure fai
         log_line(LOG_LEVEL_DEBUG, "endpoint \"%s\": check of %s: %s",
                  check->upstream->endpoint_name, ip_format(&request->ip).text,
                  failure.error ? failure.text : "passed");
-    upstream_note_check(check->upstream, &request->settings->check, &request->ip, failure,
+    upstream_note_check(check->upstream, request->settings, &request->ip, failure,
                         lane_now_ms(check->lane));
 }
 
@@ -116,6 +116,9 @@ struct check *check_acquire(struct upstream *upstream, struct lane *lane, struct
             .upstream = upstream_hold(upstream),
             .next_round_ms = UINT64_MAX,
         };
+        if (upstream->checks_ended)
+            upstream_forget_verdicts(upstream);
+        upstream->checks_ended = false;
     }
     upstream->check->references++;
     return upstream->check;
@@ -131,6 +134,7 @@ void check_release(struct check *check)
     group_settings_release(check->settings);
     share_release(check->share);
     check->upstream->check = NULL;
+    check->upstream->checks_ended = true;
     upstream_release(check->upstream);
     free(check);
 }

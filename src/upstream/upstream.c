@@ -349,7 +349,7 @@ static bool judge(struct upstream *upstream, struct host *host, const struct che
     return is_lost;
 }
 
-void upstream_note_check(struct upstream *upstream, const struct check_config *check,
+void upstream_note_check(struct upstream *upstream, const struct group_settings *settings,
                          const union ip *ip, struct failure failure, uint64_t now_ms)
 {
     bool is_lost = false;
@@ -360,15 +360,29 @@ void upstream_note_check(struct upstream *upstream, const struct check_config *c
     if (host)
         remember_failure(upstream, ip, failure.text);
     if (host && (!failure.error || counts_against(upstream, failure.blame))) {
-        is_lost = judge(upstream, host, check, failure, now_ms);
+        is_lost = judge(upstream, host, &settings->check, failure, now_ms);
     } else if (host && failure.blame == BLAME_ROUTE && !host->has_verdict) {
-        /* No session can get there either, so none has to wait. */
+        /* No session can get there either, so none has to wait. It has not passed, though. */
         host->has_verdict = true;
+        if (settings->when_all_down != CONFIG_ALL_DOWN_TRY)
+            set_state(upstream, host, failure.text, now_ms);
+        host->streak = BOUND_CHECK_STREAK; /* so that the next verdict counts at once */
         summarise(upstream);
     }
     unlock_and_serve(upstream);
     if (is_lost)
         report_loss(upstream);
+}
+
+void upstream_forget_verdicts(struct upstream *upstream)
+{
+    pthread_mutex_lock(&upstream->lock);
+    for (unsigned i = 0; i < upstream->host_count; i++) {
+        upstream->hosts[i].has_verdict = false;
+        upstream->hosts[i].lost_ms = 0;
+    }
+    summarise(upstream);
+    pthread_mutex_unlock(&upstream->lock);
 }
 
 void upstream_set_disabled(struct upstream *upstream, bool disabled)

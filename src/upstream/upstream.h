@@ -28,6 +28,7 @@ struct upstream {
     atomic_uint references;
     struct address address;
     struct check *check;   /* for lane 0, while a monitor has it checked */
+    bool checks_ended;     /* for lane 0: its verdicts are from a check that is no more */
     struct lookup *lookup; /* for lane 0, while a monitor has it looked up */
 
     struct client_queue *queue; /* counted; NULL until a registry has the upstream */
@@ -100,8 +101,11 @@ bool upstream_host_is_up(struct upstream *upstream, const union ip *ip);
 /* What a session or a check found at an address. Only the server's own failures are counted. */
 void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
                            const union ip *ip, struct failure failure);
-void upstream_note_check(struct upstream *upstream, const struct check_config *check,
+void upstream_note_check(struct upstream *upstream, const struct group_settings *settings,
                          const union ip *ip, struct failure failure, uint64_t now_ms);
+
+/* For when its checks begin anew: what earlier ones found may no longer hold. */
+void upstream_forget_verdicts(struct upstream *upstream);
 
 /* Replaces the hosts; those that stay keep their state. Returns whether anything changed. */
 bool upstream_set_hosts(struct upstream *upstream, const union ip *addresses, unsigned count);

@@ -21,8 +21,8 @@ bool attempt_choose(struct setup *setup)
     struct balance_request request =
         session_balance_request(session, setup->group, setup->origin.port_offset);
 
-    /* Those that are queued already go first. */
-    setup->tried.may_wait = group_waiters(setup->group)->count > 0;
+    /* The queued go first. One that has had its turn must see now what it may try again. */
+    setup->tried.may_wait = !session->chosen && group_waiters(setup->group)->count > 0;
     return !setup->tried.may_wait && session_choose(session, setup->group, &request, &setup->tried);
 }
 

@@ -8,7 +8,8 @@
 #include <sys/param.h>
 
 enum {
-    /* Without a check, no event says that an upstream is due for another try. */
+    /* No event says that an unchecked upstream is due for a try, and a reload may end the checks.
+     */
     UNCHECKED_POLL_MS = 1000
 };
 
@@ -129,8 +130,8 @@ enum close_reason queue_join(struct setup *setup)
     upstream_leave(session->chosen);
     session->chosen = NULL;
     session->upstream = (union ip){0};
-    if (!client_queue_join(queue_of(setup), &place->client.waiter,
-                           is_new ? config->queue_size : UINT_MAX)) {
+    if (!queued_client_join(&place->client, session->lane_state->server,
+                            is_new ? config->queue_size : UINT_MAX)) {
         free_place(place);
         admission_refuse(session->lane_state, session_endpoint(session), PROTOCOL_TCP,
                          REFUSAL_QUEUE_FULL, &session->client);
@@ -142,8 +143,7 @@ enum close_reason queue_join(struct setup *setup)
     if (config->queue_ms > 0)
         delay_begin(&setup->deadline, &setup->coroutine, lane,
                     config->queue_ms - MIN(now_ms - setup->origin.queued_ms, config->queue_ms));
-    if (config->check.interval_ms == 0)
-        timer_start(lane, &place->poll, UNCHECKED_POLL_MS, poll_queue);
+    timer_start(lane, &place->poll, UNCHECKED_POLL_MS, poll_queue);
     return CLOSE_FINISHED;
 }
 

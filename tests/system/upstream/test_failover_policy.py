@@ -58,10 +58,11 @@ def test_upstream_from_a_reload_gets_nothing_before_its_verdict(balancer, upstre
 @pytest.mark.parametrize("gone", ["upstream", "check"])
 def test_verdict_is_forgotten_while_nothing_checks_the_upstream(balancer, upstream, net, gone):
     primary, former = upstream(), net.listen()
-    both = [primary, former.getsockname()]
+    both = [entry(primary, backup=True), former.getsockname()]
     db = balancer(both, check=RARE)
     answer_check(net, former, b"127")
-    db.wait_for(former.getsockname(), state="up")
+    db.client()
+    net.accept(former)  # A session keeps an upstream that a reload removes.
     if gone == "upstream":
         db.reload([primary], check=RARE)
     else:

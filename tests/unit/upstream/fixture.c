@@ -43,6 +43,6 @@ void take_down(struct upstream *upstream, const char *host, uint64_t now_ms)
 void pass_first_checks(struct upstream *upstream)
 {
     for (unsigned i = 0; i < upstream->host_count; i++)
-        upstream_note_check(upstream, &(struct check_config){0}, &upstream->hosts[i].ip,
+        upstream_note_check(upstream, &(struct group_settings){0}, &upstream->hosts[i].ip,
                             (struct failure){0}, 0);
 }

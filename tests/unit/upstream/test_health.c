@@ -13,7 +13,7 @@ static void expect_states(struct upstream *upstream, const char *results, const 
     char seen[32] = "";
 
     for (size_t i = 0; results[i]; i++) {
-        upstream_note_check(upstream, &checked.check, &upstream->address.ip,
+        upstream_note_check(upstream, &checked, &upstream->address.ip,
                             results[i] == '+' ? (struct failure){0} : failure_of_server("busy"), 0);
         seen[i] = upstream_state(upstream, false)[0];
     }
@@ -137,9 +137,9 @@ START_TEST(address_without_a_route_is_down_only_beside_one_that_is_up)
     union ip v4 = ip_from_text("192.0.2.1");
 
     resolve_to(upstream, "192.0.2.1 2001:db8::1");
-    upstream_note_check(upstream, &checked.check, &v6, failure_of_call(-ENETUNREACH), 0);
+    upstream_note_check(upstream, &checked, &v6, failure_of_call(-ENETUNREACH), 0);
     for (unsigned i = 0; i < checked.check.fall; i++)
-        upstream_note_check(upstream, &checked.check, &v4, failure_of_call(-ENETUNREACH), 0);
+        upstream_note_check(upstream, &checked, &v4, failure_of_call(-ENETUNREACH), 0);
     upstream_note_attempt(upstream, &request, &v4, failure_of_call(-ENETUNREACH));
     ck_assert(is_up(upstream, "192.0.2.1") && !is_up(upstream, "2001:db8::1"));
     ck_assert_uint_eq(upstream->failures, 0);
