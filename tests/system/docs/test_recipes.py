@@ -1,4 +1,4 @@
-"""The recipes for failover, run from the text of their pages. tests/failover has a real Patroni."""
+"""The recipes for failover, run from the text of their pages. patroni/ has a real cluster."""
 
 import contextlib
 import http.server

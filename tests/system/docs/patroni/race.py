@@ -1,6 +1,7 @@
 """A switchover and then a crash of a real cluster, behind arknetd and HAProxy at once.
 
-docs/databases.md has both configurations and the method. `./dev failover` runs this.
+docs/databases.md has both configurations and the method. `./dev failover` runs this file, whose
+name keeps it out of the suite.
 """
 
 import contextlib
