@@ -55,10 +55,17 @@ def queued_client(daemon, net, address):
 class PatroniAnswer(http.server.BaseHTTPRequestHandler):
     """As Patroni's: HTTP/1.0, with a body that ends when the connection does."""
 
+    BY_ROLE = {
+        "primary": (200, b'{"state": "running", "xlog": {"location": 1}}'),
+        "promoting": (200, b'{"state": "running", "xlog": {"received_location": 1}}'),
+        "replica": (503, b'{"state": "running", "xlog": {"received_location": 1}}'),
+    }
+
     def do_GET(self):
-        self.send_response(200 if self.path == f"/{self.server.role}" else 503)
+        status, body = self.BY_ROLE[self.server.role]
+        self.send_response(status if self.path == "/primary" else 404)
         self.end_headers()
-        self.wfile.write(b'{"state": "running"}')
+        self.wfile.write(body)
 
     def handle(self):
         with contextlib.suppress(ConnectionError):
@@ -108,13 +115,17 @@ def test_patroni_through_a_switchover_and_a_crash(pool_arknetd, private_net, dir
         receive_until_reset(client)
     waiting = queued_client(daemon, net, address)
     assert all("503" in each["check_failure"] for each in endpoint(daemon)["upstreams"])
+    second.role = "promoting"
+    wait_until(lambda: "body" in str(endpoint(daemon)["upstreams"][1]["check_failure"]),
+               "a check during the promotion")
+    assert not is_readable(second.database)
     second.role = "primary"
     session_on(second, waiting)
 
     # This client comes before a check can have noticed.
     second.die()
     waiting = queued_client(daemon, net, address)
-    assert not is_readable(first.database, 0)
+    assert not is_readable(first.database)
     first.role = "primary"
     session_on(first, waiting)
 
