@@ -84,6 +84,15 @@ def print_figures(writers, periods, gaps):
     print(f"\nLoad average {os.getloadavg()[0]:.1f} on {len(os.sched_getaffinity(0))} CPUs.")
 
 
+def assert_nobody_was_turned_away(daemon, failures):
+    """A primary that goes away can still cut off a client that it has just accepted. So can
+    on_down. A writer cannot tell that from a refusal, but the daemon's counters can."""
+    status = endpoint(daemon)
+    assert status["queue"]["waits"] > 0 and not any(status["refused"].values())
+    assert status["sessions_total"] == sum(each["sessions_total"] for each in status["upstreams"])
+    assert not [failure for failure in failures if "refused" in failure.detail]
+
+
 def test_switchover_and_crash(pool_arknetd, private_net, directory, cleanup, capsys):
     addresses = claim_addresses(private_net, ARKNETD)
     first, second = (host for host, _ in addresses)
@@ -113,9 +122,8 @@ def test_switchover_and_crash(pool_arknetd, private_net, directory, cleanup, cap
         print_figures(writers, periods, gaps)
 
     assert writers.events("replica", PORTS["arknetd"]) == []
-    assert writers.events("no connection", PORTS["arknetd"]) == []
-    for daemon in daemons:
-        assert endpoint(daemon)["queue"]["waits"] > 0
+    for daemon, port in zip(daemons, PORTS["arknetd"]):
+        assert_nobody_was_turned_away(daemon, writers.events("no connection", [port]))
     for event in periods:
         ours, theirs = (statistics.mean(gaps[event, proxy]) for proxy in PORTS)
         assert ours <= theirs + INTERVAL_S / 2, event
