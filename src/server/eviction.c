@@ -4,13 +4,15 @@
 #include "server/internal.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     /* With a 16th free, the rule of fair shares refuses nobody. */
     FREE_PART = 16,
     FREE_MIN = 2,
     SLACK_PART = 64, /* what a lane frees beyond that for another, so that it is asked seldom */
-    LARGE_PART = 4,  /* an endpoint with this part of a resource may lose flows that are young */
+    LARGE_PART = 16, /* an endpoint with this part of a resource may lose flows that are young */
+    FAVOUR_PART = 4,
     QUEUES_COMPARED = 32,
     EVICTIONS_PER_CLIENT = 4,
     EVICTIONS_PER_TURN = 256,
@@ -59,7 +61,7 @@ struct eviction_queue *udp_holdings_queue(struct udp_holdings *holdings,
 
     if (queue || !(queue = malloc(sizeof *queue)))
         return queue;
-    *queue = (struct eviction_queue){.lane_state = lane_state, .ports = holdings->ports};
+    *queue = (struct eviction_queue){.lane_state = lane_state, .holdings = holdings};
     list_init(&queue->link);
     for (int rank = 0; rank < RANK_COUNT; rank++)
         list_init(&queue->sessions[rank]);
@@ -73,7 +75,7 @@ void eviction_queue_add(struct eviction_queue *queue, enum udp_rank rank, struct
 
     list_insert(&queue->sessions[rank], link);
     queue->counts[rank]++;
-    if (queue->listed || !queue->ports)
+    if (queue->listed || !queue->holdings->ports)
         return;
     pthread_mutex_lock(&candidates->lock);
     if (!atomic_exchange(&queue->listed, true))
@@ -92,6 +94,22 @@ static uint64_t weigh(const struct eviction_queue *queue)
 {
     return (uint64_t)(queue->counts[RANK_UNANSWERED] + queue->counts[RANK_ANSWERED]) << 32 |
            (queue->counts[RANK_BRIEF] + queue->counts[RANK_STEADY]);
+}
+
+static uint64_t weigh_endpoint(const struct udp_holdings *holdings)
+{
+    uint64_t weight = 0;
+
+    for (unsigned i = 0; i < holdings->shared->lane_count; i++)
+        weight += holdings->queues[i] ? weigh(holdings->queues[i]) : 0;
+    return weight;
+}
+
+/* Lanes with about as much would only ask each other, and evict less than they admit. */
+static uint64_t favour(const struct lane_state *here, const struct eviction_queue *queue,
+                       uint64_t weight)
+{
+    return queue->lane_state == here ? weight + weight / FAVOUR_PART : weight;
 }
 
 /* An empty queue leaves the list. Its lane counts a session before it looks at `listed`. */
@@ -121,10 +139,14 @@ static struct eviction_queue *choose_queue(struct lane_state *here, const struct
     for (unsigned i = 0; i < QUEUES_COMPARED && !list_is_empty(&candidates->queues); i++) {
         struct eviction_queue *queue =
             CONTAINER_OF(candidates->queues.next, struct eviction_queue, link);
-        uint64_t weight = weigh(queue);
+        uint64_t weight = favour(here, queue, weigh_endpoint(queue->holdings));
+        bool is_larger =
+            chosen && chosen->holdings == queue->holdings
+                ? favour(here, queue, weigh(queue)) > favour(here, chosen, weigh(chosen))
+                : weight > most;
 
         rotate(candidates, queue);
-        if (weight > most && queue->listed && (!ports || queue->ports == ports) &&
+        if (is_larger && queue->listed && (!ports || queue->holdings->ports == ports) &&
             queue->spared_until_ms <= lane_now_ms(here->lane)) {
             chosen = queue;
             most = weight;
@@ -147,12 +169,16 @@ static const struct quota *quota_of(const struct server_shared *shared,
     return ports ? &ports->quotas.of[RESOURCE_UDP_PORTS] : &shared->quotas.of[RESOURCE_DESCRIPTORS];
 }
 
-static bool is_short(const struct quota *quota, bool with_slack)
+static bool is_short(const struct server_shared *shared, const struct port_pool *ports,
+                     bool with_slack)
 {
+    const struct quota *quota = quota_of(shared, ports);
     long capacity = quota->capacity;
+    /* Where others hold most ports, the kernel is slow to find one unless many of ours are free. */
+    long margin = MAX(capacity / FREE_PART, ports ? MIN(capacity / 2, udp_ports_spare()) : 0);
 
     return capacity - quota->used <
-           capacity / FREE_PART + FREE_MIN + (with_slack ? capacity / SLACK_PART + FREE_MIN : 0);
+           margin + FREE_MIN + (with_slack ? capacity / SLACK_PART + FREE_MIN : 0);
 }
 
 /* Returns the lane that has to go on, if that is another. */
@@ -162,7 +188,7 @@ static struct lane_state *evict(struct lane_state *here, const struct port_pool 
     const struct quota *quota = quota_of(here->shared, ports);
 
     for (int left = for_another ? EVICTIONS_PER_TURN : EVICTIONS_PER_CLIENT;
-         left > 0 && is_short(quota, for_another); left--) {
+         left > 0 && is_short(here->shared, ports, for_another); left--) {
         struct lane_state *owner = NULL;
         struct eviction_queue *queue = choose_queue(here, ports, &owner);
 
@@ -211,5 +237,5 @@ bool eviction_replace(struct lane_state *here, const struct udp_holdings *holdin
 bool eviction_is_awaited(const struct server_shared *shared, const struct port_pool *ports)
 {
     return shared->candidates.requests > 0 &&
-           (is_short(quota_of(shared, NULL), false) || is_short(quota_of(shared, ports), false));
+           (is_short(shared, NULL, false) || is_short(shared, ports, false));
 }
