@@ -46,8 +46,8 @@ def test_drain_shows_its_progress_on_a_terminal_and_keeps_its_deadline(balancer,
     ask_name(client)
     screen, terminal = os.openpty()
     since = Stopwatch()
-    result = subprocess.run([ctl.BUILD / "arknetctl", "-s", db.daemon.control.path, "drain", "--all",
-                             server.name, "--deadline", "400ms"], stdout=subprocess.PIPE,
+    result = subprocess.run([ctl.BUILD / "arknetctl", "-s", db.daemon.control.path, "drain",
+                             "--all", server.name, "--deadline", "400ms"], stdout=subprocess.PIPE,
                             stderr=terminal, text=True, check=True, timeout=TIMEOUT_S)
     assert since.reached(0.4) and "ended at the deadline: 1" in result.stdout
     assert b"sessions left: 1" in os.read(screen, 4096)

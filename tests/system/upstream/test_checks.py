@@ -13,7 +13,7 @@ from harness.proxy import NAMELESS, header
 from harness.reasons import assert_ended
 from harness.streams import KIB, expect, expect_end, is_readable
 from harness.traffic import BOTH, port_range
-from harness.upstreams import NAME_QUERY, ask_name
+from harness.upstreams import ask_name
 from harness.waiting import Stopwatch, wait_until
 
 QUICK = {"interval": "20ms", "rise": 1, "fall": 1}
