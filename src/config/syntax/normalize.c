@@ -342,7 +342,7 @@ char *normalize_text(struct errors *errors, const char *file, const char *text, 
     char *result = errors_allocated(errors, malloc(2 * length + 1));
     unsigned count_before = errors->count;
     struct normalize pass = {
-        .lexer = {errors, {.file = file, .line = 1}, text, text + length},
+        .lexer = {errors, {.file = file, .line = 1}, text, text + length, .in_secret = false},
         .out = result,
         .out_line = 1,
     };
