@@ -112,8 +112,10 @@ def test_flows_in_use_are_kept_also_when_they_hold_most_ports(pool_arknetd, priv
         steady[client] = crowd.round_trip(client)
         crowd.round_trip(client)
     for _ in ticks(1.1, 0.2):
-        for client in steady:
-            crowd.round_trip(client)
+        pass
+    # Each has now been sending for more than a second, however long the flood takes.
+    for client in steady:
+        crowd.round_trip(client)
     crowd.flood(2 * ROOM)
     assert all(crowd.round_trip(client) == session for client, session in steady.items())
 
