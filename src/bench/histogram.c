@@ -11,7 +11,6 @@ void histogram_add(struct histogram *histogram, uint64_t value)
 
     histogram->buckets[shift * STEPS + (value >> shift)]++;
     histogram->count++;
-    histogram->sum += (double)value;
 }
 
 uint64_t histogram_quantile(const struct histogram *histogram, double fraction)

@@ -10,7 +10,7 @@ enum {
 /* Starts zeroed. */
 struct histogram {
     uint64_t count;
-    double sum;
+
     uint64_t buckets[64 << HISTOGRAM_STEP_BITS];
 };
 

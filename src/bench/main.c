@@ -1,6 +1,7 @@
 /* Runs the load, and the upstream of --echo, on one lane: sharing a thread costs them least. */
 #include "bench/report.h"
 #include "config/load/load.h"
+#include "net/socket.h"
 #include "net/system_limits.h"
 #include "runtime/context.h"
 #include "server/server.h"
@@ -93,6 +94,9 @@ static int create_echo(struct bench *bench)
 
 static int measure(struct bench *bench)
 {
+    if (!bench->options.segment)
+        socket_forgo_coalescing();
+
     int error = context_create(CONTEXT_DEDICATED, 1, NULL, &bench->context);
 
     if (!error) {

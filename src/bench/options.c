@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define SECOND_NS 1000000000ULL
 
@@ -22,6 +23,8 @@ enum {
 enum {
     OPTION_SLICE = 256,
     OPTION_TIMEOUT,
+    OPTION_INTERVAL,
+    OPTION_DONT_FRAGMENT,
     OPTION_SEGMENT,
     OPTION_TLS,
     OPTION_ECHO,
@@ -50,6 +53,8 @@ static const struct option long_options[] = {
     {"rate", required_argument, NULL, 'r'},
     {"slice", required_argument, NULL, OPTION_SLICE},
     {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"interval", required_argument, NULL, OPTION_INTERVAL},
+    {"dont-fragment", no_argument, NULL, OPTION_DONT_FRAGMENT},
     {"segment", no_argument, NULL, OPTION_SEGMENT},
     {"tls", no_argument, NULL, OPTION_TLS},
     {"echo", required_argument, NULL, OPTION_ECHO},
@@ -73,10 +78,12 @@ static const char help[] =
     "  -d, --depth N        messages in flight on each connection\n"
     "  -n, --count N        stop after N messages\n"
     "  -t, --duration TIME  stop after TIME, such as 500ms or 30s; the default is 5s\n"
-    "  -r, --rate N         send N messages a second, timing each from when it was due\n"
+    "  -r, --rate N         send N messages a second, without waiting for replies\n"
     "      --timeout TIME   give up on a reply after TIME\n"
     "      --slice TIME     the length of a turn; the default is 25ms\n"
-    "      --segment        send each flow's datagrams in bursts, with UDP_SEGMENT\n"
+    "      --interval TIME  print a line of results for every TIME\n"
+    "      --dont-fragment  fail if a datagram is too large for the path\n"
+    "      --segment        send datagrams in bursts, with UDP_SEGMENT and UDP_GRO\n"
     "      --tls            speak TLS 1.3, without verifying the certificate\n"
     "      --echo ADDR      also echo at ADDR, as the upstream of a forwarder\n"
     "      --json           print the results as JSON\n"
@@ -152,6 +159,11 @@ static bool read_option(int option, const char *word, struct options *options)
         return read_number("slice", times, day_ns, &options->slice_ns);
     case OPTION_TIMEOUT:
         return read_number("timeout", times, day_ns, &options->timeout_ns);
+    case OPTION_INTERVAL:
+        return read_number("interval", times, day_ns, &options->interval_ns);
+    case OPTION_DONT_FRAGMENT:
+        options->dont_fragment = true;
+        return true;
     case OPTION_SEGMENT:
         options->segment = true;
         return true;
@@ -211,6 +223,20 @@ static void fill(uint64_t *value, uint64_t fallback)
         *value = fallback;
 }
 
+/*
+ * At a fixed rate a message may be sent a time-out late, and may then take a time-out to return.
+ * Places that are never used take no memory.
+ */
+static uint64_t count_places(const struct options *options)
+{
+    if (options->rate == 0 || options->mode == MODE_CONNECT)
+        return options->depth;
+
+    double in_flight = 2 * (double)options->rate * (double)options->timeout_ns / SECOND_NS;
+    uint64_t total = MIN((uint64_t)MIN(in_flight, IN_FLIGHT_MAX), options->count);
+    return MAX(total / options->connections + 2, options->depth);
+}
+
 static bool complete(struct options *options)
 {
     enum mode mode = options->mode;
@@ -223,6 +249,10 @@ static bool complete(struct options *options)
         return REFUSE("%s has one message a connection; remove --depth", mode_names[mode]);
     if (options->segment && (mode != MODE_UDP || options->rate))
         return REFUSE("--segment is for udp, without --rate");
+    if (options->dont_fragment && mode != MODE_UDP)
+        return REFUSE("--dont-fragment is for udp; TCP finds the path's MTU by itself");
+    if (options->interval_ns && mode == MODE_IDLE)
+        return REFUSE("idle connections send nothing; remove --interval");
     if (options->tls && mode == MODE_UDP)
         return REFUSE("--tls is for streams, not for udp");
 
@@ -237,6 +267,7 @@ static bool complete(struct options *options)
         return REFUSE("--size: a numbered datagram has %d to %d bytes", DATAGRAM_MIN, DATAGRAM_MAX);
     if (options->connections * options->depth > IN_FLIGHT_MAX)
         return REFUSE("--connections times --depth must be at most %d", IN_FLIGHT_MAX);
+    options->places = count_places(options);
     return true;
 }
 

@@ -23,13 +23,16 @@ struct options {
     uint64_t connections;
     uint64_t size;
     uint64_t depth;
-    uint64_t count;       /* for each target; UINT64_MAX for no limit */
+    uint64_t places; /* for a client's messages in flight: the depth, or more at a fixed rate */
+    uint64_t count;  /* for each target; UINT64_MAX for no limit */
     uint64_t duration_ns; /* the same */
     uint64_t rate;        /* messages a second; 0 for as fast as they return */
     uint64_t slice_ns;
     uint64_t timeout_ns;
-    const char *echo; /* where to be the upstream, or NULL */
+    uint64_t interval_ns; /* 0 for no lines on the way */
+    const char *echo;     /* where to be the upstream, or NULL */
     bool segment;
+    bool dont_fragment;
     bool tls;
     bool json;
 };

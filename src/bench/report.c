@@ -25,7 +25,7 @@ void report_progress(const struct run *run, uint64_t now_ns)
     for (unsigned i = 0; i < run->options->target_count; i++) {
         completed += run->targets[i].latency.count;
         errors += run->targets[i].errors;
-        lost += run->targets[i].lost;
+        lost += run->targets[i].tally.lost;
     }
     fprintf(stderr, CLEAR_LINE "%.1f s: %" PRIu64 " %s, %" PRIu64 " errors, %" PRIu64 " lost",
             (double)(now_ns - run->began_ns) / 1e9, completed, unit_names[run->options->mode],
@@ -36,6 +36,26 @@ void report_clear_progress(void)
 {
     if (isatty(STDERR_FILENO))
         fputs(CLEAR_LINE, stderr);
+}
+
+void report_interval(const struct options *options, const struct interval *interval)
+{
+    FILE *out = options->json ? stderr : stdout;
+    double length_s = (double)options->interval_ns / 1e9;
+    int decimals = options->interval_ns % 100000000 == 0 ? 1 : 3;
+
+    report_clear_progress();
+    if (interval->number == 0)
+        fprintf(out, "%9s %10s %8s %7s %9s %11s %10s  %s\n", "FROM_S", "RETURNED", "LOST", "LOSS",
+                "NOT_SENT", "LATENCY_US", "JITTER_US", "ADDRESS");
+    for (unsigned i = 0; i < options->target_count; i++) {
+        const struct tally *tally = &interval->tallies[i];
+        fprintf(out, "%9.*f %10" PRIu64 " %8" PRIu64 " %6.2f%% %9" PRIu64 " %11.1f %10.1f  %s\n",
+                decimals, (double)interval->number * length_s, tally->completed, tally->lost,
+                tally_loss_percent(tally), tally->not_sent, tally_latency_us(tally),
+                tally_jitter_us(tally), options->targets[i].text);
+    }
+    fflush(out);
 }
 
 bool report_holding(const struct run *run)
@@ -55,11 +75,6 @@ static double rate_of(const struct target *target)
                               : 0;
 }
 
-static double mean_us(const struct target *target)
-{
-    return target->latency.count ? target->latency.sum / (double)target->latency.count / 1e3 : 0;
-}
-
 static double quantile_us(const struct target *target, double fraction)
 {
     return (double)histogram_quantile(&target->latency, fraction) / 1e3;
@@ -75,6 +90,7 @@ static const char *trouble_of(const struct target *target)
 static void print_text(const struct run *run, const struct target *target)
 {
     const struct options *options = run->options;
+    const struct tally *tally = &target->tally;
     double rate = rate_of(target);
 
     printf("%s\n", target->address->text);
@@ -83,25 +99,39 @@ static void print_text(const struct run *run, const struct target *target)
            rate * (double)options->size / (1 << 20));
     if (target != run->targets && rate_of(run->targets) > 0)
         printf(", %.2f x the first", rate / rate_of(run->targets));
-    printf("\n  latency in us: mean %.1f, p50 %.1f, p99 %.1f, p99.9 %.1f\n", mean_us(target),
-           quantile_us(target, 0.5), quantile_us(target, 0.99), quantile_us(target, 0.999));
-    printf("  %" PRIu64 " errors, %" PRIu64 " lost\n", target->errors, target->lost);
+    printf("\n  latency in us: mean %.1f, p50 %.1f, p99 %.1f, p99.9 %.1f\n",
+           tally_latency_us(&target->tally), quantile_us(target, 0.5), quantile_us(target, 0.99),
+           quantile_us(target, 0.999));
+    printf("  %" PRIu64 " errors, %" PRIu64 " lost", target->errors, tally->lost);
+    if (tally->lost > 0)
+        printf(" (%.2f%%)", tally_loss_percent(tally));
+    if (tally->not_sent > 0)
+        printf(", %" PRIu64 " not sent", tally->not_sent);
+    if (options->mode == MODE_UDP)
+        printf(", %" PRIu64 " reordered, %" PRIu64 " duplicated, jitter %.1f us", target->reordered,
+               target->duplicated, tally_jitter_us(tally));
+    putchar('\n');
 }
 
 static json_t *describe(const struct target *target)
 {
     /* clang-format off */
-    return json_pack("{ss sI sf sf sf sI sI ss? s{sf sf sf sf}}",
+    return json_pack("{ss sI sf sf sf sI sI sf sI sI sI sf ss? s{sf sf sf sf}}",
         "address", target->address->text,
         "completed", (json_int_t)target->latency.count,
         "seconds", (double)target->elapsed_ns / 1e9,
         "rate", rate_of(target),
         "bytes_per_second", rate_of(target) * (double)target->run->options->size,
         "errors", (json_int_t)target->errors,
-        "lost", (json_int_t)target->lost,
+        "lost", (json_int_t)target->tally.lost,
+        "loss_percent", tally_loss_percent(&target->tally),
+        "not_sent", (json_int_t)target->tally.not_sent,
+        "reordered", (json_int_t)target->reordered,
+        "duplicated", (json_int_t)target->duplicated,
+        "jitter_us", tally_jitter_us(&target->tally),
         "error", trouble_of(target),
         "latency_us",
-            "mean", mean_us(target),
+            "mean", tally_latency_us(&target->tally),
             "p50", quantile_us(target, 0.5),
             "p99", quantile_us(target, 0.99),
             "p999", quantile_us(target, 0.999));

@@ -41,22 +41,22 @@ static uint64_t next_due(const struct client *client, uint64_t now_ns)
 static void send_due(struct client *client, uint64_t now_ns)
 {
     struct run *run = client->target->run;
+    struct message *place;
     uint64_t due_ns;
 
     if (run->options->segment && client->in_flight > 0)
         return;
-    while (!client->dead && client->in_flight < run->options->depth &&
-           (due_ns = next_due(client, now_ns))) {
+    while (!client->dead && (due_ns = next_due(client, now_ns)) &&
+           (place = run->carrier->find_place(client))) {
         client->phase_issued++;
         client->target->issued += run->phase == PHASE_MEASURING && run->options->rate == 0;
         /* A server that is slower than the rate would otherwise draw the run out without end. */
         if (now_ns - due_ns > run->options->timeout_ns) {
-            client->target->lost++;
+            client_skip_message(client, now_ns);
             continue;
         }
-        client->in_flight++;
-        run->in_flight++;
-        run->carrier->issue(client, due_ns, now_ns);
+        client_begin_message(client, place, due_ns, now_ns);
+        run->carrier->issue(client, place);
     }
     if (!client->dead)
         run->carrier->flush(client);
@@ -102,7 +102,8 @@ static void on_pace(struct watch *watch, uint32_t events)
             break;
         } else {
             struct client *client = &target->clients[target->issued++ % run->options->connections];
-            target->lost += client->dead;
+            if (client->dead)
+                client_skip_message(client, now_ns);
             send_due(client, now_ns);
         }
     }
@@ -125,6 +126,8 @@ static void begin_turn(struct run *run, enum phase phase, struct target *target)
     if (phase == PHASE_MEASURING) {
         uint64_t length_ns = MIN(options->slice_ns, options->duration_ns - target->scheduled_ns);
         length_ns = MIN(length_ns, UINT64_MAX - now_ns);
+        if (run->intervals.began_ns == 0)
+            run->intervals.began_ns = now_ns;
         run->origin_ns = now_ns - target->scheduled_ns;
         target->scheduled_ns += length_ns;
         run->turn_ends_ns = now_ns + length_ns;
@@ -143,6 +146,7 @@ static void finish(struct run *run)
     for (unsigned t = 0; t < run->options->target_count; t++)
         for (uint64_t i = 0; i < run->options->connections; i++)
             client_disconnect(&run->targets[t].clients[i]);
+    intervals_print(&run->intervals, run->options, UINT64_MAX);
     report_clear_progress();
     lane_post(run->lane, run->finished);
 }
@@ -195,8 +199,8 @@ static void end_turn(struct task *task)
 
     if (run->phase == PHASE_MEASURING) {
         target->elapsed_ns += measured_until_ns(run) - run->turn_began_ns;
-        /* Takes in what failed clients held, and what was due but still waiting to be sent. */
-        target->lost = target->issued - target->latency.count;
+        /* Takes in what was due but still waiting to be sent. */
+        target->tally.not_sent = target->issued - target->tally.completed - target->tally.lost;
     } else if (run->phase == PHASE_CHECKING) {
         target->elapsed_ns = run->last_reply_ns - run->turn_began_ns;
     }
@@ -232,6 +236,7 @@ static void sweep(struct timer *timer)
     struct run *run = CONTAINER_OF(timer, struct run, sweep);
 
     visit_waiting(run);
+    intervals_print(&run->intervals, run->options, uv_hrtime());
     report_progress(run, uv_hrtime());
     timer_start(run->lane, timer, SWEEP_MS, sweep);
 }
@@ -272,11 +277,15 @@ static int open_target(struct run *run, unsigned index)
 {
     const struct options *options = run->options;
     struct target *target = &run->targets[index];
-    size_t messages_size = (size_t)options->depth * sizeof(struct message);
-    struct client *clients = calloc((size_t)options->connections, sizeof *clients + messages_size);
+    size_t messages_size = (size_t)options->places * sizeof(struct message);
+    size_t history_size = options->mode == MODE_UDP ? datagram_history_bytes(options) : 0;
+    struct client *clients =
+        calloc((size_t)options->connections, sizeof *clients + messages_size + history_size);
     if (!clients)
         return -ENOMEM;
 
+    struct message *messages = (struct message *)(clients + options->connections);
+    uint8_t *histories = (uint8_t *)(messages + options->connections * options->places);
     target->run = run;
     target->address = &options->targets[index];
     target->clients = clients;
@@ -286,7 +295,8 @@ static int open_target(struct run *run, unsigned index)
             .target = target,
             .index = i,
             .position = (i * TARGETS_MAX + index) * 7919,
-            .messages = (struct message *)(clients + options->connections) + i * options->depth,
+            .messages = messages + i * options->places,
+            .returned = histories + i * history_size,
             .stream.watch.fd = -1,
         };
     return 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bench/histogram.h"
+#include "bench/intervals.h"
 #include "bench/options.h"
 #include "bench/pattern.h"
 #include "bench/tls.h"
@@ -12,11 +13,18 @@
 #include "net/udp_rx.h"
 #include "net/udp_tx.h"
 
+enum {
+    /* A copy of a datagram is recognised among at least this many of its flow's latest. */
+    RETURNED_HISTORY = 1024
+};
+
 /* A message on its way. */
 struct message {
-    uint64_t due_ns;  /* from when its latency counts; 0 for a free place */
-    uint64_t sent_ns; /* from when its time-out counts */
+    uint64_t due_ns; /* from when its latency counts; 0 for a free place */
+    uint64_t sent_ns;
+    struct interval *interval; /* NULL unless it counts in one */
     uint32_t serial;
+    bool is_unsent; /* the socket refused it; it keeps its place, so that no flow spins */
 };
 
 struct client {
@@ -26,7 +34,9 @@ struct client {
     bool dead;
     uint64_t phase_issued;
     uint64_t in_flight;
-    struct message *messages; /* as many as the depth */
+    struct message *messages; /* one for each place */
+    uint64_t progress_ns;     /* when a stream last received something */
+    uint64_t round_trip_ns;   /* the last one that was measured, or 0 */
     struct stream stream;     /* a UDP flow uses only the watch */
     SSL *tls;
     struct udp_path path;
@@ -34,12 +44,22 @@ struct client {
     uint64_t issued;  /* messages */
     uint64_t written; /* bytes */
     uint64_t read;
+
+    /* Of a UDP flow. */
+    size_t unsent; /* of the burst that is being sent */
+    int send_error;
+    uint64_t next_place;
+    uint64_t expired; /* at a fixed rate, no serial up to this one is in flight */
+    uint64_t highest_returned;
+    uint8_t *returned; /* a bit for each of the latest serials */
 };
 
 /* How messages travel. */
 struct carrier {
-    /* Queues one message, for which there is room. It may fail the client. */
-    void (*issue)(struct client *client, uint64_t due_ns, uint64_t now_ns);
+    /* A free place for the next message, or NULL while the client has to wait. */
+    struct message *(*find_place)(struct client *client);
+    /* Sends or queues the message in that place. It may fail the client. */
+    void (*issue)(struct client *client, struct message *message);
     void (*flush)(struct client *client);
     void (*expire)(struct client *client, uint64_t before_ns);
 };
@@ -57,7 +77,9 @@ struct target {
 
     uint64_t elapsed_ns;
     uint64_t errors;
-    uint64_t lost;
+    struct tally tally;
+    uint64_t reordered;
+    uint64_t duplicated;
     char first_error[128];
     struct histogram latency;
 };
@@ -87,6 +109,7 @@ struct run {
     struct timer hold;
     struct watch pace;
     uint64_t began_ns;
+    struct intervals intervals;
     bool interrupted;
 
     /* The present turn. */
@@ -116,9 +139,18 @@ void run_interrupt(struct run *run);
 /* Soon refills every client that has a message in flight. */
 void run_retry(struct run *run);
 
+/* The bytes that each UDP flow needs for `returned`. */
+size_t datagram_history_bytes(const struct options *options);
+
+/* Begins a message in a free place, or counts one that was due and will never be sent. */
+void client_begin_message(struct client *client, struct message *place, uint64_t due_ns,
+                          uint64_t now_ns);
+void client_skip_message(struct client *client, uint64_t now_ns);
+
 /* For carriers. After any of these, call client_refill. */
 void client_completed(struct client *client, struct message *message, uint64_t now_ns);
 void client_lost(struct client *client, struct message *message);
+
 void client_note_error(struct client *client, const char *cause);
 void client_failed(struct client *client, const char *cause);
 

@@ -17,7 +17,7 @@ enum {
 static struct message *oldest(struct client *client)
 {
     return &client->messages[(client->issued - client->in_flight) %
-                             client->target->run->options->depth];
+                             client->target->run->options->places];
 }
 
 static void on_ready(struct watch *watch, uint32_t events);
@@ -95,7 +95,7 @@ static const char *receive(struct client *client)
     client->read += (size_t)count;
     while (client->issued - client->in_flight < client->read / size)
         client_completed(client, oldest(client), now_ns);
-    oldest(client)->sent_ns = now_ns; /* a stream times out only when it stands still */
+    client->progress_ns = now_ns;
     return NULL;
 }
 
@@ -119,16 +119,34 @@ static void on_ready(struct watch *watch, uint32_t events)
     client_refill(client, uv_hrtime());
 }
 
-static void issue(struct client *client, uint64_t due_ns, uint64_t now_ns)
+/* Beyond the depth, which only a fixed rate goes, the socket must be taking what it is given. */
+static struct message *find_place(struct client *client)
 {
-    client->messages[client->issued++ % client->target->run->options->depth] =
-        (struct message){.due_ns = due_ns, .sent_ns = now_ns};
+    const struct options *options = client->target->run->options;
+    bool keeps_up = client->stream.writable && client->in_flight < options->places;
+
+    return client->in_flight < options->depth || keeps_up
+               ? &client->messages[client->issued % options->places]
+               : NULL;
 }
 
+static void issue(struct client *client, struct message *message)
+{
+    (void)message;
+    if (client->in_flight > client->target->run->options->depth)
+        flush(client);
+}
+
+/* A stream times out when it stands still, or when its backlog would draw the run out. */
 static void expire(struct client *client, uint64_t before_ns)
 {
-    if (oldest(client)->sent_ns < before_ns)
+    const struct options *options = client->target->run->options;
+    const struct message *newest = &client->messages[(client->issued - 1) % options->places];
+
+    if (MAX(oldest(client)->sent_ns, client->progress_ns) < before_ns)
         client_failed(client, "no reply came within --timeout");
+    else if (client->in_flight > options->depth && newest->sent_ns < before_ns)
+        client_failed(client, "the replies are more than --timeout behind; lower --rate");
 }
 
-const struct carrier stream_carrier = {issue, flush, expire};
+const struct carrier stream_carrier = {find_place, issue, flush, expire};

@@ -60,11 +60,23 @@ void socket_tune_stream(int fd, int family)
         socket_keep_alive(fd);
 }
 
+static bool coalesces_datagrams = true;
+
+void socket_forgo_coalescing(void)
+{
+    coalesces_datagrams = false;
+}
+
+bool socket_coalesces_datagrams(void)
+{
+    return coalesces_datagrams;
+}
+
 /* Where UDP_GRO is refused, datagrams simply arrive one by one. */
 static void tune_datagram(int fd)
 {
     set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
-    set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+    set_option(fd, IPPROTO_UDP, UDP_GRO, coalesces_datagrams);
 }
 
 static int open_tuned(int family, int type)

@@ -92,3 +92,10 @@ int socket_take_error(int fd);
 
 /* AF_UNSPEC on failure. */
 union ip socket_local_address(int fd);
+
+/*
+ * Makes the whole process do without UDP_GRO and UDP_SEGMENT, as most programs do. It is for the
+ * load generator, which calls it before it has a socket or a thread.
+ */
+void socket_forgo_coalescing(void);
+bool socket_coalesces_datagrams(void);

@@ -274,7 +274,7 @@ static bool kernel_segments(struct udp_tx *udp_tx, int fd)
         int value;
         socklen_t size = sizeof value;
         bool known = getsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &value, &size) == 0;
-        udp_tx->segmenting = known ? SUPPORT_YES : SUPPORT_NO;
+        udp_tx->segmenting = known && socket_coalesces_datagrams() ? SUPPORT_YES : SUPPORT_NO;
     }
     return udp_tx->segmenting == SUPPORT_YES;
 }

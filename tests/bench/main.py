@@ -49,7 +49,8 @@ def machine():
 def publish(outcomes, sections):
     summary = page.table(
         ["Work", "Fastest peer", "Rate vs that peer"],
-        [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"] for each in outcomes])
+        [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"]
+         for each in outcomes if each.is_ordinary])
     sections = {**sections, "machine": machine(), "summary": summary}
     for name in "docs/performance.md", "README.md":
         page.fill(ROOT / name, sections)

@@ -31,6 +31,7 @@ class Race:
     title: str
     arguments: str
     subjects: Callable  # arknetd, the release, the peers, and a copy of the first peer
+    is_ordinary: bool = True  # the README shows only loads that most programs make
 
 
 RACES = {
@@ -39,8 +40,9 @@ RACES = {
     "one": Race("TCP forward, one connection", "tcp -c 1 -s 64", forwarders),
     "bulk": Race("Bulk, 4 streams", "bulk -c 4", bulk_forwarders),
     "connect": Race("New connections", "connect -c 32", forwarders),
-    "udp-bursts": Race("UDP, 16 flows x 16 x 1200 B", "udp -c 16 -d 16 -s 1200 --segment",
-                       udp_forwarders),
+    "udp-bursts": Race("UDP, 16 flows x 16 x 1200 B", "udp -c 16 -d 16 -s 1200", udp_forwarders),
+    "udp-gso": Race("UDP as above, GSO and GRO", "udp -c 16 -d 16 -s 1200 --segment",
+                    udp_forwarders, is_ordinary=False),
     "udp-small": Race("UDP, 100 flows x 1 x 64 B", "udp -c 100 -s 64", udp_forwarders),
 }
 
@@ -51,7 +53,7 @@ class Outcome:
         subjects[-1].label = "copy"
         with running(*subjects):
             self.rounds = race(entry.arguments, subjects, effort)
-        self.title = entry.title
+        self.title, self.is_ordinary = entry.title, entry.is_ordinary
         self.noise = Ratio.of(self.rounds.pop("copy"), self.rounds[subjects[2].label])
         self.ours = self.rounds.pop("arknetd")
         self.release = self.rounds.pop("release")

@@ -248,7 +248,7 @@ def test_at_a_fixed_rate_a_stall_delays_every_message_that_fell_due(serve):
         time.sleep(0.5)
         return [message]
 
-    # All 20 fall due in the first 0.1 s of the stall, but only one is sent before it ends.
+    # All 20 fall due in the first 0.1 s of the stall.
     target = measure("tcp -c 1 -r 200 -n 20", serve("tcp", corrupting({1}, stall)).address)
     assert counts(target) == (20, 0, 0)
     assert target["latency_us"]["p50"] >= 400_000
@@ -291,7 +291,77 @@ def test_datagrams_may_return_out_of_order(serve):
         held.append(message)
         return [] if number % 2 else held[:-3:-1]
 
-    assert counts(measure("udp -c 1 -d 2 -n 20", serve("udp", swap_pairs).address)) == (20, 0, 0)
+    target = measure("udp -c 1 -d 2 -n 20", serve("udp", swap_pairs).address)
+    assert (*counts(target), target["reordered"], target["duplicated"]) == (20, 0, 0, 10, 0)
+
+
+@pytest.mark.parametrize("pace", ["", "-r 1000"])
+def test_copies_are_counted_and_late_datagrams_are_not_copies(serve, pace):
+    held = []
+
+    def reply(number, message):
+        held.append(message)
+        return {3: [message] * 3, 5: [], 9: [held[2], message]}[number] if number in (3, 5, 9) \
+            else [message]
+
+    target = measure(f"udp -c 1 -n 20 {pace}", serve("udp", reply).address)
+    assert (*counts(target), target["duplicated"], target["reordered"]) == (19, 1, 0, 3, 0)
+    assert target["loss_percent"] == 5
+
+
+def test_jitter_is_the_change_from_one_round_trip_to_the_next(serve):
+    def every_other_slowly(number, message):
+        time.sleep(0.1 * (number % 2))
+        return [message]
+
+    target = measure("udp -c 1 -n 6 --timeout 20s", serve("udp", every_other_slowly).address)
+    assert 50_000 < target["jitter_us"] <= target["latency_us"]["p999"]
+
+
+@pytest.mark.parametrize("mode", ["tcp", "udp"])
+def test_a_fixed_rate_does_not_wait_for_replies(serve, mode):
+    held = []
+
+    def all_at_the_end(number, message):
+        held.append(message)
+        return [message] if number == 0 else held[1:] if number == 50 else []
+
+    target = measure(f"{mode} -c 1 -r 500 -n 50 --timeout 5s", serve(mode, all_at_the_end).address)
+    assert (*counts(target), target["not_sent"]) == (50, 0, 0, 0)
+
+
+def test_a_backlog_does_not_draw_the_run_out(serve):
+    server = serve("tcp", lambda _, message: time.sleep(0.02) or [message])
+    target = measure("tcp -c 1 -r 10000 -n 1000 --timeout 1s", server.address, status=1)
+    assert "lower --rate" in target["error"]
+
+
+def test_what_falls_due_while_the_program_is_stopped_is_not_lost(serve):
+    server = serve("udp")
+    bench = Bench("udp -c 1 -r 100 -n 200 --timeout 0.5s --json", server.address)
+    wait_until(lambda: len(server.seen) > 2, "some messages")
+    bench.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    bench.send_signal(signal.SIGCONT)
+    [target] = bench.targets()
+    assert target["not_sent"] == 200 - (len(server.seen) - 1) >= 40 and target["lost"] < 10
+
+
+def test_an_interval_has_the_losses_of_its_own_messages(serve):
+    server = serve("udp", corrupting({1, 2}, lambda message: []))
+    bench = Bench("udp -c 1 -r 100 -t 1h --interval 500ms", server.address)
+    head, first, second = (bench.stdout.readline().split() for _ in range(3))
+    bench.send_signal(signal.SIGINT)
+    assert ", 2 lost (" in bench.finish()[0]
+    assert head[:3] == ["FROM_S", "RETURNED", "LOST"]
+    assert (first[0], first[2], second[0], second[2]) == ("0.0", "2", "0.5", "0")
+
+
+def test_intervals_leave_json_alone(serve):
+    output, said = Bench("tcp -c 2 -r 200 -n 40 --interval 50ms --json",
+                         serve("tcp").address).finish()
+    assert json.loads(output)["targets"][0]["completed"] == 40
+    assert sum(int(line.split()[1]) for line in said.splitlines()[1:]) == 40
 
 
 def test_time_after_a_server_falls_silent_counts(serve):
@@ -311,9 +381,11 @@ def test_nobody_listens(net, mode):
     assert (*counts(target), target["error"]) == (0, 0, 3, "Connection refused")
 
 
-def test_at_a_fixed_rate_the_share_of_a_failed_connection_is_lost(serve):
+def test_at_a_fixed_rate_the_share_of_a_failed_connection_is_not_sent(serve):
     server = serve("tcp", corrupting({2}, lambda message: None))
-    assert counts(measure("tcp -c 2 -r 10000 -n 40", server.address, status=1)) == (20, 20, 1)
+    target = measure("tcp -c 2 -r 100 -n 40", server.address, status=1)
+    assert (target["completed"], target["errors"]) == (20, 1)
+    assert target["lost"] + target["not_sent"] == 20 and target["not_sent"] > 0
 
 
 def test_a_fixed_rate_ends_with_the_last_connection(serve):
@@ -447,6 +519,9 @@ def test_progress_shows_on_a_terminal_only(serve):
     ("connect @ -d 2", "remove --depth"),
     ("tcp @ --segment", "--segment is for udp"),
     ("udp @ --segment -r 1", "without --rate"),
+    ("tcp @ --dont-fragment", "--dont-fragment is for udp"),
+    ("idle @ --interval 1s", "remove --interval"),
+    ("udp @ --interval 0", "--interval"),
     ("udp @ --tls", "--tls is for streams"),
     ("tcp @ --echo nowhere", '--echo "nowhere"'),
 ])

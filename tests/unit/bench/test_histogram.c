@@ -34,7 +34,6 @@ START_TEST(small_values_are_exact)
         histogram_add(&histogram, value);
 
     ck_assert_uint_eq(histogram.count, 200);
-    ck_assert_double_eq(histogram.sum, 20100);
     ck_assert_uint_eq(histogram_quantile(&histogram, 0.5), 100);
     ck_assert_uint_eq(histogram_quantile(&histogram, 0.99), 198);
     ck_assert_uint_eq(histogram_quantile(&histogram, 0.999), 200);
