@@ -17,7 +17,7 @@ enum {
 
 struct verdict {
     int error;
-    char name[HELLO_NAME_BYTES];
+    struct client_hello hello;
 };
 
 /* Returns the length. `stream` has room for HELLO_MAX. */
@@ -42,16 +42,18 @@ static struct verdict parse(const void *bytes, size_t size)
     void *copy = fuzz_copy(bytes, size);
     struct verdict verdict;
 
-    memset(verdict.name, 'x', sizeof verdict.name);
-    verdict.error = client_hello_parse(copy, size, verdict.name);
+    memset(verdict.hello.name, 'x', sizeof verdict.hello.name);
+    verdict.error = client_hello_parse(copy, size, &verdict.hello);
     free(copy);
-    REQUIRE(strnlen(verdict.name, HELLO_NAME_BYTES) < (verdict.error ? 1 : HELLO_NAME_BYTES));
+    REQUIRE(strnlen(verdict.hello.name, HELLO_NAME_BYTES) < (verdict.error ? 1 : HELLO_NAME_BYTES));
     return verdict;
 }
 
 static bool agree(const struct verdict *a, const struct verdict *b)
 {
-    return a->error == b->error && strcmp(a->name, b->name) == 0;
+    return a->error == b->error && strcmp(a->hello.name, b->hello.name) == 0 &&
+           a->hello.alpn_size == b->hello.alpn_size &&
+           memcmp(a->hello.alpn, b->hello.alpn, a->hello.alpn_size) == 0;
 }
 
 void fuzz_prepare(const char *program)
@@ -61,14 +63,15 @@ void fuzz_prepare(const char *program)
                                "\0"                               /* no session id */
                                "\0\2\x13\1"                       /* a cipher suite */
                                "\1\0"                             /* no compression */
-                               "\0\x19"                           /* extensions: */
+                               "\0\x22"                           /* extensions: */
                                "\0\x2b\0\3\2\3\4"                 /* versions */
+                               "\0\x10\0\5\0\3\2h2"               /* protocols */
                                "\0\0\0\x0e\0\x0c\0\0\tw.example"; /* the name */
     uint8_t stream[HELLO_MAX];
     size_t size = frame(stream, body, sizeof body - 1, 50);
 
     (void)program;
-    REQUIRE(strcmp(parse(stream, size).name, "w.example") == 0);
+    REQUIRE(strcmp(parse(stream, size).hello.name, "w.example") == 0);
     fuzz_seed(stream, size);
     fuzz_seed(body, sizeof body - 1);
 }
@@ -97,7 +100,7 @@ static void check_records(const uint8_t *body, size_t size)
     struct verdict pieces = parse(stream, length);
 
     REQUIRE(agree(&whole, &pieces) && (whole.error == 0 || whole.error == -EPROTO));
-    REQUIRE(memmem(body, size, whole.name, strlen(whole.name)));
+    REQUIRE(memmem(body, size, whole.hello.name, strlen(whole.hello.name)));
     REQUIRE(parse(stream, length - 1).error == -EAGAIN);
 }
 

@@ -13,6 +13,7 @@ enum {
     MESSAGE_CLIENT_HELLO = 1,
     VERSION_AND_RANDOM_BYTES = 2 + 32,
     EXTENSION_SERVER_NAME = 0,
+    EXTENSION_ALPN = 16,
     NAME_TYPE_HOST = 0,
 };
 
@@ -120,8 +121,30 @@ static void read_name(struct cursor *cursor, char *name)
     require(cursor, strlen(name) == length, -EPROTO);
 }
 
-static void read_body(struct cursor *cursor, char *name)
+/* It takes a copy of the cursor, so that a malformed list does not spoil the hello. */
+static void read_alpn(struct cursor cursor, struct client_hello *hello)
 {
+    size_t size = 0;
+
+    enter_last(&cursor, 2);
+    while (cursor.taken < cursor.end && !cursor.error) {
+        size_t length = take_number(&cursor, 1);
+        bool fits = size + 1 + length <= HELLO_ALPN_BYTES;
+
+        require(&cursor, length > 0, -EPROTO);
+        take(&cursor, fits ? hello->alpn + size + 1 : NULL, length);
+        if (fits) {
+            hello->alpn[size] = (uint8_t)length;
+            size += 1 + length;
+        }
+    }
+    hello->alpn_size = cursor.error ? 0 : size;
+}
+
+static void read_body(struct cursor *cursor, struct client_hello *hello)
+{
+    unsigned alpn_extensions = 0;
+
     take(cursor, NULL, VERSION_AND_RANDOM_BYTES);
     take(cursor, NULL, take_number(cursor, 1)); /* session id */
     take(cursor, NULL, take_number(cursor, 2)); /* cipher suites */
@@ -133,19 +156,27 @@ static void read_body(struct cursor *cursor, char *name)
         size_t type = take_number(cursor, 2);
         size_t outer_end = enter(cursor, 2);
 
+        if (type == EXTENSION_ALPN && alpn_extensions++ == 0)
+            read_alpn(*cursor, hello);
         if (type == EXTENSION_SERVER_NAME)
-            read_name(cursor, name);
+            read_name(cursor, hello->name);
         else
             take(cursor, NULL, cursor->end - cursor->taken);
         cursor->end = outer_end;
     }
+    if (alpn_extensions > 1)
+        hello->alpn_size = 0;
 }
 
-int client_hello_parse(const void *bytes, size_t size, char name[HELLO_NAME_BYTES])
+static void clear(struct client_hello *hello)
 {
-    struct cursor cursor = {.bytes = bytes, .size = size, .end = SIZE_MAX};
+    hello->name[0] = '\0';
+    hello->alpn_size = 0;
+}
 
-    name[0] = '\0';
+static int parse(struct cursor cursor, struct client_hello *hello)
+{
+    clear(hello);
     require(&cursor, take_number(&cursor, 1) == MESSAGE_CLIENT_HELLO, -EPROTO);
     enter(&cursor, 3);
 
@@ -155,8 +186,20 @@ int client_hello_parse(const void *bytes, size_t size, char name[HELLO_NAME_BYTE
     if (ahead.error)
         return ahead.error;
 
-    read_body(&cursor, name);
+    read_body(&cursor, hello);
     if (cursor.error)
-        name[0] = '\0';
+        clear(hello);
     return cursor.error;
+}
+
+int client_hello_parse(const void *bytes, size_t size, struct client_hello *hello)
+{
+    return parse((struct cursor){.bytes = bytes, .size = size, .end = SIZE_MAX}, hello);
+}
+
+int client_hello_parse_message(const void *bytes, size_t size, struct client_hello *hello)
+{
+    struct cursor cursor = {.bytes = bytes, .size = size, .record_left = SIZE_MAX, .end = SIZE_MAX};
+
+    return parse(cursor, hello);
 }

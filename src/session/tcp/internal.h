@@ -16,7 +16,7 @@ struct setup {
     const char *state;
     struct setup_origin origin;
 
-    char server_name[HELLO_NAME_BYTES];
+    struct client_hello hello;
     struct upstream_group *group; /* NULL for echo, and until the route is known */
     struct tried tried;
     struct queue_place *place; /* while it is queued */

@@ -40,12 +40,12 @@ int preread_read_header(struct relay *relay, union ip *destination)
     return 0;
 }
 
-int preread_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES])
+int preread_read_hello(struct relay *relay, struct client_hello *hello)
 {
     ssize_t result = peek(relay, HELLO_MAX);
 
     if (result > 0)
-        result = client_hello_parse(relay->session.lane_state->buffer, (size_t)result, server_name);
+        result = client_hello_parse(relay->session.lane_state->buffer, (size_t)result, hello);
     return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
 }
 

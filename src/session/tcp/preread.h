@@ -12,7 +12,7 @@ int preread_read_header(struct relay *relay, union ip *destination);
 enum close_reason preread_header_failure(const struct relay *relay, int error);
 
 /* Takes nothing. What is not a ClientHello has no name. */
-int preread_read_hello(struct relay *relay, char server_name[HELLO_NAME_BYTES]);
+int preread_read_hello(struct relay *relay, struct client_hello *hello);
 
 /* For the hello, and the handshake after it. */
 enum close_reason preread_tls_failure(const struct relay *relay, int error);

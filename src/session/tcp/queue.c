@@ -88,7 +88,7 @@ static void poll_queue(struct timer *timer)
 static struct queue_place *create_place(struct setup *setup)
 {
     const struct session *session = session_of(setup);
-    size_t name_size = strlen(setup->server_name) + 1;
+    size_t name_size = strlen(setup->hello.name) + 1;
     struct queue_place *place = malloc(sizeof *place + name_size);
 
     if (!place)
@@ -107,7 +107,7 @@ static struct queue_place *create_place(struct setup *setup)
         .setup = setup,
         .address = session->client,
     };
-    memcpy(place->server_name, setup->server_name, name_size);
+    memcpy(place->server_name, setup->hello.name, name_size);
     return place;
 }
 

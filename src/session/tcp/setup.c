@@ -18,7 +18,7 @@ enum {
 /* From here on it is a relay. Out of memory, the log goes without the server name. */
 static void end_setup(struct setup *setup)
 {
-    setup->relay->server_name = *setup->server_name ? strdup(setup->server_name) : NULL;
+    setup->relay->server_name = *setup->hello.name ? strdup(setup->hello.name) : NULL;
     setup->relay->session.kind = &relay_kind;
     endpoint_release(setup->endpoint);
     free(setup);
@@ -41,7 +41,7 @@ static const char *state_name(const struct session *session)
 
 static const char *server_name(const struct session *session)
 {
-    const char *name = CONTAINER_OF(session, struct relay, session)->setup->server_name;
+    const char *name = CONTAINER_OF(session, struct relay, session)->setup->hello.name;
 
     return *name ? name : NULL;
 }
@@ -123,13 +123,13 @@ static bool find_route(struct setup *setup)
     const struct session *session = session_of(setup);
     const struct endpoint_config *config = setup->endpoint->config;
     char quoted[2 * HELLO_NAME_BYTES];
-    size_t route = config_route_for(config, setup->server_name);
+    size_t route = config_route_for(config, setup->hello.name);
 
     if (route < config->route_count)
         setup->group = setup->endpoint->groups[route];
     else
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
-                    config->name, text_quote(quoted, sizeof quoted, setup->server_name),
+                    config->name, text_quote(quoted, sizeof quoted, setup->hello.name),
                     ip_format(&session->client).text);
     return setup->group;
 }
@@ -141,7 +141,7 @@ static int accept_tls(struct setup *setup)
     if (!share_take(share_of(setup), RESOURCE_CLIENT_HANDSHAKES, 1))
         return -EAGAIN;
     return tls_accept(client_of(setup), share_of(setup),
-                      config_certificate_for(config, setup->server_name)->context,
+                      config_certificate_for(config, setup->hello.name)->context,
                       setup->endpoint->core->name);
 }
 
@@ -181,7 +181,7 @@ static void set_up(struct coroutine *coroutine)
                 return abandon(session, CLOSE_REFUSED);
         }
         if (config->certificate_count > 0 || config->route_names) {
-            AWAIT_STEP(setup, error, preread_read_hello(relay, setup->server_name));
+            AWAIT_STEP(setup, error, preread_read_hello(relay, &setup->hello));
             if (error)
                 return abandon(session, preread_tls_failure(relay, error));
         }

@@ -10,6 +10,7 @@
 
 #define BYTES(text) text, sizeof(text) - 1
 #define NAME_A "\0\0\0\6\0\4\0\0\1a"
+#define ALPN_H2_H3 "\0\x10\0\x08\0\6\2h2\2h3"
 
 struct bytes {
     size_t size;
@@ -18,7 +19,7 @@ struct bytes {
 
 static struct bytes message;
 static struct bytes wire;
-static char name[HELLO_NAME_BYTES];
+static struct client_hello hello;
 
 static void put(struct bytes *bytes, const void *data, size_t size)
 {
@@ -84,10 +85,10 @@ static int parse(const void *bytes, size_t size)
     void *exact = malloc(size ? size : 1);
 
     memcpy(exact, bytes, size);
-    memset(name, 'x', sizeof name);
-    int result = client_hello_parse(exact, size, name);
+    memset(&hello, 'x', sizeof hello);
+    int result = client_hello_parse(exact, size, &hello);
     free(exact);
-    if (result != 0 && name[0] != '\0')
+    if (result != 0 && (hello.name[0] != '\0' || hello.alpn_size > 0))
         ck_abort_msg("a name came with error %d", result);
     return result;
 }
@@ -106,7 +107,7 @@ static void expect_only_when_whole(const char *expected)
         size++;
     ck_assert_uint_eq(size, wire.size);
     ck_assert_int_eq(parse(wire.at, size), 0);
-    ck_assert_str_eq(name, expected);
+    ck_assert_str_eq(hello.name, expected);
 }
 
 START_TEST(openssl_hellos_may_be_cut_anywhere)
@@ -188,6 +189,56 @@ START_TEST(hostile_extensions_are_refused)
 }
 END_TEST
 
+START_TEST(protocols_are_listed_however_the_hello_is_cut)
+{
+    make_up(0, BYTES(ALPN_H2_H3 NAME_A));
+    for (size_t size = 1; size <= message.size; size++) {
+        ck_assert_int_eq(parse_in_records(size), 0);
+        ck_assert_uint_eq(hello.alpn_size, 6);
+        ck_assert_mem_eq(hello.alpn, "\2h2\2h3", 6);
+    }
+}
+END_TEST
+
+START_TEST(a_bad_list_of_protocols_leaves_the_name)
+{
+    static const struct {
+        const char *bytes;
+        size_t size;
+    } cases[] = {
+        {BYTES(ALPN_H2_H3 ALPN_H2_H3 NAME_A)},  {BYTES("\0\x10\0\0" NAME_A)},
+        {BYTES("\0\x10\0\6\0\4\2h2\0" NAME_A)}, {BYTES("\0\x10\0\7\0\5\2h2\2h" NAME_A)},
+        {BYTES("\0\x10\0\5\0\4\2h2" NAME_A)},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        make_up(0, cases[i].bytes, cases[i].size);
+        ck_assert_msg(parse_in_records(7) == 0 && hello.alpn_size == 0, "case %zu", i);
+        ck_assert_str_eq(hello.name, "a");
+    }
+}
+END_TEST
+
+START_TEST(only_whole_protocols_are_kept)
+{
+    char extension[6 + 3 * 200] = "\0\x10\2\x5a\2\x58";
+
+    memset(extension + 6, 199, sizeof extension - 6);
+    make_up(0, extension, sizeof extension);
+    ck_assert_int_eq(parse_in_records(1000), 0);
+    ck_assert_uint_eq(hello.alpn_size, 400);
+}
+END_TEST
+
+START_TEST(a_message_needs_no_records)
+{
+    make_up(17000, BYTES(NAME_A));
+    ck_assert_int_eq(client_hello_parse_message(message.at, message.size - 1, &hello), -EAGAIN);
+    ck_assert_int_eq(client_hello_parse_message(message.at, message.size, &hello), 0);
+    ck_assert_str_eq(hello.name, "a");
+}
+END_TEST
+
 START_TEST(the_limit_counts_the_headers_of_records)
 {
     make_up(0, BYTES(NAME_A));
@@ -217,7 +268,7 @@ START_TEST(damage_anywhere_gets_a_verdict)
 
         int result = parse(wire.at, HELLO_MAX);
         ck_assert(result == 0 || result == -EPROTO || result == -EMSGSIZE);
-        ck_assert_ptr_nonnull(memchr(name, '\0', sizeof name));
+        ck_assert_ptr_nonnull(memchr(hello.name, '\0', sizeof hello.name));
     }
 }
 END_TEST
@@ -225,4 +276,6 @@ END_TEST
 UNIT_SUITE(hello, openssl_hellos_may_be_cut_anywhere,
            the_name_may_come_last_and_other_records_may_follow, a_hello_needs_no_extensions,
            other_protocols_are_told_at_once, hostile_extensions_are_refused,
+           protocols_are_listed_however_the_hello_is_cut, a_bad_list_of_protocols_leaves_the_name,
+           only_whole_protocols_are_kept, a_message_needs_no_records,
            the_limit_counts_the_headers_of_records, damage_anywhere_gets_a_verdict);
