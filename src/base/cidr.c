@@ -326,3 +326,66 @@ bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
     uint32_t count = family->nodes ? count_started(family, key) : 0;
     return count > 0 && !is_below(family->ranges[count - 1].last, key);
 }
+
+struct cidr_block cidr_block_of(const union ip *ip)
+{
+    struct cidr_block block = {.family = (uint8_t)ip->sa.sa_family};
+
+    if (block.family == AF_INET) {
+        block.bits = IPV4_BITS;
+        memcpy(block.address, &ip->v4.sin_addr, IPV4_BITS / 8);
+    } else if (block.family == AF_INET6) {
+        block.bits = IPV6_BITS;
+        memcpy(block.address, &ip->v6.sin6_addr, IPV6_BITS / 8);
+    }
+    return block;
+}
+
+struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits)
+{
+    block.bits = (uint8_t)bits;
+    for (unsigned i = bits / 8; i < sizeof block.address; i++)
+        block.address[i] &= i == bits / 8 ? (uint8_t)(0xff00U >> bits % 8) : 0;
+    return block;
+}
+
+size_t cidr_set_count(const struct cidr_set *set)
+{
+    return (size_t)set->v4.range_count + set->v6.range_count + set->has_unix;
+}
+
+/* Merging only drops the blocks that lie within others, so each range is still a block. */
+struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
+{
+    bool is_v4 = index < set->v4.range_count;
+
+    if (index == (size_t)set->v4.range_count + set->v6.range_count)
+        return (struct cidr_block){.family = AF_UNIX};
+    struct range range = is_v4 ? set->v4.ranges[index] : set->v6.ranges[index - set->v4.range_count];
+    unsigned bits = (is_v4 ? IPV4_BITS : IPV6_BITS) - bit_length(subtract(range.last, range.first));
+    uint64_t words[] = {htobe64(is_v4 ? range.first.low << IPV4_BITS : range.first.high),
+                        htobe64(is_v4 ? 0 : range.first.low)};
+    struct cidr_block block = {.family = is_v4 ? AF_INET : AF_INET6, .bits = (uint8_t)bits};
+
+    memcpy(block.address, words, sizeof words);
+    return block;
+}
+
+bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block)
+{
+    bool is_v4 = block->family == AF_INET;
+    const struct family *family = is_v4 ? &set->v4 : &set->v6;
+    uint64_t words[2];
+
+    if (!is_v4 && block->family != AF_INET6)
+        return block->family == AF_UNIX && set->has_unix;
+    memcpy(words, block->address, sizeof words);
+    struct key key = is_v4 ? (struct key){0, be64toh(words[0]) >> IPV4_BITS}
+                           : (struct key){be64toh(words[0]), be64toh(words[1])};
+    uint32_t count = family->nodes ? count_started(family, key) : 0;
+    const struct range *range = count > 0 ? &family->ranges[count - 1] : NULL;
+
+    return range && !is_below(range->last, key) &&
+           bit_length(subtract(range->last, range->first)) + block->bits >=
+               (is_v4 ? IPV4_BITS : IPV6_BITS);
+}

@@ -22,3 +22,25 @@ int cidr_set_seal(struct cidr_set *set);
 
 /* `ip` is unmapped already. */
 bool cidr_set_contains(const struct cidr_set *set, const union ip *ip);
+
+enum { CIDR_BITS_MAX = 128 };
+
+/* One block, or the clients of unix sockets. It can be compared as bytes. */
+struct cidr_block {
+    uint8_t family;
+    uint8_t bits;
+    uint8_t address[CIDR_BITS_MAX / 8];
+};
+
+/* The block of this one address, which is unmapped already. */
+struct cidr_block cidr_block_of(const union ip *ip);
+
+/* The block with a shorter prefix that holds it. */
+struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits);
+
+/* The blocks of a sealed set, without those that lie within others. */
+size_t cidr_set_count(const struct cidr_set *set);
+struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index);
+
+/* Whether one of them holds all of `block`. */
+bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block);

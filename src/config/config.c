@@ -1,13 +1,11 @@
 #include "config/config.h"
 
-#include "config/name_map.h"
 
-#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
 const char *const config_model_names[] = {"single", "shared", "pool", NULL};
-const char *const config_balance_names[] = {"round-robin", "least-sessions", "source-hash", NULL};
+
 
 void config_free(struct config *config)
 {
@@ -29,18 +27,17 @@ struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint)
     return endpoint;
 }
 
-static void forward_clear(struct route_config *route)
+static void route_clear(struct route_config *route, const struct route_settings *inherited)
 {
     for (size_t i = 0; i < route->upstream_count; i++)
         address_clear(&route->upstreams[i].address);
     free(route->upstreams);
-}
-
-static void certificate_clear(struct certificate_config *certificate)
-{
-    SSL_CTX_free(certificate->context);
-
-    free(certificate->path);
+    free(route->name);
+    cidr_set_destroy(route->clients);
+    if (route->settings != inherited) {
+        route_settings_clear(route->settings, inherited);
+        free(route->settings);
+    }
 }
 
 void endpoint_config_release(struct endpoint_config *endpoint)
@@ -50,19 +47,13 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     for (size_t i = 0; i < endpoint->listen_count; i++)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
-        forward_clear(&endpoint->routes[i]);
-    for (size_t i = 0; i < endpoint->certificate_count; i++)
-        certificate_clear(&endpoint->certificates[i]);
-    certificate_clear(&endpoint->upstream_tls);
-    name_map_destroy(endpoint->certificate_names);
-    name_map_destroy(endpoint->route_names);
+        route_clear(&endpoint->routes[i], &endpoint->settings);
+    route_settings_clear(&endpoint->settings, &route_settings_defaults);
+    route_index_destroy(endpoint->route_index);
     cidr_set_destroy(endpoint->allow);
     cidr_set_destroy(endpoint->deny);
     cidr_set_destroy(endpoint->accept_proxy);
-    free(endpoint->sources.addresses);
-    probe_config_release(endpoint->check.probe);
-    free(endpoint->certificates);
-    free(endpoint->upstream_server_name);
+    
     free(endpoint->routes);
     free(endpoint->listen);
     free(endpoint->name);
@@ -82,11 +73,12 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .tcp = endpoint->tcp,
         .udp = endpoint->udp,
         .echo = endpoint->echo,
-        .balance = endpoint->balance,
+        .settings = {.balance = endpoint->settings.balance, .on_down = endpoint->settings.on_down},
         .keep_tos = endpoint->keep_tos,
-        .on_down = endpoint->on_down,
+        
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,
+.exchange_idle_ms = endpoint->exchange_idle_ms,
         .half_close_ms = endpoint->half_close_ms,
         .max_sessions_per_source = endpoint->max_sessions_per_source,
         .session_rate_per_source = endpoint->session_rate_per_source,
@@ -102,16 +94,10 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
     return NULL;
 }
 
-const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,
-                                                        const char *server_name)
+size_t config_route_for(const struct endpoint_config *endpoint, const struct route_query *query)
 {
-    return &endpoint->certificates[name_map_find(endpoint->certificate_names, server_name, 0)];
-}
+    size_t route =
+        endpoint->route_index ? route_index_find(endpoint->route_index, query, false) : ROUTE_NONE;
 
-size_t config_route_for(const struct endpoint_config *endpoint, const char *server_name)
-{
-    size_t fallback = endpoint->route_count - endpoint->has_forward;
-
-    return endpoint->route_names ? name_map_find(endpoint->route_names, server_name, fallback)
-                                 : fallback;
+    return route == ROUTE_NONE && endpoint->has_forward ? endpoint->route_count - 1 : route;
 }

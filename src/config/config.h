@@ -7,7 +7,8 @@
 #include "base/address.h"
 #include "base/cidr.h"
 #include "base/log.h"
-#include "config/check.h"
+#include "config/route_index.h"
+#include "config/route_settings.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -19,22 +20,7 @@ enum config_model {
     CONFIG_MODEL_POOL,
 };
 
-enum config_balance {
-    CONFIG_BALANCE_ROUND_ROBIN,
-    CONFIG_BALANCE_LEAST_SESSIONS,
-    CONFIG_BALANCE_SOURCE_HASH,
-};
 
-enum config_on_down {
-    CONFIG_ON_DOWN_KEEP,
-    CONFIG_ON_DOWN_CLOSE,
-};
-
-enum config_all_down {
-    CONFIG_ALL_DOWN_TRY,
-    CONFIG_ALL_DOWN_REFUSE,
-    CONFIG_ALL_DOWN_QUEUE,
-};
 
 struct upstream_config {
     struct address address; /* ADDRESS_IP, ADDRESS_NAME or ADDRESS_UNIX */
@@ -45,21 +31,17 @@ struct upstream_config {
     unsigned line;
 };
 
-/* Upstreams to choose from: at least one, and no address twice. */
+/* A route, or the `forward` of an endpoint. */
 struct route_config {
-    struct upstream_config *upstreams;
+    char *name;                        /* NULL in an endpoint that has no `routes` */
+    struct upstream_config *upstreams; /* at least one, and no address twice */
     size_t upstream_count;
-};
-
-struct name_map;
-struct ssl_ctx_st;
-
-/* A certificate with its key and the rest of its settings, loaded and ready for SSL_new. */
-struct certificate_config {
-    struct ssl_ctx_st *context;
-    char *path;      /* NULL for an upstream_tls that offers no certificate */
-    int64_t expires; /* in Unix time */
-    bool is_repeat;  /* an earlier one of the endpoint has this path; upstream_tls comes last */
+    struct route_settings *settings; /* its own, or those of the endpoint */
+    struct cidr_set *clients;        /* or NULL */
+    bool tcp;
+    bool udp;
+    /* It checks or reaches its upstreams in its own way, so no other route shares their health. */
+    bool has_own_upstreams;
 };
 
 /* Defaults are filled in. A time-out of 0 is off. */
@@ -73,22 +55,19 @@ struct endpoint_config {
     bool echo;
     struct route_config *routes; /* none for echo; `forward`, if given, is the last */
     size_t route_count;
-    enum config_balance balance;
-    struct check_config check;
-    enum config_on_down on_down;
-    enum config_all_down when_all_down;
-    unsigned queue_size;
-    uint64_t queue_ms;
-    uint64_t slow_start_ms;
+    struct route_index *route_index; /* NULL without `routes` */
+    bool has_forward;
+    bool reads_quic;    /* a route for UDP needs to know whether a client speaks it */
+    uint64_t detect_ms; /* 0: a silent client is waited for */
+    struct route_settings settings;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
+    uint64_t exchange_idle_ms;
     uint64_t half_close_ms;
-    uint64_t connect_ms;
+    
     uint64_t handshake_ms;
     bool reuseport;
-    struct ip_list sources; /* owned, sorted, and with port 0; if empty, the kernel chooses */
-    bool has_replies;       /* each datagram is an exchange of its own */
-    unsigned replies;
+    
     bool keep_tos;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
@@ -99,15 +78,7 @@ struct endpoint_config {
     struct cidr_set *allow;
     struct cidr_set *deny;
     struct cidr_set *accept_proxy;
-    unsigned send_proxy; /* the version */
-
-    struct certificate_config *certificates; /* of `tls`; none if it is not terminated */
-    size_t certificate_count;
-    struct name_map *certificate_names;
-    struct name_map *route_names; /* NULL without `routes` */
-    bool has_forward;
-    struct certificate_config upstream_tls; /* its context is NULL without the key */
-    char *upstream_server_name;             /* or NULL */
+    
 };
 
 /* Defaults are filled in, and the counts agree with the model. */
@@ -143,13 +114,14 @@ void endpoint_config_release(struct endpoint_config *endpoint);
 /* A copy with its name, addresses, time-outs and caps by source alone. NULL when out of memory. */
 struct endpoint_config *endpoint_config_outline(const struct endpoint_config *endpoint);
 
-/* By enum config_model and enum config_balance. Both end with NULL. */
+/* By enum config_model. It ends with NULL. */
 extern const char *const config_model_names[];
-extern const char *const config_balance_names[];
 
-/* `server_name` is as a client sent it, or empty. Without a match this is the first certificate. */
-const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,
-                                                        const char *server_name);
+/* The index in `routes`, ROUTE_NONE or ROUTE_UNSETTLED. `forward` takes whom no route takes. */
+size_t config_route_for(const struct endpoint_config *endpoint, const struct route_query *query);
 
-/* The index in `routes`. Without a match it is that of `forward`, or else `route_count`. */
-size_t config_route_for(const struct endpoint_config *endpoint, const char *server_name);
+/* The name under which its upstreams are kept apart from those of other routes, or "". */
+static inline const char *route_config_scope(const struct route_config *route)
+{
+    return route->has_own_upstreams ? route->name : "";
+}

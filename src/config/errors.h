@@ -34,7 +34,7 @@ struct suggestion {
     const char *word;
     const char *best; /* NULL if none is close */
     size_t distance;
-    char choices[512]; /* every candidate, for when none is close */
+    char choices[768]; /* every candidate, for when none is close */
 };
 
 void suggest_offer(struct suggestion *suggestion, const char *candidate);

@@ -18,10 +18,9 @@ struct item {
 struct name_map {
     struct table table;
     struct item *items;
-    enum name_map_depth depth;
-};
+    };
 
-struct name_map *name_map_create(enum name_map_depth depth)
+struct name_map *name_map_create(void)
 {
     struct name_map *map = calloc(1, sizeof *map);
 
@@ -29,7 +28,7 @@ struct name_map *name_map_create(enum name_map_depth depth)
         free(map);
         return NULL;
     }
-    map->depth = depth;
+    
     return map;
 }
 
@@ -45,8 +44,7 @@ void name_map_destroy(struct name_map *map)
     free(map);
 }
 
-/* Returns the length of the key, or 0 if the name can have none. */
-static size_t make_key(const char *name, char key[NAME_MAP_NAME_BYTES])
+size_t name_map_key(const char *name, char key[NAME_MAP_NAME_BYTES])
 {
     size_t length = strlen(name);
 
@@ -62,7 +60,7 @@ static size_t make_key(const char *name, char key[NAME_MAP_NAME_BYTES])
 int name_map_add(struct name_map *map, const char *name, size_t value)
 {
     char key[NAME_MAP_NAME_BYTES];
-    size_t length = make_key(name, key);
+    size_t length = name_map_key(name, key);
 
     if (length == 0)
         return -EINVAL;
@@ -85,19 +83,16 @@ int name_map_add(struct name_map *map, const char *name, size_t value)
 size_t name_map_find(const struct name_map *map, const char *name, size_t otherwise)
 {
     char key[NAME_MAP_NAME_BYTES];
-    size_t length = make_key(name, key);
+    size_t length = name_map_key(name, key);
 
     if (length == 0 || key[0] == '.')
         return otherwise;
 
     struct table_entry *entry = table_find(&map->table, key, length);
-    for (size_t i = 1; i < length && !entry; i++) {
-        if (key[i] != '.')
-            continue;
-        key[i - 1] = '*';
-        entry = table_find(&map->table, key + i - 1, length - i + 1);
-        if (map->depth == NAME_MAP_ONE_LABEL)
-            break;
+    char *dot = memchr(key, '.', length);
+    if (!entry && dot) {
+        dot[-1] = '*';
+        entry = table_find(&map->table, dot - 1, length + 1 - (size_t)(dot - key));
     }
     return entry ? CONTAINER_OF(entry, struct item, entry)->value : otherwise;
 }

@@ -13,6 +13,13 @@ static const struct key *find(const struct key *keys, const char *name)
     return NULL;
 }
 
+static const struct key *end_of(const struct key *keys)
+{
+    while (keys->name)
+        keys++;
+    return keys;
+}
+
 static void report_unknown(struct reader *reader, const struct key *keys,
                            const config_setting_t *setting)
 {
@@ -31,8 +38,9 @@ static void report_unknown(struct reader *reader, const struct key *keys,
             return;
         }
     }
-    for (const struct key *key = keys; key->name; key++)
-        suggest_offer(&suggestion, key->name);
+    for (const struct key *table = keys; table; table = end_of(table)->members)
+        for (const struct key *key = table; key->name; key++)
+            suggest_offer(&suggestion, key->name);
     if (suggestion.best)
         errors_add(&reader->errors, place, "unknown key \"%s\"; did you mean \"%s\"?", name,
                    suggestion.best);
@@ -50,11 +58,20 @@ bool schema_read(struct reader *reader, const struct key *keys, const config_set
     for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++) {
         const config_setting_t *setting = config_setting_get_elem(group, i);
         const struct key *key = find(keys, config_setting_name(setting));
+        const struct key *end = end_of(keys);
+        size_t base = 0;
 
+        if (!key && end->members) {
+            key = find(end->members, config_setting_name(setting));
+            base = end->offset;
+        }
         if (!key)
             report_unknown(reader, keys, setting);
+        else if (key->size > 0 && config_setting_type(setting) == CONFIG_TYPE_BOOL &&
+                 !config_setting_get_bool(setting))
+            right++;
         else
-            right += key->read(reader, key, setting, (char *)target + key->offset);
+            right += key->read(reader, key, setting, (char *)target + base + key->offset);
     }
     return right == count;
 }

@@ -12,7 +12,7 @@ struct reader;
 typedef bool key_read_fn(struct reader *reader, const struct key *key,
                          const config_setting_t *setting, void *field);
 
-/* A table ends with a key that has no name. */
+/* A table ends with a key that has no name. The `members` of that one belong to the table too. */
 struct key {
     const char *name;
     key_read_fn *read; /* its type */
@@ -21,6 +21,8 @@ struct key {
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
     const struct key *members;   /* value_group, and others that read groups */
+    size_t size;               /* of the field, if `false` turns the key off */
+    bool parts_upstreams;      /* a route that sets it has upstreams of its own */
 };
 
 /* Where the keys of a table belong, for the message about one that is in the wrong group. */
@@ -51,6 +53,7 @@ enum {
     BOUND_UPSTREAMS = 256,      /* in one `forward` */
     BOUND_ROUTES = 50000,       /* in one endpoint */
     BOUND_CERTIFICATES = 10000, /* in one endpoint */
+    BOUND_START_BYTES = 255,
     BOUND_PROTOCOLS = 32,       /* in one `alpn` */
     BOUND_PEM_MIB = 4,          /* one file */
     BOUND_WEIGHT = 1000,

@@ -4,6 +4,7 @@
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -310,4 +311,26 @@ const char *value_refuse_server_name(const char *text)
     bool is_name = !error && address.kind == ADDRESS_NAME;
     address_clear(&address);
     return is_name ? NULL : "not a host name; write it as in a.example, with no port or scheme";
+}
+
+bool value_name(struct reader *reader, const struct key *key,
+                        const config_setting_t *setting, void *field)
+{
+    const char *name = value_string(reader, setting, "a name in quotes");
+    char **copy = field;
+
+    (void)key;
+    if (!name)
+        return false;
+    if (name[strspn(name, " ")] == '\0' || strlen(name) > BOUND_NAME_BYTES)
+        reader_report(reader, setting, "%s; use 1 to %d bytes",
+                      strlen(name) > BOUND_NAME_BYTES ? "too long" : "empty", BOUND_NAME_BYTES);
+    else if (!text_is_plain(name))
+        reader_report(reader, setting,
+                      "holds a control character or invalid UTF-8; use printable text, and save "
+                      "the file as UTF-8");
+    else
+        *copy = errors_allocated(&reader->errors, strdup(name));
+    
+    return *copy;
 }

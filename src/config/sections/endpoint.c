@@ -4,9 +4,9 @@
 #include "config/schema.h"
 #include "config/sections/keys.h"
 #include "config/sections/upstreams.h"
-#include "config/tls/settings.h"
 #include "config/validate/endpoint.h"
 #include "config/value.h"
+#include "config/sections/routes.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -22,42 +22,34 @@ enum protocol {
     PROTOCOL_BOTH
 };
 
-enum {
-    EXCHANGE_IDLE_MS = 5000
-};
+
 
 static const struct endpoint_config defaults = {
     .references = 1,
     .tcp = true,
     .tcp_idle_ms = 3600000,
     .udp_idle_ms = 60000,
+.exchange_idle_ms = 5000,
     .half_close_ms = 120000,
-    .connect_ms = 5000,
+    
     .handshake_ms = 10000,
-    .queue_ms = 30000,
-    .queue_size = 10000,
+    
 };
 
 bool endpoint_read_name(struct reader *reader, const struct key *key,
                         const config_setting_t *setting, void *field)
 {
-    const char *name = value_string(reader, setting, "a name in quotes");
-    char **copy = field;
-
-    (void)key;
-    if (!name)
-        return false;
-    if (name[strspn(name, " ")] == '\0' || strlen(name) > BOUND_NAME_BYTES)
-        reader_report(reader, setting, "%s; use 1 to %d bytes",
-                      strlen(name) > BOUND_NAME_BYTES ? "too long" : "empty", BOUND_NAME_BYTES);
-    else if (!text_is_plain(name))
-        reader_report(reader, setting,
-                      "holds a control character or invalid UTF-8; use printable text, and save "
-                      "the file as UTF-8");
-    else
-        *copy = errors_allocated(&reader->errors, strdup(name));
     reader->draft->name_line = config_setting_source_line(setting);
-    return *copy;
+    return value_name(reader, key, setting, field);
+}
+
+bool endpoint_read_replies(struct reader *reader, const struct key *key,
+                           const config_setting_t *setting, void *field)
+{
+    struct replies_config *replies = field;
+
+    replies->is_set = true;
+    return value_count(reader, key, setting, &replies->count);
 }
 
 const char *endpoint_refuse_listener(const struct address *address)
@@ -121,10 +113,14 @@ bool endpoint_read_forward(struct reader *reader, const struct key *key,
                            const config_setting_t *setting, void *field)
 {
     struct endpoint_config *endpoint = field;
-    size_t last = endpoint->route_count;
-
-    endpoint->has_forward = forward_insert(reader, endpoint, last, 1);
-    return endpoint->has_forward && forward_read(reader, key, setting, &endpoint->routes[last]);
+    
+    endpoint->routes = errors_allocated(&reader->errors, malloc(sizeof *endpoint->routes));
+    if (!endpoint->routes)
+        return false;
+    endpoint->routes[0] = (struct route_config){.settings = &endpoint->settings};
+    endpoint->route_count = 1;
+    endpoint->has_forward = true;
+    return forward_read(reader, key, setting, endpoint->routes);
 }
 
 bool endpoint_read_send_proxy(struct reader *reader, const struct key *key,
@@ -145,7 +141,7 @@ bool endpoint_read_idle(struct reader *reader, const struct key *key,
 
     if (!value_duration(reader, key, setting, &endpoint->tcp_idle_ms))
         return false;
-    endpoint->udp_idle_ms = endpoint->tcp_idle_ms;
+    endpoint->udp_idle_ms = endpoint->exchange_idle_ms = endpoint->tcp_idle_ms;
     return true;
 }
 
@@ -191,18 +187,16 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     if (!draft->endpoint)
         return;
     *draft->endpoint = defaults;
+draft->endpoint->settings = route_settings_defaults;
 
     reader->draft = draft;
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
-    draft->endpoint->has_replies = config_setting_get_member(group, "replies");
-    if (draft->endpoint->has_replies)
-        draft->endpoint->udp_idle_ms = EXCHANGE_IDLE_MS;
+    
 
     bool keys_right = schema_read(reader, keys_endpoint, group, draft->endpoint);
-    validate_endpoint(reader, group, keys_right);
-    if (keys_right)
-        tls_index_certificates(reader, draft->endpoint);
+    keys_right &= routes_read(reader, group, keys_right);
+validate_endpoint(reader, group, keys_right);
     if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
         name_after_listener(reader, group);
     if (!config_setting_get_member(group, "half_close_timeout"))

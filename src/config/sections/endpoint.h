@@ -6,6 +6,7 @@
 key_read_fn endpoint_read_all;
 
 key_read_fn endpoint_read_name;       /* char *, owned */
+key_read_fn endpoint_read_replies; /* struct replies_config */
 key_read_fn endpoint_read_send_proxy; /* unsigned */
 
 /* These take the whole struct endpoint_config. */

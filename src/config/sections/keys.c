@@ -9,6 +9,7 @@
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
+#include "config/sections/routes.h"
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
@@ -17,6 +18,8 @@
 #define CHECK(field) .offset = offsetof(struct check_keys, field)
 #define STEP(field) .offset = offsetof(struct probe_step, field)
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
+#define SETTING(field) \
+    .offset = offsetof(struct route_settings, field), .size = sizeof route_settings_defaults.field
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
 static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
@@ -93,10 +96,33 @@ static const struct key keys_upstream_tls[] = {
     {0},
 };
 
-static const struct key keys_route[] = {
-    {"server_name", value_setting, ROUTE(server_name)},
-    {"forward", value_setting, ROUTE(forward)},
+const struct key keys_route_settings[] = {
+    {"tls", tls_read, SETTING(tls), .members = keys_tls},
+    {"connect_timeout", value_duration, SETTING(connect_ms)},
+    {"source", value_hosts, SETTING(sources), .max = BOUND_SOURCES, .parts_upstreams = true},
+    {"replies", endpoint_read_replies, SETTING(replies), .max = BOUND_REPLIES},
+    {"balance", value_keyword, SETTING(balance), .keywords = config_balance_names},
+    {"check", health_read, SETTING(check), .members = keys_check, .parts_upstreams = true},
+    {"on_down", value_keyword, SETTING(on_down), .keywords = on_down_actions, .parts_upstreams = true},
+    {"when_all_down", value_keyword, SETTING(when_all_down), .keywords = all_down_actions},
+    {"queue_timeout", value_duration, SETTING(queue_ms)},
+    {"queue_size", value_count, SETTING(queue_size), .max = BOUND_QUEUE},
+    {"slow_start", value_duration, SETTING(slow_start_ms)},
+    {"send_proxy", endpoint_read_send_proxy, SETTING(send_proxy), .keywords = proxy_versions, .parts_upstreams = true},
+    {"upstream_tls", tls_read_upstream, SETTING(upstream_tls), .members = keys_upstream_tls, .parts_upstreams = true},
     {0},
+};
+
+const struct key keys_route[] = {
+    {"name", value_name, ROUTE(route.name)},
+    {"server_name", selector_read_names, ROUTE(selectors)},
+    {"alpn", selector_read_alpn, ROUTE(selectors)},
+    {"client", endpoint_read_cidrs, ROUTE(route.clients), .min = 1},
+    {"detect", selector_read_detect, ROUTE(selectors), .keywords = detect_names},
+    {"starts_with", selector_read_text, ROUTE(selectors)},
+    {"starts_with_hex", selector_read_hex, ROUTE(selectors)},
+    {"forward", forward_read, ROUTE(route)},
+    {ROUTE(settings), .members = keys_route_settings},
 };
 
 static const struct key keys_included[] = {
@@ -125,11 +151,8 @@ const struct key keys_endpoint[] = {
     {"forward", .read = endpoint_read_forward},
     {"idle_timeout", .read = endpoint_read_idle},
     {"half_close_timeout", value_duration, ENDPOINT(half_close_ms)},
-    {"connect_timeout", value_duration, ENDPOINT(connect_ms)},
     {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
-    {"source", value_hosts, ENDPOINT(sources), .max = BOUND_SOURCES},
-    {"replies", value_count, ENDPOINT(replies), .max = BOUND_REPLIES},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
@@ -140,19 +163,10 @@ const struct key keys_endpoint[] = {
      .max = BOUND_RATE},
     {"allow", endpoint_read_cidrs, ENDPOINT(allow), .min = 1},
     {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
-    {"balance", value_keyword, ENDPOINT(balance), .keywords = config_balance_names},
-    {"check", health_read, ENDPOINT(check), .members = keys_check},
-    {"on_down", value_keyword, ENDPOINT(on_down), .keywords = on_down_actions},
-    {"when_all_down", value_keyword, ENDPOINT(when_all_down), .keywords = all_down_actions},
-    {"queue_timeout", value_duration, ENDPOINT(queue_ms)},
-    {"queue_size", value_count, ENDPOINT(queue_size), .max = BOUND_QUEUE},
-    {"slow_start", value_duration, ENDPOINT(slow_start_ms)},
-    {"send_proxy", endpoint_read_send_proxy, ENDPOINT(send_proxy), .keywords = proxy_versions},
     {"accept_proxy", endpoint_read_cidrs, ENDPOINT(accept_proxy), .min = 1},
-    {"tls", tls_read, .members = keys_tls},
-    {"upstream_tls", tls_read_upstream, .members = keys_upstream_tls},
-    {"routes", routes_read, .members = keys_route},
-    {0},
+    {"routes", routes_defer, .members = keys_route},
+    {"detect_timeout", value_duration, ENDPOINT(detect_ms), .min = 1},
+    {ENDPOINT(settings), .members = keys_route_settings},
 };
 
 const struct key keys_upstream[] = {
@@ -170,9 +184,10 @@ const struct key_section keys_sections[] = {
     {keys_log, "in log = { ... };"},
     {keys_endpoint, "in an endpoint, as in endpoints = ( { ... } );"},
     {keys_upstream, "in an upstream, as in forward = ( { address = ...; weight = ...; } );"},
-    {keys_check, "in check = { ... };"},
+    {keys_route_settings, "in an endpoint, as in endpoints = ( { ... } ); or in one of its routes"},
+{keys_check, "in check = { ... };"},
     {keys_tls, "in tls = { ... };"},
-    {keys_route, "in a route, as in routes = ( { ... } ); or in upstream_tls = { ... };"},
+    {keys_route, "in a route, as in routes = ( { ... } );"},
     {keys_upstream_tls, "in upstream_tls = { ... };"},
     {keys_check_tls, "in check = { tls = { ... }; }; since only a check can do without verifying"},
     {0},

@@ -5,6 +5,8 @@
 
 extern const struct key keys_main[];     /* struct config */
 extern const struct key keys_endpoint[]; /* struct endpoint_config */
+extern const struct key keys_route[]; /* struct route_keys */
+extern const struct key keys_route_settings[]; /* struct route_settings */
 extern const struct key keys_upstream[]; /* struct upstream_config */
 
 extern const struct key_section keys_sections[];

@@ -1,6 +1,5 @@
 #include "config/tls/settings.h"
 
-#include "base/table.h"
 #include "config/name_map.h"
 #include "config/schema.h"
 #include "config/tls/context.h"
@@ -16,23 +15,31 @@
 #define TLS_WANTED "a group, as in { certificate = \"chain.pem\"; key = \"key.pem\"; }"
 #define ALPN_WANTED "a protocol's name or a list of them, as in [\"h2\", \"http/1.1\"]"
 
-static bool add_protocol(struct reader *reader, const config_setting_t *setting,
-                         struct config_bytes *alpn)
+const char *tls_read_protocol(struct reader *reader, const config_setting_t *setting)
 {
     const char *name = value_string(reader, setting, ALPN_WANTED);
 
     if (!name)
+        return NULL;
+    if (!*name || strlen(name) > UINT8_MAX)
+        reader_report(reader, setting, "%s; use 1 to %d bytes", *name ? "too long" : "empty",
+                      UINT8_MAX);
+    /* Other programs write the list as "h2,http/1.1", which here would match no client. */
+    else if (strpbrk(name, ", "))
+        value_mismatch(reader, setting, ALPN_WANTED);
+    else
+        return name;
+    return NULL;
+}
+
+static bool add_protocol(struct reader *reader, const config_setting_t *setting,
+                         struct config_bytes *alpn)
+{
+    const char *name = tls_read_protocol(reader, setting);
+
+    if (!name)
         return false;
     size_t length = strlen(name);
-    if (length == 0 || length > UINT8_MAX) {
-        reader_report(reader, setting, "%s; use 1 to %d bytes", length ? "too long" : "empty",
-                      UINT8_MAX);
-        return false;
-    }
-    /* Other programs write the list as "h2,http/1.1", which here would match no client. */
-    if (strpbrk(name, ", "))
-        return value_mismatch(reader, setting, ALPN_WANTED);
-
     char *bytes =
         errors_allocated(&reader->errors, reallocarray(alpn->bytes, alpn->size + length + 2, 1));
     if (!bytes)
@@ -121,8 +128,8 @@ static bool check_same_client_ca(struct reader *reader, const config_setting_t *
 bool tls_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
               void *field)
 {
-    struct endpoint_config *endpoint = field;
-    struct errors *errors = &reader->errors;
+    struct tls_config *tls = field;
+struct errors *errors = &reader->errors;
     unsigned count = value_length(setting);
     bool right = true;
 
@@ -132,15 +139,16 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
         reader_report(reader, setting, "too many certificates; use at most %d", BOUND_CERTIFICATES);
         return false;
     }
-    endpoint->certificate_names = errors_allocated(errors, name_map_create(NAME_MAP_ONE_LABEL));
-    endpoint->certificates = calloc(count, sizeof *endpoint->certificates);
-    if (!errors_allocated(errors, endpoint->certificates))
+    tls->certificates = errors_allocated(errors, calloc(count, sizeof *tls->certificates));
+    if (!tls->certificates)
         return false;
-    endpoint->certificate_count = count;
-
+    tls->count = count;
+    tls->names = errors_allocated(errors, name_map_create());
     for (unsigned i = 0; i < count && !errors_full(errors); i++)
-        right &=
-            read_certificate(reader, key, value_element(setting, i), &endpoint->certificates[i]);
+        right &= read_certificate(reader, key, value_element(setting, i), &tls->certificates[i]);
+    /* A lone certificate serves every name. */
+    for (size_t i = 0; right && count > 1 && i < count && !errors_full(errors); i++)
+        errors->out_of_memory |= !certificate_add_names(&tls->certificates[i], tls->names, i);
     ERR_clear_error();
     return right && check_same_client_ca(reader, setting);
 }
@@ -218,10 +226,9 @@ static bool read_towards_upstream(struct reader *reader, const struct key *key,
 bool tls_read_upstream(struct reader *reader, const struct key *key,
                        const config_setting_t *setting, void *field)
 {
-    struct endpoint_config *endpoint = field;
+    struct upstream_tls_config *tls = field;
 
-    return read_towards_upstream(reader, key, setting, &endpoint->upstream_tls,
-                                 &endpoint->upstream_server_name);
+return read_towards_upstream(reader, key, setting, &tls->own, &tls->server_name);
 }
 
 bool tls_read_check(struct reader *reader, const struct key *key, const config_setting_t *setting,
@@ -237,43 +244,4 @@ bool tls_read_check(struct reader *reader, const struct key *key, const config_s
         own.context && SSL_CTX_get_verify_mode(own.context) == SSL_VERIFY_NONE;
     free(own.path);
     return right;
-}
-
-/* Returns false when out of memory. */
-static bool mark_repeats(struct endpoint_config *endpoint)
-{
-    size_t count = endpoint->certificate_count;
-    struct table_entry *entries = calloc(count + 1, sizeof *entries);
-    struct table paths = {0};
-    bool right = entries && table_init(&paths) == 0;
-
-    for (size_t i = 0; right && i <= count; i++) {
-        struct certificate_config *certificate =
-            i < count ? &endpoint->certificates[i] : &endpoint->upstream_tls;
-        const char *path = certificate->path;
-
-        if (path && table_find(&paths, path, strlen(path)))
-            certificate->is_repeat = true;
-        else if (path)
-            right = table_add(&paths, &entries[i], path, strlen(path)) == 0;
-    }
-    while (paths.entries)
-        table_remove(&paths, paths.entries);
-    free(entries);
-    return right;
-}
-
-void tls_index_certificates(struct reader *reader, struct endpoint_config *endpoint)
-{
-    size_t count = endpoint->certificate_count;
-    bool right = count == 0 || mark_repeats(endpoint);
-
-    /* A lone certificate serves every name, and a repeat adds no name. */
-    for (size_t i = 0; right && count > 1 && i < count; i++) {
-        if (!endpoint->certificates[i].is_repeat)
-            right =
-                certificate_add_names(&endpoint->certificates[i], endpoint->certificate_names, i);
-    }
-    reader->errors.out_of_memory |= !right;
-    ERR_clear_error();
 }

@@ -3,14 +3,13 @@
 
 #include "config/reader.h"
 
-/* These take the whole struct endpoint_config, and leave OpenSSL's error queue empty. */
-key_read_fn tls_read;
-key_read_fn tls_read_upstream;
+/* These leave OpenSSL's error queue empty. */
+key_read_fn tls_read; /* struct tls_config */
+key_read_fn tls_read_upstream; /* struct upstream_tls_config */
+key_read_fn tls_read_check; /* takes the whole struct probe_config */
 
-key_read_fn tls_read_check; /* the same, for the whole struct probe_config */
-
-/* Fills in `is_repeat` and `certificate_names`, once all keys have been read without an error. */
-void tls_index_certificates(struct reader *reader, struct endpoint_config *endpoint);
+/* The name of one ALPN protocol, or NULL after an error. */
+const char *tls_read_protocol(struct reader *reader, const config_setting_t *setting);
 
 /* One group of any of these keys as written. */
 struct tls_keys {

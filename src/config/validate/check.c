@@ -15,10 +15,9 @@ static void require_datagrams(struct reader *reader, const config_setting_t *set
                       "expect_hex, or expect = \"\"; to take any reply");
 }
 
-static void validate_over_udp(struct reader *reader, const config_setting_t *group,
+static void validate_over_udp(struct reader *reader, const config_setting_t *group, const struct route_config *route,
                               const struct probe_config *probe)
 {
-    const struct endpoint_config *endpoint = reader->draft->endpoint;
     const config_setting_t *protocol = config_setting_get_member(group, "protocol");
     const config_setting_t *steps = config_setting_get_member(group, "steps");
 
@@ -27,7 +26,7 @@ static void validate_over_udp(struct reader *reader, const config_setting_t *gro
                       probe->tls ? "tls" : "http");
         return;
     }
-    if (!endpoint->udp && endpoint->send_proxy == 1 && probe->port == 0)
+    if (!route->udp && route->settings->send_proxy == 1 && probe->port == 0)
         reader_report(reader, protocol,
                       "version 1 of send_proxy cannot carry udp; use \"v2\", or set port");
     if (probe->kind == CONFIG_PROBE_STEPS && probe->step_count == 0)
@@ -53,25 +52,15 @@ static void validate_for_unix(struct reader *reader, const config_setting_t *gro
                       address->text);
 }
 
-static const struct address *find_unix_upstream(const struct endpoint_config *endpoint)
+void validate_check(struct reader *reader, const config_setting_t *group,
+                    const struct route_config *route)
 {
-    for (size_t r = 0; r < endpoint->route_count; r++) {
-        for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++) {
-            if (endpoint->routes[r].upstreams[i].address.kind == ADDRESS_UNIX)
-                return &endpoint->routes[r].upstreams[i].address;
-        }
-    }
-    return NULL;
-}
+    const struct check_config *check = &route->settings->check;
+    const struct probe_config *probe = check_config_probe(check);
 
-void validate_check(struct reader *reader, const config_setting_t *group)
-{
-    const struct endpoint_config *endpoint = reader->draft->endpoint;
-    const struct probe_config *probe = check_config_probe(&endpoint->check);
-    const struct address *unix_upstream = find_unix_upstream(endpoint);
-
-    if (check_config_is_udp(&endpoint->check, endpoint->udp))
-        validate_over_udp(reader, group, probe);
-    if (unix_upstream)
-        validate_for_unix(reader, group, probe, unix_upstream);
+    if (check_config_is_udp(check, route->udp))
+        validate_over_udp(reader, group, route, probe);
+    for (size_t i = 0; i < route->upstream_count; i++)
+        if (route->upstreams[i].address.kind == ADDRESS_UNIX)
+            return validate_for_unix(reader, group, probe, &route->upstreams[i].address);
 }

@@ -3,6 +3,8 @@
 #include "config/validate/check.h"
 #include "config/value.h"
 
+#include <string.h>
+
 static void check_action(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
@@ -56,20 +58,18 @@ static const struct address *find_odd_listener(const struct endpoint_config *end
     return NULL;
 }
 
-static void check_upstream(struct reader *reader, const struct upstream_config *upstream,
+static void check_upstream(struct reader *reader, const struct route_config *route, const struct upstream_config *upstream,
                            const struct address *odd_listener, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
     const struct address *address = &upstream->address;
     struct place place = {reader->file, upstream->line, reader->endpoint};
 
-    if (address->kind == ADDRESS_UNIX && endpoint->udp)
-        errors_add(&reader->errors, place,
-                   "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
+    if (address->kind == ADDRESS_UNIX && route->udp)
+errors_add(&reader->errors, place, "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
                    "or only tcp",
                    address->text);
-    if (address->kind == ADDRESS_UNIX && keys_right && endpoint->upstream_tls.context &&
-        !endpoint->upstream_server_name)
+    if (address->kind == ADDRESS_UNIX && keys_right && route->settings->upstream_tls.own.context && !route->settings->upstream_tls.server_name)
         errors_add(&reader->errors, place,
                    "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
                    address->text);
@@ -85,35 +85,97 @@ static void check_upstream(struct reader *reader, const struct upstream_config *
                    address->text, address->port_count, listen->text, listen->port_count);
 }
 
+/* The groups that the settings of a route come from. For `forward`, both are the endpoint. */
+struct route_groups {
+    const config_setting_t *own;
+    const config_setting_t *endpoint;
+};
+
+static const config_setting_t *find_key(const struct route_groups *groups, const char *name)
+{
+    const config_setting_t *setting = config_setting_get_member(groups->own, name);
+
+    return setting ? setting : config_setting_get_member(groups->endpoint, name);
+}
+
+/* The key, unless it is left out or false. */
+static const config_setting_t *key_in_use(const config_setting_t *group, const char *name)
+{
+    const config_setting_t *setting = config_setting_get_member(group, name);
+
+    return setting && config_setting_type(setting) == CONFIG_TYPE_BOOL &&
+                   !config_setting_get_bool(setting)
+               ? NULL
+               : setting;
+}
+
+static bool has_only_unix_upstreams(const struct route_config *routes, size_t count)
+{
+    for (size_t r = 0; r < count; r++)
+        for (size_t i = 0; i < routes[r].upstream_count; i++)
+            if (routes[r].upstreams[i].address.kind != ADDRESS_UNIX)
+                return false;
+    return true;
+}
+
+/* For the keys that `group` itself has, which hold for these routes. */
+static void check_keys_have_use(struct reader *reader, const config_setting_t *group,
+                                const struct route_config *routes, size_t count, bool udp)
+{
+    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
+
+    if (count > 0 && key_in_use(group, "source") && has_only_unix_upstreams(routes, count))
+        reader_report(reader, key_in_use(group, "source"),
+                      "has no use with a unix upstream; remove the key");
+    for (size_t i = 0; i < ARRAY_LENGTH(for_udp) && !udp; i++)
+        if (key_in_use(group, for_udp[i]))
+            reader_report(reader, key_in_use(group, for_udp[i]),
+                          "has no use without udp; remove the key, or add \"udp\" to protocol");
+}
+
+static void check_source(struct reader *reader, const struct route_groups *groups,
+                         const struct route_config *route)
+{
+    int family = ip_list_family(&route->settings->sources);
+
+    for (size_t i = 0; i < route->upstream_count && family != AF_UNSPEC; i++) {
+        const struct address *address = &route->upstreams[i].address;
+
+        if (address->kind == ADDRESS_IP && address->ip.sa.sa_family != family)
+            return reader_report(reader, find_key(groups, "source"),
+                                 "an IPv%d address cannot reach \"%.200s\"; give an IPv%d one, or "
+                                 "remove the key to reach both families",
+                                 family == AF_INET ? 4 : 6, address->text,
+                                 family == AF_INET ? 6 : 4);
+    }
+}
+
 static void check_routes(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
-    const config_setting_t *source = config_setting_get_member(group, "source");
-    int family = ip_list_family(&endpoint->sources);
-    const struct address *other_family = NULL;
+    const config_setting_t *list = config_setting_get_member(group, "routes");
     const struct address *odd_listener = find_odd_listener(endpoint);
-    bool only_unix = keys_right && endpoint->route_count > 0;
+    bool is_inherited_wrong = false; /* which one route is enough to show */
 
-    for (size_t r = 0; r < endpoint->route_count; r++) {
-        for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++) {
-            const struct upstream_config *upstream = &endpoint->routes[r].upstreams[i];
-            const struct address *address = &upstream->address;
+    for (unsigned r = 0; r < endpoint->route_count; r++) {
+        const struct route_config *route = &endpoint->routes[r];
+        bool is_forward = r + endpoint->has_forward == endpoint->route_count;
+        struct route_groups groups = {is_forward ? group : value_element(list, r), group};
+        bool inherits = route->settings == &endpoint->settings;
 
-            check_upstream(reader, upstream, odd_listener, keys_right);
-            only_unix &= address->kind == ADDRESS_UNIX;
-            if (!other_family && address->kind == ADDRESS_IP && address->ip.sa.sa_family != family)
-                other_family = address;
-        }
+        for (size_t i = 0; i < route->upstream_count; i++)
+            check_upstream(reader, route, &route->upstreams[i], odd_listener, keys_right);
+        if (!keys_right || endpoint->echo || (inherits && is_inherited_wrong))
+            continue;
+
+        unsigned count_before = reader->errors.count;
+        check_source(reader, &groups, route);
+        if (route->settings->check.interval_ms > 0)
+            validate_check(reader, find_key(&groups, "check"), route);
+        is_inherited_wrong |= inherits && reader->errors.count > count_before;
+        if (!is_forward)
+            check_keys_have_use(reader, groups.own, route, 1, route->udp);
     }
-    if (endpoint->sources.count == 0 || endpoint->echo)
-        return;
-    if (only_unix)
-        reader_report(reader, source, "has no use with a unix upstream; remove the key");
-    else if (other_family && family != AF_UNSPEC && keys_right)
-        reader_report(reader, source,
-                      "an IPv%d address cannot reach \"%.200s\"; give an IPv%d one, or remove the "
-                      "key to reach both families",
-                      family == AF_INET ? 4 : 6, other_family->text, family == AF_INET ? 6 : 4);
 }
 
 static void check_echo(struct reader *reader, const config_setting_t *group)
@@ -122,60 +184,51 @@ static void check_echo(struct reader *reader, const config_setting_t *group)
         "source",  "balance",       "check",         "send_proxy", "upstream_tls", "replies",
         "on_down", "when_all_down", "queue_timeout", "queue_size", "slow_start"};
 
-    for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++) {
-        const config_setting_t *setting = config_setting_get_member(group, for_upstreams[i]);
-
-        if (setting)
-            reader_report(reader, setting, "has no use with echo; remove the key");
-    }
+    for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++)
+        if (key_in_use(group, for_upstreams[i]))
+            reader_report(reader, key_in_use(group, for_upstreams[i]),
+                          "has no use with echo; remove the key");
 }
 
-static void check_upstream_side(struct reader *reader, const config_setting_t *group,
+/* A route may turn such a key off for itself, but `forward` and echo cannot. */
+static void check_udp_is_served(struct reader *reader, const config_setting_t *group,
                                 bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const char *key = route_settings_tcp_only_key(&endpoint->settings);
+    bool is_served = false;
 
-    if (endpoint->udp && endpoint->send_proxy == 1)
-        reader_report(reader, config_setting_get_member(group, "send_proxy"),
-                      "version 1 cannot carry udp; write \"v2\"");
-    if (keys_right && endpoint->check.interval_ms > 0)
-        validate_check(reader, config_setting_get_member(group, "check"));
-}
-
-static void refuse_over_udp(struct reader *reader, const config_setting_t *group, const char *name,
-                            bool in_use)
-{
-    if (in_use && reader->draft->endpoint->udp)
-        reader_report(reader, config_setting_get_member(group, name),
-                      "works over tcp only; remove the key, or give udp an endpoint of its own");
-}
-
-static void check_without_udp(struct reader *reader, const config_setting_t *group)
-{
-    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
-
-    for (size_t i = 0; i < ARRAY_LENGTH(for_udp); i++) {
-        const config_setting_t *setting = config_setting_get_member(group, for_udp[i]);
-        if (setting)
-            reader_report(reader, setting,
-                          "has no use without udp; remove the key, or add \"udp\" to protocol");
-    }
+    for (size_t r = 0; r < endpoint->route_count && !endpoint->has_forward; r++)
+        is_served |= endpoint->routes[r].udp || !keys_right;
+    if (!key || is_served)
+        return;
+    if (strcmp(key, "send_proxy") != 0)
+        reader_report(reader, key_in_use(group, key),
+                      "works over tcp only; remove the key, move it into a route, or give udp an "
+                      "endpoint of its own");
+    else if (!endpoint->echo)
+        reader_report(reader, key_in_use(group, key), "version 1 cannot carry udp; write \"v2\"");
 }
 
 void validate_endpoint(struct reader *reader, const config_setting_t *group, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
+    const config_setting_t *detect = config_setting_get_member(group, "detect_timeout");
 
     check_action(reader, group, keys_right);
     check_listeners(reader);
     check_routes(reader, group, keys_right);
-    refuse_over_udp(reader, group, "tls", endpoint->certificates);
-    refuse_over_udp(reader, group, "upstream_tls", endpoint->upstream_tls.context);
-    refuse_over_udp(reader, group, "routes", endpoint->route_names);
+    if (endpoint->udp)
+        check_udp_is_served(reader, group, keys_right);
     if (endpoint->echo)
         check_echo(reader, group);
-    else
-        check_upstream_side(reader, group, keys_right);
-    if (keys_right && !endpoint->udp)
-        check_without_udp(reader, group);
+    if (!keys_right)
+        return;
+    check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
+                        endpoint->udp);
+    if (detect && !endpoint->route_index)
+        reader_report(reader, detect, "has no use without routes; remove the key");
+    else if (detect && endpoint->handshake_ms > 0 && endpoint->detect_ms >= endpoint->handshake_ms)
+        reader_report(reader, detect,
+                      "handshake_timeout would end a silent client first; make that the longer one");
 }

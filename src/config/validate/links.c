@@ -81,7 +81,9 @@ void links_fill(struct links *links, struct reader *reader, const struct socket_
         if (!(sender % 2 ? endpoint->udp : endpoint->tcp))
             continue;
         for (size_t r = 0; r < endpoint->route_count; r++) {
-            for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++)
+            if (!(sender % 2 ? endpoint->routes[r].udp : endpoint->routes[r].tcp))
+continue;
+for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++)
                 add_upstream(links, table, sender, &endpoint->routes[r].upstreams[i]);
         }
     }
