@@ -93,6 +93,8 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .datagram_rate_per_source = endpoint->datagram_rate_per_source,
     };
 
+    memcpy(outline->bandwidth, endpoint->bandwidth, sizeof outline->bandwidth);
+
     bool whole = outline->name && outline->listen;
     for (size_t i = 0; i < endpoint->listen_count && whole; i++)
         whole = address_copy(&endpoint->listen[i], &outline->listen[outline->listen_count++]) == 0;

@@ -36,6 +36,18 @@ enum config_all_down {
     CONFIG_ALL_DOWN_QUEUE,
 };
 
+/* Whom a bandwidth cap covers, from the narrowest on. */
+enum bandwidth_scope {
+    BANDWIDTH_SESSION,
+    BANDWIDTH_SOURCE,
+    BANDWIDTH_ENDPOINT,
+    BANDWIDTH_SCOPES
+};
+
+/* In bytes a second. */
+#define BANDWIDTH_MIN 125
+#define BANDWIDTH_MAX UINT64_C(125000000000)
+
 struct upstream_config {
     struct address address; /* ADDRESS_IP, ADDRESS_NAME or ADDRESS_UNIX */
     unsigned weight;
@@ -96,6 +108,7 @@ struct endpoint_config {
     uint32_t max_sessions_per_source;
     uint32_t session_rate_per_source;
     uint32_t datagram_rate_per_source;
+    uint64_t bandwidth[BANDWIDTH_SCOPES]; /* in bytes a second, for each direction */
     struct cidr_set *allow;
     struct cidr_set *deny;
     struct cidr_set *accept_proxy;
@@ -116,6 +129,7 @@ struct io_config {
     unsigned lanes;
     unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
     unsigned workers;
+    bool never_busy_polls;
 };
 
 struct config {
@@ -140,7 +154,7 @@ void config_free(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 
-/* A copy with its name, addresses, time-outs and caps by source alone. NULL when out of memory. */
+/* A copy with its name, addresses, time-outs and caps alone. NULL when out of memory. */
 struct endpoint_config *endpoint_config_outline(const struct endpoint_config *endpoint);
 
 /* By enum config_model and enum config_balance. Both end with NULL. */

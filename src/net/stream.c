@@ -194,23 +194,29 @@ void stream_end(struct stream *stream)
     shutdown(stream->watch.fd, SHUT_WR);
 }
 
-static bool queue_has_bytes(const struct stream *stream, unsigned long queue)
+static size_t queue_bytes(const struct stream *stream, unsigned long queue)
 {
     int size;
 
-    return ioctl(stream->watch.fd, queue, &size) == 0 && size > 0;
+    return ioctl(stream->watch.fd, queue, &size) == 0 ? (size_t)size : 0;
+}
+
+size_t stream_count_unread(const struct stream *stream)
+{
+    return queue_bytes(stream, SIOCINQ) +
+           (stream->layer ? stream->layer->calls->count_held(stream->layer) : 0);
 }
 
 bool stream_has_unread(const struct stream *stream)
 {
     return stream_holds_input(stream) || (stream->layer && stream->layer->has_partial) ||
-           queue_has_bytes(stream, SIOCINQ);
+           queue_bytes(stream, SIOCINQ) > 0;
 }
 
 bool stream_has_undelivered(const struct stream *stream)
 {
     return stream->fault == STREAM_OK && ((stream->layer && stream->layer->has_unsent) ||
-                                          (!stream->is_unix && queue_has_bytes(stream, SIOCOUTQ)));
+                                          (!stream->is_unix && queue_bytes(stream, SIOCOUTQ) > 0));
 }
 
 uint64_t stream_sent_ago_ms(const struct stream *stream)

@@ -18,6 +18,7 @@ enum __attribute__((packed)) stream_fault {
     STREAM_RESET, /* the peer's stream was cut */
 };
 
+struct layer;
 struct stream;
 
 /* These take the place of the functions below that have the same last word. */
@@ -26,6 +27,7 @@ struct layer_calls {
     size_t (*write)(struct stream *stream, const void *bytes, size_t size);
     void (*flush)(struct stream *stream); /* after an event: the socket may take more */
     bool (*finish)(struct stream *stream);
+    size_t (*count_held)(struct layer *layer);        /* its part of stream_count_unread */
     void (*close)(struct stream *stream, bool reset); /* frees the layer, and leaves the socket */
 };
 
@@ -104,6 +106,9 @@ void stream_end(struct stream *stream);
 
 /* Whether bytes wait to be read. */
 bool stream_has_unread(const struct stream *stream);
+
+/* About how many bytes wait to be read. Under a layer, reads may give fewer. */
+size_t stream_count_unread(const struct stream *stream);
 
 /* Whether a reset now would destroy written bytes that have not reached the peer. */
 bool stream_has_undelivered(const struct stream *stream);

@@ -20,6 +20,7 @@ static void destroy(struct endpoint_core *core)
 {
     source_limits_release(core->source_limits);
     udp_holdings_release(core->udp);
+    bandwidth_release(core->bandwidth);
     share_release(core->share);
     stats_release(core->stats);
     free(core);
@@ -47,13 +48,15 @@ struct endpoint_core *endpoint_core_create(const struct endpoint_config *config,
         .stats = previous ? stats_hold(previous->stats) : stats_create(shared->lane_count),
         .share = previous ? share_hold(previous->share) : share_create(&shared->quotas),
         .udp = hold_udp(config, previous, shared),
+        .bandwidth = previous ? bandwidth_hold(previous->bandwidth) : bandwidth_create(),
     };
     memcpy(core->name, config->name, name_size);
     if (has_caps)
         core->source_limits = previous && previous->source_limits
                                   ? source_limits_hold(previous->source_limits)
                                   : source_limits_create();
-    if (core->stats && core->share && core->udp && (core->source_limits || !has_caps))
+    if (core->stats && core->share && core->udp && core->bandwidth &&
+        (core->source_limits || !has_caps))
         return core;
     destroy(core);
     return NULL;

@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "net/quota.h"
+#include "server/bandwidth.h"
 #include "server/shared.h"
 #include "server/source_limits.h"
 #include "server/stats.h"
@@ -22,6 +23,7 @@ struct endpoint_core {
     struct endpoint_stats *stats;
     struct share *share;
     struct udp_holdings *udp;
+    struct bandwidth *bandwidth;
     struct source_limits *source_limits; /* NULL without caps by source */
     char name[];
 };

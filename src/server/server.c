@@ -65,6 +65,7 @@ static void commit_endpoints(struct server *server)
 
         registry_commit(endpoint->upstreams, closes ? &server->on_loss : NULL);
         queued_clients_adopt(endpoint);
+        bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
         server->review_wanted |= closes;
     }
 }

@@ -28,6 +28,7 @@ struct source_usage {
     struct list idle;
     atomic_uint_fast64_t sessions_spent_ns;
     atomic_uint_fast64_t datagrams_spent_ns;
+    struct bucket buckets[2];
 };
 
 struct source_limits {
@@ -58,13 +59,20 @@ struct source_limits *source_limits_hold(struct source_limits *source_limits)
     return source_limits;
 }
 
-/* With UINT64_MAX, all of them. */
-static void forget_idle(struct source_limits *source_limits, uint64_t now_ns)
+static bool is_in_debt(const struct source_usage *source, int64_t now_ns)
+{
+    return source->sessions_spent_ns > (uint64_t)now_ns ||
+           source->datagrams_spent_ns > (uint64_t)now_ns ||
+           !bucket_is_full(&source->buckets[SIDE_CLIENT], now_ns) ||
+           !bucket_is_full(&source->buckets[SIDE_UPSTREAM], now_ns);
+}
+
+/* With INT64_MAX, all of them. */
+static void forget_idle(struct source_limits *source_limits, int64_t now_ns)
 {
     LIST_EACH (link, &source_limits->idle) {
         struct source_usage *source = CONTAINER_OF(link, struct source_usage, idle);
-        if (source_limits->idle_count <= IDLE_MAX &&
-            (source->sessions_spent_ns > now_ns || source->datagrams_spent_ns > now_ns))
+        if (source_limits->idle_count <= IDLE_MAX && is_in_debt(source, now_ns))
             return;
         list_remove(link);
         source_limits->idle_count--;
@@ -77,7 +85,7 @@ void source_limits_release(struct source_limits *source_limits)
 {
     if (!source_limits || --source_limits->references > 0)
         return;
-    forget_idle(source_limits, UINT64_MAX);
+    forget_idle(source_limits, INT64_MAX);
     pthread_mutex_destroy(&source_limits->lock);
     free(source_limits);
 }
@@ -103,6 +111,11 @@ size_t source_limits_take_datagrams(struct source_usage *source, uint32_t rate, 
                                     uint64_t now_ms)
 {
     return spend(&source->datagrams_spent_ns, rate, count, now_ms);
+}
+
+struct bucket *source_limits_buckets(struct source_usage *source)
+{
+    return source->buckets;
 }
 
 /* A new source starts out idle. Returns NULL when out of memory. */
@@ -165,7 +178,7 @@ void source_limits_leave(struct source_limits *source_limits, struct source_usag
     if (--source->sessions == 0) {
         list_insert(&source_limits->idle, &source->idle);
         source_limits->idle_count++;
-        forget_idle(source_limits, now_ms * 1000000);
+        forget_idle(source_limits, (int64_t)now_ms * MILLISECOND_NS);
     }
     pthread_mutex_unlock(&source_limits->lock);
 }

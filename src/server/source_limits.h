@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "server/bucket.h"
 #include "server/stats.h"
 
 struct source_usage;
@@ -26,3 +27,6 @@ void source_limits_leave(struct source_limits *source_limits, struct source_usag
 /* How many of these datagrams the rate allows now. It takes no lock. */
 size_t source_limits_take_datagrams(struct source_usage *source, uint32_t rate, size_t count,
                                     uint64_t now_ms);
+
+/* Its two buckets for `bandwidth_per_source`, by the side that sends. */
+struct bucket *source_limits_buckets(struct source_usage *source);

@@ -53,6 +53,7 @@ const char *const drop_reason_names[] = {
     [DROP_TRUNCATED] = "truncated",   [DROP_SEND_FAILED] = "send_failed",
     [DROP_OVERFLOW] = "overflow",     [DROP_RATE] = "rate",
     [DROP_BAD_HEADER] = "bad_header", [DROP_EXTRA_REPLY] = "extra_reply",
+    [DROP_BANDWIDTH] = "bandwidth",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,

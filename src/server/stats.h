@@ -68,6 +68,7 @@ enum drop_reason {
     DROP_RATE,
     DROP_BAD_HEADER,
     DROP_EXTRA_REPLY,
+    DROP_BANDWIDTH,
     DROP_REASON_COUNT
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "session/foreach.h"
+#include "session/throttle.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -91,6 +92,7 @@ void session_finish(struct session *session, enum close_reason reason)
     if (session->lane_state->shared->log_sessions && !session->frozen)
         session_log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
+    throttle_clear(session);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);
     list_remove(&session->link);

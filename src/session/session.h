@@ -17,6 +17,8 @@ struct session_kind {
     const char *(*server_name)(const struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
+    /* Optional: a wait for bandwidth is over. It may close the session. */
+    void (*resume)(struct session *session);
     /* Optional, before `freeze`: acts on what has just happened. It may close the session. */
     void (*catch_up)(struct session *session);
     /* Stops all activity and sets `frozen`, or returns false if it cannot be moved. */
@@ -31,6 +33,7 @@ struct session {
     struct admission admission;
     struct upstream *chosen; /* entered, or NULL */
     struct counters *counters;
+    struct throttle *throttle; /* NULL until it has moved data under a bandwidth cap */
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
     uint64_t started_ms;

@@ -203,6 +203,34 @@ static void load_srv(struct handover *handover, struct wire_reader *record)
         unpack_expect(record, !srv_set_records(srv, records, count));
 }
 
+static void save_bandwidth(struct wire_message *message, const struct endpoint_config *config)
+{
+    size_t start = pack_record(message, RECORD_BANDWIDTH);
+
+    pack_text(message, config->name);
+    for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++)
+        pack_number(message, config->bandwidth[scope]);
+    pack_record_end(message, start);
+}
+
+/* Only an endpoint that the new file no longer has, and so has no address, takes the old caps. */
+static void load_bandwidth(struct handover *handover, const struct endpoint_table *table)
+{
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
+
+    while (unpack_record(&all, RECORD_BANDWIDTH, &record)) {
+        struct endpoint *endpoint = endpoint_table_find(table, unpack_text(&record));
+
+        for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++) {
+            uint64_t rate = unpack_number(&record, BANDWIDTH_MAX);
+            if (unpack_expect(&record, rate == 0 || rate >= BANDWIDTH_MIN) && endpoint &&
+                endpoint->config->listen_count == 0)
+                endpoint->config->bandwidth[scope] = rate;
+        }
+    }
+}
+
 void endpoints_save(struct handover *handover)
 {
     const struct endpoint_table *table = server_current_endpoints(handover->server);
@@ -214,6 +242,8 @@ void endpoints_save(struct handover *handover)
 
         save_endpoint(&handover->message, &names, table->by_name[i],
                       lane_now_ms(server_lane(handover->server)));
+        if (table->by_name[i]->core->bandwidth->is_capped)
+            save_bandwidth(&handover->message, table->by_name[i]->config);
         for (size_t j = 0; srvs && j < srvs->count; j++)
             if (srvs->by_name[j]->version > 0)
                 save_srv(&handover->message, srvs->by_name[j]);
@@ -309,10 +339,12 @@ void endpoints_load(struct handover *handover)
     if (count >= 0)
         table = endpoint_table_with_removed(server_current_endpoints(handover->server), removed,
                                             (size_t)count);
-    if (table)
+    if (table) {
+        load_bandwidth(handover, table);
         server_set_endpoints(handover->server, table);
-    else
+    } else {
         handover->error = -ENOMEM;
+    }
     free(removed);
 }
 

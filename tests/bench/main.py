@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import page
+from bandwidth import bandwidth
 from load import FULL, SMOKE
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
@@ -20,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
     short_flows, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
-    scaling, idle, upgrade)}
+    bandwidth, scaling, idle, upgrade)}
 
 
 def prepare_namespace():

@@ -99,19 +99,19 @@ class Subject:
 
 
 class Arknetd(Subject):
-    """Every setting is the default, unless `io` is given."""
+    """Every setting is the default, unless `io` or an endpoint's `keys` are given."""
 
     def __init__(self, label="arknetd", echo=False, io="", endpoints=1, tls=False, denied=0,
-                 **options):
+                 keys="", **options):
         super().__init__(label, **options)
         self._echo, self._io, self._endpoints = echo, io, endpoints
-        self._tls, self._denied = tls, denied
+        self._tls, self._denied, self._keys = tls, denied, keys
         if endpoints > 1:
             self.address += f"-{self.port + endpoints - 1}"
 
     def command(self, file):
         keys = (f'tls = {{ certificate = "{file(key_and_certificate(), "pem")}"; }};' if self._tls
-                else 'protocol = ["tcp", "udp"];')
+                else 'protocol = ["tcp", "udp"];') + self._keys
         # No two of the blocks touch, so they cannot be merged.
         blocks = ", ".join(f'"{IPv4Address("127.1.0.0") + 4 * n}/31"' for n in range(self._denied))
         deny = f"deny = [{blocks}];" if blocks else ""

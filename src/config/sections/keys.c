@@ -2,6 +2,7 @@
 
 #include "config/errors.h"
 #include "config/schema.h"
+#include "config/sections/bandwidth.h"
 #include "config/sections/check.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
@@ -138,6 +139,9 @@ const struct key keys_endpoint[] = {
      .max = BOUND_RATE},
     {"datagram_rate_per_source", value_count, ENDPOINT(datagram_rate_per_source), .min = 1,
      .max = BOUND_RATE},
+    {"bandwidth", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_ENDPOINT])},
+    {"bandwidth_per_source", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SOURCE])},
+    {"bandwidth_per_session", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SESSION])},
     {"allow", endpoint_read_cidrs, ENDPOINT(allow), .min = 1},
     {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
     {"balance", value_keyword, ENDPOINT(balance), .keywords = config_balance_names},

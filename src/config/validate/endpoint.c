@@ -178,4 +178,9 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         check_upstream_side(reader, group, keys_right);
     if (keys_right && !endpoint->udp)
         check_without_udp(reader, group);
+    if (keys_right && !endpoint->tcp && endpoint->has_replies &&
+        endpoint->bandwidth[BANDWIDTH_SESSION] > 0)
+        reader_report(reader, config_setting_get_member(group, "bandwidth_per_session"),
+                      "has no use with replies, where each datagram is a session of its own; use "
+                      "bandwidth_per_source");
 }

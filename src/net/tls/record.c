@@ -12,6 +12,7 @@
 enum {
     /* With the start of a record from before, it decrypts to no more than a flow's buffer takes. */
     READ_BYTES = 48 << 10,
+    RECORD_BYTES = 17 << 10,
     WRITE_BYTES = 64 << 10,
     WRITE_OVERHEAD = 1 << 10,
     /* Only a peer that asks for key updates and reads nothing gets this far. */
@@ -146,7 +147,8 @@ static ssize_t read_layer(struct stream *stream, void *buffer, size_t size)
     char space[READ_BYTES];
 
     if (tls->stage == TLS_OPEN && !tls->layer.has_more) {
-        ssize_t count = stream_read_raw(stream, space, sizeof space);
+        /* What a small read has no use for stays in the socket, as far as records allow. */
+        ssize_t count = stream_read_raw(stream, space, MIN(MAX(size, RECORD_BYTES), sizeof space));
         if (count > 0)
             queue_borrow(&tls->input, space, sizeof space, (size_t)count);
         else if (count != -EAGAIN)
@@ -167,6 +169,13 @@ static ssize_t read_layer(struct stream *stream, void *buffer, size_t size)
     if (total > 0)
         return (ssize_t)total;
     return tls->stage == TLS_OPEN ? -EAGAIN : tls->stage == TLS_ENDED ? 0 : -ECONNRESET;
+}
+
+static size_t count_held(struct layer *layer)
+{
+    struct tls *tls = CONTAINER_OF(layer, struct tls, layer);
+
+    return queue_size(&tls->input) + (size_t)SSL_pending(tls->ssl);
 }
 
 static bool read_rest_of_message(struct stream *stream)
@@ -254,8 +263,8 @@ static void close_layer(struct stream *stream, bool reset)
 
 struct tls *tls_create(SSL_CTX *context, const char *endpoint_name)
 {
-    static const struct layer_calls calls = {read_layer, write_layer, flush_layer, finish_layer,
-                                             close_layer};
+    static const struct layer_calls calls = {read_layer,   write_layer, flush_layer,
+                                             finish_layer, count_held,  close_layer};
     struct tls *tls = malloc(sizeof *tls);
     SSL *ssl = SSL_new(context);
     BIO *bio = create_bio();

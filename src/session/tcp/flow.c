@@ -1,8 +1,11 @@
 #include "session/tcp/flow.h"
 
+#include "session/throttle.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -18,10 +21,11 @@ enum {
 
 void flow_clear(struct flow *flow, struct lane_state *lane_state)
 {
-    if (flow->pipe)
+    if (flow->has_pipe)
         pipe_pool_return(&lane_state->pipes, flow->pipe);
-    free(flow->backlog);
-    flow->pipe = NULL;
+    else
+        free(flow->backlog);
+    flow->has_pipe = false;
     flow->backlog = NULL;
     flow->ending = false;
 }
@@ -39,7 +43,7 @@ static size_t write_held(struct flow *flow, struct stream *sink, struct lane_sta
     size_t count;
     size_t left;
 
-    if (backlog) {
+    if (!flow->has_pipe) {
         count =
             stream_write(sink, backlog->bytes + backlog->written, backlog->size - backlog->written);
         backlog->written += count;
@@ -72,7 +76,7 @@ bool flow_keep(struct flow *flow, const char *bytes, size_t size)
 
 bool flow_empty_pipe(struct flow *flow, struct lane_state *lane_state)
 {
-    struct pipe *pipe = flow->pipe;
+    struct pipe *pipe = flow->has_pipe ? flow->pipe : NULL;
     struct flow_backlog *backlog = pipe ? create_backlog(pipe->size) : NULL;
 
     if (!backlog)
@@ -88,11 +92,11 @@ bool flow_empty_pipe(struct flow *flow, struct lane_state *lane_state)
     return true;
 }
 
-/* Returns the bytes that the sink took. */
+/* Returns the bytes that it read, and adds those that the sink took to `delivered`. */
 static size_t copy(struct flow *flow, struct stream *source, struct stream *sink,
-                   struct lane_state *lane_state)
+                   struct lane_state *lane_state, size_t limit, size_t *delivered)
 {
-    ssize_t size = stream_read(source, lane_state->buffer, sizeof lane_state->buffer);
+    ssize_t size = stream_read(source, lane_state->buffer, MIN(limit, sizeof lane_state->buffer));
 
     if (size <= 0) {
         if (size == 0)
@@ -108,7 +112,8 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
     if (written < (size_t)size &&
         !flow_keep(flow, lane_state->buffer + written, (size_t)size - written))
         flow->state = FLOW_BROKEN;
-    return written;
+    *delivered += written;
+    return (size_t)size;
 }
 
 static size_t step_bytes(const struct lane_state *lane_state)
@@ -118,26 +123,32 @@ static size_t step_bytes(const struct lane_state *lane_state)
                : PIPE_BYTES;
 }
 
-/* Returns false when the flow has to copy instead. */
-static bool fill_pipe(struct flow *flow, struct stream *source, struct lane_state *lane_state)
+/* As stream_read_to_pipe: 0 means that the flow has to copy instead. */
+static ssize_t fill_pipe(struct flow *flow, struct stream *source, struct lane_state *lane_state,
+                         size_t limit)
 {
     flow->pipe = pipe_pool_lend(&lane_state->pipes);
+    flow->has_pipe = flow->pipe;
     if (!flow->pipe)
-        return false;
+        return 0;
 
-    ssize_t size = stream_read_to_pipe(source, flow->pipe, step_bytes(lane_state));
+    size_t step = step_bytes(lane_state);
+    ssize_t size = stream_read_to_pipe(source, flow->pipe, MIN(limit, step));
     if (size > 0)
         flow->splicing = size >= COPY_BELOW_BYTES;
     else
         flow_clear(flow, lane_state);
-    return size != 0;
+    return size;
 }
 
-struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
-                               struct lane_state *lane_state)
+/* Inlined, so that a flow without a cap never looks for a meter. */
+static inline __attribute__((always_inline)) struct flow_progress
+pump(struct flow *flow, struct stream *source, struct stream *sink, struct lane_state *lane_state,
+     struct meter *meter)
 {
     struct flow_progress progress = {0};
     unsigned reads = 0;
+    size_t limit = SIZE_MAX;
 
     while (flow_can_move(flow, source, sink)) {
         if (sink->fault != STREAM_OK) {
@@ -151,9 +162,28 @@ struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct 
                    !stream_holds_input(source)) {
             progress.unfinished = true;
             break;
-        } else if (!flow->splicing || !fill_pipe(flow, source, lane_state)) {
-            progress.delivered += copy(flow, source, sink, lane_state);
+        } else if (meter && (limit = meter_allowance(meter, source)) == 0) {
+            break;
+        } else {
+            ssize_t size = flow->splicing ? fill_pipe(flow, source, lane_state, limit) : 0;
+            if (size == 0)
+                size = (ssize_t)copy(flow, source, sink, lane_state, limit, &progress.delivered);
+            if (meter && size > 0)
+                meter_spend(meter, (size_t)size);
         }
     }
     return progress;
+}
+
+struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
+                               struct lane_state *lane_state)
+{
+    return pump(flow, source, sink, lane_state, NULL);
+}
+
+struct flow_progress flow_pump_metered(struct flow *flow, struct stream *source,
+                                       struct stream *sink, struct lane_state *lane_state,
+                                       struct meter *meter)
+{
+    return pump(flow, source, sink, lane_state, meter);
 }

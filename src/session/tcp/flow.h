@@ -20,10 +20,15 @@ struct flow_backlog {
     char bytes[];
 };
 
-/* A zeroed flow is open. It has a backlog or a pipe only while bytes wait, and never both. */
+struct meter;
+
+/* A zeroed flow is open. It has a backlog or a pipe only while bytes wait. */
 struct flow {
-    struct flow_backlog *backlog;
-    struct pipe *pipe;
+    union {
+        struct flow_backlog *backlog;
+        struct pipe *pipe;
+    };
+    bool has_pipe;
     enum flow_state state;
     bool splicing;
     bool ending; /* the source has ended, and the sink is not yet finished */
@@ -36,7 +41,7 @@ struct flow_progress {
 
 static inline bool flow_holds_bytes(const struct flow *flow)
 {
-    return flow->backlog || flow->pipe || flow->ending;
+    return flow->backlog || flow->ending;
 }
 
 static inline bool flow_can_move(const struct flow *flow, const struct stream *source,
@@ -50,6 +55,11 @@ static inline bool flow_can_move(const struct flow *flow, const struct stream *s
 /* Moves what it can within one wake-up's budget. Passing an end on is left to the caller. */
 struct flow_progress flow_pump(struct flow *flow, struct stream *source, struct stream *sink,
                                struct lane_state *lane_state);
+
+/* The same, but it reads only what the meter allows, and leaves the rest in the source. */
+struct flow_progress flow_pump_metered(struct flow *flow, struct stream *source,
+                                       struct stream *sink, struct lane_state *lane_state,
+                                       struct meter *meter);
 
 /* Drops the bytes that wait. */
 void flow_clear(struct flow *flow, struct lane_state *lane_state);

@@ -1,6 +1,7 @@
 #include "session/tcp/relay.h"
 
 #include "net/socket.h"
+#include "session/throttle.h"
 
 #include <sys/param.h>
 
@@ -9,6 +10,7 @@ enum {
     RESET_TIMEOUT_MS = 2000,
     /* No event says that a send buffer has emptied, so a failing session looks. */
     FAILING_LOOK_MS = 10,
+    FAILING_SLOWED_LOOK_MS = 250,
     /* A stream that moved this lately is in full flow, even if no byte happens to be with us. */
     FLOWING_MS = 250,
     KEEP_ALIVE_DELAY_MS = 1000,
@@ -102,6 +104,15 @@ static uint64_t timeout_ms(const struct relay *relay)
     return endpoint->half_close_ms > 0 ? endpoint->half_close_ms : endpoint->tcp_idle_ms;
 }
 
+/* Whether it is a bandwidth cap that holds bytes back. The session is then not quiet. */
+static bool is_slowed(const struct relay *relay)
+{
+    for (unsigned side = 0; side < relay_side_count(relay); side++)
+        if (relay->flows[side].state == FLOW_OPEN && throttle_is_waiting(&relay->session, side))
+            return true;
+    return false;
+}
+
 static void arm_timer(struct relay *relay, uint64_t quiet_ms)
 {
     struct session *session = &relay->session;
@@ -109,7 +120,8 @@ static void arm_timer(struct relay *relay, uint64_t quiet_ms)
     uint64_t delay_ms = limit_ms > 0 ? limit_ms - quiet_ms : UINT64_MAX;
 
     if (relay->state == RELAY_FAILING)
-        delay_ms = MIN(delay_ms, FAILING_LOOK_MS + quiet_ms / 4);
+        delay_ms = MIN(delay_ms,
+                       is_slowed(relay) ? FAILING_SLOWED_LOOK_MS : FAILING_LOOK_MS + quiet_ms / 4);
     if (relay->keep_alive_pending)
         delay_ms = MIN(delay_ms, KEEP_ALIVE_DELAY_MS);
     if (delay_ms == UINT64_MAX)
@@ -121,7 +133,8 @@ static void arm_timer(struct relay *relay, uint64_t quiet_ms)
 static void on_timer(struct timer *timer)
 {
     struct relay *relay = CONTAINER_OF(timer, struct relay, session.timer);
-    uint64_t quiet_ms = lane_now_ms(session_lane(&relay->session)) - relay->session.active_ms;
+    uint64_t now_ms = lane_now_ms(session_lane(&relay->session));
+    uint64_t quiet_ms = is_slowed(relay) ? 0 : now_ms - relay->session.active_ms;
     uint64_t limit_ms = timeout_ms(relay);
 
     if (relay->keep_alive_pending)
@@ -174,7 +187,15 @@ static bool pump(struct relay *relay, unsigned side)
     struct flow *flow = &relay->flows[side];
     struct stream *source = &relay->streams[side];
     struct stream *sink = sink_of(relay, side);
-    struct flow_progress progress = flow_pump(flow, source, sink, session->lane_state);
+    struct flow_progress progress;
+    struct meter *meter;
+
+    if (!throttle_applies(session))
+        progress = flow_pump(flow, source, sink, session->lane_state);
+    else if ((meter = throttle_meter(session, side)))
+        progress = flow_pump_metered(flow, source, sink, session->lane_state, meter);
+    else
+        return false;
 
     if (progress.delivered > 0) {
         session_count(session, side, progress.delivered);
@@ -222,6 +243,12 @@ static void on_upstream(struct watch *watch, uint32_t events)
     advance(relay);
 }
 
+static void resume(struct session *session)
+{
+    session->active_ms = lane_now_ms(session_lane(session));
+    advance(CONTAINER_OF(session, struct relay, session));
+}
+
 static const char *state_name(const struct session *session)
 {
     static const char *const names[] = {
@@ -246,6 +273,7 @@ static bool freeze(struct session *session)
     for (unsigned side = 0; side < relay_side_count(relay); side++)
         watch_moved(session_lane(session), &relay->streams[side].watch, stream_defer_events);
     timer_cancel(session_lane(session), &session->timer);
+    throttle_clear(session);
     session->frozen = true;
     return true;
 }
@@ -273,6 +301,7 @@ const struct session_kind relay_kind = {.protocol = PROTOCOL_TCP,
                                         .close = cut,
                                         .state = state_name,
                                         .server_name = server_name,
+                                        .resume = resume,
                                         .freeze = freeze,
                                         .thaw = thaw};
 

@@ -211,7 +211,7 @@ bool exchange_start(struct listener *listener, const struct udp_key *key,
         return false;
     }
     udp_session_pass(udp, SIDE_CLIENT, request);
-    if (udp->rank == RANK_COUNT) /* the client's rate did not allow it */
+    if (udp->rank == RANK_COUNT) /* a rate or a cap did not allow it */
         close_exchange(&udp->session, CLOSE_REFUSED);
     return true;
 }

@@ -29,6 +29,10 @@ void udp_session_thaw(struct udp_session *udp, watch_ready *ready);
 bool udp_keep_to_rate(const struct admission *admission, struct counters *counters, uint64_t now_ms,
                       struct datagram_run *run);
 
+/* The same for the bandwidth caps, where no session lasts long enough to wait for a turn. */
+bool udp_keep_to_bandwidth(struct lane_state *lane_state, const struct endpoint_core *core,
+                           const union ip *client, enum side side, struct datagram_run *run);
+
 /* Queues a run that is counted already. */
 void udp_session_send(struct udp_session *udp, enum side side, struct datagram_run run);
 

@@ -259,5 +259,8 @@ bool one_way_send(struct listener *listener, const struct udp_key *key,
                           stats_counters(admission.core->stats, lane_state->index, PROTOCOL_UDP),
                           lane_now_ms(lane_state->lane), &datagram);
     admission_release_source(lane_state, &admission);
+    if (!is_over_rate && admission.core->bandwidth->is_capped)
+        is_over_rate = !udp_keep_to_bandwidth(lane_state, admission.core, udp_key_client(key),
+                                              SIDE_CLIENT, &datagram);
     return is_over_rate || forward(listener, key, &datagram);
 }

@@ -2,7 +2,9 @@
 
 #include "net/socket.h"
 #include "server/binding.h"
+#include "session/throttle.h"
 #include "session/udp/evict.h"
+#include "session/udp/exchange.h"
 #include "session/udp/internal.h"
 #include "session/udp/upstream_socket.h"
 
@@ -68,6 +70,34 @@ bool udp_keep_to_rate(const struct admission *admission, struct counters *counte
     return allowed > 0;
 }
 
+/* Cuts the run down to its first datagrams, and returns whether any are left. */
+static bool drop_over_cap(struct counters *counters, struct datagram_run *run, size_t allowed)
+{
+    counter_add(&counters->dropped[DROP_BANDWIDTH], datagram_run_count(run) - allowed);
+    run->size = MIN(run->size, allowed * run->segment);
+    return allowed > 0;
+}
+
+bool udp_keep_to_bandwidth(struct lane_state *lane_state, const struct endpoint_core *core,
+                           const union ip *client, enum side side, struct datagram_run *run)
+{
+    return drop_over_cap(stats_counters(core->stats, lane_state->index, PROTOCOL_UDP), run,
+                         bandwidth_take_datagrams(core->bandwidth, client, side, run,
+                                                  lane_now_ms(lane_state->lane)));
+}
+
+/* A flow takes turns with other sessions. An exchange would be over before its turn came. */
+static bool keep_to_caps(struct session *session, enum side side, struct datagram_run *run)
+{
+    if (session->kind == &exchange_kind)
+        return udp_keep_to_bandwidth(session->lane_state, session_endpoint(session),
+                                     &session->client, side, run);
+
+    struct meter *meter = throttle_meter(session, side);
+    session->active_ms = lane_now_ms(session_lane(session));
+    return drop_over_cap(session->counters, run, meter ? meter_take_datagrams(meter, run) : 0);
+}
+
 void udp_session_send(struct udp_session *udp, enum side side, struct datagram_run run)
 {
     struct udp_tx *udp_tx = udp->session.lane_state->udp_tx;
@@ -99,6 +129,8 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     if (side == SIDE_CLIENT && session->admission.source &&
         !udp_keep_to_rate(&session->admission, session->counters,
                           lane_now_ms(session_lane(session)), &passed))
+        return;
+    if (throttle_applies(session) && !keep_to_caps(session, side, &passed))
         return;
     count_run(session, side, &passed);
     if (echo)

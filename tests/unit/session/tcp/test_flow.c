@@ -132,7 +132,7 @@ static struct flow_progress pump(void)
 {
     struct flow_progress progress = flow_pump(&flow, &source, &sink, &here);
 
-    ck_assert(!flow.backlog || !flow.pipe);
+    ck_assert(!flow.has_pipe || flow.pipe);
     delivered += progress.delivered;
     return progress;
 }
@@ -262,7 +262,7 @@ LANE_TEST(splicing_begins_at_16_kib_and_ends_below_8)
     for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
         ck_assert_uint_eq(relay(steps[i].size).delivered, steps[i].size);
         ck_assert_int_eq(flow.splicing, steps[i].splicing);
-        ck_assert_ptr_null(flow.pipe);
+        ck_assert(!flow.has_pipe);
         receive_delivered();
     }
     ck_assert_uint_eq(here.pipes.count, 1);
@@ -286,7 +286,7 @@ static void hold_bytes_in_pipe(void)
     flow.splicing = true;
     while (!flow_holds_bytes(&flow))
         relay(60 * KIB);
-    ck_assert_ptr_nonnull(flow.pipe);
+    ck_assert(flow.has_pipe);
     ck_assert_uint_eq(delivered + flow.pipe->size, sent);
 }
 
@@ -296,7 +296,7 @@ LANE_TEST(pipe_is_kept_only_while_bytes_wait_in_it)
     hold_bytes_in_pipe();
     ck_assert_uint_eq(relay(100).delivered, 0);
     drain();
-    ck_assert(received == sent && !flow.pipe && here.pipes.spare);
+    ck_assert(received == sent && !flow.has_pipe && here.pipes.spare);
     end();
 }
 
@@ -305,7 +305,7 @@ LANE_TEST(bytes_move_from_a_pipe_to_a_backlog)
     begin(lane, AF_UNIX, AF_UNIX);
     hold_bytes_in_pipe();
     ck_assert(flow_empty_pipe(&flow, &here));
-    ck_assert(flow.backlog && !flow.pipe && here.pipes.spare);
+    ck_assert(flow.backlog && !flow.has_pipe && here.pipes.spare);
     ck_assert(flow_empty_pipe(&flow, &here));
     drain();
     ck_assert_uint_eq(received, sent);
@@ -365,8 +365,11 @@ static void close_nothing(struct stream *stream, bool reset)
     (void)reset;
 }
 
-static const struct layer_calls calls = {read_one_byte, stream_write_raw, flush_nothing,
-                                         finish_when_told, close_nothing};
+static const struct layer_calls calls = {.read = read_one_byte,
+                                         .write = stream_write_raw,
+                                         .flush = flush_nothing,
+                                         .finish = finish_when_told,
+                                         .close = close_nothing};
 static struct layer layer = {.calls = &calls};
 
 LANE_TEST(wake_up_ends_after_its_reads_unless_a_layer_holds_input)
