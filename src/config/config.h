@@ -20,7 +20,17 @@ enum config_model {
     CONFIG_MODEL_POOL,
 };
 
+/* Whom a bandwidth cap covers, from the narrowest on. */
+enum bandwidth_scope {
+    BANDWIDTH_SESSION,
+    BANDWIDTH_SOURCE,
+    BANDWIDTH_ENDPOINT,
+    BANDWIDTH_SCOPES
+};
 
+/* In bytes a second. */
+#define BANDWIDTH_MIN 125
+#define BANDWIDTH_MAX UINT64_C(125000000000)
 
 struct upstream_config {
     struct address address; /* ADDRESS_IP, ADDRESS_NAME or ADDRESS_UNIX */
@@ -55,19 +65,21 @@ struct endpoint_config {
     bool echo;
     struct route_config *routes; /* none for echo; `forward`, if given, is the last */
     size_t route_count;
-    struct route_index *route_index; /* NULL without `routes` */
+    struct route_index *route_index;      /* NULL without `routes` */
+    struct route_config **routes_by_name; /* likewise */
     bool has_forward;
-    bool reads_quic;    /* a route for UDP needs to know whether a client speaks it */
-    uint64_t detect_ms; /* 0: a silent client is waited for */
+    bool terminates_tls; /* it does, or one of its routes */
+    bool reads_quic;     /* a route for UDP needs to know whether a client speaks it */
+    uint64_t detect_ms;  /* 0: a silent client is waited for */
     struct route_settings settings;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
     uint64_t exchange_idle_ms;
     uint64_t half_close_ms;
-    
+
     uint64_t handshake_ms;
     bool reuseport;
-    
+
     bool keep_tos;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
@@ -75,10 +87,10 @@ struct endpoint_config {
     uint32_t max_sessions_per_source;
     uint32_t session_rate_per_source;
     uint32_t datagram_rate_per_source;
+    uint64_t bandwidth[BANDWIDTH_SCOPES]; /* in bytes a second, for each direction */
     struct cidr_set *allow;
     struct cidr_set *deny;
     struct cidr_set *accept_proxy;
-    
 };
 
 /* Defaults are filled in, and the counts agree with the model. */
@@ -87,6 +99,7 @@ struct io_config {
     unsigned lanes;
     unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
     unsigned workers;
+    bool never_busy_polls;
 };
 
 struct config {
@@ -111,7 +124,7 @@ void config_free(struct config *config);
 struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint);
 void endpoint_config_release(struct endpoint_config *endpoint);
 
-/* A copy with its name, addresses, time-outs and caps by source alone. NULL when out of memory. */
+/* A copy with its name, addresses, time-outs and caps alone. NULL when out of memory. */
 struct endpoint_config *endpoint_config_outline(const struct endpoint_config *endpoint);
 
 /* By enum config_model. It ends with NULL. */
@@ -119,6 +132,20 @@ extern const char *const config_model_names[];
 
 /* The index in `routes`, ROUTE_NONE or ROUTE_UNSETTLED. `forward` takes whom no route takes. */
 size_t config_route_for(const struct endpoint_config *endpoint, const struct route_query *query);
+
+/* Or NULL. */
+const struct route_config *config_find_route(const struct endpoint_config *endpoint,
+                                             const char *name);
+
+/* Starts zeroed. */
+struct certificate_cursor {
+    size_t settings; /* 0 for the endpoint's, and then those of each route */
+    size_t index;
+};
+
+/* Goes through the certificates of an endpoint and its routes, and then returns NULL. */
+const struct certificate_config *config_next_certificate(const struct endpoint_config *endpoint,
+                                                         struct certificate_cursor *cursor);
 
 /* The name under which its upstreams are kept apart from those of other routes, or "". */
 static inline const char *route_config_scope(const struct route_config *route)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/endpoint_core.h"
+#include "server/route_stats.h"
 #include "upstream/registry.h"
 
 struct endpoint {
@@ -10,9 +11,8 @@ struct endpoint {
     struct endpoint_core *core;
     struct share *monitor_share; /* of its checks and look-ups */
     struct registry *upstreams;
-    /* An endpoint that forwards nowhere has none of these. */
-    struct group_settings *settings;
-    struct upstream_group *groups[]; /* one for each of the configuration's routes */
+    struct route_stats **route_stats; /* one for each route; NULL without `routes` */
+    struct upstream_group *groups[];  /* one for each of the configuration's routes */
 };
 
 /* It carries on the state of `previous`, unless that is NULL. Returns NULL when out of memory. */
@@ -28,13 +28,26 @@ struct endpoint *endpoint_create_removed(const struct endpoint_config *config,
 struct endpoint *endpoint_hold(struct endpoint *endpoint);
 void endpoint_release(struct endpoint *endpoint);
 
-/* The group of `forward`, which takes the UDP sessions, or NULL for echo. */
-static inline struct upstream_group *endpoint_udp_group(const struct endpoint *endpoint)
+/* Takes ROUTE_NONE, as the next one does, and then returns NULL. */
+static inline struct upstream_group *endpoint_group(const struct endpoint *endpoint, size_t route)
 {
-    size_t count = endpoint->config->route_count;
-
-    return count > 0 ? endpoint->groups[count - 1] : NULL;
+    return route == ROUTE_NONE ? NULL : endpoint->groups[route];
 }
+
+static inline struct route_stats *endpoint_route_stats(const struct endpoint *endpoint,
+                                                       size_t route)
+{
+    return route == ROUTE_NONE || !endpoint->route_stats ? NULL : endpoint->route_stats[route];
+}
+
+/*
+ * The route that takes the place of one of an earlier configuration, or ROUTE_NONE. `earlier` is
+ * NULL if that configuration had no `routes`.
+ */
+size_t endpoint_find_route(const struct endpoint *endpoint, const struct route_stats *earlier);
+
+/* Whether a check is configured for this upstream of the endpoint. */
+bool endpoint_checks(const struct endpoint *endpoint, const struct upstream *upstream);
 
 static inline bool endpoint_serves(const struct endpoint *endpoint, enum protocol protocol)
 {

@@ -46,6 +46,7 @@ const char *const refusal_names[] = {
     [REFUSAL_HANDSHAKES] = "handshakes",
     [REFUSAL_PORTS] = "ports",
     [REFUSAL_QUEUE_FULL] = "queue_full",
+    [REFUSAL_NO_ROUTE] = "no_route",
 };
 
 const char *const drop_reason_names[] = {
@@ -53,6 +54,7 @@ const char *const drop_reason_names[] = {
     [DROP_TRUNCATED] = "truncated",   [DROP_SEND_FAILED] = "send_failed",
     [DROP_OVERFLOW] = "overflow",     [DROP_RATE] = "rate",
     [DROP_BAD_HEADER] = "bad_header", [DROP_EXTRA_REPLY] = "extra_reply",
+    [DROP_BANDWIDTH] = "bandwidth",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,

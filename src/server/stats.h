@@ -56,6 +56,7 @@ enum refusal {
     REFUSAL_HANDSHAKES,
     REFUSAL_PORTS,
     REFUSAL_QUEUE_FULL,
+    REFUSAL_NO_ROUTE,
     REFUSAL_COUNT
 };
 
@@ -68,6 +69,7 @@ enum drop_reason {
     DROP_RATE,
     DROP_BAD_HEADER,
     DROP_EXTRA_REPLY,
+    DROP_BANDWIDTH,
     DROP_REASON_COUNT
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "session/foreach.h"
+#include "session/throttle.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -26,6 +27,17 @@ void session_begin(struct session *session, const struct session_kind *kind,
     session->started_ms = lane_now_ms(lane_state->lane);
     session->active_ms = session->started_ms;
     list_insert(&lane_state->sessions, &session->link);
+}
+
+void session_set_route(struct session *session, const struct endpoint *endpoint, size_t route)
+{
+    struct route_stats *stats = endpoint_route_stats(endpoint, route);
+
+    /* A set-up that begins anew after an upgrade has been counted already. */
+    if (stats && stats != session->route)
+        stats->opened++;
+    route_stats_leave(session->route);
+    session->route = route_stats_enter(stats);
 }
 
 struct balance_request session_balance_request(const struct session *session,
@@ -70,20 +82,22 @@ void session_log_ended(const struct session *session, enum close_reason reason)
     const char *path = session_upstream_path(session);
     const char *server_name = session_server_name(session);
     struct ip_text upstream = ip_format(&session->upstream);
-    char quoted[3][1024];
+    char quoted[4][1024];
 
-    log_record("session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s%s%s "
-               "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s%s%s%s",
-               (uint64_t)session->id,
-               text_quote(quoted[0], sizeof *quoted, session_endpoint(session)->name),
-               protocol_names[session->kind->protocol], ip_format(&session->client).text,
-               path ? "\"unix:" : "",
-               path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text, path ? "\"" : "",
-               lane_now_ms(session_lane(session)) - session->started_ms,
-               session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM],
-               close_reason_names[reason], server_name ? " server_name=\"" : "",
-               server_name ? text_quote(quoted[2], sizeof *quoted, server_name) : "",
-               server_name ? "\"" : "");
+    log_record(
+        "session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s%s%s "
+        "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s%s%s%s%s%s%s",
+        (uint64_t)session->id,
+        text_quote(quoted[0], sizeof *quoted, session_endpoint(session)->name),
+        protocol_names[session->kind->protocol], ip_format(&session->client).text,
+        path ? "\"unix:" : "", path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text,
+        path ? "\"" : "", lane_now_ms(session_lane(session)) - session->started_ms,
+        session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM], close_reason_names[reason],
+        server_name ? " server_name=\"" : "",
+        server_name ? text_quote(quoted[2], sizeof *quoted, server_name) : "",
+        server_name ? "\"" : "", session->route ? " route=\"" : "",
+        session->route ? text_quote(quoted[3], sizeof *quoted, session->route->name) : "",
+        session->route ? "\"" : "");
 }
 
 void session_finish(struct session *session, enum close_reason reason)
@@ -91,9 +105,11 @@ void session_finish(struct session *session, enum close_reason reason)
     if (session->lane_state->shared->log_sessions && !session->frozen)
         session_log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
+    throttle_clear(session);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);
     list_remove(&session->link);
+    route_stats_leave(session->route);
     upstream_leave(session->chosen);
     admission_leave(session->lane_state, &session->admission, session->kind->protocol);
 }

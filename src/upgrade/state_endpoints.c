@@ -84,6 +84,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     unsigned count = upstream_hosts(upstream, hosts);
 
     pack_text(message, upstream->address.text);
+    pack_text(message, upstream->key.scope);
     pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
@@ -155,11 +156,17 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->tcp_idle_ms);
     pack_number(message, config->udp_idle_ms);
     pack_number(message, config->half_close_ms);
+    pack_number(message, config->exchange_idle_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         save_counters(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
         save_upstream(message, registry_get(endpoint->upstreams, i).upstream,
                       i >= registry_count(endpoint->upstreams), now_ms);
+    pack_text(message, "");
+    for (size_t i = 0; endpoint->route_stats && i < config->route_count; i++) {
+        pack_text(message, endpoint->route_stats[i]->name);
+        pack_number(message, endpoint->route_stats[i]->opened);
+    }
     pack_text(message, "");
     pack_record_end(message, start);
 }
@@ -203,6 +210,34 @@ static void load_srv(struct handover *handover, struct wire_reader *record)
         unpack_expect(record, !srv_set_records(srv, records, count));
 }
 
+static void save_bandwidth(struct wire_message *message, const struct endpoint_config *config)
+{
+    size_t start = pack_record(message, RECORD_BANDWIDTH);
+
+    pack_text(message, config->name);
+    for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++)
+        pack_number(message, config->bandwidth[scope]);
+    pack_record_end(message, start);
+}
+
+/* Only an endpoint that the new file no longer has, and so has no address, takes the old caps. */
+static void load_bandwidth(struct handover *handover, const struct endpoint_table *table)
+{
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
+
+    while (unpack_record(&all, RECORD_BANDWIDTH, &record)) {
+        struct endpoint *endpoint = endpoint_table_find(table, unpack_text(&record));
+
+        for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++) {
+            uint64_t rate = unpack_number(&record, BANDWIDTH_MAX);
+            if (unpack_expect(&record, rate == 0 || rate >= BANDWIDTH_MIN) && endpoint &&
+                endpoint->config->listen_count == 0)
+                endpoint->config->bandwidth[scope] = rate;
+        }
+    }
+}
+
 void endpoints_save(struct handover *handover)
 {
     const struct endpoint_table *table = server_current_endpoints(handover->server);
@@ -214,9 +249,22 @@ void endpoints_save(struct handover *handover)
 
         save_endpoint(&handover->message, &names, table->by_name[i],
                       lane_now_ms(server_lane(handover->server)));
+        if (table->by_name[i]->core->bandwidth->is_capped)
+            save_bandwidth(&handover->message, table->by_name[i]->config);
         for (size_t j = 0; srvs && j < srvs->count; j++)
             if (srvs->by_name[j]->version > 0)
                 save_srv(&handover->message, srvs->by_name[j]);
+    }
+}
+
+static void load_routes(struct wire_reader *record, const struct endpoint *endpoint)
+{
+    for (const char *name; *(name = unpack_text(record));) {
+        const struct route_config *route = config_find_route(endpoint->config, name);
+        uint64_t opened = unpack_number(record, UINT64_MAX);
+
+        if (route)
+            endpoint->route_stats[route - endpoint->config->routes]->opened += opened;
     }
 }
 
@@ -235,6 +283,8 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     saved.tcp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
+    if (handover->format > 1)
+        saved.exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
 
     /* Format 1 is from a release that applied the shorter of the two after a half-close. */
     if (handover->format == 1 && saved.tcp_idle_ms > 0)
@@ -253,9 +303,16 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         load_counters(record, names, endpoint->core->stats, protocol);
-    for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, address),
-                      lane_now_ms(server_lane(server)));
+    for (const char *address; *(address = unpack_text(record));) {
+        struct upstream_key key = {address, handover->format > 1 ? unpack_text(record) : ""};
+
+        if (unpack_expect(record,
+                          text_is_plain(key.scope) && strlen(key.scope) <= BOUND_NAME_BYTES))
+            load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, key),
+                          lane_now_ms(server_lane(server)));
+    }
+    if (handover->format > 1)
+        load_routes(record, endpoint);
     return endpoint;
 }
 
@@ -309,10 +366,12 @@ void endpoints_load(struct handover *handover)
     if (count >= 0)
         table = endpoint_table_with_removed(server_current_endpoints(handover->server), removed,
                                             (size_t)count);
-    if (table)
+    if (table) {
+        load_bandwidth(handover, table);
         server_set_endpoints(handover->server, table);
-    else
+    } else {
         handover->error = -ENOMEM;
+    }
     free(removed);
 }
 

@@ -1,5 +1,6 @@
 #include "upgrade/state.h"
 
+#include "base/text.h"
 #include "net/tls/client_hello.h"
 #include "server/binding.h"
 #include "server/endpoint_table.h"
@@ -19,6 +20,7 @@ struct saved_session {
     bool awaits_header; /* the caller sets this: the client is not known yet */
     struct admission admission;
     struct upstream *chosen;
+    const char *route; /* its name, or empty */
     struct session fields;
 };
 
@@ -38,6 +40,8 @@ static void save_common(struct wire_message *message, const struct session *sess
     pack_number(message, now_ms - session->active_ms);
     pack_number(message, session->bytes[SIDE_CLIENT]);
     pack_number(message, session->bytes[SIDE_UPSTREAM]);
+    pack_text(message, session->route ? session->route->name : NULL);
+    pack_text(message, session->chosen ? session->chosen->key.scope : NULL);
 }
 
 /* Reserves what it needs. One that `follows_endpoint` echoes if that now does. False on failure. */
@@ -57,7 +61,12 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
     fields->active_ms = unpack_moment(record, lane_now_ms(lane_state->lane));
     fields->bytes[SIDE_CLIENT] = unpack_number(record, UINT64_MAX);
     fields->bytes[SIDE_UPSTREAM] = unpack_number(record, UINT64_MAX);
-    if (!unpack_expect(record, position < handover->endpoint_count && fields->id > 0))
+    saved->route = handover->format > 1 ? unpack_text(record) : "";
+    const char *scope = handover->format > 1 ? unpack_text(record) : "";
+    if (!unpack_expect(record, position < handover->endpoint_count && fields->id > 0 &&
+                                   text_is_plain(saved->route) && text_is_plain(scope) &&
+                                   strlen(saved->route) <= BOUND_NAME_BYTES &&
+                                   strlen(scope) <= BOUND_NAME_BYTES))
         return false;
 
     const struct restored_endpoint *restored = &handover->endpoints[position];
@@ -68,9 +77,11 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
     saved->admission = (struct admission){
         .core = endpoint->core->echo == echo ? endpoint->core : restored->opposite};
     /* Format 1 has no address for an upstream that was gone at an earlier upgrade. */
-    saved->chosen = echo ? NULL
-                         : registry_adopt(endpoint->upstreams, endpoint->core->name,
-                                          *address ? address : ip_format(&fields->upstream).text);
+    saved->chosen =
+        echo ? NULL
+             : registry_adopt(endpoint->upstreams, endpoint->core->name,
+                              (struct upstream_key){
+                                  *address ? address : ip_format(&fields->upstream).text, scope});
     int error = admission_restore(lane_state, &saved->admission, protocol,
                                   saved->awaits_header ? NULL : &fields->client);
     if (error)
@@ -78,8 +89,23 @@ static bool load_common(struct handover *handover, struct lane_state *lane_state
     return !error;
 }
 
+/* A route that is gone is still named in the log. Out of memory, the log goes without it. */
+static void restore_route(struct session *session, const struct saved_session *saved)
+{
+    const struct endpoint *endpoint = saved->endpoint;
+    const struct route_config *route = config_find_route(endpoint->config, saved->route);
+    struct route_stats *stats =
+        route ? route_stats_hold(endpoint->route_stats[route - endpoint->config->routes])
+              : route_stats_create(saved->route);
+
+    session->route = route_stats_enter(stats);
+    route_stats_release(stats);
+}
+
 static void restore_common(struct session *session, const struct saved_session *saved)
 {
+    if (*saved->route)
+        restore_route(session, saved);
     session->upstream = saved->fields.upstream;
     session->started_ms = saved->fields.started_ms;
     session->active_ms = saved->fields.active_ms;

@@ -33,7 +33,7 @@ void client_queue_release(struct client_queue *queue);
 /* Gives upstreams to those that can have one now. It costs one load while nobody waits. */
 void client_queue_serve(struct client_queue *queue);
 
-/* Returns false if `max` wait already. */
+/* Returns false if `max` wait for its group already. */
 bool client_queue_join(struct client_queue *queue, struct waiter *waiter, unsigned max);
 
 /* Returns false if that is too late, and `done` has been posted. */

@@ -18,10 +18,11 @@ static char *place(char **space, const char *bytes, size_t size)
     return copy;
 }
 
-struct group_settings *group_settings_create(const struct endpoint_config *config)
+struct group_settings *group_settings_create(const struct route_config *route)
 {
+    const struct route_settings *config = route->settings;
     const struct check_config *check = &config->check;
-    const char *server_name = config->upstream_server_name;
+    const char *server_name = config->upstream_tls.server_name;
     size_t sources_size = config->sources.count * sizeof(union ip);
     struct group_settings *settings =
         malloc(sizeof *settings + sources_size + text_size(server_name));
@@ -35,11 +36,11 @@ struct group_settings *group_settings_create(const struct endpoint_config *confi
         .when_all_down = config->when_all_down,
         .slow_start_ms = config->slow_start_ms,
         .check = *check,
-        .udp = check_config_is_udp(check, config->udp),
+        .udp = check_config_is_udp(check, route->udp),
         .connect_ms = config->connect_ms,
         .sources.count = config->sources.count,
         .send_proxy = config->send_proxy,
-        .tls = config->upstream_tls.context,
+        .tls = config->upstream_tls.own.context,
     };
 
     settings->sources.addresses =

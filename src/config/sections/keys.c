@@ -2,14 +2,15 @@
 
 #include "config/errors.h"
 #include "config/schema.h"
+#include "config/sections/bandwidth.h"
 #include "config/sections/check.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
+#include "config/sections/routes.h"
 #include "config/sections/upstreams.h"
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
-#include "config/sections/routes.h"
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
@@ -18,7 +19,7 @@
 #define CHECK(field) .offset = offsetof(struct check_keys, field)
 #define STEP(field) .offset = offsetof(struct probe_step, field)
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
-#define SETTING(field) \
+#define SETTING(field)                                                                             \
     .offset = offsetof(struct route_settings, field), .size = sizeof route_settings_defaults.field
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
@@ -103,13 +104,16 @@ const struct key keys_route_settings[] = {
     {"replies", endpoint_read_replies, SETTING(replies), .max = BOUND_REPLIES},
     {"balance", value_keyword, SETTING(balance), .keywords = config_balance_names},
     {"check", health_read, SETTING(check), .members = keys_check, .parts_upstreams = true},
-    {"on_down", value_keyword, SETTING(on_down), .keywords = on_down_actions, .parts_upstreams = true},
+    {"on_down", value_keyword, SETTING(on_down), .keywords = on_down_actions,
+     .parts_upstreams = true},
     {"when_all_down", value_keyword, SETTING(when_all_down), .keywords = all_down_actions},
     {"queue_timeout", value_duration, SETTING(queue_ms)},
     {"queue_size", value_count, SETTING(queue_size), .max = BOUND_QUEUE},
     {"slow_start", value_duration, SETTING(slow_start_ms)},
-    {"send_proxy", endpoint_read_send_proxy, SETTING(send_proxy), .keywords = proxy_versions, .parts_upstreams = true},
-    {"upstream_tls", tls_read_upstream, SETTING(upstream_tls), .members = keys_upstream_tls, .parts_upstreams = true},
+    {"send_proxy", endpoint_read_send_proxy, SETTING(send_proxy), .keywords = proxy_versions,
+     .parts_upstreams = true},
+    {"upstream_tls", tls_read_upstream, SETTING(upstream_tls), .members = keys_upstream_tls,
+     .parts_upstreams = true},
     {0},
 };
 
@@ -161,6 +165,9 @@ const struct key keys_endpoint[] = {
      .max = BOUND_RATE},
     {"datagram_rate_per_source", value_count, ENDPOINT(datagram_rate_per_source), .min = 1,
      .max = BOUND_RATE},
+    {"bandwidth", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_ENDPOINT])},
+    {"bandwidth_per_source", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SOURCE])},
+    {"bandwidth_per_session", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SESSION])},
     {"allow", endpoint_read_cidrs, ENDPOINT(allow), .min = 1},
     {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
     {"accept_proxy", endpoint_read_cidrs, ENDPOINT(accept_proxy), .min = 1},
@@ -185,7 +192,7 @@ const struct key_section keys_sections[] = {
     {keys_endpoint, "in an endpoint, as in endpoints = ( { ... } );"},
     {keys_upstream, "in an upstream, as in forward = ( { address = ...; weight = ...; } );"},
     {keys_route_settings, "in an endpoint, as in endpoints = ( { ... } ); or in one of its routes"},
-{keys_check, "in check = { ... };"},
+    {keys_check, "in check = { ... };"},
     {keys_tls, "in tls = { ... };"},
     {keys_route, "in a route, as in routes = ( { ... } );"},
     {keys_upstream_tls, "in upstream_tls = { ... };"},

@@ -14,7 +14,9 @@
 #define ROUTE_WANTED "a route, as in { server_name = \"a.example\"; forward = \"127.0.0.1:80\"; }"
 #define FORWARD_NAME "default"
 
-enum { DETECT_MS = 1000 };
+enum {
+    DETECT_MS = 1000
+};
 
 static const char *const selector_keys[] = {"server_name", "alpn",        "client",
                                             "detect",      "starts_with", "starts_with_hex"};
@@ -113,10 +115,11 @@ static void choose_protocols(struct endpoint_config *endpoint, struct route_conf
                  !route_settings_tcp_only_key(settings) && !has_unix_upstream(route) &&
                  !(needs_quic && settings->replies.is_set);
     endpoint->reads_quic |= route->udp && needs_quic;
+    endpoint->terminates_tls |= settings->tls.count > 0;
     /* Its check goes over another protocol than that of the others. */
-    route->has_own_upstreams |= settings->check.interval_ms > 0 &&
-                                check_config_is_udp(&settings->check, route->udp) !=
-                                    check_config_is_udp(&settings->check, endpoint->udp);
+    route->has_own_upstreams |=
+        settings->check.interval_ms > 0 && check_config_is_udp(&settings->check, route->udp) !=
+                                               check_config_is_udp(&settings->check, endpoint->udp);
 }
 
 static bool index_route(struct route_index *index, size_t number, const struct route_config *route,
@@ -153,7 +156,9 @@ static bool make_index(struct endpoint_config *endpoint, const struct route_sele
     if (endpoint->detect_ms == 0 &&
         (route_index_uses(index, SELECTOR_CLIENT) || route_index_uses(index, SELECTOR_DETECT) ||
          route_index_uses(index, SELECTOR_START)))
-        endpoint->detect_ms = DETECT_MS;
+        endpoint->detect_ms = endpoint->handshake_ms > 0 && endpoint->handshake_ms <= DETECT_MS
+                                  ? (endpoint->handshake_ms + 1) / 2
+                                  : DETECT_MS;
     return true;
 }
 
@@ -172,7 +177,8 @@ static char *make_name(const struct table *names, const config_setting_t *group,
 }
 
 /* The names that are written go first. Returns false when out of memory. */
-static bool name_routes(struct reader *reader, const struct route_selectors *selectors, size_t count)
+static bool name_routes(struct reader *reader, const struct route_selectors *selectors,
+                        size_t count)
 {
     struct endpoint_config *endpoint = reader->draft->endpoint;
     struct table_entry *entries = calloc(endpoint->route_count, sizeof *entries);
@@ -199,6 +205,24 @@ static bool name_routes(struct reader *reader, const struct route_selectors *sel
         table_remove(&names, names.entries);
     free(entries);
     return whole;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp((*(struct route_config *const *)left)->name,
+                  (*(struct route_config *const *)right)->name);
+}
+
+static bool sort_names(struct endpoint_config *endpoint)
+{
+    endpoint->routes_by_name = calloc(endpoint->route_count, sizeof(struct route_config *));
+    if (!endpoint->routes_by_name)
+        return false;
+    for (size_t i = 0; i < endpoint->route_count; i++)
+        endpoint->routes_by_name[i] = &endpoint->routes[i];
+    qsort(endpoint->routes_by_name, endpoint->route_count, sizeof(struct route_config *),
+          compare_names);
+    return true;
 }
 
 /* They go ahead of `forward`. Returns false when out of memory. */
@@ -228,7 +252,8 @@ static bool read_all(struct reader *reader, const config_setting_t *setting,
         right &= read_route(reader, value_element(setting, i), &endpoint->routes[i], &selectors[i]);
     if (!right || errors_full(&reader->errors))
         return false;
-    if (!name_routes(reader, selectors, count) || !make_index(endpoint, selectors, count))
+    if (!name_routes(reader, selectors, count) || !sort_names(endpoint) ||
+        !make_index(endpoint, selectors, count))
         return errors_allocated(&reader->errors, NULL);
     if (keys_right)
         validate_routes(reader, selectors, count);
@@ -240,6 +265,7 @@ bool routes_read(struct reader *reader, const config_setting_t *group, bool keys
     struct endpoint_config *endpoint = reader->draft->endpoint;
     const config_setting_t *setting = config_setting_get_member(group, "routes");
 
+    endpoint->terminates_tls = endpoint->settings.tls.count > 0;
     if (endpoint->has_forward) {
         endpoint->routes[0].tcp = endpoint->tcp;
         endpoint->routes[0].udp = endpoint->udp;

@@ -58,7 +58,8 @@ static const struct address *find_odd_listener(const struct endpoint_config *end
     return NULL;
 }
 
-static void check_upstream(struct reader *reader, const struct route_config *route, const struct upstream_config *upstream,
+static void check_upstream(struct reader *reader, const struct route_config *route,
+                           const struct upstream_config *upstream,
                            const struct address *odd_listener, bool keys_right)
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
@@ -66,10 +67,12 @@ static void check_upstream(struct reader *reader, const struct route_config *rou
     struct place place = {reader->file, upstream->line, reader->endpoint};
 
     if (address->kind == ADDRESS_UNIX && route->udp)
-errors_add(&reader->errors, place, "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
+        errors_add(&reader->errors, place,
+                   "forward: \"%s\" is a stream socket and cannot carry udp; use an IP address, "
                    "or only tcp",
                    address->text);
-    if (address->kind == ADDRESS_UNIX && keys_right && route->settings->upstream_tls.own.context && !route->settings->upstream_tls.server_name)
+    if (address->kind == ADDRESS_UNIX && keys_right && route->settings->upstream_tls.own.context &&
+        !route->settings->upstream_tls.server_name)
         errors_add(&reader->errors, place,
                    "forward: \"%s\" has no name to verify; add server_name to upstream_tls",
                    address->text);
@@ -229,6 +232,12 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
     if (detect && !endpoint->route_index)
         reader_report(reader, detect, "has no use without routes; remove the key");
     else if (detect && endpoint->handshake_ms > 0 && endpoint->detect_ms >= endpoint->handshake_ms)
-        reader_report(reader, detect,
-                      "handshake_timeout would end a silent client first; make that the longer one");
+        reader_report(
+            reader, detect,
+            "handshake_timeout would end a silent client first; make that the longer one");
+    if (!endpoint->tcp && !endpoint->route_index && endpoint->settings.replies.is_set &&
+        endpoint->bandwidth[BANDWIDTH_SESSION] > 0)
+        reader_report(reader, config_setting_get_member(group, "bandwidth_per_session"),
+                      "has no use with replies, where each datagram is a session of its own; use "
+                      "bandwidth_per_source");
 }

@@ -17,6 +17,8 @@ struct setup {
     struct setup_origin origin;
 
     struct client_hello hello;
+    size_t route;                 /* of the endpoint; ROUTE_NONE for echo */
+    bool has_hello;               /* or has sent something else */
     struct upstream_group *group; /* NULL for echo, and until the route is known */
     struct tried tried;
     struct queue_place *place; /* while it is queued */
@@ -35,6 +37,13 @@ static inline struct session *session_of(const struct setup *setup)
 static inline struct stream *client_of(const struct setup *setup)
 {
     return &setup->relay->streams[SIDE_CLIENT];
+}
+
+static inline const struct route_settings *settings_of(const struct setup *setup)
+{
+    const struct endpoint_config *config = setup->endpoint->config;
+
+    return setup->route == ROUTE_NONE ? &config->settings : config->routes[setup->route].settings;
 }
 
 static inline struct share *share_of(const struct setup *setup)

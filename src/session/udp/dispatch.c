@@ -7,6 +7,7 @@
 #include "session/udp/hold.h"
 #include "session/udp/one_way.h"
 #include "session/udp/review.h"
+#include "session/udp/route.h"
 #include "session/udp/upstream_socket.h"
 
 enum {
@@ -37,28 +38,64 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
 static udp_deliver_fn deliver_unicast;
 
 /* Returns whether the run has been taken care of. */
-static bool hold_if_unchecked(struct listener *listener, const struct udp_key *key,
+static bool hold_if_unchecked(struct listener *listener, const struct udp_key *key, size_t route,
                               const struct datagram_run *run)
 {
-    if (!udp_must_hold(listener))
+    struct upstream_group *group = endpoint_group(listener->serving.endpoint, route);
+
+    if (!group || !group_awaits_verdict(group, lane_now_ms(listener->lane_state->lane)))
         return false;
-    if (!udp_hold(listener, key, run, deliver_unicast))
+    if (!udp_hold(listener, group, key, run, deliver_unicast))
         count_drops(listener, DROP_REFUSED, datagram_run_count(run));
     return true;
 }
 
-static void deliver_each(struct listener *listener, const struct udp_key *key,
-                         const struct datagram_run *run)
+static void open_flow(struct listener *listener, const struct udp_key *key, size_t route,
+                      const struct datagram_run *run)
 {
-    bool is_one_way = listener->serving.endpoint->config->replies == 0;
-
-    if (hold_if_unchecked(listener, key, run))
+    if (hold_if_unchecked(listener, key, route, run))
         return;
+
+    struct udp_session *udp = udp_flow_open(listener, key, route);
+    if (!udp)
+        return count_drops(listener, DROP_REFUSED, datagram_run_count(run));
+    udp_session_pass(udp, SIDE_CLIENT, run);
+    /* A flow whose first datagram was over the rate has to give way too. */
+    if (udp->rank == RANK_COUNT)
+        udp_rank_set(udp, RANK_UNANSWERED);
+}
+
+/* Returns false when the datagram is refused. */
+static bool start_exchange(struct listener *listener, const struct udp_key *key, size_t route,
+                           const struct datagram_run *datagram)
+{
+    const struct endpoint *endpoint = listener->serving.endpoint;
+
+    if (route == ROUTE_NONE)
+        return admission_refuse(listener->lane_state, endpoint->core, PROTOCOL_UDP,
+                                REFUSAL_NO_ROUTE, udp_key_client(key));
+    if (hold_if_unchecked(listener, key, route, datagram))
+        return true;
+    return endpoint->config->routes[route].settings->replies.count == 0
+               ? one_way_send(listener, key, route, *datagram)
+               : exchange_start(listener, key, route, datagram);
+}
+
+/* Each datagram is routed by itself, until one opens a flow, which takes the rest. */
+static void deliver_without_flow(struct listener *listener, const struct udp_key *key,
+                                 const struct datagram_run *run)
+{
+    const struct endpoint_config *config = listener->serving.endpoint->config;
+
     for (size_t i = 0, count = datagram_run_count(run); i < count; i++) {
         struct datagram_run datagram = datagram_run_at(run, i);
+        size_t route = udp_choose_route(listener, key, &datagram);
 
-        if (!(is_one_way ? one_way_send(listener, key, datagram)
-                         : exchange_start(listener, key, &datagram)))
+        if (route != ROUTE_NONE && !config->routes[route].settings->replies.is_set) {
+            datagram.size = run->size - i * run->segment;
+            return open_flow(listener, key, route, &datagram);
+        }
+        if (!start_exchange(listener, key, route, &datagram))
             count_drops(listener, DROP_REFUSED, 1);
     }
 }
@@ -66,30 +103,34 @@ static void deliver_each(struct listener *listener, const struct udp_key *key,
 static void deliver(struct listener *listener, const struct udp_key *key, bool to_group,
                     const struct datagram_run *run)
 {
-    if (listener->serving.endpoint && listener->serving.endpoint->config->has_replies)
-        return deliver_each(listener, key, run);
+    const struct endpoint *endpoint = listener->serving.endpoint;
+
+    if (endpoint && endpoint->config->settings.replies.is_set && !endpoint->config->route_index)
+        return deliver_without_flow(listener, key, run);
 
     struct udp_session *udp = udp_flow_find(listener->lane_state, key);
-
     enum close_reason reason = udp ? udp_review(udp) : CLOSE_FINISHED;
-
     if (reason != CLOSE_FINISHED) {
+        /* A datagram in the middle of a flow may not show its route, so the flow keeps that. */
+        size_t route = udp_session_route(udp);
+
         session_close(&udp->session, reason);
         udp = NULL;
+        if (route != ROUTE_NONE && !endpoint->config->routes[route].settings->replies.is_set)
+            return open_flow(listener, key, route, run);
     }
-    if (!udp && (!listener->serving.endpoint || hold_if_unchecked(listener, key, run)))
+    if (!udp && !endpoint)
         return;
 
-    bool echo = (udp ? session_endpoint(&udp->session) : listener->serving.endpoint->core)->echo;
+    bool echo = (udp ? session_endpoint(&udp->session) : endpoint->core)->echo;
     if (echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
         count_drops(listener, DROP_IGNORED, datagram_run_count(run));
-    else if (udp || (udp = udp_flow_open(listener, key)))
+    else if (udp)
         udp_session_pass(udp, SIDE_CLIENT, run);
+    else if (echo)
+        open_flow(listener, key, ROUTE_NONE, run);
     else
-        count_drops(listener, DROP_REFUSED, datagram_run_count(run));
-    /* A flow whose first datagram was over the rate has to give way too. */
-    if (udp && udp->rank == RANK_COUNT)
-        udp_rank_set(udp, RANK_UNANSWERED);
+        deliver_without_flow(listener, key, run);
 }
 
 static void deliver_unicast(struct listener *listener, const struct udp_key *key,

@@ -2,6 +2,7 @@
 
 #include "session/udp/evict.h"
 #include "session/udp/internal.h"
+#include "session/udp/route.h"
 #include "session/udp/upstream_socket.h"
 
 #include <errno.h>
@@ -95,8 +96,7 @@ static bool choose_again(struct exchange *exchange, struct upstream_group *group
 static void try_another_upstream(struct exchange *exchange)
 {
     struct udp_session *udp = &exchange->udp;
-    const struct endpoint *endpoint = udp->listener->serving.endpoint;
-    struct upstream_group *group = endpoint ? endpoint_udp_group(endpoint) : NULL;
+    struct upstream_group *group = udp_session_group(udp);
     enum close_reason failure = CLOSE_CONNECT_FAILED;
 
     /* Out of its queue, it cannot be evicted to make room for itself. */
@@ -188,15 +188,15 @@ static void begin(struct exchange *exchange, const struct exchange_progress *pro
     exchange->retries = 0;
 }
 
-bool exchange_start(struct listener *listener, const struct udp_key *key,
+bool exchange_start(struct listener *listener, const struct udp_key *key, size_t route,
                     const struct datagram_run *request)
 {
     const struct endpoint *endpoint = listener->serving.endpoint;
-    struct exchange_progress progress = {endpoint->config->replies, listener->serving.port_offset,
-                                         true, *request};
+    struct exchange_progress progress = {endpoint->config->routes[route].settings->replies.count,
+                                         listener->serving.port_offset, true, *request};
     struct tried tried = {0};
     struct udp_session *udp = udp_session_create(
-        &exchange_kind, sizeof(struct exchange) + request->size, listener, key, &tried);
+        &exchange_kind, sizeof(struct exchange) + request->size, listener, key, route, &tried);
 
     if (!udp)
         return false;
@@ -205,13 +205,13 @@ bool exchange_start(struct listener *listener, const struct udp_key *key,
     exchange->tried = tried;
     begin(exchange, &progress);
 
-    enum close_reason failure = connect_upstream(exchange, endpoint_udp_group(endpoint));
+    enum close_reason failure = connect_upstream(exchange, endpoint->groups[route]);
     if (failure != CLOSE_FINISHED) {
         close_exchange(&udp->session, failure);
         return false;
     }
     udp_session_pass(udp, SIDE_CLIENT, request);
-    if (udp->rank == RANK_COUNT) /* the client's rate did not allow it */
+    if (udp->rank == RANK_COUNT) /* a rate or a cap did not allow it */
         close_exchange(&udp->session, CLOSE_REFUSED);
     return true;
 }

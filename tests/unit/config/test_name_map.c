@@ -10,10 +10,10 @@ enum {
     NONE = 1000000
 };
 
-static struct name_map *example(enum name_map_depth depth)
+static struct name_map *example(void)
 {
     static const char *const names[] = {"*.test", "*.A.test", "x.a.test."};
-    struct name_map *map = name_map_create(depth);
+    struct name_map *map = name_map_create();
 
     for (size_t i = 0; i < 3; i++)
         ck_assert_int_eq(name_map_add(map, names[i], i), 0);
@@ -24,32 +24,27 @@ START_TEST(the_closest_name_wins)
 {
     static const struct {
         const char *name;
-        size_t one_label;
-        size_t any_depth;
+        size_t value;
     } cases[] = {
-        {"x.a.test", 2, 2},    {"X.A.TEST.", 2, 2},      {"y.a.test", 1, 1},
-        {"a.test", 0, 0},      {"y.x.a.test", NONE, 1},  {"x.ba.test", NONE, 0},
-        {"\xff\n.test", 0, 0}, {"test", NONE, NONE},     {".test", NONE, NONE},
-        {"atest", NONE, NONE}, {"a.test..", NONE, NONE}, {"a.test.b", NONE, NONE},
-        {".", NONE, NONE},     {"", NONE, NONE},
+        {"x.a.test", 2},      {"X.A.TEST.", 2},    {"y.a.test", 1},    {"a.test", 0},
+        {"y.x.a.test", NONE}, {"x.ba.test", NONE}, {"\xff\n.test", 0}, {"test", NONE},
+        {".test", NONE},      {"atest", NONE},     {"a.test..", NONE}, {"a.test.b", NONE},
+        {".", NONE},          {"", NONE},
     };
-    struct name_map *one = example(NAME_MAP_ONE_LABEL);
-    struct name_map *any = example(NAME_MAP_ANY_DEPTH);
+    struct name_map *one = example();
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         const char *name = cases[i].name;
 
-        ck_assert_msg(name_map_find(one, name, NONE) == cases[i].one_label, "%s", name);
-        ck_assert_msg(name_map_find(any, name, NONE) == cases[i].any_depth, "%s", name);
+        ck_assert_msg(name_map_find(one, name, NONE) == cases[i].value, "%s", name);
     }
     name_map_destroy(one);
-    name_map_destroy(any);
 }
 END_TEST
 
 START_TEST(a_repeated_name_keeps_its_first_value)
 {
-    struct name_map *map = example(NAME_MAP_ONE_LABEL);
+    struct name_map *map = example();
 
     ck_assert_int_eq(name_map_add(map, "X.a.test", 7), -EEXIST);
     ck_assert_uint_eq(name_map_find(map, "x.a.test", NONE), 2);
@@ -59,7 +54,7 @@ END_TEST
 
 START_TEST(names_have_a_length_limit)
 {
-    struct name_map *map = name_map_create(NAME_MAP_ANY_DEPTH);
+    struct name_map *map = name_map_create();
     char name[NAME_MAP_NAME_BYTES + 2] = "";
 
     ck_assert_int_eq(name_map_add(map, name, 1), -EINVAL);
@@ -76,7 +71,7 @@ END_TEST
 
 START_TEST(many_names_stay_apart)
 {
-    struct name_map *map = name_map_create(NAME_MAP_ANY_DEPTH);
+    struct name_map *map = name_map_create();
     char name[32];
 
     for (size_t i = 0; i < 10000; i++) {
@@ -84,7 +79,7 @@ START_TEST(many_names_stay_apart)
         ck_assert_int_eq(name_map_add(map, name, i), 0);
     }
     for (size_t i = 0; i < 10000; i++) {
-        snprintf(name, sizeof name, "a.b.N%zu.test", i);
+        snprintf(name, sizeof name, "b.N%zu.test", i);
         ck_assert_uint_eq(name_map_find(map, name, NONE), i);
     }
     name_map_destroy(map);

@@ -13,7 +13,7 @@ struct upstream *upstream_from_text(const char *text)
 
     log_set_level(LOG_LEVEL_ERROR);
     ck_assert_msg(address_parse(text, &address, &why) == 0, "%s: %s", text, why);
-    struct upstream *upstream = upstream_create("db", &address);
+    struct upstream *upstream = upstream_create("db", "", &address);
     ck_assert_ptr_nonnull(upstream);
     address_clear(&address);
     return upstream;

@@ -13,7 +13,7 @@
 /* The group of `forward`. Nothing else is left of the configuration. */
 static struct upstream_group *group_from(struct endpoint_config *config)
 {
-    struct group_settings *settings = group_settings_create(config);
+    struct group_settings *settings = group_settings_create(config->routes);
     struct registry *registry = registry_create(config, NULL);
     struct upstream_group *group = registry_create_group(registry, config->routes, settings);
 
@@ -27,7 +27,7 @@ static struct upstream_group *group_from(struct endpoint_config *config)
 static struct upstream_group *empty_group(void)
 {
     struct group_settings *settings =
-        group_settings_create(&(struct endpoint_config){.name = "db"});
+        group_settings_create(&(struct route_config){.settings = &(struct route_settings){0}});
     struct upstream_group *group = group_create(settings);
 
     group_settings_release(settings);
@@ -115,13 +115,13 @@ END_TEST
 START_TEST(settings_keep_the_tls_context_and_the_server_name)
 {
     char name[] = "db.example";
-    struct endpoint_config config = {.name = "db",
-                                     .upstream_tls.context = SSL_CTX_new(TLS_client_method()),
-                                     .upstream_server_name = name};
-    struct group_settings *settings = group_settings_create(&config);
+    struct route_settings config = {
+        .upstream_tls = {.own.context = SSL_CTX_new(TLS_client_method()), .server_name = name}};
+    struct group_settings *settings =
+        group_settings_create(&(struct route_config){.settings = &config});
 
-    SSL_CTX_set_verify_depth(config.upstream_tls.context, 7);
-    SSL_CTX_free(config.upstream_tls.context);
+    SSL_CTX_set_verify_depth(config.upstream_tls.own.context, 7);
+    SSL_CTX_free(config.upstream_tls.own.context);
     name[0] = '\0';
     ck_assert_int_eq(SSL_CTX_get_verify_depth(settings->tls), 7);
     ck_assert_str_eq(settings->tls_server_name, "db.example");
@@ -133,7 +133,7 @@ END_TEST
 START_TEST(group_holds_its_settings_until_its_last_release)
 {
     struct group_settings *settings =
-        group_settings_create(&(struct endpoint_config){.name = "db"});
+        group_settings_create(&(struct route_config){.settings = &(struct route_settings){0}});
     struct upstream_group *group = group_create(settings);
 
     group_release(group_hold(group));
@@ -248,7 +248,7 @@ START_TEST(routes_that_name_one_address_share_one_upstream)
     struct endpoint_config *config = endpoint_config_from_keys(
         "routes = ({ server_name = \"a.example\"; forward = ({ address = \"" A "\"; weight = 3; });"
         "}); forward = ({ address = \"" A "\"; backup = true; }, \"" B "\");");
-    struct group_settings *settings = group_settings_create(config);
+    struct group_settings *settings = group_settings_create(config->routes);
     struct registry *registry = registry_create(config, NULL);
     struct upstream_group *route = registry_create_group(registry, &config->routes[0], settings);
     struct upstream_group *forward = registry_create_group(registry, &config->routes[1], settings);
@@ -256,9 +256,10 @@ START_TEST(routes_that_name_one_address_share_one_upstream)
     struct tried tried = {0};
 
     ck_assert_uint_eq(registry_count(registry), 2);
-    ck_assert(first.upstream == registry_find(registry, A) && first.weight == 3 && !first.backup);
+    ck_assert(first.upstream == registry_find(registry, (struct upstream_key){A, ""}) &&
+              first.weight == 3 && !first.backup);
     ck_assert_ptr_eq(visit(route, NULL), first.upstream);
-    ck_assert_ptr_eq(visit(forward, &tried), registry_find(registry, B));
+    ck_assert_ptr_eq(visit(forward, &tried), registry_find(registry, (struct upstream_key){B, ""}));
     ck_assert_ptr_eq(visit(forward, &tried), first.upstream);
     group_release(route);
     group_release(forward);
@@ -281,14 +282,14 @@ static struct registry *registry_from(const char *forward, const struct registry
 START_TEST(registry_takes_upstreams_over_from_the_previous_one)
 {
     struct registry *previous = registry_from("\"" A "\", \"" B "\"", NULL);
-    struct upstream *leaving = upstream_hold(registry_find(previous, A));
-    struct upstream *staying = registry_find(previous, B);
+    struct upstream *leaving = upstream_hold(registry_find(previous, (struct upstream_key){A, ""}));
+    struct upstream *staying = registry_find(previous, (struct upstream_key){B, ""});
     struct registry *registry =
         registry_from("\"" C "\", { address = \"" B "\"; weight = 2; }", previous);
 
     registry_destroy(previous);
     ck_assert_uint_eq(registry_count(registry), 2);
-    ck_assert_ptr_null(registry_find(registry, A));
+    ck_assert_ptr_null(registry_find(registry, (struct upstream_key){A, ""}));
     ck_assert_str_eq(registry_get(registry, 0).upstream->address.text, C);
     ck_assert_ptr_eq(registry_get(registry, 1).upstream, staying);
     ck_assert_uint_eq(registry_get(registry, 1).weight, 2);
