@@ -35,6 +35,7 @@ TESTS = tests/unit/run
 endif
 
 include src/module.am
+include src/admin/page/module.am
 include src/config/module.am
 include src/ctl/module.am
 include src/bench/module.am

@@ -2,6 +2,8 @@
 
 #include "admin/client_limit.h"
 #include "admin/metrics.h"
+#include "admin/page.h"
+#include "admin/status.h"
 #include "net/socket.h"
 
 #include <microhttpd.h>
@@ -20,6 +22,7 @@ enum {
 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
+#define JSON_TEXT "application/json"
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 
 /* Takes over `response`, where NULL drops the connection. */
@@ -29,6 +32,9 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
     if (!response)
         return MHD_NO;
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, "Content-Security-Policy", PAGE_POLICY);
     if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
         MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
     enum MHD_Result result = MHD_queue_response(connection, status, response);
@@ -36,18 +42,21 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
     return result;
 }
 
+static struct MHD_Response *constant(const char *text)
+{
+    return MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT);
+}
+
 static enum MHD_Result say(struct MHD_Connection *connection, unsigned status, const char *text)
 {
-    return respond(
-        connection, status, PLAIN_TEXT,
-        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT));
+    return respond(connection, status, PLAIN_TEXT, constant(text));
 }
 
 /* An empty piece makes the library ask again in its next round. */
-static ssize_t read_metrics(void *owner, uint64_t position, char *out, size_t room)
+static ssize_t read_report(void *owner, uint64_t position, char *out, size_t room)
 {
     struct http_client *client = owner;
-    struct report *report = client->metrics;
+    struct report *report = client->report;
     struct queue *text = &report->text;
 
     (void)position;
@@ -66,19 +75,20 @@ static ssize_t read_metrics(void *owner, uint64_t position, char *out, size_t ro
     return (ssize_t)size;
 }
 
-static enum MHD_Result send_metrics(struct MHD_Connection *connection,
-                                    const struct daemon_info *info)
+/* Takes over `report`, where NULL drops the connection. */
+static enum MHD_Result send_report(struct MHD_Connection *connection, const char *type,
+                                   struct report *report)
 {
     struct http_client *client =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 
     /* Otherwise the kernel takes megabytes for a client that reads nothing. */
     setsockopt(client->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
-    client->metrics = metrics_report(info);
-    if (!client->metrics)
+    client->report = report;
+    if (!client->report)
         return MHD_NO;
-    return respond(connection, MHD_HTTP_OK, PROMETHEUS_TEXT,
-                   MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_metrics,
+    return respond(connection, MHD_HTTP_OK, type,
+                   MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_report,
                                                      client, NULL));
 }
 
@@ -88,18 +98,25 @@ static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection
                                   size_t *upload_size, void **state)
 {
     const struct daemon_info *info = ((struct http *)owner)->info;
-    bool health = strcmp(path, "/healthz") == 0;
+    const struct page_file *file = page_find(path);
+    bool is_metrics = strcmp(path, "/metrics") == 0;
+    bool is_status = strcmp(path, "/status.json") == 0;
 
     (void)version;
     (void)upload;
     (void)upload_size;
     (void)state;
-    if (!health && strcmp(path, "/metrics") != 0)
-        return say(connection, MHD_HTTP_NOT_FOUND, "not found; there are /metrics and /healthz\n");
+    if (!file && !is_metrics && !is_status && strcmp(path, "/healthz") != 0)
+        return say(connection, MHD_HTTP_NOT_FOUND,
+                   "not found; there are /, /status.json, /metrics and /healthz\n");
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET or HEAD\n");
-    if (!health)
-        return send_metrics(connection, info);
+    if (file)
+        return respond(connection, MHD_HTTP_OK, file->type, constant(file->text));
+    if (is_metrics)
+        return send_report(connection, PROMETHEUS_TEXT, metrics_report(info));
+    if (is_status)
+        return send_report(connection, JSON_TEXT, status_report(info));
     return info->draining ? say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "draining\n")
                           : say(connection, MHD_HTTP_OK, "ok\n");
 }
@@ -134,7 +151,7 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
     if ((uv_hrtime() - client->active_ns) / 1000000000 >= SILENCE_S)
         LOG_LIMITED(LOG_LEVEL_WARNING, "metrics: closed a connection that had stalled for %d s",
                     SILENCE_S);
-    report_free(client->metrics);
+    report_free(client->report);
     *client = (struct http_client){0};
     http->descriptors--;
 }

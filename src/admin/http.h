@@ -1,4 +1,4 @@
-/* /metrics and /healthz. Lanes accept the clients, and a thread of its own answers them. */
+/* The server on the metrics address. Lanes accept the clients; a thread of its own answers. */
 #pragma once
 
 #include "admin/daemon_info.h"
@@ -14,7 +14,7 @@ enum {
 struct http_client {
     int fd;
     uint64_t active_ns; /* when it connected or last took a piece; 0 while the place is free */
-    struct report *metrics;
+    struct report *report;
 };
 
 struct http_arrival {

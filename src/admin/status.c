@@ -42,9 +42,12 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     char *text = is_checked ? upstream_check_failure(upstream) : NULL;
     json_t *check_failure = report_string(text);
     free(text);
+    text = upstream_reason(upstream);
+    json_t *reason = report_string(text);
+    free(text);
 
     /* clang-format off */
-    return json_pack("{so sb si sb so ss so sI sI sI so}",
+    return json_pack("{so sb si sb so ss so so sI sI sI so}",
         "address", report_string(upstream->address.text),
         "removed", removed,
         "weight", member.weight,
@@ -52,11 +55,26 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
         "max_sessions", member.max_sessions ? json_integer(member.max_sessions) : json_null(),
         "state", removed ? "removed" : upstream_state(upstream, is_checked),
         "check_failure", check_failure,
+        "reason", reason,
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
         "failures", (json_int_t)upstream->failures,
         "addresses", addresses);
     /* clang-format on */
+}
+
+static json_t *describe_certificates(const struct endpoint_config *config)
+{
+    json_t *certificates = json_array();
+
+    for (size_t i = 0; i <= config->certificate_count; i++) {
+        const struct certificate_config *certificate =
+            i < config->certificate_count ? &config->certificates[i] : &config->upstream_tls;
+        if (certificate->path && !certificate->is_repeat)
+            append(&certificates, json_pack("{so sI}", "path", report_string(certificate->path),
+                                            "expires", (json_int_t)certificate->expires));
+    }
+    return certificates;
 }
 
 static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
@@ -76,13 +94,14 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     }
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? s{sI sI sI sI} sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? so s{sI sI sI sI} sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
+        "certificates", describe_certificates(config),
         "queue",
             "depth", (json_int_t)client_queue_depth(queue),
             "longest_ms", (json_int_t)client_queue_longest_ms(queue),

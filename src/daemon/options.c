@@ -14,7 +14,8 @@ enum {
     OPTION_LISTEN = 256,
     OPTION_ECHO,
     OPTION_FORWARD,
-    OPTION_UDP
+    OPTION_UDP,
+    OPTION_METRICS
 };
 
 static const struct option long_options[] = {
@@ -26,6 +27,7 @@ static const struct option long_options[] = {
     {"echo", no_argument, NULL, OPTION_ECHO},
     {"forward", required_argument, NULL, OPTION_FORWARD},
     {"udp", no_argument, NULL, OPTION_UDP},
+    {"metrics", required_argument, NULL, OPTION_METRICS},
     {0},
 };
 
@@ -33,6 +35,7 @@ void options_print_help(void)
 {
     fputs("Usage: arknetd [-t] [-c FILE]\n"
           "       arknetd [-t] --listen ADDR (--echo | --forward ADDR ...) [--udp]\n"
+          "               [--metrics ADDR]\n"
           "\n"
           "Echo or forward TCP and UDP, in the foreground.\n"
           "\n"
@@ -42,6 +45,7 @@ void options_print_help(void)
           "      --echo          send back what arrives\n"
           "      --forward ADDR  pass what arrives to ADDR; several take turns\n"
           "      --udp           serve UDP instead of TCP\n"
+          "      --metrics ADDR  serve the status page, /metrics and /healthz at ADDR\n"
           "  -h, --help          show this help\n"
           "  -V, --version       show the version\n"
           "\n"
@@ -80,6 +84,8 @@ static int check_form(struct options *options, bool echo)
     if (!arguments->listen) {
         if (echo || forward || arguments->udp)
             return refuse("--echo, --forward and --udp describe an endpoint; add --listen ADDR");
+        if (arguments->metrics)
+            return refuse("--metrics goes with --listen; in a file, set the key metrics");
         if (!options->path)
             options->path = DEFAULT_PATH;
         return *options->path ? 0 : refuse("the file name after -c is empty; give a path");
@@ -138,6 +144,11 @@ int options_parse(int argc, char **argv, struct options *options)
             break;
         case OPTION_UDP:
             arguments->udp = true;
+            break;
+        case OPTION_METRICS:
+            if (arguments->metrics)
+                return refuse("--metrics is given twice; give one address");
+            arguments->metrics = optarg;
             break;
         case ':':
             return refuse("%.200s needs a value", word);

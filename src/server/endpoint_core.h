@@ -14,6 +14,7 @@ struct endpoint_core {
     atomic_uint references;
     bool echo;
     bool keep_tos;
+    bool log_sessions;
     uint32_t datagram_rate_per_source;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;

@@ -88,7 +88,8 @@ void session_log_ended(const struct session *session, enum close_reason reason)
 
 void session_finish(struct session *session, enum close_reason reason)
 {
-    if (session->lane_state->shared->log_sessions && !session->frozen)
+    if (session->lane_state->shared->log_sessions && session_endpoint(session)->log_sessions &&
+        !session->frozen)
         session_log_ended(session, reason);
     timer_cancel(session_lane(session), &session->timer);
     counter_add(&session->counters->closed[reason], 1);

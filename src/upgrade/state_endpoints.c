@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -82,12 +83,15 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(upstream, hosts);
+    char *reason = upstream_reason(upstream);
 
     pack_text(message, upstream->address.text);
     pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
     pack_number(message, now_ms - MIN(upstream->up_since_ms, now_ms));
+    pack_text(message, reason);
+    free(reason);
     pack_number(message, count);
     for (const struct host *host = hosts; host < hosts + count; host++) {
         pack_ip(message, &host->ip);
@@ -111,6 +115,7 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     uint64_t opened = unpack_number(record, UINT64_MAX);
     uint64_t failures = unpack_number(record, UINT64_MAX);
     uint64_t up_since_ms = format > 1 ? unpack_moment(record, now_ms) : 0;
+    const char *reason = format > 1 ? unpack_text(record) : "";
     unsigned count = (unsigned)unpack_number(record, ANSWER_ADDRESSES_MAX);
 
     for (struct host *host = hosts; host < hosts + count; host++) {
@@ -136,6 +141,8 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     upstream->disabled = disabled;
     upstream->opened += opened;
     upstream->failures += failures;
+    if (*reason)
+        upstream_set_reason(upstream, reason);
     upstream_inherit_hosts(upstream, hosts, count);
     upstream->up_since_ms = up_since_ms;
     check_new_addresses(upstream->check);

@@ -86,6 +86,8 @@ static unsigned note_failure(struct lookup *lookup, const char *failure)
                          "endpoint \"%s\": upstream %s does not resolve: %s%s",
                          upstream->endpoint_name, upstream->address.text, failure,
                          upstream->host_count > 0 ? "; keeping its last addresses" : "");
+    if (upstream->host_count == 0)
+        upstream_set_reason(upstream, failure);
     lookup->failure = failure;
     return lookup_retry_s(lookup->failures);
 }

@@ -69,6 +69,15 @@ static struct host *find(const struct upstream *upstream, const union ip *ip)
     return NULL;
 }
 
+/* With the lock held. Out of memory, it goes without. */
+static void keep_reason(struct upstream *upstream, const char *reason)
+{
+    if (upstream->reason && strcmp(upstream->reason, reason) == 0)
+        return;
+    free(upstream->reason);
+    upstream->reason = strdup(reason);
+}
+
 /* With the lock held. A NULL `failure` means up. */
 static void set_state(struct upstream *upstream, struct host *host, const char *failure,
                       uint64_t now_ms)
@@ -81,6 +90,8 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
                          upstream->address.text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
+    if (failure)
+        keep_reason(upstream, failure);
     host->down = failure;
     host->streak = 0;
     host->retry_ms = now_ms + RETRY_AFTER_MS;
@@ -195,6 +206,7 @@ void upstream_release(struct upstream *upstream)
     address_clear(&upstream->address);
     client_queue_release(upstream->queue);
     free(upstream->check_failure);
+    free(upstream->reason);
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->hosts);
     free(upstream);
@@ -281,6 +293,22 @@ char *upstream_check_failure(struct upstream *upstream)
     char *copy = upstream->check_failure ? strdup(upstream->check_failure) : NULL;
     pthread_mutex_unlock(&upstream->lock);
     return copy;
+}
+
+char *upstream_reason(struct upstream *upstream)
+{
+    pthread_mutex_lock(&upstream->lock);
+    bool is_well = upstream->host_count > 0 && upstream->hosts_up == upstream->hosts_enabled;
+    char *copy = upstream->reason && !is_well ? strdup(upstream->reason) : NULL;
+    pthread_mutex_unlock(&upstream->lock);
+    return copy;
+}
+
+void upstream_set_reason(struct upstream *upstream, const char *reason)
+{
+    pthread_mutex_lock(&upstream->lock);
+    keep_reason(upstream, reason);
+    pthread_mutex_unlock(&upstream->lock);
 }
 
 /* Sessions go to the other addresses of a name first, when this machine cannot reach one. */

@@ -54,6 +54,7 @@ struct upstream {
     struct host *hosts;
     char *check_failure; /* why the last check failed, until that address passes one */
     union ip failed_host;
+    char *reason; /* why an address last went down, or its name last failed to resolve */
     unsigned turn;
     struct log_limit log_limit;
     char endpoint_name[]; /* for the log */
@@ -87,6 +88,12 @@ bool upstream_has_lost(struct upstream *upstream, const union ip *ip, uint64_t s
 
 /* A copy of why its last check failed, or NULL. It may hold any bytes. */
 char *upstream_check_failure(struct upstream *upstream);
+
+/* The same for why it has no address, or one that is down. NULL while all is well. */
+char *upstream_reason(struct upstream *upstream);
+
+/* For a failed look-up, and for the reason that another process had. */
+void upstream_set_reason(struct upstream *upstream, const char *reason);
 
 /* With the lock held: this session may try a host that is down, and others must wait again. */
 void upstream_begin_trial(struct upstream *upstream, struct host *host,

@@ -14,6 +14,8 @@ bool arguments_add(config_setting_t *root, const struct config_arguments *argume
     if (!group || !add_string(group, "listen", arguments->listen) ||
         !add_string(group, "protocol", arguments->udp ? "udp" : "tcp"))
         return false;
+    if (arguments->metrics && !add_string(root, "metrics", arguments->metrics))
+        return false;
     if (arguments->forward_count == 0) {
         config_setting_t *echo = config_setting_add(group, "echo", CONFIG_TYPE_BOOL);
         return echo && config_setting_set_bool(echo, true);

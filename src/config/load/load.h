@@ -9,6 +9,7 @@ struct config_arguments {
     const char **forward;
     size_t forward_count; /* 0 means echo */
     bool udp;             /* UDP instead of TCP */
+    const char *metrics;  /* or NULL */
 };
 
 /*

@@ -33,6 +33,7 @@ static const struct endpoint_config defaults = {
     .udp_idle_ms = 60000,
     .half_close_ms = 120000,
     .connect_ms = 5000,
+    .log_sessions = true,
     .handshake_ms = 10000,
     .queue_ms = 30000,
     .queue_size = 10000,

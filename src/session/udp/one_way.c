@@ -200,7 +200,7 @@ static void count_sent(const struct shared_socket *socket, const union ip *clien
     counter_add(&socket->counters->closed[CLOSE_FINISHED], 1);
     counter_add(&socket->counters->datagrams[SIDE_CLIENT], 1);
     counter_add(&socket->counters->bytes[SIDE_CLIENT], size);
-    if (!shared->log_sessions)
+    if (!shared->log_sessions || !socket->core->log_sessions)
         return;
 
     struct session session = view(socket->lane_state, socket->core, &socket->key);

@@ -46,7 +46,8 @@ def test_paths_and_methods(pool_arknetd, net):
     pool_arknetd(echo(net.address()), settings={"metrics": http})
     for method, path, status in [
         ("GET", "/metrics?name=x", 200), ("HEAD", "/metrics", 200), ("HEAD", "/healthz", 200),
-        ("GET", "/", 404), ("GET", "/metrics/more", 404), ("GET", "/<script>", 404),
+        ("GET", "/", 200), ("GET", "/metrics/more", 404), ("GET", "/<script>", 404),
+        ("HEAD", "/status.json", 200), ("POST", "/", 405), ("GET", "/page/../page.c", 404),
         ("POST", "/metrics", 405), ("DELETE", "/healthz", 405),
     ]:
         response = fetch(net.connect(http), path, method)

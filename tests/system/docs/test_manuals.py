@@ -409,6 +409,6 @@ def test_metrics_with_their_labels_and_types(daemon):
 def test_routes(daemon, net):
     routes = names("arknetd", "Routes")
     code = "".join(map(source, ROOT.glob("src/admin/*.c")))
-    assert routes == sorted(set(re.findall(r'"(/\w+)"', code)))
+    assert routes == sorted(set(re.findall(r'"(/[\w.]*)"', code)))
     for route in routes:
         assert fetch(net.connect(daemon.metrics_address), route).status == 200

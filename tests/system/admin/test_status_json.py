@@ -1,0 +1,82 @@
+"""/status.json, and the fields of the status that the page depends on."""
+
+import json
+
+import pytest
+
+from harness.daemon import echo, forward
+from harness.metrics import fetch
+from harness.network import address_text
+from harness.streams import background
+from harness.tls import identity
+from harness.waiting import wait_until
+
+
+def status(net, http):
+    return json.loads(fetch(net.connect(http), "/status.json").text)
+
+
+def reasons(daemon):
+    return [(upstream["state"], upstream["reason"]) for endpoint in
+            daemon.control.status()["endpoints"] for upstream in endpoint["upstreams"]]
+
+
+def test_the_command_line_alone_serves_the_status_of_arknetctl(pool_arknetd, net):
+    http = net.address()
+    daemon = pool_arknetd(arguments=["--listen", address_text(net.address()), "--echo",
+                                     "--metrics", address_text(http)])
+    assert fetch(net.connect(http), "/healthz").status == 200
+    assert "default-src 'none'" in fetch(net.connect(http), "/").getheader(
+        "Content-Security-Policy")
+    assert fetch(net.connect(http), "/status.json").getheader("Content-Type") == "application/json"
+    assert status(net, http)["pid"] == daemon.pid
+
+
+@pytest.mark.threads
+def test_it_stays_whole_through_reloads(arknetd, net):
+    http, address = net.address(), net.address()
+    daemon = arknetd(echo(address), settings={"metrics": http})
+
+    def reload():
+        for n in range(20):
+            daemon.reload(forward(address, ("127.0.0.1", 1 + n), name=f"e{n % 2}"))
+
+    reloading = background(reload)
+    while not reloading.done():
+        assert len(status(net, http)["endpoints"]) <= 1
+    reloading.result()
+    served, asked = status(net, http), daemon.control.status()
+    assert (served.keys(), served["endpoints"]) == (asked.keys(), asked["endpoints"])
+
+
+def test_certificates_are_listed_once(pool_arknetd, net):
+    own, client = identity(days=(-1, 5)), identity(days=(-1, 9))
+    daemon = pool_arknetd(*(
+        forward(net.address(), net.address(), tls=own.files, upstream_tls=other.files)
+        for other in (client, own)))
+    first, second = ({"path": each.certificate, "expires": each.expiry} for each in (own, client))
+    assert [each["certificates"] for each in daemon.control.status()["endpoints"]] == [
+        [first, second], [first]]
+
+
+def test_why_a_session_failed_lasts_until_the_upstream_is_up(service, net):
+    address, upstream = net.address(), net.address()
+    daemon = service(forward(address, upstream))
+    assert reasons(daemon) == [("up", None)]
+    assert net.is_refused(address)
+    assert reasons(daemon) == [("down", "Connection refused")]
+    daemon.reload(forward(address, upstream))
+    daemon.upgrade()
+    assert reasons(daemon) == [("down", "Connection refused")]
+    net.listen(upstream)
+    net.connect(address)
+    wait_until(lambda: reasons(daemon) == [("up", None)], "the upstream to be up")
+
+
+def test_why_a_name_does_not_resolve(pool_arknetd, net, dns):
+    daemon = pool_arknetd({"listen": net.address(),
+                           "forward": ["absent.test:1", {"srv": "_a._tcp.absent.test"}]},
+                          settings=dns.settings)
+    wait_until(lambda: all(reason for _, reason in reasons(daemon)), "both look-ups")
+    assert [state for state, _ in reasons(daemon)] == ["unresolved"] * 2
+    assert all(f"does not resolve: {reason}" in daemon.log() for _, reason in reasons(daemon))
