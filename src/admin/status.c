@@ -2,6 +2,7 @@
 
 #include "admin/endpoint_cursor.h"
 #include "server/shared.h"
+#include "upstream/srv_table.h"
 
 #include <jansson.h>
 #include <unistd.h>
@@ -28,6 +29,27 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
+static json_t *describe_reason(struct upstream *upstream)
+{
+    char *text = upstream_reason(upstream);
+    json_t *reason = report_string(text);
+
+    free(text);
+    return reason;
+}
+
+static json_t *describe_srv(const struct srv_table *table)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; table && i < table->count; i++) {
+        struct upstream *named = table->by_name[i]->placeholder;
+        append(&names, json_pack("{so so}", "name", report_string(named->address.text), "reason",
+                                 describe_reason(named)));
+    }
+    return names;
+}
+
 static json_t *describe_upstream(struct member member, bool removed, bool is_checked)
 {
     struct upstream *upstream = member.upstream;
@@ -42,9 +64,6 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     char *text = is_checked ? upstream_check_failure(upstream) : NULL;
     json_t *check_failure = report_string(text);
     free(text);
-    text = upstream_reason(upstream);
-    json_t *reason = report_string(text);
-    free(text);
 
     /* clang-format off */
     return json_pack("{so sb si sb so ss so so sI sI sI so}",
@@ -55,7 +74,7 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
         "max_sessions", member.max_sessions ? json_integer(member.max_sessions) : json_null(),
         "state", removed ? "removed" : upstream_state(upstream, is_checked),
         "check_failure", check_failure,
-        "reason", reason,
+        "reason", describe_reason(upstream),
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
         "failures", (json_int_t)upstream->failures,
@@ -94,7 +113,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     }
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? so s{sI sI sI sI} sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? so so s{sI sI sI sI} sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
@@ -102,6 +121,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "echo", config->echo,
         "balance", config->echo ? NULL : config_balance_names[config->balance],
         "certificates", describe_certificates(config),
+        "srv", describe_srv(registry_srv_table(endpoint->upstreams)),
         "queue",
             "depth", (json_int_t)client_queue_depth(queue),
             "longest_ms", (json_int_t)client_queue_longest_ms(queue),

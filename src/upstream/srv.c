@@ -187,8 +187,7 @@ static void answered(struct query *query, const struct answer *answer)
                          srv->member_count > 0 ? "; keeping its last records" : "");
     else if (!failure && (srv->failure || srv->version != version))
         log_members(srv);
-    if (failure)
-        upstream_set_reason(named, failure);
+    upstream_set_reason(named, failure);
     srv->failure = failure;
     srv->failures = failure ? srv->failures + 1 : 0;
 

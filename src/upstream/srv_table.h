@@ -3,6 +3,7 @@
 
 #include "upstream/srv.h"
 
+/* Its names never change, so any thread may read their placeholders. */
 struct srv_table {
     size_t count;
     struct srv *by_name[];

@@ -72,10 +72,10 @@ static struct host *find(const struct upstream *upstream, const union ip *ip)
 /* With the lock held. Out of memory, it goes without. */
 static void keep_reason(struct upstream *upstream, const char *reason)
 {
-    if (upstream->reason && strcmp(upstream->reason, reason) == 0)
+    if (upstream->reason && reason && strcmp(upstream->reason, reason) == 0)
         return;
     free(upstream->reason);
-    upstream->reason = strdup(reason);
+    upstream->reason = reason ? strdup(reason) : NULL;
 }
 
 /* With the lock held. A NULL `failure` means up. */

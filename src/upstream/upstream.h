@@ -92,7 +92,7 @@ char *upstream_check_failure(struct upstream *upstream);
 /* The same for why it has no address, or one that is down. NULL while all is well. */
 char *upstream_reason(struct upstream *upstream);
 
-/* For a failed look-up, and for the reason that another process had. */
+/* For a failed look-up, and for the reason that another process had. Takes NULL. */
 void upstream_set_reason(struct upstream *upstream, const char *reason);
 
 /* With the lock held: this session may try a host that is down, and others must wait again. */

@@ -81,6 +81,8 @@ export function judgeEndpoint(endpoint, nowS) {
       note(tone, `No upstream of route ${route.name} is up.`);
   for (const {upstream, label, reason} of upstreams.filter(isBad))
     note("warning", `Upstream ${upstream.address} is ${label}${reason ? `: ${reason}` : ""}.`);
+  for (const {name, reason} of endpoint.srv.filter(each => each.reason))
+    note("warning", `The SRV name ${name} does not resolve: ${reason}.`);
   for (const {certificate, tone, label} of certificates.filter(isBad))
     note(tone, `Certificate ${certificate.path} ${label}.`);
   if (endpoint.queue.depth > 0)

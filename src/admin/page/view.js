@@ -113,7 +113,7 @@ const upstreamCells = ({upstream, ...health}) => [
   [upstream.address, span("faint", joined(upstream.route, upstream.backup && "backup",
                                           upstream.weight !== 1 && `weight ${upstream.weight}`))],
   [badge(health), span("reason", health.reason)],
-  count(upstream.sessions) + (upstream.max_sessions ? ` of ${count(upstream.max_sessions)}` : ""),
+  count(upstream.sessions) + (upstream.max_sessions ? `/${count(upstream.max_sessions)}` : ""),
   count(upstream.sessions_total), count(upstream.failures)];
 
 const certificateCells = ({certificate, ...health}) => [

@@ -77,6 +77,8 @@ def test_why_a_name_does_not_resolve(pool_arknetd, net, dns):
     daemon = pool_arknetd({"listen": net.address(),
                            "forward": ["absent.test:1", {"srv": "_a._tcp.absent.test"}]},
                           settings=dns.settings)
-    wait_until(lambda: all(reason for _, reason in reasons(daemon)), "both look-ups")
-    assert [state for state, _ in reasons(daemon)] == ["unresolved"] * 2
-    assert all(f"does not resolve: {reason}" in daemon.log() for _, reason in reasons(daemon))
+    of_srv = daemon.wait_for_log(r"srv \S+ does not resolve: (.*)\n")[1]
+    of_name = daemon.wait_for_log(r"upstream \S+ does not resolve: (.*)\n")[1]
+    assert reasons(daemon) == [("unresolved", of_name)]
+    assert daemon.control.status()["endpoints"][0]["srv"] == [
+        {"name": "_a._tcp.absent.test", "reason": of_srv}]

@@ -179,12 +179,14 @@ def takes(problems):
 
 
 @pytest.fixture
-def daemon(pool_arknetd, net):
+def daemon(pool_arknetd, net, dns):
     """Has everything that there is a metric or a field for, and one session open."""
     upstream, address, metrics, secure = net.listen(), net.address(), net.address(), net.address()
     started = pool_arknetd(forward(address, upstream.getsockname()),
                            echo(net.address(), protocol="both"),
-                           echo(secure, tls=identity().files), settings={"metrics": metrics})
+                           {"listen": net.address(), "forward": [{"srv": "_a._tcp.absent.test"}]},
+                           echo(secure, tls=identity().files),
+                           settings={"metrics": metrics, **dns.settings})
     transfer(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address, started.tls_address = metrics, secure
     return started
@@ -328,7 +330,9 @@ def test_prometheus_examples(directory):
 def test_links_lead_somewhere(guide):
     assert guide.name == "README.md" or f"(docs/{guide.name})" in source("README.md")
     for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", source(guide)):
-        headings = re.findall(r"(?m)^#+ (.*)", source(guide.parent / path).lower())
+        assert (guide.parent / path).is_file()
+        text = source(guide.parent / path) if anchor else ""
+        headings = re.findall(r"(?m)^#+ (.*)", text.lower())
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
 
