@@ -1,8 +1,10 @@
 #include "admin/commands.h"
 
+#include "admin/blocks.h"
 #include "admin/maintenance.h"
 #include "admin/metrics.h"
 #include "admin/sessions.h"
+#include "admin/sources.h"
 #include "admin/status.h"
 
 #include <jansson.h>
@@ -47,6 +49,10 @@ static const struct command {
     {"drain", maintenance_drain, .waits = true},
     {"disable", maintenance_disable, .changes_state = true},
     {"enable", maintenance_enable, .changes_state = true},
+    {"block", blocks_add, .changes_state = true, .waits = true},
+    {"unblock", blocks_remove, .changes_state = true},
+    {"blocks", .run = blocks_list},
+    {"sources", sources_measure, .waits = true},
 };
 
 static const struct command *find(const char *name)

@@ -1,6 +1,7 @@
 #include "admin/maintenance.h"
 
 #include "admin/filter.h"
+#include "admin/reply.h"
 #include "admin/report.h"
 #include "base/text.h"
 #include "server/endpoint_table.h"
@@ -10,20 +11,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-
-/* Takes over `reply`. */
-static void reply_with_json(struct control_client *client, json_t *reply)
-{
-    char *text = reply ? json_dumps(reply, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
-
-    json_decref(reply);
-    control_reply(client, text, text);
-}
-
-static bool wants_json(const json_t *request)
-{
-    return json_is_true(json_object_get(request, "json"));
-}
 
 /* Appends to `changed` what it has found. An upstream as written comes before a name's address. */
 static void set_disabled_in(const struct endpoint *endpoint, const struct filter *filter,

@@ -204,6 +204,17 @@ int cidr_set_add(struct cidr_set *set, const char *text, const char **why)
     return 0;
 }
 
+const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits)
+{
+    struct range range;
+
+    *first = (union ip){0};
+    const char *why = parse_block(text, first, &range);
+    if (!why)
+        *host_bits = bit_length(subtract(range.last, range.first));
+    return why;
+}
+
 static int compare_ranges(const void *left, const void *right)
 {
     const struct range *a = left;

@@ -17,6 +17,9 @@ void cidr_set_destroy(struct cidr_set *set);
  */
 int cidr_set_add(struct cidr_set *set, const char *text, const char **why);
 
+/* One address or block, other than "unix". Returns NULL, or what cidr_set_add would say. */
+const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits);
+
 /* Once, after the last addition. Returns 0 or -ENOMEM. */
 int cidr_set_seal(struct cidr_set *set);
 

@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/log_json.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -18,11 +19,14 @@
 #include <unistd.h>
 
 enum {
-    LINE_BYTES = 2048,
+    TEXT_BYTES = 2048,
+    LINE_BYTES = PIPE_BUF, /* JSON takes more room than text */
     QUEUE_BYTES = 2 << 20, /* a line for each of 10,000 sessions that end at once */
     LIMIT_LINES = 5,
     LIMIT_WINDOW_S = 10,
 };
+
+const char *const log_level_names[] = {"error", "warning", "info", "debug", NULL};
 
 static const struct {
     const char *label;
@@ -35,6 +39,7 @@ static const struct {
 };
 
 static atomic_int threshold = LOG_LEVEL_INFO;
+static atomic_int line_format = LOG_FORMAT_TEXT;
 static const char *program = "arknetd";
 static bool to_journal;
 
@@ -61,12 +66,36 @@ static bool stderr_is_journal(void)
     return strcmp(stream, identity) == 0;
 }
 
-static size_t compose(char line[LINE_BYTES], enum log_level level, const char *text)
+static size_t compose_field(char *out, size_t size, const struct log_field *field)
 {
-    size_t size = (size_t)(to_journal ? sprintf(line, "<%d>", levels[level].priority)
-                                      : sprintf(line, "%s: %s", program, levels[level].label));
+    char quoted[TEXT_BYTES / 2];
+    char text[TEXT_BYTES] = "";
 
-    size += text_escape(line + size, LINE_BYTES - size, text);
+    if (field->type == LOG_FIELD_NUMBER)
+        snprintf(text, sizeof text, " %s=%" PRIu64, field->name, field->number);
+    else if (field->type == LOG_FIELD_WORD)
+        snprintf(text, sizeof text, " %s=%s", field->name, field->text ? field->text : "-");
+    else if (field->text)
+        snprintf(text, sizeof text, " %s=\"%s\"", field->name,
+                 text_quote(quoted, sizeof quoted, field->text));
+    return text_escape(out, size, text);
+}
+
+static size_t compose(char line[LINE_BYTES], enum log_level level, const char *message,
+                      const struct log_field *fields, size_t field_count)
+{
+    size_t size = to_journal ? (size_t)sprintf(line, "<%d>", levels[level].priority) : 0;
+
+    if (line_format == LOG_FORMAT_JSON) {
+        size += log_json_compose(line + size, LINE_BYTES - size - 1, level, message, fields,
+                                 field_count);
+    } else {
+        if (!to_journal)
+            size = (size_t)sprintf(line, "%s: %s", program, levels[level].label);
+        size += text_escape(line + size, TEXT_BYTES - size, message);
+        for (size_t i = 0; i < field_count; i++)
+            size += compose_field(line + size, TEXT_BYTES - size, &fields[i]);
+    }
     line[size] = '\n';
     return size + 1;
 }
@@ -121,7 +150,7 @@ static size_t take_loss_report(char line[LINE_BYTES])
     snprintf(text, sizeof text, "%" PRIu64 " log lines were lost while stderr was blocked",
              lost_lines);
     lost_lines = 0;
-    return compose(line, LOG_LEVEL_WARNING, text);
+    return compose(line, LOG_LEVEL_WARNING, text, NULL, 0);
 }
 
 static void *run_writer(void *unused)
@@ -191,17 +220,16 @@ void log_set_level(enum log_level level)
     threshold = (int)level;
 }
 
-__attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned suppressed,
-                                                       const char *format, va_list arguments)
+void log_set_format(enum log_format format)
 {
-    char text[LINE_BYTES];
-    char line[LINE_BYTES];
+    line_format = (int)format;
+}
 
-    int length = vsnprintf(text, sizeof text, format, arguments);
-    if (suppressed > 0 && length >= 0 && length < LINE_BYTES)
-        snprintf(text + length, sizeof text - (size_t)length, " (%u like it were not logged)",
-                 suppressed);
-    size_t size = compose(line, level, text);
+static void submit(enum log_level level, const char *message, const struct log_field *fields,
+                   size_t field_count)
+{
+    char line[LINE_BYTES];
+    size_t size = compose(line, level, message, fields, field_count);
 
     pthread_mutex_lock(&lock);
     bool queued = running;
@@ -212,6 +240,18 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
     pthread_mutex_unlock(&lock);
     if (!queued)
         write_out(line, size);
+}
+
+__attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned suppressed,
+                                                       const char *format, va_list arguments)
+{
+    char text[TEXT_BYTES];
+
+    int length = vsnprintf(text, sizeof text, format, arguments);
+    if (suppressed > 0 && length >= 0 && length < TEXT_BYTES)
+        snprintf(text + length, sizeof text - (size_t)length, " (%u like it were not logged)",
+                 suppressed);
+    submit(level, text, NULL, 0);
 }
 
 void log_line(enum log_level level, const char *format, ...)
@@ -231,13 +271,9 @@ void log_lines(enum log_level level, const char *lines)
         log_line(level, "%.*s", (int)(end - lines), lines);
 }
 
-void log_record(const char *format, ...)
+void log_record(const char *message, const struct log_field *fields, size_t field_count)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    emit(LOG_LEVEL_INFO, 0, format, arguments);
-    va_end(arguments);
+    submit(LOG_LEVEL_INFO, message, fields, field_count);
 }
 
 static bool limit_admit(struct log_limit *limit, unsigned *suppressed)

@@ -7,6 +7,7 @@
 #include "base/macros.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum log_level {
@@ -14,6 +15,27 @@ enum log_level {
     LOG_LEVEL_WARNING,
     LOG_LEVEL_INFO,
     LOG_LEVEL_DEBUG,
+};
+
+enum log_format {
+    LOG_FORMAT_TEXT,
+    LOG_FORMAT_JSON,
+};
+
+/* By enum log_level, with NULL at the end. */
+extern const char *const log_level_names[];
+
+enum log_field_type {
+    LOG_FIELD_NUMBER,
+    LOG_FIELD_WORD,   /* has no spaces; NULL is "-", or null in JSON */
+    LOG_FIELD_QUOTED, /* may hold anything; with NULL the field is left out */
+};
+
+struct log_field {
+    const char *name;
+    enum log_field_type type;
+    const char *text;
+    uint64_t number;
 };
 
 struct log_limit {
@@ -32,6 +54,7 @@ void log_stop(void);
 void log_set_program(const char *name);
 
 void log_set_level(enum log_level level);
+void log_set_format(enum log_format format);
 
 /* Control characters in the result are escaped, so arguments may hold anything. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
@@ -40,7 +63,7 @@ void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 void log_lines(enum log_level level, const char *lines);
 
 /* An info line that is written at every level, for what has a switch of its own. */
-void log_record(const char *format, ...) PRINTF_LIKE(1);
+void log_record(const char *message, const struct log_field *fields, size_t field_count);
 
 void log_line_limited(struct log_limit *limit, enum log_level level, const char *format, ...)
     PRINTF_LIKE(3);

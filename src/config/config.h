@@ -124,6 +124,7 @@ struct config {
     uint64_t drain_ms;
     uint64_t linger_ms;
     enum log_level log_level;
+    enum log_format log_format;
     bool log_sessions;
     union ip *nameservers; /* with ports; none for the system's */
     size_t nameserver_count;

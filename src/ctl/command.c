@@ -1,6 +1,9 @@
 #include "ctl/command.h"
 
+#include "base/duration.h"
 #include "ctl/drain.h"
+#include "ctl/top.h"
+#include "ctl/view_blocks.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -25,6 +28,11 @@ static json_t *parse_id(const char *word)
     long long id = command_parse_number(word);
 
     return id ? json_integer(id) : NULL;
+}
+
+static json_t *parse_duration(const char *word)
+{
+    return duration_parse(word, &(double){0}) ? json_string(word) : NULL;
 }
 
 static const struct parameter endpoint = {
@@ -62,13 +70,36 @@ static const struct parameter client = {
     .expected = "an address or a block, such as 10.0.0.0/8",
 };
 
+static const struct parameter source = {
+    .name = "SOURCE",
+    .key = "source",
+    .parse = json_string,
+    .expected = "an address or a block, such as 10.0.0.0/8",
+};
+
+static const struct parameter blocked_source = {
+    .name = "SOURCE",
+    .key = "source",
+    .parse = json_string,
+    .expected = "a source from 'arknetctl blocks'",
+    .choices_command = "blocks",
+    .show_choices = view_blocked_sources,
+};
+
+static const struct parameter duration = {
+    .name = "DURATION",
+    .key = "for",
+    .parse = parse_duration,
+    .expected = "one such as 10m or 2h",
+};
+
 static const struct parameter all = {.key = "all"};
 
 static const struct parameter deadline = {.name = "DURATION", .key = "deadline"};
 
 const struct parameter *const command_flags[FLAG_COUNT] = {
     [FLAG_ENDPOINT] = &endpoint, [FLAG_UPSTREAM] = &upstream, [FLAG_CLIENT] = &client,
-    [FLAG_ALL] = &all,           [FLAG_DEADLINE] = &deadline,
+    [FLAG_ALL] = &all,           [FLAG_DEADLINE] = &deadline, [FLAG_FOR] = &duration,
 };
 
 const struct command command_table[] = {
@@ -114,6 +145,26 @@ const struct command command_table[] = {
      .has_json = true,
      .timeout_s = QUICK_S,
      .run = drain_run},
+    {.name = "block",
+     .summary = "refuse a source for a while, and end its sessions",
+     .parameters = {&source},
+     .flags = 1U << FLAG_FOR,
+     .has_json = true,
+     .timeout_s = QUICK_S},
+    {.name = "unblock",
+     .summary = "let a blocked source in again",
+     .parameters = {&blocked_source},
+     .has_json = true,
+     .timeout_s = QUICK_S},
+    {.name = "blocks",
+     .summary = "list the blocked sources",
+     .timeout_s = QUICK_S,
+     .show = view_blocks},
+    {.name = "top",
+     .summary = "watch endpoints, upstreams and the busiest sources",
+     .has_json = true,
+     .timeout_s = QUICK_S,
+     .run = top_run},
     {0},
 };
 

@@ -27,6 +27,7 @@ enum flag {
     FLAG_CLIENT,
     FLAG_ALL,
     FLAG_DEADLINE,
+    FLAG_FOR,
     FLAG_COUNT
 };
 

@@ -70,7 +70,7 @@ _arknetctl() {
         compopt -o default
     elif [[ $word == -* && " ${words[*]} " != *" -- "* ]]; then
         _arknetctl_offer < <(printf '%s\n' --socket --json --endpoint --upstream --client --all \
-            --deadline --timeout --list --help --version)
+            --deadline --for --timeout --list --help --version)
     elif [[ ! " ${words[*]} " =~ \ (-h|--help|-V|--version)\  ]]; then
         words=("${words[@]/#\~\//"$HOME"/}")
         _arknetctl_offer < <("${words[0]}" --list --timeout 2 "${words[@]:1}" 2>/dev/null)

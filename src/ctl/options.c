@@ -28,6 +28,7 @@ static const struct option long_options[] = {
     {"client", required_argument, NULL, OPTION_FLAGS + FLAG_CLIENT},
     {"all", no_argument, NULL, OPTION_FLAGS + FLAG_ALL},
     {"deadline", required_argument, NULL, OPTION_FLAGS + FLAG_DEADLINE},
+    {"for", required_argument, NULL, OPTION_FLAGS + FLAG_FOR},
     {"list", no_argument, NULL, OPTION_LIST},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
@@ -60,6 +61,7 @@ void options_print_help(void)
           "      --all              for disable, enable and drain: in place of ENDPOINT\n"
           "      --deadline DURATION\n"
           "                         for drain: then end the sessions that are left\n"
+          "      --for DURATION     for block: how long it lasts; the default is 1h\n"
           "      --timeout SECONDS  how long to wait: 10; 60 for reload; 660 for upgrade\n"
           "      --list             run nothing; list the commands, or COMMAND's choices\n"
           "  -h, --help             show this help\n"

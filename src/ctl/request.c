@@ -4,13 +4,15 @@
 #include "ctl/print.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static int add_argument(json_t *request, const struct parameter *parameter, const char *word)
 {
     json_t *value = parameter->parse(word);
 
     if (!value)
-        return print_misuse("\"%.200s\" is not an %s; give %s", word, parameter->name,
+        return print_misuse("\"%.200s\" is not %s %s; give %s", word,
+                            strchr("AEIOU", *parameter->name) ? "an" : "a", parameter->name,
                             parameter->expected);
     return json_object_set_new(request, parameter->key, value) < 0 ? print_out_of_memory() : 0;
 }

@@ -26,8 +26,7 @@ static int check_rows(const json_t *rows)
     return json_is_array(rows) ? 0 : print_malformed("a list is missing");
 }
 
-/* The terminal columns that `text` takes. A character that libc does not know counts as one. */
-static int measure(const char *text)
+int table_measure(const char *text)
 {
     int width = 0;
     int length;
@@ -66,14 +65,14 @@ static int align(FILE *out, const struct table_field *fields, const char *cells,
 
     size_t column = 0;
     for (const char *cell = cells; cell < end; cell += strlen(cell) + 1) {
-        int width = measure(cell);
+        int width = table_measure(cell);
 
         if (width > widths[column])
             widths[column] = width;
         column = (column + 1) % count;
     }
     for (const char *cell = cells; cell < end; cell += strlen(cell) + 1) {
-        int padding = widths[column] - measure(cell);
+        int padding = widths[column] - table_measure(cell);
         int before = fields[column].side == TABLE_RIGHT ? padding : 0;
 
         fprintf(out, "%*s%s", before, "", cell);

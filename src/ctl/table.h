@@ -24,3 +24,6 @@ int table_print_record(FILE *out, const struct table_field *fields, const json_t
 
 /* One field of each object in `rows`, a line each, with no title. */
 int table_print_values(FILE *out, const struct table_field *field, const json_t *rows);
+
+/* The terminal columns that `text` takes. A character that libc does not know counts as one. */
+int table_measure(const char *text);

@@ -38,6 +38,7 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
         return error;
     daemon->config = config;
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
     if (config->warnings)
         log_lines(LOG_LEVEL_WARNING, config->warnings);
     return 0;
@@ -377,6 +378,7 @@ int daemon_run(struct config *config, const char *path, char **arguments)
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
     descriptors_raise_limit();
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
 
     int error = log_start();
     bool logging = !error;

@@ -12,11 +12,25 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-static int out_of_memory(void)
+/* For a daemon that will not start. */
+static void print_errors(const char *lines, enum log_format format)
+{
+    if (format == LOG_FORMAT_TEXT) {
+        fputs(lines, stderr);
+        return;
+    }
+    log_set_format(format);
+    bool logging = log_start() == 0;
+    log_lines(LOG_LEVEL_ERROR, lines);
+    if (logging)
+        log_stop();
+}
+
+static int out_of_memory(enum log_format format)
 {
     if (new_process_is_expected())
         new_process_refuse("the new process is out of memory\n", EXIT_FAILURE);
-    fputs("arknetd: out of memory\n", stderr);
+    print_errors("arknetd: out of memory\n", format);
     return EXIT_FAILURE;
 }
 
@@ -51,6 +65,7 @@ static int act(const struct options *options, char **argv)
 {
     struct config *config;
     char *errors;
+    enum log_format format = LOG_FORMAT_TEXT;
 
     if (options->action == OPTIONS_HELP) {
         options_print_help();
@@ -61,14 +76,16 @@ static int act(const struct options *options, char **argv)
         return finish_output();
     }
 
-    int error = options->path ? config_load(options->path, &config, &errors)
+    int error = options->path ? config_load(options->path, &config, &errors, &format)
                               : config_from_arguments(&options->arguments, &config, &errors);
+    if (options->action != OPTIONS_RUN)
+        format = LOG_FORMAT_TEXT;
     if (error == -ENOMEM)
-        return out_of_memory();
+        return out_of_memory(format);
     if (error && new_process_is_expected())
         new_process_refuse(errors, EX_CONFIG);
     if (error) {
-        fputs(errors, stderr);
+        print_errors(errors, format);
         free(errors);
         return options->path ? EX_CONFIG : EXIT_USAGE;
     }
@@ -104,7 +121,7 @@ int main(int argc, char **argv)
     if (error == 0)
         status = act(&options, argv);
     else if (error == -ENOMEM)
-        status = out_of_memory();
+        status = out_of_memory(LOG_FORMAT_TEXT);
     options_clear(&options);
     return status;
 }

@@ -131,7 +131,7 @@ static void load(struct job *job)
     struct daemon *daemon = CONTAINER_OF(job, struct daemon, reload.job);
     struct reload *reload = &daemon->reload;
 
-    config_load(daemon->info.path, &reload->config, &reload->errors);
+    config_load(daemon->info.path, &reload->config, &reload->errors, &(enum log_format){0});
 }
 
 static void loaded(struct job *job)

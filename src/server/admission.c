@@ -18,6 +18,7 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
         [REFUSAL_DESCRIPTORS] = ("out of descriptors; " DESCRIPTORS_REMEDY),
         [REFUSAL_MEMORY] = "out of memory",
         [REFUSAL_DENIED] = "allow and deny keep it out",
+        [REFUSAL_BLOCKED] = "it is blocked; see arknetctl blocks",
         [REFUSAL_UNTRUSTED] = "it is not in accept_proxy",
         [REFUSAL_SOURCE_SESSIONS] = "max_sessions_per_source is reached",
         [REFUSAL_SOURCE_RATE] = "session_rate_per_source is reached",
@@ -29,6 +30,9 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
     static struct log_limit limits[REFUSAL_COUNT];
 
     counter_add(&stats_counters(core->stats, here->index, protocol)->refused[refusal], 1);
+    if (censuses_are_listening(&here->shared->censuses))
+        censuses_note(&here->shared->censuses,
+                      (struct census_sample){.client = client, .is_refusal = true});
     log_line_limited(&limits[refusal], LOG_LEVEL_WARNING,
                      "endpoint \"%s\": refused a %s client: %s (from %s)", core->name,
                      protocol_names[protocol], causes[refusal], ip_format(client).text);
@@ -41,6 +45,8 @@ bool admission_screen(struct lane_state *here, const struct endpoint_config *con
     const struct endpoint_core *core = admission->core;
     enum refusal refusal = REFUSAL_DENIED;
 
+    if (blocklist_refuses(&here->shared->blocklist, client))
+        return admission_refuse(here, core, protocol, REFUSAL_BLOCKED, client);
     if ((config->deny && cidr_set_contains(config->deny, client)) ||
         (config->allow && !cidr_set_contains(config->allow, client)))
         return admission_refuse(here, core, protocol, refusal, client);

@@ -140,6 +140,7 @@ static bool close_on_lane(struct foreach_lane *foreach, struct lane_state *lane_
 
 static void closed(struct foreach_lane *foreach)
 {
+    blocklist_close(&foreach->server->shared.blocklist);
     lane_post(server_lane(foreach->server), foreach->server->stopped);
 }
 

@@ -17,7 +17,8 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
     pthread_mutex_init(&shared->candidates.lock, NULL);
     list_init(&shared->candidates.queues);
     shared->spares = share_create(&shared->quotas);
-    return shared->spares;
+    censuses_init(&shared->censuses);
+    return blocklist_init(&shared->blocklist) == 0 && shared->spares;
 }
 
 void server_shared_clear(struct server_shared *shared)
@@ -25,4 +26,6 @@ void server_shared_clear(struct server_shared *shared)
     share_release(shared->spares);
     udp_ports_clear(&shared->local_ports);
     pthread_mutex_destroy(&shared->candidates.lock);
+    pthread_mutex_destroy(&shared->blocklist.lock);
+    pthread_mutex_destroy(&shared->censuses.lock);
 }

@@ -3,6 +3,8 @@
 
 #include "net/quota.h"
 #include "net/tls/handshake.h"
+#include "server/blocklist.h"
+#include "server/census.h"
 #include "server/eviction.h"
 
 struct server_shared {
@@ -11,6 +13,8 @@ struct server_shared {
     struct share *spares; /* of the pipes and sockets that lanes keep for reuse */
     struct udp_ports local_ports;
     struct eviction_candidates candidates;
+    struct blocklist blocklist;
+    struct censuses censuses;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

@@ -9,6 +9,8 @@ static bool visit_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
     struct foreach_session *iterator = CONTAINER_OF(foreach, struct foreach_session, foreach);
 
     if (!iterator->next) {
+        if (iterator->renews_last_id)
+            iterator->last_id = lane_state->shared->last_session_id;
         iterator->next = lane_state->sessions.next;
         list_insert(&lane_state->iterators, &iterator->link);
     }

@@ -9,13 +9,14 @@ struct foreach_session {
     void (*visit)(struct foreach_session *iterator,
                   struct session *session);           /* may close that session */
     void (*finish)(struct foreach_session *iterator); /* on lane 0; may free the iterator */
-    uint64_t last_id; /* later sessions are left out, so that the iteration ends */
+    uint64_t last_id;    /* later sessions are left out, so that the iteration ends */
+    bool renews_last_id; /* on reaching each lane, so as to miss none that has been admitted */
     struct foreach_lane foreach;
     struct list link;  /* in the lane that it is visiting */
     struct list *next; /* the place in that lane's sessions, or NULL between lanes */
 };
 
-/* On lane 0, with the first three fields set and the rest zeroed. */
+/* On lane 0, with the fields before `foreach` set and the rest zeroed. */
 void foreach_session_start(struct foreach_session *iterator, struct server *server);
 
 /* For a session that is about to leave its lane's list. */

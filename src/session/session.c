@@ -1,10 +1,10 @@
 #include "session/session.h"
 
-#include "base/text.h"
 #include "session/foreach.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/un.h>
 
 enum {
     CUTS_PER_TURN = 256
@@ -68,28 +68,46 @@ const char *session_server_name(const struct session *session)
 void session_log_ended(const struct session *session, enum close_reason reason)
 {
     const char *path = session_upstream_path(session);
-    const char *server_name = session_server_name(session);
-    struct ip_text upstream = ip_format(&session->upstream);
-    char quoted[3][1024];
+    char unix_address[sizeof "unix:" + sizeof(struct sockaddr_un)];
+    struct ip_text client = ip_format(&session->client);
+    struct ip_text address = ip_format(&session->upstream);
+    const char *upstream = session->upstream.sa.sa_family == AF_UNSPEC ? NULL : address.text;
+    const struct log_field fields[] = {
+        {"id", LOG_FIELD_NUMBER, .number = session->id},
+        {"endpoint", LOG_FIELD_QUOTED, .text = session_endpoint(session)->name},
+        {"protocol", LOG_FIELD_WORD, .text = protocol_names[session->kind->protocol]},
+        {"client", LOG_FIELD_WORD, .text = client.text},
+        {"upstream", path ? LOG_FIELD_QUOTED : LOG_FIELD_WORD,
+         .text = path ? unix_address : upstream},
+        {"duration_ms", LOG_FIELD_NUMBER,
+         .number = lane_now_ms(session_lane(session)) - session->started_ms},
+        {"bytes_in", LOG_FIELD_NUMBER, .number = session->bytes[SIDE_CLIENT]},
+        {"bytes_out", LOG_FIELD_NUMBER, .number = session->bytes[SIDE_UPSTREAM]},
+        {"reason", LOG_FIELD_WORD, .text = close_reason_names[reason]},
+        {"server_name", LOG_FIELD_QUOTED, .text = session_server_name(session)},
+    };
 
-    log_record("session id=%" PRIu64 " endpoint=\"%s\" protocol=%s client=%s upstream=%s%s%s "
-               "duration_ms=%" PRIu64 " bytes_in=%" PRIu64 " bytes_out=%" PRIu64 " reason=%s%s%s%s",
-               (uint64_t)session->id,
-               text_quote(quoted[0], sizeof *quoted, session_endpoint(session)->name),
-               protocol_names[session->kind->protocol], ip_format(&session->client).text,
-               path ? "\"unix:" : "",
-               path ? text_quote(quoted[1], sizeof *quoted, path) : upstream.text, path ? "\"" : "",
-               lane_now_ms(session_lane(session)) - session->started_ms,
-               session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM],
-               close_reason_names[reason], server_name ? " server_name=\"" : "",
-               server_name ? text_quote(quoted[2], sizeof *quoted, server_name) : "",
-               server_name ? "\"" : "");
+    if (path)
+        snprintf(unix_address, sizeof unix_address, "unix:%s", path);
+    log_record("session", fields, ARRAY_LENGTH(fields));
+}
+
+struct census_sample session_sample(const struct session *session)
+{
+    return (struct census_sample){
+        .client = &session->client,
+        .id = session->id,
+        .age_ms = lane_now_ms(session_lane(session)) - session->started_ms,
+        .bytes = {session->bytes[SIDE_CLIENT], session->bytes[SIDE_UPSTREAM]},
+    };
 }
 
 void session_finish(struct session *session, enum close_reason reason)
 {
     if (session->lane_state->shared->log_sessions && !session->frozen)
         session_log_ended(session, reason);
+    if (censuses_are_listening(&session->lane_state->shared->censuses) && !session->frozen)
+        censuses_note(&session->lane_state->shared->censuses, session_sample(session));
     timer_cancel(session_lane(session), &session->timer);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);

@@ -61,6 +61,8 @@ void session_finish(struct session *session, enum close_reason reason);
 /* The line of the session log. */
 void session_log_ended(const struct session *session, enum close_reason reason);
 
+struct census_sample session_sample(const struct session *session);
+
 /* For struct session_handlers. */
 void session_notify_all(struct lane_state *lane_state, enum session_event event);
 

@@ -105,6 +105,13 @@ void predecessors_pause(struct predecessors *predecessors)
         watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
 }
 
+void predecessors_block(struct predecessors *predecessors, const struct prefix *source)
+{
+    LIST_EACH (link, &predecessors->all)
+        send(CONTAINER_OF(link, struct predecessor, link)->channel.fd, source, sizeof *source,
+             MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 void predecessors_stop(struct predecessors *predecessors)
 {
     LIST_EACH (link, &predecessors->all)

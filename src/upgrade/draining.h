@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/prefix.h"
 #include "net/quota.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
@@ -42,6 +43,9 @@ void predecessors_listen(struct predecessors *predecessors);
 
 /* Until predecessors_listen, every channel stays open, even if its process ends. */
 void predecessors_pause(struct predecessors *predecessors);
+
+/* Tells each to end the sessions of this source. */
+void predecessors_block(struct predecessors *predecessors, const struct prefix *source);
 
 /* Tells each to drain. */
 void predecessors_stop(struct predecessors *predecessors);

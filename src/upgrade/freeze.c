@@ -71,6 +71,7 @@ static void paused(struct foreach_lane *foreach)
     endpoints_save(handover);
     predecessors_pause(handover->predecessors);
     daemon_save(handover);
+    blocks_save(handover);
     handover->done->run(handover->done);
 }
 
@@ -108,6 +109,7 @@ static void restored(struct foreach_lane *foreach)
 void handover_restore(struct handover *handover, struct task *done)
 {
     endpoints_load(handover);
+    blocks_load(handover);
     handover->done = done;
     handover->foreach = (struct foreach_lane){.visit = restore_lane, .finish = restored};
     foreach_lane_start(&handover->foreach, handover->server);

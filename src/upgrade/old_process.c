@@ -1,9 +1,12 @@
 #include "upgrade/old_process.h"
 
+#include "base/log.h"
 #include "base/text.h"
+#include "session/block_sweep.h"
 #include "upgrade/spawn.h"
 #include "upgrade/stop_signal.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -65,20 +68,43 @@ static void send_session_count(struct old_process *old, unsigned count)
     send(old->successor.channel, &word, sizeof word, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void on_stop_request(struct watch *watch, uint32_t events)
+static void free_sweep(struct block_sweep *sweep)
 {
-    struct old_process *old = CONTAINER_OF(watch, struct old_process, stop_request);
+    free(sweep);
+}
+
+static void end_sessions_of(struct old_process *old, const struct prefix *source)
+{
+    struct block_sweep *sweep = malloc(sizeof *sweep);
+
+    if (!sweep)
+        return log_line(LOG_LEVEL_ERROR,
+                        "cannot end the sessions of a blocked source: out of memory");
+    *sweep = (struct block_sweep){.source = *source, .finish = free_sweep};
+    block_sweep_start(sweep, old->handover.server);
+}
+
+/* The successor sends each source that it blocks, and asks for a stop by ending the stream. */
+static void on_request(struct watch *watch, uint32_t events)
+{
+    struct old_process *old = CONTAINER_OF(watch, struct old_process, requests);
+    struct prefix source;
+    ssize_t size = recv(watch->fd, &source, sizeof source, MSG_DONTWAIT);
 
     (void)events;
+    if (size == sizeof source)
+        return end_sessions_of(old, &source);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
     watch_stop(lane_of(old), watch);
     old->handlers->stop(old);
 }
 
 /* It is tried again with each report, should it fail. */
-static void watch_for_stop_request(struct old_process *old)
+static void watch_for_requests(struct old_process *old)
 {
-    if (!watch_is_active(&old->stop_request) && !old->stopping)
-        watch_start(lane_of(old), &old->stop_request, EPOLLRDHUP, on_stop_request);
+    if (!watch_is_active(&old->requests) && !old->stopping)
+        watch_start(lane_of(old), &old->requests, EPOLLIN, on_request);
 }
 
 static void report_sessions(struct timer *timer)
@@ -86,7 +112,7 @@ static void report_sessions(struct timer *timer)
     struct old_process *old = CONTAINER_OF(timer, struct old_process, report);
 
     send_session_count(old, server_session_count(old->handover.server));
-    watch_for_stop_request(old);
+    watch_for_requests(old);
     timer_start(lane_of(old), timer, REPORT_MS, report_sessions);
 }
 
@@ -126,8 +152,8 @@ static void hand_over(struct old_process *old)
     predecessors_disconnect(old->handover.predecessors);
     server_hand_over(old->handover.server);
     timer_start(lane_of(old), &old->report, REPORT_MS, report_sessions);
-    old->stop_request.fd = successor->channel;
-    watch_for_stop_request(old);
+    old->requests.fd = successor->channel;
+    watch_for_requests(old);
     if (old->stops_successor)
         stop_successor(old);
 }
@@ -245,6 +271,6 @@ void old_process_close(struct old_process *old)
     if (old->stage != UPGRADE_DONE)
         return;
     timer_cancel(lane_of(old), &old->report);
-    watch_stop(lane_of(old), &old->stop_request);
+    watch_stop(lane_of(old), &old->requests);
     successor_interrupt(&old->successor);
 }

@@ -43,7 +43,7 @@ struct old_process {
     uint64_t paused_ns;
     struct successor successor;
 
-    struct watch stop_request; /* for the end of the channel, which means that the service stops */
+    struct watch requests; /* for the end of the channel, which means that the service stops */
     struct timer report;
 };
 

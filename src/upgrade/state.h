@@ -19,6 +19,9 @@ void daemon_save(struct handover *handover);
 /* Returns the old process as a predecessor, or NULL if it is malformed or memory ran out. */
 struct predecessor *daemon_load(struct handover *handover, const char *old_version);
 
+void blocks_save(struct handover *handover);
+void blocks_load(struct handover *handover);
+
 void bindings_save(struct handover *handover);
 void bindings_load(struct handover *handover);
 

@@ -31,6 +31,7 @@ enum record_kind {
     RECORD_FORMAT = 8,
     RECORD_SETUP = 9,
     RECORD_SRV = 10,
+    RECORD_BLOCK = 13,
 };
 
 enum message_type {

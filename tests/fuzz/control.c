@@ -5,6 +5,7 @@
 #include "fixture.h"
 #include "fuzz.h"
 #include "sample.h"
+#include "server/shared.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,9 @@ void fuzz_prepare(const char *program)
         "{\"command\":\"\\u001b\\u202e\"}\n",
         "{\"command\":\"kill\",\"id\":2}\n",
         "{\"command\":\"sessions\"}\n",
+        "{\"command\":\"block\",\"source\":\"127.0.0.0/8\",\"for\":\"1m\"}\n",
+        "{\"command\":\"unblock\",\"source\":\"::1\"}\n",
+        "{\"command\":\"blocks\"}\n",
         "{\"command\":\"sessions\",\"endpoint\":\"relay\"}\n",
         "{\"command\":\"enable\",\"endpoint\":\"echo\",\"upstream\":\"\"}\n",
         ("{\"command\":\"enable\",\"endpoint\":\"relay\",\"upstream\":\"" FIXTURE_BACKUP "\"}\n"),
@@ -91,14 +95,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     shutdown(pair[0], SHUT_WR);
     fixture_call(&fixture, answer_queued);
     fixture_call(&fixture, answer_queued);
+    /* The command "sources" takes a second. */
+    while (server_shared(fixture.daemon.info.server)->censuses.count > 0) {
+        usleep(100000);
+        fixture_call(&fixture, answer_queued);
+    }
     REQUIRE(fixture.daemon.control.client_count == 0);
 
     ssize_t length = read(pair[0], reply, REPLY_MAX);
     REQUIRE(length >= 0 && length < REPLY_MAX);
     REQUIRE((length > 0) == (size >= CONTROL_REQUEST_BYTES || memchr(data, '\n', size)));
     reply[length] = '\0';
-    bool killed = length > 0 && check_reply(reply, (size_t)length) && strstr(reply, "\nkilled ");
-    REQUIRE(server_session_count(fixture.daemon.info.server) + killed == SAMPLE_SESSIONS);
+    bool ok = length > 0 && check_reply(reply, (size_t)length);
+    unsigned ended = SAMPLE_SESSIONS - server_session_count(fixture.daemon.info.server);
+    if (server_shared(fixture.daemon.info.server)->blocklist.count > 0)
+        REQUIRE(ok && strstr(reply, "ended"));
+    else
+        REQUIRE(ended == (ok && strstr(reply, "\nkilled ")));
 
     close(pair[0]);
     fixture_close(&fixture);

@@ -84,7 +84,8 @@ static int finish(struct reader *reader, struct config **config, char **errors)
     return 0;
 }
 
-int config_load(const char *path, struct config **config, char **errors)
+int config_load(const char *path, struct config **config, char **errors,
+                enum log_format *log_format)
 {
     struct reader reader;
     size_t length;
@@ -95,6 +96,7 @@ int config_load(const char *path, struct config **config, char **errors)
     if (text)
         file_parse(&reader, path, text, length, keys_main);
     free(text);
+    *log_format = reader.config->log_format;
     return finish(&reader, config, errors);
 }
 

@@ -14,8 +14,10 @@ struct config_arguments {
 /*
  * Both return 0 with `config` to free, -ENOMEM, or -EINVAL with every error found in
  * `errors`: escaped lines that each end in a newline, for the caller to free.
+ * `log_format` is set even then, to what the file asks for as far as it could be read.
  */
-int config_load(const char *path, struct config **config, char **errors);
+int config_load(const char *path, struct config **config, char **errors,
+                enum log_format *log_format);
 int config_from_arguments(const struct config_arguments *arguments, struct config **config,
                           char **errors);
 

@@ -19,7 +19,7 @@
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
-static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
+static const char *const log_formats[] = {"text", "json", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
 static const char *const check_protocols[] = {"tcp", "udp", NULL};
 static const char *const on_down_actions[] = {"keep", "close", NULL};
@@ -35,7 +35,8 @@ static const struct key keys_io[] = {
 };
 
 static const struct key keys_log[] = {
-    {"level", value_keyword, TOP(log_level), .keywords = levels},
+    {"level", value_keyword, TOP(log_level), .keywords = log_level_names},
+    {"format", value_keyword, TOP(log_format), .keywords = log_formats},
     {"sessions", value_boolean, TOP(log_sessions)},
     {0},
 };

@@ -65,8 +65,8 @@ static void cut(struct session *session, enum close_reason reason)
     struct relay *relay = CONTAINER_OF(session, struct relay, session);
 
     relay_destroy(relay, reason,
-                  session->frozen || reason == CLOSE_KILLED || reason == CLOSE_UPSTREAM_DOWN ||
-                      is_in_mid_stream(relay) ||
+                  session->frozen || reason == CLOSE_KILLED || reason == CLOSE_BLOCKED ||
+                      reason == CLOSE_UPSTREAM_DOWN || is_in_mid_stream(relay) ||
                       (reason == CLOSE_STOPPED && flowed_during_drain(session)));
 }
 

@@ -345,5 +345,9 @@ void setup_start(struct lane_state *lane_state, const struct connection *connect
           (struct setup_origin){.listen_port = connection->listen_port,
                                 .port_offset = connection->port_offset,
                                 .awaits_header = connection->endpoint->config->accept_proxy});
+    /* A block may have come while the connection was on its way to this lane. */
+    if (!setup->origin.awaits_header &&
+        blocklist_refuses(&lane_state->shared->blocklist, &connection->client))
+        return abandon(&relay->session, CLOSE_BLOCKED);
     coroutine_start(&setup->coroutine, set_up);
 }

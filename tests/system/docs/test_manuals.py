@@ -250,7 +250,7 @@ def test_limits_of_durations(takes):
 
 
 def test_keywords(takes):
-    code = source(KEYS_SOURCE) + source("src/config/config.c")
+    code = source(KEYS_SOURCE) + source("src/config/config.c") + source("src/base/log.c")
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
         known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", code)[1]

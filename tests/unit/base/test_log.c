@@ -76,8 +76,8 @@ START_TEST(records_pass_every_level)
     log_set_level(LOG_LEVEL_ERROR);
     log_each_level();
     LOG_LIMITED(LOG_LEVEL_WARNING, "limited");
-    log_record("session %d", 7);
-    assert_output("arknetd: error: e\narknetd: session 7\n");
+    log_record("session", &(struct log_field){"id", LOG_FIELD_NUMBER, .number = 7}, 1);
+    assert_output("arknetd: error: e\narknetd: session id=7\n");
 }
 
 START_TEST(the_journal_gets_priorities)

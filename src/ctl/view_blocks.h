@@ -1,0 +1,7 @@
+/* Ways to show the reply to `blocks`. */
+#pragma once
+
+#include "ctl/view.h"
+
+view view_blocks;
+view view_blocked_sources;
