@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include "session/foreach.h"
+#include "session/throttle.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -109,6 +110,7 @@ void session_finish(struct session *session, enum close_reason reason)
     if (censuses_are_listening(&session->lane_state->shared->censuses) && !session->frozen)
         censuses_note(&session->lane_state->shared->censuses, session_sample(session));
     timer_cancel(session_lane(session), &session->timer);
+    throttle_clear(session);
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);
     list_remove(&session->link);

@@ -32,6 +32,7 @@ enum record_kind {
     RECORD_SETUP = 9,
     RECORD_SRV = 10,
     RECORD_BLOCK = 13,
+    RECORD_BANDWIDTH = 15,
 };
 
 enum message_type {
