@@ -204,6 +204,17 @@ int cidr_set_add(struct cidr_set *set, const char *text, const char **why)
     return 0;
 }
 
+const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits)
+{
+    struct range range;
+
+    *first = (union ip){0};
+    const char *why = parse_block(text, first, &range);
+    if (!why)
+        *host_bits = bit_length(subtract(range.last, range.first));
+    return why;
+}
+
 static int compare_ranges(const void *left, const void *right)
 {
     const struct range *a = left;
@@ -361,7 +372,8 @@ struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
 
     if (index == (size_t)set->v4.range_count + set->v6.range_count)
         return (struct cidr_block){.family = AF_UNIX};
-    struct range range = is_v4 ? set->v4.ranges[index] : set->v6.ranges[index - set->v4.range_count];
+    struct range range =
+        is_v4 ? set->v4.ranges[index] : set->v6.ranges[index - set->v4.range_count];
     unsigned bits = (is_v4 ? IPV4_BITS : IPV6_BITS) - bit_length(subtract(range.last, range.first));
     uint64_t words[] = {htobe64(is_v4 ? range.first.low << IPV4_BITS : range.first.high),
                         htobe64(is_v4 ? 0 : range.first.low)};

@@ -17,13 +17,18 @@ void cidr_set_destroy(struct cidr_set *set);
  */
 int cidr_set_add(struct cidr_set *set, const char *text, const char **why);
 
+/* One address or block, other than "unix". Returns NULL, or what cidr_set_add would say. */
+const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits);
+
 /* Once, after the last addition. Returns 0 or -ENOMEM. */
 int cidr_set_seal(struct cidr_set *set);
 
 /* `ip` is unmapped already. */
 bool cidr_set_contains(const struct cidr_set *set, const union ip *ip);
 
-enum { CIDR_BITS_MAX = 128 };
+enum {
+    CIDR_BITS_MAX = 128
+};
 
 /* One block, or the clients of unix sockets. It can be compared as bytes. */
 struct cidr_block {

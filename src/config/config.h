@@ -81,6 +81,7 @@ struct endpoint_config {
     bool reuseport;
 
     bool keep_tos;
+    bool log_sessions;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
     /* 0 or NULL for none. */
@@ -108,6 +109,7 @@ struct config {
     uint64_t drain_ms;
     uint64_t linger_ms;
     enum log_level log_level;
+    enum log_format log_format;
     bool log_sessions;
     union ip *nameservers; /* with ports; none for the system's */
     size_t nameserver_count;

@@ -31,9 +31,9 @@ static enum match match_target(const char *bytes, size_t size, size_t at)
 static enum match match_http(const char *bytes, size_t size)
 {
     static const char *const methods[] = {
-        "GET ",  "HEAD ", "POST ", "PUT ",    "DELETE ",  "CONNECT ",  "OPTIONS ",   "TRACE ",
-        "PATCH ", "PRI ", "QUERY ", "PURGE ", "REPORT ",  "SEARCH ",   "PROPFIND ", "PROPPATCH ",
-        "MKCOL ", "COPY ", "MOVE ", "LOCK ",  "UNLOCK ",  "MKCALENDAR "};
+        "GET ",   "HEAD ", "POST ",  "PUT ",   "DELETE ", "CONNECT ",   "OPTIONS ",  "TRACE ",
+        "PATCH ", "PRI ",  "QUERY ", "PURGE ", "REPORT ", "SEARCH ",    "PROPFIND ", "PROPPATCH ",
+        "MKCOL ", "COPY ", "MOVE ",  "LOCK ",  "UNLOCK ", "MKCALENDAR "};
     enum match best = MATCH_NO;
 
     for (size_t i = 0; i < ARRAY_LENGTH(methods); i++) {

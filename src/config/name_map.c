@@ -18,7 +18,7 @@ struct item {
 struct name_map {
     struct table table;
     struct item *items;
-    };
+};
 
 struct name_map *name_map_create(void)
 {
@@ -28,7 +28,7 @@ struct name_map *name_map_create(void)
         free(map);
         return NULL;
     }
-    
+
     return map;
 }
 

@@ -7,8 +7,6 @@ enum {
     NAME_MAP_NAME_BYTES = 253 /* the longest name, without its trailing dot */
 };
 
-
-
 /* Returns NULL on failure. Once it is filled, any number of threads may search it. */
 struct name_map *name_map_create(void);
 

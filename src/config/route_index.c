@@ -14,7 +14,7 @@ enum {
 };
 
 enum __attribute__((packed)) kind {
-    KIND_ABSENT,  /* the route has no such selector */
+    KIND_ABSENT, /* the route has no such selector */
     KIND_VALUE,
     KIND_PARTIAL, /* a value begins so; every route with the selector has the empty one */
     KIND_LIST,    /* the route has a long list of clients */
@@ -41,10 +41,10 @@ struct route_index {
     struct long_list *lists; /* by route */
     size_t list_count;
     size_t route_count;
-    unsigned used;                       /* a bit for each selector */
-    size_t starts[SELECTOR_COUNT + 1];   /* of each selector's entries */
-    bool has_start[UINT8_MAX + 1];       /* of this length */
-    bool has_prefix[CIDR_BITS_MAX + 1];  /* a block of clients */
+    unsigned used;                      /* a bit for each selector */
+    size_t starts[SELECTOR_COUNT + 1];  /* of each selector's entries */
+    bool has_start[UINT8_MAX + 1];      /* of this length */
+    bool has_prefix[CIDR_BITS_MAX + 1]; /* a block of clients */
 };
 
 /* Entries with one value, in the order of their routes. */
@@ -128,8 +128,8 @@ bool route_index_add_clients(struct route_index *index, size_t route, const stru
             return false;
         index->lists = lists;
         lists[index->list_count++] = (struct long_list){route, set};
-        return append(index, (struct entry){NULL, (uint32_t)route, SELECTOR_CLIENT, KIND_LIST, 0,
-                                            false});
+        return append(index,
+                      (struct entry){NULL, (uint32_t)route, SELECTOR_CLIENT, KIND_LIST, 0, false});
     }
     for (size_t i = 0; i < count; i++) {
         struct cidr_block block = cidr_set_block(set, i);
@@ -145,8 +145,8 @@ static int compare_entries(const void *left, const void *right)
 {
     const struct entry *a = left;
     const struct entry *b = right;
-    int order = (a->selector << 16 | a->kind << 8 | a->size) -
-                (b->selector << 16 | b->kind << 8 | b->size);
+    int order =
+        (a->selector << 16 | a->kind << 8 | a->size) - (b->selector << 16 | b->kind << 8 | b->size);
 
     if (order == 0 && a->size > 0)
         order = memcmp(a->value, b->value, a->size);
@@ -163,10 +163,10 @@ bool route_index_seal(struct route_index *index, size_t route_count)
     for (uint8_t selector = 0; selector < SELECTOR_COUNT; selector++)
         for (uint32_t route = 0; whole && route < route_count && route_index_uses(index, selector);
              route++)
-            whole = append(index, (struct entry){
-                                      .route = route,
-                                      .selector = selector,
-                                      .kind = has[route] >> selector & 1 ? KIND_PARTIAL : KIND_ABSENT});
+            whole = append(index, (struct entry){.route = route,
+                                                 .selector = selector,
+                                                 .kind = has[route] >> selector & 1 ? KIND_PARTIAL
+                                                                                    : KIND_ABSENT});
     free(has);
     if (!whole)
         return false;

@@ -12,10 +12,10 @@
 #define ROUTE_UNSETTLED (SIZE_MAX - 1)
 
 enum selector {
-    SELECTOR_NAME,     /* in lower case, and with no trailing dot; "*.x" is a wildcard */
+    SELECTOR_NAME, /* in lower case, and with no trailing dot; "*.x" is a wildcard */
     SELECTOR_ALPN,
-    SELECTOR_CLIENT,   /* see route_index_add_clients */
-    SELECTOR_DETECT,   /* one byte, an enum detect */
+    SELECTOR_CLIENT, /* see route_index_add_clients */
+    SELECTOR_DETECT, /* one byte, an enum detect */
     SELECTOR_START,
     SELECTOR_PROTOCOL, /* one byte: whether it is UDP */
     SELECTOR_COUNT

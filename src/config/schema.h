@@ -21,8 +21,8 @@ struct key {
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
     const struct key *members;   /* value_group, and others that read groups */
-    size_t size;               /* of the field, if `false` turns the key off */
-    bool parts_upstreams;      /* a route that sets it has upstreams of its own */
+    size_t size;                 /* of the field, if `false` turns the key off */
+    bool parts_upstreams;        /* a route that sets it has upstreams of its own */
 };
 
 /* Where the keys of a table belong, for the message about one that is in the wrong group. */
@@ -54,8 +54,8 @@ enum {
     BOUND_ROUTES = 50000,       /* in one endpoint */
     BOUND_CERTIFICATES = 10000, /* in one endpoint */
     BOUND_START_BYTES = 255,
-    BOUND_PROTOCOLS = 32,       /* in one `alpn` */
-    BOUND_PEM_MIB = 4,          /* one file */
+    BOUND_PROTOCOLS = 32, /* in one `alpn` */
+    BOUND_PEM_MIB = 4,    /* one file */
     BOUND_WEIGHT = 1000,
     BOUND_QUEUE = 1000000,
     BOUND_CHECK_BYTES = 1024,

@@ -1,10 +1,10 @@
 #include "config/value.h"
 
 #include "base/duration.h"
+#include "base/text.h"
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
-#include "base/text.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -313,8 +313,8 @@ const char *value_refuse_server_name(const char *text)
     return is_name ? NULL : "not a host name; write it as in a.example, with no port or scheme";
 }
 
-bool value_name(struct reader *reader, const struct key *key,
-                        const config_setting_t *setting, void *field)
+bool value_name(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                void *field)
 {
     const char *name = value_string(reader, setting, "a name in quotes");
     char **copy = field;
@@ -331,6 +331,6 @@ bool value_name(struct reader *reader, const struct key *key,
                       "the file as UTF-8");
     else
         *copy = errors_allocated(&reader->errors, strdup(name));
-    
+
     return *copy;
 }

@@ -3,10 +3,10 @@
 #include "base/text.h"
 #include "config/schema.h"
 #include "config/sections/keys.h"
+#include "config/sections/routes.h"
 #include "config/sections/upstreams.h"
 #include "config/validate/endpoint.h"
 #include "config/value.h"
-#include "config/sections/routes.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -22,18 +22,15 @@ enum protocol {
     PROTOCOL_BOTH
 };
 
-
-
 static const struct endpoint_config defaults = {
     .references = 1,
     .tcp = true,
     .tcp_idle_ms = 3600000,
     .udp_idle_ms = 60000,
-.exchange_idle_ms = 5000,
+    .exchange_idle_ms = 5000,
     .half_close_ms = 120000,
-    
+    .log_sessions = true,
     .handshake_ms = 10000,
-    
 };
 
 bool endpoint_read_name(struct reader *reader, const struct key *key,
@@ -113,7 +110,7 @@ bool endpoint_read_forward(struct reader *reader, const struct key *key,
                            const config_setting_t *setting, void *field)
 {
     struct endpoint_config *endpoint = field;
-    
+
     endpoint->routes = errors_allocated(&reader->errors, malloc(sizeof *endpoint->routes));
     if (!endpoint->routes)
         return false;
@@ -187,16 +184,15 @@ static void read_endpoint(struct reader *reader, const config_setting_t *group)
     if (!draft->endpoint)
         return;
     *draft->endpoint = defaults;
-draft->endpoint->settings = route_settings_defaults;
+    draft->endpoint->settings = route_settings_defaults;
 
     reader->draft = draft;
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
-    
 
     bool keys_right = schema_read(reader, keys_endpoint, group, draft->endpoint);
     keys_right &= routes_read(reader, group, keys_right);
-validate_endpoint(reader, group, keys_right);
+    validate_endpoint(reader, group, keys_right);
     if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
         name_after_listener(reader, group);
     if (!config_setting_get_member(group, "half_close_timeout"))

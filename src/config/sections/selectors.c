@@ -131,7 +131,7 @@ bool selector_read_names(struct reader *reader, const struct key *key,
 }
 
 bool selector_read_alpn(struct reader *reader, const struct key *key,
-                         const config_setting_t *setting, void *field)
+                        const config_setting_t *setting, void *field)
 {
     struct route_selectors *selectors = field;
 
@@ -139,7 +139,7 @@ bool selector_read_alpn(struct reader *reader, const struct key *key,
 }
 
 bool selector_read_detect(struct reader *reader, const struct key *key,
-                         const config_setting_t *setting, void *field)
+                          const config_setting_t *setting, void *field)
 {
     struct route_selectors *selectors = field;
 
@@ -147,7 +147,7 @@ bool selector_read_detect(struct reader *reader, const struct key *key,
 }
 
 bool selector_read_text(struct reader *reader, const struct key *key,
-                         const config_setting_t *setting, void *field)
+                        const config_setting_t *setting, void *field)
 {
     struct route_selectors *selectors = field;
 
@@ -155,7 +155,7 @@ bool selector_read_text(struct reader *reader, const struct key *key,
 }
 
 bool selector_read_hex(struct reader *reader, const struct key *key,
-                         const config_setting_t *setting, void *field)
+                       const config_setting_t *setting, void *field)
 {
     struct route_selectors *selectors = field;
 

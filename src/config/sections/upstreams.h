@@ -9,5 +9,3 @@ key_read_fn forward_read;
 /* Both take the whole struct upstream_config. */
 key_read_fn forward_read_address;
 key_read_fn forward_read_srv;
-
-

@@ -129,7 +129,7 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
               void *field)
 {
     struct tls_config *tls = field;
-struct errors *errors = &reader->errors;
+    struct errors *errors = &reader->errors;
     unsigned count = value_length(setting);
     bool right = true;
 
@@ -228,7 +228,7 @@ bool tls_read_upstream(struct reader *reader, const struct key *key,
 {
     struct upstream_tls_config *tls = field;
 
-return read_towards_upstream(reader, key, setting, &tls->own, &tls->server_name);
+    return read_towards_upstream(reader, key, setting, &tls->own, &tls->server_name);
 }
 
 bool tls_read_check(struct reader *reader, const struct key *key, const config_setting_t *setting,

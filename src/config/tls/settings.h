@@ -4,9 +4,9 @@
 #include "config/reader.h"
 
 /* These leave OpenSSL's error queue empty. */
-key_read_fn tls_read; /* struct tls_config */
+key_read_fn tls_read;          /* struct tls_config */
 key_read_fn tls_read_upstream; /* struct upstream_tls_config */
-key_read_fn tls_read_check; /* takes the whole struct probe_config */
+key_read_fn tls_read_check;    /* takes the whole struct probe_config */
 
 /* The name of one ALPN protocol, or NULL after an error. */
 const char *tls_read_protocol(struct reader *reader, const config_setting_t *setting);

@@ -15,8 +15,8 @@ static void require_datagrams(struct reader *reader, const config_setting_t *set
                       "expect_hex, or expect = \"\"; to take any reply");
 }
 
-static void validate_over_udp(struct reader *reader, const config_setting_t *group, const struct route_config *route,
-                              const struct probe_config *probe)
+static void validate_over_udp(struct reader *reader, const config_setting_t *group,
+                              const struct route_config *route, const struct probe_config *probe)
 {
     const config_setting_t *protocol = config_setting_get_member(group, "protocol");
     const config_setting_t *steps = config_setting_get_member(group, "steps");

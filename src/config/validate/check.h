@@ -4,4 +4,5 @@
 #include "config/reader.h"
 
 /* Once all keys of the endpoint are right. `group` is the key check. */
-void validate_check(struct reader *reader, const config_setting_t *group, const struct route_config *route);
+void validate_check(struct reader *reader, const config_setting_t *group,
+                    const struct route_config *route);

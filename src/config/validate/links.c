@@ -82,8 +82,8 @@ void links_fill(struct links *links, struct reader *reader, const struct socket_
             continue;
         for (size_t r = 0; r < endpoint->route_count; r++) {
             if (!(sender % 2 ? endpoint->routes[r].udp : endpoint->routes[r].tcp))
-continue;
-for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++)
+                continue;
+            for (size_t i = 0; i < endpoint->routes[r].upstream_count; i++)
                 add_upstream(links, table, sender, &endpoint->routes[r].upstreams[i]);
         }
     }

@@ -43,11 +43,13 @@ static void list_families(struct sampling *sampling)
         for (size_t i = 0; i < endpoint->listen_count; i++) {
             const struct address *listen = &endpoint->listen[i];
 
-            is_possible |= listen->kind == ADDRESS_SYSTEMD || listen->ip.sa.sa_family == families[f] ||
+            is_possible |= listen->kind == ADDRESS_SYSTEMD ||
+                           listen->ip.sa.sa_family == families[f] ||
                            listen->kind == (families[f] == AF_UNIX ? ADDRESS_UNIX : ADDRESS_ANY);
         }
         if (is_possible)
-            sampling->everyone[sampling->family_count++] = (struct cidr_block){.family = families[f]};
+            sampling->everyone[sampling->family_count++] =
+                (struct cidr_block){.family = families[f]};
     }
 }
 
@@ -100,7 +102,8 @@ static size_t route_sample(const struct sampling *sampling, const char *name, si
     /* A list file may be empty for now. */
     if (client_count == 0)
         return sampling->number;
-    query.client = route->clients ? cidr_set_block(route->clients, client) : sampling->everyone[client];
+    query.client =
+        route->clients ? cidr_set_block(route->clients, client) : sampling->everyone[client];
     if (alpn->bytes) {
         memcpy(offered + 1, alpn->bytes, alpn->size);
         query.alpn = offered;
@@ -136,7 +139,8 @@ static size_t find_taker(const struct sampling *sampling, const char *name)
     return sampling->number;
 }
 
-static bool has_only_names(const struct route_config *route, const struct route_selectors *selectors)
+static bool has_only_names(const struct route_config *route,
+                           const struct route_selectors *selectors)
 {
     return !route->clients && selectors->of[SELECTOR_ALPN].count == 0 &&
            selectors->of[SELECTOR_DETECT].count == 0 && selectors->of[SELECTOR_START].count == 0;

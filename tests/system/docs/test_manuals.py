@@ -179,12 +179,14 @@ def takes(problems):
 
 
 @pytest.fixture
-def daemon(pool_arknetd, net):
+def daemon(pool_arknetd, net, dns):
     """Has everything that there is a metric or a field for, and one session open."""
     upstream, address, metrics, secure = net.listen(), net.address(), net.address(), net.address()
     started = pool_arknetd(forward(address, upstream.getsockname()),
                            echo(net.address(), protocol="both"),
-                           echo(secure, tls=identity().files), settings={"metrics": metrics})
+                           {"listen": net.address(), "forward": [{"srv": "_a._tcp.absent.test"}]},
+                           echo(secure, tls=identity().files),
+                           settings={"metrics": metrics, **dns.settings})
     transfer(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address, started.tls_address = metrics, secure
     return started
@@ -250,7 +252,7 @@ def test_limits_of_durations(takes):
 
 
 def test_keywords(takes):
-    code = source(KEYS_SOURCE) + source("src/config/config.c")
+    code = source(KEYS_SOURCE) + source("src/config/config.c") + source("src/base/log.c")
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
         known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", code)[1]
@@ -328,7 +330,9 @@ def test_prometheus_examples(directory):
 def test_links_lead_somewhere(guide):
     assert guide.name == "README.md" or f"(docs/{guide.name})" in source("README.md")
     for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", source(guide)):
-        headings = re.findall(r"(?m)^#+ (.*)", source(guide.parent / path).lower())
+        assert (guide.parent / path).is_file()
+        text = source(guide.parent / path) if anchor else ""
+        headings = re.findall(r"(?m)^#+ (.*)", text.lower())
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
 
@@ -409,6 +413,6 @@ def test_metrics_with_their_labels_and_types(daemon):
 def test_routes(daemon, net):
     routes = names("arknetd", "Routes")
     code = "".join(map(source, ROOT.glob("src/admin/*.c")))
-    assert routes == sorted(set(re.findall(r'"(/\w+)"', code)))
+    assert routes == sorted(set(re.findall(r'"(/[\w.]*)"', code)))
     for route in routes:
         assert fetch(net.connect(daemon.metrics_address), route).status == 200
