@@ -308,8 +308,10 @@ START_TEST(forward_is_the_last_route_wherever_it_is_written)
         ck_assert_uint_eq(
             config_route_for(endpoint, &(struct route_query){.server_name = "x.B.test"}), 1);
         ck_assert_uint_eq(
-            config_route_for(endpoint, &(struct route_query){.server_name = "b.test"}), 2);
-        ck_assert_uint_eq(config_route_for(endpoint, &(struct route_query){.server_name = ""}), 2);
+            config_route_for(endpoint, &(struct route_query){.server_name = "b.test"}),
+            i < 2 ? 2 : ROUTE_NONE);
+        ck_assert_uint_eq(config_route_for(endpoint, &(struct route_query){.server_name = ""}),
+                          i < 2 ? 2 : ROUTE_NONE);
     }
     ck_assert_uint_eq(
         config_route_for(config->endpoints[3], &(struct route_query){.server_name = "a.test"}), 0);
