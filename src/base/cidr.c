@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <stdatomic.h>
 
 enum {
     IPV4_BITS = 32,
@@ -41,7 +42,7 @@ struct node {
     uint32_t begin;
     uint32_t end;
     unsigned shift;
-    struct slot *slots;
+    size_t first_slot;
 };
 
 struct family {
@@ -49,12 +50,18 @@ struct family {
     uint32_t range_count;
     struct node *nodes; /* the root first; none without ranges */
     uint32_t node_count;
+    struct slot *slots; /* of all nodes, so that freeing them is one call */
+    size_t slot_count;
+    size_t slot_room;
 };
 
 struct cidr_set {
+    atomic_uint references;
     struct family v4;
     struct family v6;
     bool has_unix;
+    struct cidr_set **parts;
+    uint32_t part_count;
 };
 
 static bool is_below(struct key a, struct key b)
@@ -99,21 +106,32 @@ static void *grow(void *array, uint32_t count, size_t size)
 
 struct cidr_set *cidr_set_create(void)
 {
-    return calloc(1, sizeof(struct cidr_set));
+    struct cidr_set *set = calloc(1, sizeof *set);
+
+    return set ? cidr_set_hold(set) : NULL;
+}
+
+struct cidr_set *cidr_set_hold(struct cidr_set *set)
+{
+    atomic_fetch_add(&set->references, 1);
+    return set;
 }
 
 static void clear_family(struct family *family)
 {
-    for (uint32_t i = 0; i < family->node_count; i++)
-        free(family->nodes[i].slots);
+    free(family->slots);
     free(family->nodes);
     free(family->ranges);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a part has no parts.
 void cidr_set_destroy(struct cidr_set *set)
 {
-    if (!set)
+    if (!set || atomic_fetch_sub(&set->references, 1) > 1)
         return;
+    for (uint32_t i = 0; i < set->part_count; i++)
+        cidr_set_destroy(set->parts[i]);
+    free(set->parts);
     clear_family(&set->v4);
     clear_family(&set->v6);
     free(set);
@@ -204,6 +222,17 @@ int cidr_set_add(struct cidr_set *set, const char *text, const char **why)
     return 0;
 }
 
+int cidr_set_add_part(struct cidr_set *set, struct cidr_set *part)
+{
+    struct cidr_set **parts = grow(set->parts, set->part_count, sizeof(struct cidr_set *));
+
+    if (!parts)
+        return -ENOMEM;
+    set->parts = parts;
+    parts[set->part_count++] = cidr_set_hold(part);
+    return 0;
+}
+
 const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits)
 {
     struct range range;
@@ -264,9 +293,17 @@ static int add_node(struct family *family, uint32_t begin, uint32_t end)
     unsigned span_bits = bit_length(subtract(node.highest, node.lowest));
     unsigned slot_bits = bit_length((struct key){0, end - begin});
     node.shift = span_bits > slot_bits ? span_bits - slot_bits : 0;
-    node.slots = calloc(slot_of(&node, node.highest) + 1, sizeof *node.slots);
-    if (!node.slots)
-        return -ENOMEM;
+    node.first_slot = family->slot_count;
+    family->slot_count += slot_of(&node, node.highest) + 1;
+    if (family->slot_count > family->slot_room) {
+        size_t room = family->slot_count + family->slot_room;
+        struct slot *slots = reallocarray(family->slots, room, sizeof *slots);
+
+        if (!slots)
+            return -ENOMEM;
+        family->slots = slots;
+        family->slot_room = room;
+    }
     nodes[family->node_count++] = node;
     return 0;
 }
@@ -279,12 +316,10 @@ static int fill_slots(struct family *family, struct node node)
 
         while (end < node.end && slot_of(&node, family->ranges[end].first) == slot)
             end++;
-        node.slots[slot].range = begin;
-        if (end - begin > SLOT_RANGES_MAX) {
-            node.slots[slot].node = family->node_count;
-            if (add_node(family, begin, end) < 0)
-                return -ENOMEM;
-        }
+        bool is_crowded = end - begin > SLOT_RANGES_MAX;
+        family->slots[node.first_slot + slot] = (struct slot){begin, is_crowded ? family->node_count : 0};
+        if (is_crowded && add_node(family, begin, end) < 0)
+            return -ENOMEM;
     }
     return 0;
 }
@@ -317,7 +352,7 @@ static uint32_t count_started(const struct family *family, struct key key)
         if (!is_below(key, node->highest))
             return node->end;
 
-        struct slot slot = node->slots[slot_of(node, key)];
+        struct slot slot = family->slots[node->first_slot + slot_of(node, key)];
         if (slot.node == 0) {
             while (!is_below(key, family->ranges[slot.range].first))
                 slot.range++;
@@ -327,7 +362,7 @@ static uint32_t count_started(const struct family *family, struct key key)
     }
 }
 
-bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
+static bool own_contain(const struct cidr_set *set, const union ip *ip)
 {
     if (ip->sa.sa_family != AF_INET && ip->sa.sa_family != AF_INET6)
         return ip->sa.sa_family == AF_UNIX && set->has_unix;
@@ -336,6 +371,14 @@ bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
     struct key key = key_of(ip);
     uint32_t count = family->nodes ? count_started(family, key) : 0;
     return count > 0 && !is_below(family->ranges[count - 1].last, key);
+}
+
+bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
+{
+    for (uint32_t i = 0; i < set->part_count; i++)
+        if (own_contain(set->parts[i], ip))
+            return true;
+    return own_contain(set, ip);
 }
 
 struct cidr_block cidr_block_of(const union ip *ip)
@@ -360,13 +403,22 @@ struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits)
     return block;
 }
 
-size_t cidr_set_count(const struct cidr_set *set)
+static size_t own_count(const struct cidr_set *set)
 {
     return (size_t)set->v4.range_count + set->v6.range_count + set->has_unix;
 }
 
+size_t cidr_set_count(const struct cidr_set *set)
+{
+    size_t count = own_count(set);
+
+    for (uint32_t i = 0; i < set->part_count; i++)
+        count += own_count(set->parts[i]);
+    return count;
+}
+
 /* Merging only drops the blocks that lie within others, so each range is still a block. */
-struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
+static struct cidr_block own_block(const struct cidr_set *set, size_t index)
 {
     bool is_v4 = index < set->v4.range_count;
 
@@ -383,7 +435,15 @@ struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
     return block;
 }
 
-bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block)
+struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
+{
+    for (uint32_t i = 0; i < set->part_count; index -= own_count(set->parts[i++]))
+        if (index < own_count(set->parts[i]))
+            return own_block(set->parts[i], index);
+    return own_block(set, index);
+}
+
+static bool own_cover(const struct cidr_set *set, const struct cidr_block *block)
 {
     bool is_v4 = block->family == AF_INET;
     const struct family *family = is_v4 ? &set->v4 : &set->v6;
@@ -400,4 +460,12 @@ bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block)
     return range && !is_below(range->last, key) &&
            bit_length(subtract(range->last, range->first)) + block->bits >=
                (is_v4 ? IPV4_BITS : IPV6_BITS);
+}
+
+bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block)
+{
+    for (uint32_t i = 0; i < set->part_count; i++)
+        if (own_cover(set->parts[i], block))
+            return true;
+    return own_cover(set, block);
 }

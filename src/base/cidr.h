@@ -8,6 +8,9 @@ struct cidr_set;
 /* Returns NULL when out of memory. */
 struct cidr_set *cidr_set_create(void);
 
+/* A set is freed when it has been destroyed once more than held. Any thread may do either. */
+struct cidr_set *cidr_set_hold(struct cidr_set *set);
+
 /* Takes NULL. */
 void cidr_set_destroy(struct cidr_set *set);
 
@@ -16,6 +19,9 @@ void cidr_set_destroy(struct cidr_set *set);
  * 0, -ENOMEM, or -EINVAL with a static "what is wrong; what would be right" in `why`.
  */
 int cidr_set_add(struct cidr_set *set, const char *text, const char **why);
+
+/* Adds all of a sealed set that has no parts itself, by holding it. Returns 0 or -ENOMEM. */
+int cidr_set_add_part(struct cidr_set *set, struct cidr_set *part);
 
 /* One address or block, other than "unix". Returns NULL, or what cidr_set_add would say. */
 const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits);
@@ -43,7 +49,7 @@ struct cidr_block cidr_block_of(const union ip *ip);
 /* The block with a shorter prefix that holds it. */
 struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits);
 
-/* The blocks of a sealed set, without those that lie within others. */
+/* The blocks of a sealed set. One lies within another only if they come from different parts. */
 size_t cidr_set_count(const struct cidr_set *set);
 struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index);
 

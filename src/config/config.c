@@ -25,19 +25,21 @@ struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint)
     return endpoint;
 }
 
-static void route_clear(struct route_config *route, const struct route_settings *inherited)
+static void route_clear(struct route_config *route, const struct endpoint_config *endpoint)
 {
     for (size_t i = 0; i < route->upstream_count; i++)
         address_clear(&route->upstreams[i].address);
     free(route->upstreams);
     free(route->name);
     cidr_set_destroy(route->clients);
-    if (route->settings != inherited) {
-        route_settings_clear(route->settings, inherited);
+    if (route->settings != &endpoint->settings) {
+        if (!endpoint->has_default_routes)
+            route_settings_clear(route->settings, &endpoint->settings);
         free(route->settings);
     }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the defaults have no defaults.
 void endpoint_config_release(struct endpoint_config *endpoint)
 {
     if (!endpoint || atomic_fetch_sub(&endpoint->references, 1) > 1)
@@ -45,8 +47,9 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     for (size_t i = 0; i < endpoint->listen_count; i++)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
-        route_clear(&endpoint->routes[i], &endpoint->settings);
-    route_settings_clear(&endpoint->settings, &route_settings_defaults);
+        route_clear(&endpoint->routes[i], endpoint);
+    route_settings_clear(&endpoint->settings, endpoint->defaults ? &endpoint->defaults->settings : &route_settings_defaults);
+    endpoint_config_release(endpoint->defaults);
     route_index_destroy(endpoint->route_index);
     cidr_set_destroy(endpoint->allow);
     cidr_set_destroy(endpoint->deny);

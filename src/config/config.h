@@ -38,6 +38,8 @@ struct upstream_config {
     unsigned max_sessions; /* 0 for no cap */
     bool backup;
     bool is_srv; /* the address is the name of SRV records, and has no port */
+    /* Where it is written. Only the load may use these. NULL is the file of the endpoint. */
+    const char *file;
     unsigned line;
 };
 
@@ -92,6 +94,10 @@ struct endpoint_config {
     struct cidr_set *allow;
     struct cidr_set *deny;
     struct cidr_set *accept_proxy;
+
+    /* The key `defaults`, held, which owns the settings that are taken from it; or NULL. */
+    struct endpoint_config *defaults;
+    bool has_default_routes; /* so that their settings own nothing */
 };
 
 /* Defaults are filled in, and the counts agree with the model. */

@@ -58,6 +58,26 @@ void errors_add(struct errors *errors, struct place place, const char *format, .
     append(errors, place, message);
 }
 
+bool errors_have(const struct errors *errors, const char *message)
+{
+    char escaped[4 * MESSAGE_BYTES];
+
+    text_escape(escaped, sizeof escaped, message);
+    return errors->text && strstr(errors->text, escaped);
+}
+
+void errors_rewind(struct errors *errors, const struct errors *earlier)
+{
+    errors->count = earlier->count;
+    errors->length = earlier->length;
+    if (errors->length > 0) {
+        errors->text[errors->length] = '\0';
+    } else {
+        free(errors->text);
+        errors->text = NULL;
+    }
+}
+
 bool errors_full(const struct errors *errors)
 {
     return errors->count > BOUND_ERRORS || errors->out_of_memory;

@@ -23,6 +23,12 @@ struct place {
 /* Escapes the line. Formats cut what the user wrote short, so that the remedy always fits. */
 void errors_add(struct errors *errors, struct place place, const char *format, ...) PRINTF_LIKE(3);
 
+/* Whether a line that is listed holds this message. */
+bool errors_have(const struct errors *errors, const char *message);
+
+/* Takes back what has been added since `earlier` was copied from `errors`. */
+void errors_rewind(struct errors *errors, const struct errors *earlier);
+
 /* Whether nothing more will be listed, so that looking further is pointless. */
 bool errors_full(const struct errors *errors);
 

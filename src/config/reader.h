@@ -21,6 +21,23 @@ struct file_set {
     size_t bytes;
 };
 
+/* The list files of one configuration. Starts zeroed. */
+struct list_set {
+    void *files; /* a tsearch tree */
+    size_t bytes;
+    size_t entry_count;
+};
+
+/* The key `defaults`. */
+struct defaults {
+    const config_setting_t *group;    /* NULL without the key, and until it is read */
+    struct endpoint_config *endpoint; /* held; NULL until the group has been read */
+    bool is_wrong;
+    /* With a bit for each member of the group: those that errors were reported at... */
+    uint64_t blamed;
+    uint64_t cited[BOUND_GROUP_KEYS]; /* ...and for each of them, those that the errors name */
+};
+
 struct reader {
     const struct key_section *sections;
     struct errors errors;
@@ -35,6 +52,11 @@ struct reader {
     bool control_given;
     void *pem_files;                  /* a tsearch tree */
     struct x509_store_st *system_cas; /* NULL until an endpoint needs them */
+    bool lacks_system_cas;
+    struct list_set lists;
+    struct defaults defaults;
+    const config_setting_t *main; /* the root of the main file, while that is being read */
+    bool expands;                 /* environment = true */
 
     /* Where the reader is now. */
     const char *file;     /* as messages name it */
@@ -42,6 +64,8 @@ struct reader {
     struct draft *draft;
 };
 
+/* A default or an entry of a list file is not from the file that the reader is in. */
+const char *reader_file_of(const struct reader *reader, const config_setting_t *setting);
 struct place reader_place(const struct reader *reader, const config_setting_t *setting);
 
 /* These add an error or a warning at `setting`, led by the name of its key. */
@@ -49,6 +73,14 @@ void reader_report(struct reader *reader, const config_setting_t *setting, const
     PRINTF_LIKE(3);
 void reader_warn(struct reader *reader, const config_setting_t *setting, const char *format, ...)
     PRINTF_LIKE(3);
+
+/*
+ * A default is read into a field only once. The first function notes the field if the setting is
+ * part of the defaults. The second copies it from there, if it has been noted.
+ */
+void reader_remember(struct reader *reader, const config_setting_t *setting, const void *field,
+                     size_t size);
+bool reader_recall(const config_setting_t *setting, void *field, size_t size);
 
 /* Where the relative path in `setting` starts. Returns a string to free, or NULL on an error. */
 char *reader_directory(struct reader *reader, const config_setting_t *setting);

@@ -49,6 +49,19 @@ static void report_unknown(struct reader *reader, const struct key *keys,
                    suggestion.choices);
 }
 
+/* The settings that routes inherit know their owner, so endpoints can share them too. */
+static bool read_once(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                      void *field)
+{
+    if (key->size == 0)
+        return key->read(reader, key, setting, field);
+    if (reader_recall(setting, field, key->size))
+        return true;
+    bool right = key->read(reader, key, setting, field);
+    reader_remember(reader, setting, field, key->size);
+    return right;
+}
+
 bool schema_read(struct reader *reader, const struct key *keys, const config_setting_t *group,
                  void *target)
 {
@@ -60,8 +73,9 @@ bool schema_read(struct reader *reader, const struct key *keys, const config_set
         const struct key *key = find(keys, config_setting_name(setting));
         const struct key *end = end_of(keys);
         size_t base = 0;
+bool is_setting = !key && end->members;
 
-        if (!key && end->members) {
+        if (is_setting) {
             key = find(end->members, config_setting_name(setting));
             base = end->offset;
         }
@@ -70,6 +84,8 @@ bool schema_read(struct reader *reader, const struct key *keys, const config_set
         else if (key->size > 0 && config_setting_type(setting) == CONFIG_TYPE_BOOL &&
                  !config_setting_get_bool(setting))
             right++;
+        else if (is_setting)
+            right += read_once(reader, key, setting, (char *)target + base + key->offset);
         else
             right += key->read(reader, key, setting, (char *)target + base + key->offset);
     }

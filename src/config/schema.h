@@ -17,7 +17,7 @@ struct key {
     const char *name;
     key_read_fn *read; /* its type */
     size_t offset;     /* of the field in the table's struct; 0 also gives the whole struct */
-    unsigned min;      /* value_count, value_duration and endpoint_read_cidrs */
+    unsigned min;      /* value_count, value_duration and sources_read */
     unsigned max;
     const char *const *keywords; /* value_keyword; ends with NULL */
     const struct key *members;   /* value_group, and others that read groups */
@@ -45,6 +45,9 @@ enum {
     BOUND_STRING_BYTES = 4096,
     BOUND_PATTERNS = 256,
     BOUND_FILES = 20000,
+    BOUND_LIST_MIB = 128,         /* all list files together */
+    BOUND_LIST_ENTRIES = 4000000, /* likewise */
+    BOUND_LIST_FILES = 256,       /* in one list of sources */
     BOUND_PIPE_WAIT_S = 5,
     BOUND_ENDPOINTS = 50000,
     BOUND_SOCKETS = 300000,

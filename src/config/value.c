@@ -5,6 +5,7 @@
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
+#include "config/annotation.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -70,10 +71,19 @@ bool value_boolean(struct reader *reader, const struct key *key, const config_se
 bool value_count(struct reader *reader, const struct key *key, const config_setting_t *setting,
                  void *field)
 {
-    if (config_setting_type(setting) != CONFIG_TYPE_INT64)
-        return value_mismatch(reader, setting, "a whole number, without quotes");
-
     long long count = config_setting_get_int64(setting);
+
+    /* A variable can stand only in a string. */
+    if (annotation_of(setting)->written) {
+        const char *text = config_setting_get_string(setting);
+        size_t digits = strspn(text, "0123456789");
+
+        if (digits == 0 || digits > 18 || text[digits] || (digits > 1 && *text == '0'))
+            return value_mismatch(reader, setting, "a whole number in the variable, with no leading zero");
+        count = strtoll(text, NULL, 10);
+    } else if (config_setting_type(setting) != CONFIG_TYPE_INT64) {
+        return value_mismatch(reader, setting, "a whole number, without quotes");
+    }
     if (count < key->min || count > key->max) {
         reader_report(reader, setting, "%lld is out of range; use %u to %u, or leave the key out",
                       count, key->min, key->max);

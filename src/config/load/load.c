@@ -6,6 +6,7 @@
 #include "config/syntax/file.h"
 #include "config/tls/pem.h"
 #include "config/validate/conflicts.h"
+#include "config/syntax/list_file.h"
 
 #include <errno.h>
 #include <openssl/x509_vfy.h>
@@ -68,6 +69,8 @@ static int finish(struct reader *reader, struct config **config, char **errors)
     free(reader->drafts);
     file_set_clear(&reader->files);
     pem_forget_files(reader);
+list_files_forget(reader);
+endpoint_config_release(reader->defaults.endpoint);
     X509_STORE_free(reader->system_cas);
 
     if (reader->errors.out_of_memory) {
@@ -92,7 +95,7 @@ int config_load(const char *path, struct config **config, char **errors,
 
     if (!begin(&reader, path))
         return -ENOMEM;
-    char *text = file_read(&reader.errors, &reader.files, path, NULL, &length);
+    char *text = file_read(&reader, path, NULL, &length);
     if (text)
         file_parse(&reader, path, text, length, keys_main);
     free(text);

@@ -7,8 +7,8 @@
 #include "config/sections/upstreams.h"
 #include "config/validate/endpoint.h"
 #include "config/value.h"
+#include "config/sections/defaults.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -173,30 +173,52 @@ static void default_half_close(struct endpoint_config *endpoint)
         endpoint->half_close_ms = MIN(defaults.half_close_ms, endpoint->tcp_idle_ms);
 }
 
-static void read_endpoint(struct reader *reader, const config_setting_t *group)
+struct endpoint_config *endpoint_create_config(struct reader *reader)
 {
-    struct draft *draft = &reader->drafts[reader->draft_count++];
+    struct endpoint_config *endpoint = errors_allocated(&reader->errors, malloc(sizeof defaults));
 
-    *draft = (struct draft){
-        .endpoint = errors_allocated(&reader->errors, malloc(sizeof defaults)),
-        .file = errors_allocated(&reader->errors, strdup(reader->file)),
-    };
-    if (!draft->endpoint)
-        return;
-    *draft->endpoint = defaults;
-    draft->endpoint->settings = route_settings_defaults;
+    if (!endpoint)
+        return NULL;
+    *endpoint = defaults;
+    endpoint->settings = route_settings_defaults;
+    if (reader->defaults.endpoint)
+        endpoint->defaults = endpoint_config_hold(reader->defaults.endpoint);
+    return endpoint;
+}
 
-    reader->draft = draft;
-    /* The one endpoint of a command line has no line, and needs no label. */
-    reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
+bool endpoint_read_draft(struct reader *reader, const config_setting_t *group)
+{
+    struct draft *draft = reader->draft;
+    struct endpoint_config *endpoint = endpoint_create_config(reader);
+    const config_setting_t *routes = config_setting_get_member(group, "routes");
 
-    bool keys_right = schema_read(reader, keys_endpoint, group, draft->endpoint);
+    if (!endpoint)
+        return false;
+    endpoint_config_release(draft->endpoint);
+    free(draft->listen_lines);
+    draft->endpoint = endpoint;
+    draft->listen_lines = NULL;
+    endpoint->has_default_routes = routes && config_setting_parent(routes) == reader->defaults.group;
+
+    bool keys_right = schema_read(reader, keys_endpoint, group, endpoint) && !reader->defaults.is_wrong;
     keys_right &= routes_read(reader, group, keys_right);
-    validate_endpoint(reader, group, keys_right);
-    if (!config_setting_get_member(group, "name") && draft->endpoint->listen_count > 0)
+    /* Which defaults fit is known only once the keys are right. */
+    if (keys_right || !reader->defaults.group)
+        validate_endpoint(reader, group, keys_right);
+    if (!config_setting_get_member(group, "name") && endpoint->listen_count > 0)
         name_after_listener(reader, group);
     if (!config_setting_get_member(group, "half_close_timeout"))
-        default_half_close(draft->endpoint);
+        default_half_close(endpoint);
+    return keys_right;
+}
+
+static void read_endpoint(struct reader *reader, const config_setting_t *group)
+{
+    reader->draft = &reader->drafts[reader->draft_count++];
+    *reader->draft = (struct draft){.file = errors_allocated(&reader->errors, strdup(reader->file))};
+    /* The one endpoint of a command line has no line, and needs no label. */
+    reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
+    defaults_read_endpoint(reader, group);
     reader->draft = NULL;
     reader->endpoint = NULL;
 }
@@ -222,6 +244,7 @@ bool endpoint_read_all(struct reader *reader, const struct key *key,
     if (!errors_allocated(errors, drafts))
         return false;
     reader->drafts = drafts;
+defaults_load(reader);
 
     for (unsigned i = 0; i < count && !errors_full(errors); i++) {
         const config_setting_t *element = value_element(setting, i);
@@ -232,42 +255,4 @@ bool endpoint_read_all(struct reader *reader, const struct key *key,
             value_mismatch(reader, element, ENDPOINT_WANTED);
     }
     return errors->count == count_before;
-}
-
-static bool add_cidr(struct reader *reader, const config_setting_t *setting, struct cidr_set *set)
-{
-    const char *text = value_string(reader, setting, "an address or a block, as in \"10.0.0.0/8\"");
-    const char *why;
-
-    if (!text)
-        return false;
-    int error = cidr_set_add(set, text, &why);
-    if (error == -ENOMEM)
-        reader->errors.out_of_memory = true;
-    else if (error)
-        reader_report(reader, setting, "\"%.200s\": %s", text, why);
-    return !error;
-}
-
-bool endpoint_read_cidrs(struct reader *reader, const struct key *key,
-                         const config_setting_t *setting, void *field)
-{
-    struct cidr_set **set = field;
-    unsigned count = value_length(setting);
-    unsigned right = 0;
-
-    if (count < key->min) {
-        reader_report(reader, setting,
-                      "an empty list would refuse every client; add an address or a block, or "
-                      "remove the key");
-        return false;
-    }
-    if (count == 0)
-        return true;
-    *set = errors_allocated(&reader->errors, cidr_set_create());
-    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
-        right += add_cidr(reader, value_element(setting, i), *set);
-    if (right < count)
-        return false;
-    return cidr_set_seal(*set) == 0 || errors_allocated(&reader->errors, NULL);
 }

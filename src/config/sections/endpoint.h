@@ -18,5 +18,11 @@ key_read_fn endpoint_read_idle;
 /* Why nothing can listen on the address, or NULL. */
 const char *endpoint_refuse_listener(const struct address *address);
 
-/* struct cidr_set *, owned. An empty list leaves NULL, and is wrong if key->min is 1. */
-key_read_fn endpoint_read_cidrs;
+/* One with the built-in defaults. NULL when out of memory. */
+struct endpoint_config *endpoint_create_config(struct reader *reader);
+
+/*
+ * Reads and validates reader->draft, in place of what it held. Returns whether each key of the
+ * group was right by itself.
+ */
+bool endpoint_read_draft(struct reader *reader, const config_setting_t *group);

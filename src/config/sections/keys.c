@@ -11,6 +11,9 @@
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
+#include "config/sections/defaults.h"
+#include "config/sections/sources.h"
+#include "config/syntax/environment.h"
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
@@ -122,7 +125,7 @@ const struct key keys_route[] = {
     {"name", value_name, ROUTE(route.name)},
     {"server_name", selector_read_names, ROUTE(selectors)},
     {"alpn", selector_read_alpn, ROUTE(selectors)},
-    {"client", endpoint_read_cidrs, ROUTE(route.clients), .min = 1},
+    {"client", sources_read, ROUTE(route.clients), .min = 1},
     {"detect", selector_read_detect, ROUTE(selectors), .keywords = detect_names},
     {"starts_with", selector_read_text, ROUTE(selectors)},
     {"starts_with_hex", selector_read_hex, ROUTE(selectors)},
@@ -145,6 +148,8 @@ const struct key keys_main[] = {
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},
     {"nameservers", .read = nameservers_read},
+{"defaults", .read = defaults_read},
+{"environment", .read = environment_read},
     {0},
 };
 
@@ -170,9 +175,9 @@ const struct key keys_endpoint[] = {
     {"bandwidth", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_ENDPOINT])},
     {"bandwidth_per_source", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SOURCE])},
     {"bandwidth_per_session", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SESSION])},
-    {"allow", endpoint_read_cidrs, ENDPOINT(allow), .min = 1},
-    {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
-    {"accept_proxy", endpoint_read_cidrs, ENDPOINT(accept_proxy), .min = 1},
+    {"allow", sources_read, ENDPOINT(allow), .min = 1},
+    {"deny", sources_read, ENDPOINT(deny)},
+    {"accept_proxy", sources_read, ENDPOINT(accept_proxy), .min = 1},
     {"routes", routes_defer, .members = keys_route},
     {"detect_timeout", value_duration, ENDPOINT(detect_ms), .min = 1},
     {ENDPOINT(settings), .members = keys_route_settings},
@@ -181,9 +186,15 @@ const struct key keys_endpoint[] = {
 const struct key keys_upstream[] = {
     {"address", .read = forward_read_address},
     {"srv", .read = forward_read_srv},
+{"file", .read = forward_defer_file},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
     {"max_sessions", value_count, UPSTREAM(max_sessions), .min = 1, .max = BOUND_SESSIONS},
+    {0},
+};
+
+const struct key keys_source_file[] = {
+    {"file", .read = value_setting},
     {0},
 };
 

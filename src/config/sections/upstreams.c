@@ -4,12 +4,14 @@
 #include "config/schema.h"
 #include "config/sections/keys.h"
 #include "config/value.h"
+#include "config/syntax/list_file.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 static const char *refuse_upstream(const struct address *address)
 {
@@ -31,6 +33,16 @@ static bool looks_like_srv(const char *text)
 #define SRV_HINT                                                                                   \
     "\"%.200s\" looks like the name of SRV records; to use those, write { srv = \"%.*s\"; }"
 
+/* The name of an included file does not last through the load, but its drafts have copies. */
+static void note_place(const struct reader *reader, const config_setting_t *setting,
+                       struct upstream_config *upstream)
+{
+    const char *file = reader_file_of(reader, setting);
+
+    upstream->file = file == reader->file ? NULL : file;
+    upstream->line = config_setting_source_line(setting);
+}
+
 bool forward_read_address(struct reader *reader, const struct key *key,
                           const config_setting_t *setting, void *field)
 {
@@ -39,7 +51,7 @@ bool forward_read_address(struct reader *reader, const struct key *key,
     bool hints = text && looks_like_srv(text);
 
     (void)key;
-    upstream->line = config_setting_source_line(setting);
+    note_place(reader, setting, upstream);
     if (hints && !strchr(text, ':')) {
         reader_report(reader, setting, SRV_HINT, text, NAME_MAP_NAME_BYTES, text);
         return false;
@@ -67,7 +79,7 @@ bool forward_read_srv(struct reader *reader, const struct key *key, const config
                       text);
         return false;
     }
-    upstream->line = config_setting_source_line(setting);
+    note_place(reader, setting, upstream);
     upstream->is_srv = true;
     upstream->address = (struct address){
         .kind = ADDRESS_NAME, .port_count = 1, .name = strdup(text), .text = strdup(text)};
@@ -75,29 +87,33 @@ bool forward_read_srv(struct reader *reader, const struct key *key, const config
            errors_allocated(&reader->errors, upstream->address.text);
 }
 
-static bool conflicts_with_srv(struct reader *reader, const config_setting_t *group,
-                               const char *name)
+bool forward_defer_file(struct reader *reader, const struct key *key,
+                        const config_setting_t *setting, void *field)
 {
-    const config_setting_t *setting = config_setting_get_member(group, name);
-
-    if (!setting || !config_setting_get_member(group, "srv"))
-        return false;
-    reader_report(reader, setting, "cannot go with srv, whose records give it; remove the key");
-    return true;
+    (void)key;
+    (void)field;
+    return value_string(reader, setting, "the path of a file with one address a line, in quotes");
 }
 
-static bool read_upstream(struct reader *reader, const config_setting_t *setting,
-                          struct upstream_config *upstream)
+static bool keys_agree(struct reader *reader, const config_setting_t *group)
 {
-    if (!config_setting_is_group(setting))
-        return forward_read_address(reader, NULL, setting, upstream);
-    if (conflicts_with_srv(reader, setting, "address") ||
-        conflicts_with_srv(reader, setting, "weight") ||
-        !schema_read(reader, keys_upstream, setting, upstream))
-        return false;
-    if (!upstream->address.text)
-        reader_report(reader, setting, "no address; write { address = \"127.0.0.1:80\"; }");
-    return upstream->address.text;
+    static const char *const exclusive[][3] = {
+        {"srv", "address", "records"},
+        {"srv", "weight", "records"},
+        {"file", "address", "lines"},
+        {"file", "srv", "lines"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(exclusive); i++) {
+        const config_setting_t *setting = config_setting_get_member(group, exclusive[i][1]);
+
+        if (setting && config_setting_get_member(group, exclusive[i][0])) {
+            reader_report(reader, setting, "cannot go with %s, whose %s give it; remove the key",
+                          exclusive[i][0], exclusive[i][2]);
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool is_same(const struct address *a, const struct address *b)
@@ -126,37 +142,98 @@ static bool is_new(struct reader *reader, const config_setting_t *setting,
     return true;
 }
 
+/* Takes over the upstream's address. */
+static bool add_upstream(struct reader *reader, const config_setting_t *setting,
+                         struct route_config *route, struct upstream_config *upstream)
+{
+    if (!is_new(reader, setting, route, &upstream->address)) {
+        address_clear(&upstream->address);
+        return false;
+    }
+    route->upstreams[route->upstream_count++] = *upstream;
+    return true;
+}
+
+/* The route that the entries of a list file go into, and the keys that stand beside `file`. */
+struct listed {
+    struct route_config *route;
+    struct upstream_config keys;
+};
+
+static bool add_entry(struct reader *reader, const config_setting_t *entry, void *target)
+{
+    const struct listed *listed = target;
+    struct upstream_config upstream = listed->keys;
+
+    return forward_read_address(reader, NULL, entry, &upstream) &&
+           add_upstream(reader, entry, listed->route, &upstream);
+}
+
+/* `total` is how many upstreams the list has, as far as is known. */
+static bool make_room(struct reader *reader, const config_setting_t *setting,
+                      struct route_config *route, size_t total)
+{
+    if (total > BOUND_UPSTREAMS) {
+        reader_report(reader, setting, "too many upstreams; use at most %d", BOUND_UPSTREAMS);
+        return false;
+    }
+    struct upstream_config *upstreams = errors_allocated(
+        &reader->errors, reallocarray(route->upstreams, MAX(total, 1), sizeof *upstreams));
+    if (upstreams)
+        route->upstreams = upstreams;
+    return upstreams;
+}
+
+/* `*total` counts the element as one upstream until its list file is open. */
+static bool read_element(struct reader *reader, const config_setting_t *setting,
+                         struct route_config *route, size_t *total)
+{
+    struct listed listed = {route, {.weight = 1}};
+
+    if (!config_setting_is_group(setting))
+        return add_entry(reader, setting, &listed);
+    if (!keys_agree(reader, setting) || !schema_read(reader, keys_upstream, setting, &listed.keys)) {
+        address_clear(&listed.keys.address);
+        return false;
+    }
+    if (listed.keys.address.text)
+        return add_upstream(reader, setting, route, &listed.keys);
+
+    const config_setting_t *path = config_setting_get_member(setting, "file");
+    if (!path) {
+        reader_report(reader, setting, "no address; write { address = \"127.0.0.1:80\"; }");
+        return false;
+    }
+    struct list_file *file = list_file_open(reader, path);
+    if (!file || !make_room(reader, path, route, *total - 1 + file->count))
+        return false;
+    *total = *total - 1 + file->count;
+    return list_file_read(reader, file, "forward", add_entry, &listed);
+}
+
 bool forward_read(struct reader *reader, const struct key *key, const config_setting_t *setting,
                   void *field)
 {
     struct route_config *route = field;
     unsigned count = value_length(setting);
-    unsigned backups = 0;
+    size_t total = count;
+    unsigned right = 0;
 
     (void)key;
     if (count == 0)
         return value_mismatch(reader, setting, "at least one upstream's address");
-    if (count > BOUND_UPSTREAMS) {
-        reader_report(reader, setting, "too many upstreams; use at most %d", BOUND_UPSTREAMS);
+    if (!make_room(reader, setting, route, total))
         return false;
-    }
-    route->upstreams = calloc(count, sizeof *route->upstreams);
-    if (!errors_allocated(&reader->errors, route->upstreams))
+    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++)
+        right += read_element(reader, value_element(setting, i), route, &total);
+    if (right < count)
         return false;
 
-    for (unsigned i = 0; i < count && !errors_full(&reader->errors); i++) {
-        const config_setting_t *element = value_element(setting, i);
-        struct upstream_config upstream = {.weight = 1};
-
-        if (read_upstream(reader, element, &upstream) &&
-            is_new(reader, element, route, &upstream.address)) {
-            route->upstreams[route->upstream_count++] = upstream;
-            backups += upstream.backup;
-        } else {
-            address_clear(&upstream.address);
-        }
-    }
-    if (backups == count)
-        reader_report(reader, setting, "every upstream is a backup; remove backup from one");
-    return route->upstream_count == count && backups < count;
+    for (size_t i = 0; i < route->upstream_count; i++)
+        if (!route->upstreams[i].backup)
+            return true;
+    reader_report(reader, setting,
+                  total > 0 ? "every upstream is a backup; remove backup from one"
+                            : "its list files have no entries; add an upstream's address to one");
+    return false;
 }

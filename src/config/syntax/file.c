@@ -2,6 +2,8 @@
 
 #include "config/schema.h"
 #include "config/syntax/normalize.h"
+#include "config/annotation.h"
+#include "config/syntax/environment.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -41,7 +42,7 @@ static ssize_t read_all(int fd, off_t size, size_t limit, char **text)
 
     while (length <= limit) {
         if (length == capacity) {
-            capacity = capacity ? 2 * capacity : (size_t)MIN(size, (off_t)limit) + 4096;
+            capacity = capacity ? 2 * capacity : (size_t)size + 4096;
             char *larger = realloc(*text, capacity);
             if (!larger)
                 return -ENOMEM;
@@ -102,7 +103,10 @@ static int inspect(const char *path, bool pipe_allowed, struct stat *status)
 
 static ssize_t open_and_read(const char *path, off_t size, size_t limit, char **text)
 {
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (size > (off_t)limit)
+ return -EFBIG;
+
+int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0)
         return -errno;
@@ -140,7 +144,7 @@ const char *file_explain(int error, char *buffer, size_t size)
     return error == ENODEV ? "it is not a regular file" : strerror_r(error, buffer, size);
 }
 
-static void report(struct errors *errors, const char *path, const struct place *included_at,
+static void report(struct reader *reader, const char *path, const config_setting_t *included_at,
                    int error)
 {
     char buffer[128];
@@ -164,15 +168,15 @@ static void report(struct errors *errors, const char *path, const struct place *
     }
 
     if (included_at)
-        errors_add(errors, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
+        reader_report(reader, included_at, "cannot read \"%.512s\": %s; %s", path, why,
                    remedy);
     else
-        errors_add(errors, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+        errors_add(&reader->errors, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
 }
 
-char *file_read(struct errors *errors, struct file_set *set, const char *path,
-                const struct place *included_at, size_t *length)
+char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at, size_t *length)
 {
+struct file_set *set = &reader->files;
     char *text = NULL;
     ssize_t result = read_path(set, path, !included_at, &text);
 
@@ -183,10 +187,24 @@ char *file_read(struct errors *errors, struct file_set *set, const char *path,
     }
     free(text);
     if (result == -ENOMEM)
-        errors->out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (result != -EALREADY)
-        report(errors, path, included_at, (int)-result);
+        report(reader, path, included_at, (int)-result);
     return NULL;
+}
+
+static void read_tree(struct reader *reader, config_t *tree, const struct key *keys)
+{
+    config_setting_t *root = config_root_setting(tree);
+
+    if (!annotation_set_file(&reader->errors, tree, reader->file))
+        return;
+    if (!reader->main)
+        reader->main = root;
+    environment_expand(reader, root);
+    schema_read(reader, keys, root, reader->config);
+    if (reader->main == root)
+        reader->main = reader->defaults.group = NULL;
 }
 
 void file_parse(struct reader *reader, const char *file, const char *text, size_t length,
@@ -199,9 +217,9 @@ void file_parse(struct reader *reader, const char *file, const char *text, size_
     if (!clean)
         return;
     reader->file = file;
-    config_init(&tree);
+    annotation_init_tree(&tree);
     if (config_read_string(&tree, clean))
-        schema_read(reader, keys, config_root_setting(&tree), reader->config);
+        read_tree(reader, &tree, keys);
     else
         errors_add(&reader->errors,
                    (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},

@@ -15,14 +15,14 @@
 static void include_file(struct reader *reader, const struct key *key,
                          const config_setting_t *setting, const char *path)
 {
-    struct place place = reader_place(reader, setting);
+    
     size_t length;
 
     if (++reader->include_count > BOUND_FILES) {
         reader_report(reader, setting, "too many files; include at most %d", BOUND_FILES);
         return;
     }
-    char *text = file_read(&reader->errors, &reader->files, path, &place, &length);
+    char *text = file_read(reader, path, setting, &length);
     if (text)
         file_parse(reader, path, text, length, key->members);
     free(text);
@@ -49,7 +49,7 @@ static void warn_if_mistyped(struct reader *reader, const config_setting_t *sett
     if (odd)
         reader_warn(reader, setting,
                     "\"%.200s\" matches no file, perhaps because of the '%c'; write one pattern in "
-                    "each string, with / between directories and no variables or braces",
+                    "each string, with / between directories and no braces",
                     pattern, *odd);
 }
 

@@ -9,5 +9,8 @@
 
 #include "config/errors.h"
 
+/* Adds an error, and returns false, for a file that is binary or UTF-16. */
+bool normalize_is_text(struct errors *errors, const char *file, const char *text, size_t length);
+
 /* `length` is within BOUND_TEXT_MIB. Returns a string to free, or NULL after adding errors. */
 char *normalize_text(struct errors *errors, const char *file, const char *text, size_t length);

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define NO_CAS "the system has no CAs"
+
 /* The store holds what was in the default file, which may be only revocation lists. */
 static bool store_has_ca(X509_STORE *store)
 {
@@ -64,11 +66,12 @@ bool system_cas_trust(struct reader *reader, const config_setting_t *setting, SS
             reader->errors.out_of_memory = true;
             return false;
         }
-        if (!store_has_ca(reader->system_cas) && !default_directories_have_ca())
-            reader_warn(reader, setting,
-                        "the system has no CAs, so no upstream can be verified; install the "
-                        "ca-certificates package, or set ca = \"FILE\"; in this group");
+        reader->lacks_system_cas = !store_has_ca(reader->system_cas) && !default_directories_have_ca();
     }
+    if (reader->lacks_system_cas && !errors_have(&reader->warnings, NO_CAS))
+        reader_warn(reader, setting,
+                    NO_CAS ", so no upstream can be verified; install the "
+                    "ca-certificates package, or set ca = \"FILE\"; in this group");
     SSL_CTX_set1_cert_store(context, reader->system_cas);
     return true;
 }

@@ -64,7 +64,7 @@ static void check_upstream(struct reader *reader, const struct route_config *rou
 {
     const struct endpoint_config *endpoint = reader->draft->endpoint;
     const struct address *address = &upstream->address;
-    struct place place = {reader->file, upstream->line, reader->endpoint};
+    struct place place = {upstream->file ? upstream->file : reader->file, upstream->line, reader->endpoint};
 
     if (address->kind == ADDRESS_UNIX && route->udp)
         errors_add(&reader->errors, place,

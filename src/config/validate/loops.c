@@ -49,7 +49,9 @@ static void report(struct reader *reader, const struct node *node)
     const struct entry *next = node->arrival;
     struct place place = draft_place(node->draft, node->via->line);
 
-    if (next->draft == node->draft)
+    if (node->via->file)
+ place.file = node->via->file;
+if (next->draft == node->draft)
         errors_add(&reader->errors, place,
                    "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
                    "would loop; forward to another address or port",
