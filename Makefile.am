@@ -36,6 +36,7 @@ endif
 
 include src/module.am
 include src/config/module.am
+include src/offload/module.am
 include src/ctl/module.am
 include src/bench/module.am
 include man/module.am

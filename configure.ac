@@ -9,7 +9,13 @@ AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 libconfig >= 1.5 libsystemd jansson libmicrohttpd libcares openssl >= 3])
+PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 libconfig >= 1.5 libsystemd jansson libmicrohttpd libcares libbpf >= 1.1 openssl >= 3])
+AC_ARG_VAR([CLANG], [the compiler of the eBPF program])
+AC_CHECK_PROG([CLANG], [clang], [clang])
+AS_IF([test -z "$CLANG"], [AC_MSG_ERROR([clang is missing; install it, or set CLANG])])
+dnl For the target bpf, clang does not look where Debian keeps the asm headers.
+AC_SUBST([BPF_CFLAGS],
+    ["-target bpf -ffreestanding -idirafter /usr/include/$($CC -print-multiarch 2>/dev/null)"])
 AC_SEARCH_LIBS([log], [m])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_LIB([http_parser], [http_parser_execute], [DEPS_LIBS="$DEPS_LIBS -lhttp_parser"],

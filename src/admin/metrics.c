@@ -17,6 +17,7 @@ struct row {
     char name[2 * BOUND_NAME_BYTES + 1]; /* quoted */
     counter sessions;
     counter queue_depth;
+    counter offloaded;
     struct counters sum;
 };
 
@@ -68,6 +69,10 @@ static const struct family families[] = {
      AT(sum.datagrams), .is_for = is_udp, BY("direction", directions)},
     {"datagrams_dropped_total", "counter", "Datagrams that were lost here.", AT(sum.dropped),
      .is_for = is_udp, BY("reason", drop_reason_names)},
+    {"offloaded_sessions", "gauge", "UDP sessions that the kernel carries.", AT(offloaded),
+     .is_for = is_udp, .count = 1},
+    {"offloaded_datagrams_total", "counter", "Datagrams that the kernel has carried.",
+     AT(sum.offloaded), .is_for = is_udp, .count = 1},
     {"tls_handshakes_total", "counter", "TLS handshakes that clients completed.",
      AT(sum.handshakes), .is_for = is_tls, BY("kind", handshake_kinds)},
     {"queue_depth", "gauge", "TCP clients that wait for an upstream.", AT(queue_depth),
@@ -226,6 +231,7 @@ static bool read_row(struct row *row, const struct endpoint *endpoint, enum prot
         .endpoint = endpoint,
         .protocol = protocol,
         .sessions = endpoint->core->stats->sessions[protocol],
+        .offloaded = endpoint->core->stats->offload[OFFLOAD_ACTIVE],
         .queue_depth = client_queue_depth(registry_queue(endpoint->upstreams)),
     };
     text_quote(row->name, sizeof row->name, endpoint->config->name);

@@ -59,6 +59,32 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     /* clang-format on */
 }
 
+/* Takes over `object`, and adds the fields of `offload` to it. */
+static json_t *with_offload(json_t *object, const struct endpoint *endpoint,
+                            const struct counters *sum)
+{
+    const struct endpoint_stats *stats = endpoint->core->stats;
+    counter states[OFFLOAD_STATE_COUNT] = {0};
+    int64_t others = endpoint->config->offload ? stats->sessions[PROTOCOL_UDP] : 0;
+
+    for (size_t i = 0; i < OFFLOAD_STATE_COUNT; i++) {
+        states[i] = stats->offload[i];
+        others -= (int64_t)states[i];
+    }
+    states[OFFLOAD_NEW] = others > 0 ? (uint64_t)others : 0;
+    /* clang-format off */
+    json_t *fields = json_pack("{sb sI sI so}",
+        "offload", endpoint->config->offload,
+        "offloaded", (json_int_t)states[OFFLOAD_ACTIVE],
+        "offloaded_datagrams", (json_int_t)sum->offloaded,
+        "not_offloaded", by_reason(offload_reason_names, states, OFFLOAD_ACTIVE));
+    /* clang-format on */
+    if (json_object_update_new(object, fields) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
 {
     const struct endpoint_config *config = endpoint->config;
@@ -76,7 +102,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     }
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? s{sI sI sI sI} sI sI sI sI sI sI so so so}",
+    json_t *object = json_pack("{ss sb so so sb ss? s{sI sI sI sI} sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
@@ -98,6 +124,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "refused", by_reason(refusal_names, sum.refused, REFUSAL_COUNT),
         "dropped", by_reason(drop_reason_names, sum.dropped, DROP_REASON_COUNT));
     /* clang-format on */
+    return with_offload(object, endpoint, &sum);
 }
 
 static json_t *describe_lanes(const struct server *server)

@@ -84,6 +84,7 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .echo = endpoint->echo,
         .balance = endpoint->balance,
         .keep_tos = endpoint->keep_tos,
+        .offload = endpoint->offload,
         .on_down = endpoint->on_down,
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,

@@ -90,6 +90,7 @@ struct endpoint_config {
     bool has_replies;       /* each datagram is an exchange of its own */
     unsigned replies;
     bool keep_tos;
+    bool offload;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
     /* 0 or NULL for none. */

@@ -153,6 +153,13 @@ static const struct table_field queue_fields[] = {
     {0},
 };
 
+static const struct table_field offload_fields[] = {
+    {"ENDPOINT", "name", cell_text, TABLE_LEFT},
+    {"OFFLOADED", "offloaded", cell_count, TABLE_RIGHT},
+    {"OFFLOADED-DATAGRAMS", "offloaded_datagrams", cell_count, TABLE_RIGHT},
+    {0},
+};
+
 static const struct table_field traffic_fields[] = {
     {"ENDPOINT", "name", cell_text, TABLE_LEFT},
     {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
@@ -237,6 +244,13 @@ static int add_queue(json_t *rows, const json_t *endpoint)
     return was_used ? add_row(rows, endpoint, queue) : 0;
 }
 
+static int add_offload(json_t *rows, const json_t *endpoint)
+{
+    bool is_on = json_is_true(json_object_get(endpoint, "offload"));
+
+    return is_on ? add_row(rows, endpoint, (json_t *)endpoint) : 0;
+}
+
 /* Appends a row for each reason for which the endpoint has counted this event. */
 static int add_event(json_t *rows, const json_t *endpoint, const char *event)
 {
@@ -257,7 +271,7 @@ static int add_event(json_t *rows, const json_t *endpoint, const char *event)
 
 static int add_reasons(json_t *rows, const json_t *endpoint)
 {
-    static const char *const events[] = {"closed", "refused", "dropped"};
+    static const char *const events[] = {"closed", "refused", "dropped", "not_offloaded"};
     int status = 0;
 
     for (size_t i = 0; status == 0 && i < ARRAY_LENGTH(events); i++)
@@ -300,6 +314,8 @@ int view_status(FILE *out, const json_t *reply)
         status = print_details(out, queue_fields, endpoints, add_queue);
     if (status == 0)
         status = print_section(out, traffic_fields, endpoints);
+    if (status == 0)
+        status = print_details(out, offload_fields, endpoints, add_offload);
     return status ? status : print_details(out, reason_fields, endpoints, add_reasons);
 }
 

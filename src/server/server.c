@@ -65,6 +65,8 @@ static void commit_endpoints(struct server *server)
 
         registry_commit(endpoint->upstreams, closes ? &server->on_loss : NULL);
         queued_clients_adopt(endpoint);
+        if (endpoint->config->offload)
+            server_shared_enable_offload(&server->shared);
         server->review_wanted |= closes;
     }
 }

@@ -1,6 +1,7 @@
 #include "server/shared.h"
 
 #include "net/system_limits.h"
+#include "offload/offload.h"
 
 bool server_shared_init(struct server_shared *shared, unsigned lane_count,
                         struct executor *executor)
@@ -22,7 +23,18 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
 
 void server_shared_clear(struct server_shared *shared)
 {
+    offload_destroy(shared->offload);
     share_release(shared->spares);
     udp_ports_clear(&shared->local_ports);
     pthread_mutex_destroy(&shared->candidates.lock);
+}
+
+void server_shared_enable_offload(struct server_shared *shared)
+{
+    if (shared->has_tried_offload)
+        return;
+    shared->has_tried_offload = true;
+    shared->offload = offload_create();
+    if (shared->offload)
+        quota_charge(&shared->quotas, RESOURCE_DESCRIPTORS, OFFLOAD_DESCRIPTORS);
 }

@@ -11,6 +11,9 @@ struct server_shared {
     struct share *spares; /* of the pipes and sockets that lanes keep for reuse */
     struct udp_ports local_ports;
     struct eviction_candidates candidates;
+    _Atomic(struct offload *) offload; /* NULL until an endpoint asks for it, or if it failed */
+    bool has_tried_offload;            /* for lane 0 */
+    atomic_uint offload_flows;         /* that are offloaded, or are candidates */
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;
@@ -22,3 +25,6 @@ struct server_shared {
 bool server_shared_init(struct server_shared *shared, unsigned lane_count,
                         struct executor *executor);
 void server_shared_clear(struct server_shared *shared);
+
+/* On lane 0: loads the program for `offload`, the first time that it is called. */
+void server_shared_enable_offload(struct server_shared *shared);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/counter.h"
+#include "offload/state.h"
 
 #include <stdbool.h>
 #include <time.h>
@@ -93,6 +94,7 @@ struct counters {
     counter connect_us;
     counter queue_waits; /* that have ended, in whatever way */
     counter queue_wait_ms;
+    counter offloaded;     /* of `datagrams`, those that the kernel carried */
     counter handshakes[2]; /* full, and resumed */
 };
 
@@ -100,6 +102,7 @@ struct counters {
 struct endpoint_stats {
     atomic_uint references;
     atomic_uint sessions[PROTOCOL_COUNT];
+    atomic_uint offload[OFFLOAD_STATE_COUNT]; /* UDP flows; the new ones are not counted */
     unsigned lane_count;
     _Atomic(struct counters *) counters[][PROTOCOL_COUNT]; /* by lane; made on first use */
 };

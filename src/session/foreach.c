@@ -20,6 +20,8 @@ static bool visit_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
             return true;
         }
         iterator->next = iterator->next->next;
+        if (session->kind->collect)
+            session->kind->collect(session);
         iterator->visit(iterator, session);
     }
     return false;

@@ -15,6 +15,8 @@ struct session_kind {
     const char *(*state)(const struct session *session);
     /* Optional. */
     const char *(*server_name)(const struct session *session);
+    /* Optional: counts what has passed outside the process, before the session is looked at. */
+    void (*collect)(struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
     /* Optional, before `freeze`: acts on what has just happened. It may close the session. */

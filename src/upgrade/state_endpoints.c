@@ -45,6 +45,7 @@ static void name_all_counters(struct counter_names *out)
     NAME(dropped, drop_reason_names);
     NAME(connects, NULL);
     NAME(connect_us, NULL);
+    NAME(offloaded, NULL);
     NAME(queue_waits, NULL);
     NAME(queue_wait_ms, NULL);
     NAME(handshakes, NULL);

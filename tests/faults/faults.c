@@ -9,6 +9,7 @@
  * If a file has that name followed by ".send-N" or ".receive-N", the process that is about to send
  * an upgrade's message of type N, or has received its header, removes the file and stops itself.
  */
+#include <bpf/bpf.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -41,6 +42,7 @@ enum fault {
     FAULT_GSO_MESSAGE,   /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
     FAULT_STALL,         /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
     FAULT_SMALL_BUFFERS, /* SO_RCVBUF and SO_SNDBUF: capped as on most machines */
+    FAULT_FULL_MAP,      /* bpf_map_update_elem of a new key: E2BIG */
     FAULT_COUNT,
 };
 
@@ -58,7 +60,7 @@ static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_PIPE_SIZE] = "pipe_size",         [FAULT_MMSG] = "mmsg",
     [FAULT_GRO_OPTION] = "gro_option",       [FAULT_GSO_OPTION] = "gso_option",
     [FAULT_GSO_MESSAGE] = "gso_message",     [FAULT_STALL] = "stall",
-    [FAULT_SMALL_BUFFERS] = "small_buffers",
+    [FAULT_SMALL_BUFFERS] = "small_buffers", [FAULT_FULL_MAP] = "full_map",
 };
 
 static const char *const event_names[EVENT_COUNT] = {
@@ -90,6 +92,7 @@ static struct {
     __typeof__(recvmmsg) *recvmmsg;
     __typeof__(sendmsg) *sendmsg;
     __typeof__(sendmmsg) *sendmmsg;
+    __typeof__(bpf_map_update_elem) *bpf_map_update_elem;
 } real;
 
 static _Noreturn void give_up(const char *what)
@@ -147,6 +150,7 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(recvmmsg);
     FIND_REAL(sendmsg);
     FIND_REAL(sendmmsg);
+    FIND_REAL(bpf_map_update_elem);
     enable_faults(getenv("ARKNET_FAULTS"));
     counts_path = getenv("ARKNET_COUNTS");
     map_counts(counts_path);
@@ -311,3 +315,10 @@ int sendmmsg(int fd, struct mmsghdr *messages, unsigned length, int flags)
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+int bpf_map_update_elem(int fd, const void *key, const void *value, __u64 flags)
+{
+    if (flags == BPF_NOEXIST && strikes(FAULT_FULL_MAP, E2BIG))
+        return -E2BIG;
+    return real.bpf_map_update_elem(fd, key, value, flags);
+}

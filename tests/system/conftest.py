@@ -22,6 +22,7 @@ from harness.balancer import Balancer
 from harness.daemon import Launcher
 from harness.dns import NameServer
 from harness.network import Network, Ports, PrivateNetwork
+from harness.offload import Site
 from harness.process import Process
 from harness.relay import TcpRelay, UdpRelay
 from harness.upgrade import Service, adopting_orphans
@@ -71,6 +72,13 @@ def net(ports, directory):
 def private_net(ports, directory):
     with contextlib.closing(PrivateNetwork(ports, directory)) as network:
         yield network
+
+
+@pytest.fixture
+def site(ports, directory):
+    """Three machines for tests of `offload`. It needs root."""
+    with contextlib.closing(Site(ports, directory)) as empty:
+        yield empty.build()
 
 
 @pytest.fixture

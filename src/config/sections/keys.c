@@ -131,6 +131,7 @@ const struct key keys_endpoint[] = {
     {"source", value_hosts, ENDPOINT(sources), .max = BOUND_SOURCES},
     {"replies", value_count, ENDPOINT(replies), .max = BOUND_REPLIES},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"offload", value_boolean, ENDPOINT(offload)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
      .max = BOUND_SESSIONS},

@@ -1,6 +1,7 @@
 #include "config/validate/endpoint.h"
 
 #include "config/validate/check.h"
+#include "config/validate/offload.h"
 #include "config/value.h"
 
 static void check_action(struct reader *reader, const config_setting_t *group, bool keys_right)
@@ -152,7 +153,8 @@ static void refuse_over_udp(struct reader *reader, const config_setting_t *group
 
 static void check_without_udp(struct reader *reader, const config_setting_t *group)
 {
-    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
+    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos",
+                                          "offload"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_udp); i++) {
         const config_setting_t *setting = config_setting_get_member(group, for_udp[i]);
@@ -168,6 +170,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
 
     check_action(reader, group, keys_right);
     check_listeners(reader);
+    validate_offload(reader, group);
     check_routes(reader, group, keys_right);
     refuse_over_udp(reader, group, "tls", endpoint->certificates);
     refuse_over_udp(reader, group, "upstream_tls", endpoint->upstream_tls.context);

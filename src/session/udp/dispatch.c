@@ -5,6 +5,7 @@
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/hold.h"
+#include "session/udp/offload.h"
 #include "session/udp/one_way.h"
 #include "session/udp/review.h"
 #include "session/udp/upstream_socket.h"
@@ -90,6 +91,8 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
     /* A flow whose first datagram was over the rate has to give way too. */
     if (udp && udp->rank == RANK_COUNT)
         udp_rank_set(udp, RANK_UNANSWERED);
+    if (udp && listener->serving.endpoint && listener->serving.endpoint->config->offload)
+        udp_offload_consider(udp);
 }
 
 static void deliver_unicast(struct listener *listener, const struct udp_key *key,

@@ -1,6 +1,7 @@
 #include "session/udp/evict.h"
 
 #include "session/udp/exchange.h"
+#include "session/udp/offload.h"
 
 enum {
     FALLEN_SILENT_MS = 1000,
@@ -51,6 +52,10 @@ static struct udp_session *find_silent(struct eviction_queue *queue, enum udp_ra
     for (int i = 0; i < SESSIONS_SEARCHED && !list_is_empty(sessions); i++) {
         struct udp_session *udp = CONTAINER_OF(sessions->next, struct udp_session, queued);
 
+        if (udp->offload)
+            udp_offload_collect(udp);
+        if (udp->rank != rank)
+            continue;
         if (now_ms - udp->session.active_ms >= silent_ms)
             return udp;
         /* One-shot flows are in order, unless their upstream goes on sending. */

@@ -1,6 +1,7 @@
 #include "session/udp/flow.h"
 
 #include "session/udp/internal.h"
+#include "session/udp/offload.h"
 #include "session/udp/upstream_socket.h"
 
 #include <errno.h>
@@ -25,6 +26,9 @@ static void on_upstream(struct watch *watch, uint32_t events)
 
     if (events & EPOLLERR)
         upstream_socket_take_icmp(udp);
+    /* The upstream may be down now, or the path narrower. */
+    if (events & EPOLLERR && udp->offload)
+        udp_offload_end(udp);
 
     int count = upstream_socket_receive(udp, &messages);
     for (int i = 0; i < count; i++) {
@@ -52,6 +56,7 @@ static const struct session_kind flow_kind = {
     .protocol = PROTOCOL_UDP,
     .close = close_flow,
     .state = udp_session_state,
+    .collect = udp_session_collect,
     .drain = udp_session_drain,
     .freeze = udp_session_freeze,
     .thaw = thaw,

@@ -21,6 +21,7 @@ void udp_session_destroy(struct udp_session *udp, enum close_reason reason,
 
 /* For struct session_kind. */
 const char *udp_session_state(const struct session *session);
+void udp_session_collect(struct session *session);
 void udp_session_drain(struct session *session);
 bool udp_session_freeze(struct session *session);
 void udp_session_thaw(struct udp_session *udp, watch_ready *ready);

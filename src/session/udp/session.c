@@ -4,6 +4,7 @@
 #include "server/binding.h"
 #include "session/udp/evict.h"
 #include "session/udp/internal.h"
+#include "session/udp/offload.h"
 #include "session/udp/upstream_socket.h"
 
 #include <errno.h>
@@ -96,6 +97,9 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     struct datagram_run passed = *run;
     bool echo = udp->upstream.fd < 0;
 
+    if (udp->offload)
+        udp_offload_note(udp, side, run);
+
     if (side == SIDE_CLIENT && session->admission.source &&
         !udp_keep_to_rate(&session->admission, session->counters,
                           lane_now_ms(session_lane(session)), &passed))
@@ -108,9 +112,19 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     udp_session_send(udp, echo ? SIDE_UPSTREAM : side, passed);
 }
 
+void udp_session_collect(struct session *session)
+{
+    struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    if (udp->offload)
+        udp_offload_collect(udp);
+}
+
 static void check_quiet(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
+
+    udp_session_collect(session);
     uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
     uint64_t limit_ms = session_endpoint(session)->udp_idle_ms;
     bool draining = session->lane_state->draining;
@@ -132,8 +146,9 @@ void udp_session_drain(struct session *session)
 
 const char *udp_session_state(const struct session *session)
 {
-    (void)session;
-    return "open";
+    const struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    return udp->offload && udp_offload_is_active(udp) ? "offloaded" : "open";
 }
 
 static void on_frozen(struct watch *watch, uint32_t events)
@@ -153,7 +168,11 @@ static void retarget(struct udp_session *udp, uint32_t events, watch_ready *read
 
 bool udp_session_freeze(struct session *session)
 {
-    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLET, on_frozen);
+    struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    if (udp->offload)
+        udp_offload_end(udp);
+    retarget(udp, EPOLLET, on_frozen);
     timer_cancel(session_lane(session), &session->timer);
     session->frozen = true;
     return true;
@@ -250,6 +269,8 @@ struct udp_session *udp_session_restore(const struct session_kind *kind, size_t 
 void udp_session_destroy(struct udp_session *udp, enum close_reason reason,
                          const struct udp_socket_kind *reusable)
 {
+    if (udp->offload)
+        udp_offload_end(udp);
     udp_tx_finish_path(udp->session.lane_state->udp_tx, &udp->to_client);
     upstream_socket_close(udp, reusable);
     udp_rank_set(udp, RANK_COUNT);

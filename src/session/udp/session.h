@@ -25,9 +25,10 @@ struct udp_session {
     struct listener *listener;
     struct udp_path to_client;
     struct udp_path to_upstream;
-    struct watch upstream; /* its descriptor is -1 for echo */
-    struct list queued;    /* for eviction */
-    enum udp_rank rank;    /* RANK_COUNT while it is in no such queue */
+    struct watch upstream;       /* its descriptor is -1 for echo */
+    struct list queued;          /* for eviction */
+    enum udp_rank rank;          /* RANK_COUNT while it is in no such queue */
+    struct udp_offload *offload; /* NULL unless the kernel carries it, or might */
     struct udp_rx_hint rx_hint;
     bool send_failed; /* for want of a route, since the last review */
     bool sends_header;

@@ -173,19 +173,22 @@ class PrivateNetwork(Network):
     The test stays outside, and uses sockets that a process inside makes for it.
     """
 
+    UNSHARE = "-Urn"
+    ENTER = ("--user", "--net", "--preserve-credentials")
+
     def __init__(self, ports, directory):
         super().__init__(ports, directory)
         self._making = threading.Lock()
         self._channel, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
         helper = Path(__file__).with_name("netns_helper.py")
         with inner:
-            self._helper = subprocess.Popen(["unshare", "-Urn", sys.executable, "-IS", helper],
-                                            stdin=inner, stderr=subprocess.PIPE, text=True)
+            self._helper = subprocess.Popen(
+                ["unshare", self.UNSHARE, sys.executable, "-IS", helper],
+                stdin=inner, stderr=subprocess.PIPE, text=True)
         if not self._channel.recv(16):
             self._channel.close()
             pytest.skip(f"no network namespace: {self._helper.communicate()[1].strip()}")
-        self.command_prefix = ("nsenter", f"--target={self._helper.pid}", "--user", "--net",
-                               "--preserve-credentials")
+        self.command_prefix = ("nsenter", f"--target={self._helper.pid}", *self.ENTER)
         self.ip("link set lo up")
 
     def close(self):

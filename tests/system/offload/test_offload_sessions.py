@@ -1,0 +1,191 @@
+"""Offloaded sessions are counted, ended and handed over like any others."""
+
+import signal
+
+import pytest
+
+from harness import ctl
+from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
+from harness.network import address_text
+from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
+from harness.waiting import Stopwatch, ticks, wait_until
+
+ADDRESS = host(4, 1, 1), PORT
+
+
+def expect_no_forwarding(site, flow):
+    """A late reply reaches the forwarder's own stack, which has no socket for it."""
+    def undeliverable():
+        return site.forwarder.counter("Udp", "NoPorts")
+
+    before = undeliverable()
+    flow.server.sendto(b"late", flow.sender)
+    wait_until(lambda: undeliverable() > before, "the reply to find no socket")
+
+
+@pytest.mark.threads
+def test_everything_counts_offloaded_traffic(site, arknetd):
+    daemon, flow = site.start(arknetd)
+    flow.round_trip()
+    assert reasons(daemon) == {"new": 1}
+    flow.offload()
+    flow.round_trip(b"x" * 1000)
+    wait_until(lambda: daemon.control.status()["endpoints"][0]["bytes_out"] == flow.bytes,
+               "the status to catch up by itself")
+
+    flow.round_trip()
+    [listed] = daemon.control.sessions()
+    assert (listed["state"], listed["bytes_in"], listed["bytes_out"]) == (
+        "offloaded", flow.bytes, flow.bytes)
+    counted = status(daemon)
+    assert (counted["datagrams_in"], counted["datagrams_out"]) == (flow.trips, flow.trips)
+    metrics = daemon.control.ask("metrics")
+    assert 'arknetd_offloaded_sessions{endpoint="udp"} 1\n' in metrics
+    assert f'datagrams_total{{endpoint="udp",direction="in"}} {flow.trips}\n' in metrics
+    table = " ".join(ctl.output(ctl.run(daemon.control.path, "status")).split())
+    assert f"OFFLOADED-DATAGRAMS udp 1 {counted['offloaded_datagrams']}" in table
+
+    flow.round_trip()
+    daemon.control.ask("kill", id=listed["id"])
+    [logged] = daemon.sessions(1)
+    assert (logged["reason"], logged["bytes_in"], logged["bytes_out"]) == (
+        "killed", str(flow.bytes), str(flow.bytes))
+    assert status(daemon)["offloaded"] == 0
+    expect_no_forwarding(site, flow)
+
+
+def test_traffic_in_the_kernel_holds_off_the_idle_timeout(site, pool_arknetd):
+    daemon, flow = site.start(pool_arknetd, keys={"idle_timeout": "1500ms"})
+    flow.offload()
+    for _ in ticks(2):
+        silence = Stopwatch()
+        flow.round_trip()
+    assert daemon.reasons() == ["idle_timeout"] and silence.reached(1.5)
+    expect_no_forwarding(site, flow)
+
+
+def test_eviction_spares_a_session_that_is_busy_in_the_kernel(site, pool_arknetd):
+    site.forwarder.set_local_ports(40000, 40063)
+    daemon, busy = site.start(pool_arknetd)
+    quiet = site.flow(daemon, ADDRESS, busy.server)
+    quiet.offload()
+    busy.offload()
+    for _ in ticks(1.2):
+        busy.round_trip()
+    for _ in range(150):
+        site.flow(daemon, ADDRESS, busy.server).round_trip()
+        busy.round_trip()
+    assert status(daemon)["closed"]["evicted"] > 0
+    assert busy.carried() == 2
+
+
+@pytest.mark.parametrize("failure", ["icmp", "check", "removal", "drain"])
+def test_a_session_leaves_an_upstream_that_fails(site, pool_arknetd, failure):
+    site.servers.ip("address add 10.9.2.3/24 dev net2")
+    first, second = (site.servers.udp((host(4, 2, number), PORT)) for number in (2, 3))
+    health, _ = (site.servers.listen((host(4, 2, number), 80)) for number in (2, 3))
+    names = [address_text(each.getsockname()) for each in (first, second)]
+    endpoint = {**offloading(ADDRESS, first.getsockname()),
+                "forward": [names[0], {"address": names[1], "backup": True}]}
+    if failure == "check":
+        endpoint["check"] = {"port": 80, "protocol": "tcp", "interval": "100ms", "timeout": "5s"}
+    daemon = pool_arknetd(endpoint, net=site.forwarder, prefix=CONFINED)
+    wait_until(lambda: {each["state"] for each in status(daemon)["upstreams"]} == {"up"}, "checks")
+    flow = site.flow(daemon, ADDRESS, first).offload()
+
+    if failure == "icmp":
+        first.close()
+    elif failure == "check":
+        health.close()
+    elif failure == "removal":
+        daemon.reload({**endpoint, "forward": names[1]})
+    else:
+        ctl.output(ctl.run(daemon.control.path, "drain", "udp", names[0]))
+    wait_until(lambda: flow.client.send(b"x") and status(daemon)["upstreams"][failure != "removal"][
+        "sessions"], "the flow to move")
+    assert daemon.reasons() == ["upstream_down"] and second.recv(16) == b"x"
+
+
+def test_a_reload_keeps_sessions_and_turns_offload_on_and_off(site, pool_arknetd):
+    daemon, flow = site.start(pool_arknetd, keys={"offload": False})
+    flow.round_trip()
+    assert (flow.carried(), reasons(daemon), site.forwarder.filters("net1")) == (0, {}, [])
+    daemon.reload({**daemon.endpoint, "offload": True})
+    flow.offload()
+    daemon.reload({**daemon.endpoint, "offload": True, "idle_timeout": "1h"})
+    assert flow.carried() == 2
+    daemon.reload(daemon.endpoint)
+    wait_until(lambda: status(daemon)["offloaded"] == 0, "the flow to be taken back")
+    assert flow.carried() == 0
+
+
+def test_a_session_from_before_the_key_keeps_its_rate_limit(site, pool_arknetd):
+    daemon, flow = site.start(pool_arknetd,
+                              keys={"offload": False, "datagram_rate_per_source": 100000})
+    flow.round_trip()
+    daemon.reload(offloading(ADDRESS, flow.server.getsockname()))
+    flow.expect_in_user_space("settings")
+
+
+def test_sessions_live_through_upgrades(site, service):
+    daemon, flow = site.start(service)
+    flow.offload()
+    daemon.install_script("exit 1")
+    daemon.failed_upgrade()
+    assert flow.carried() == 2
+    daemon.install()
+
+    request, successor = daemon.upgrade_until("commit")
+    flow.client.send(b"waits")
+    assert daemon.resume(request, successor).moved == 1
+    assert flow.server.recvfrom(16) == (b"waits", flow.sender)
+    flow.offload()
+    counted = status(daemon)
+    assert (counted["bytes_in"], counted["bytes_out"]) == (flow.bytes + 5, flow.bytes)
+    assert counted["offloaded_datagrams"] >= 6
+    assert len(site.forwarder.filters("net1")) == 1
+
+
+def test_daemons_share_an_interface_and_leave_nothing_behind(site, pool_arknetd):
+    forwarder = site.forwarder
+    forwarder.run("tc", "qdisc", "add", "dev", "net1", "clsact")
+    forwarder.run(*"tc filter add dev net1 ingress pref 65520 bpf bytecode".split(), "1,6 0 0 0")
+    foreign = forwarder.filters("net1")
+    (killed, lost), (kept, flow) = (site.start(pool_arknetd, port=port) for port in (PORT, 4001))
+    lost.offload()
+    flow.offload()
+    assert len(forwarder.filters("net1")) == 3
+
+    killed.send_signal(signal.SIGKILL)
+    killed.expect_exit(-signal.SIGKILL)
+    wait_until(lambda: lost.server.sendto(b"x", lost.sender) and forwarder.counter(
+        "Udp", "NoPorts"), "forwarding to end")
+    following = pool_arknetd(killed.endpoint, net=forwarder, prefix=CONFINED)
+    assert (len(forwarder.filters("net1")), len(forwarder.filters("net2"))) == (2, 1)
+    following.stop()
+    assert flow.carried() == 2
+
+    kept.stop()
+    assert (forwarder.filters("net1"), forwarder.filters("net2")) == (foreign, [])
+
+
+def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arknetd):
+    address, server = private_net.address(), private_net.udp()
+    daemon = pool_arknetd(endpoint := offloading(address, server.getsockname()), net=private_net)
+    daemon.reload(endpoint)
+    Flow(daemon, private_net.udp_client(address), server).expect_in_user_space("unavailable")
+    [line] = [line for line in daemon.log().splitlines() if "offload" in line]
+    assert "CAP_BPF" in line and "user space" in line
+
+
+@pytest.mark.parametrize("keys, words", [
+    (FORWARD, "has no use without udp"),
+    (LISTEN + 'protocol = "udp"; echo = true;', "cannot go with echo"),
+    *((f'{FORWARD} protocol = "udp"; {key} = {value};', f"cannot go with {key}")
+      for key, value in [("replies", 0), ("send_proxy", '"v2"'), ("accept_proxy", '"127.0.0.1"'),
+                         ("datagram_rate_per_source", 5)]),
+])
+def test_check_refuses_what_cannot_work(directory, keys, words):
+    path = directory / "a.conf"
+    path.write_text(endpoints(f"{keys} offload = true;"))
+    assert_refused(run_check(path), f"{path}:2", words)
