@@ -1,4 +1,7 @@
-/* The program at tc ingress. It forwards the datagrams that have a rule, and leaves all others. */
+/*
+ * The program at tc ingress. It forwards the datagrams that have a rule, and leaves all others.
+ * Without CAP_PERFMON, the verifier wants even the buffers that a helper fills to be initialised.
+ */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
@@ -67,7 +70,7 @@ struct packet {
 static __always_inline const struct offload_rule *claim(struct __sk_buff *skb,
                                                         struct packet *packet)
 {
-    struct udphdr udp;
+    struct udphdr udp = {0};
 
     if (bpf_skb_load_bytes(skb, ETH_HLEN + packet->header_size, &udp, sizeof udp) < 0)
         return NULL;
@@ -146,7 +149,7 @@ static __always_inline __u16 checksum(const union ipv4_header *header)
 
 static __always_inline int forward_ipv4(struct __sk_buff *skb)
 {
-    union ipv4_header header;
+    union ipv4_header header = {0};
     struct iphdr *ip = &header.fields;
 
     if (bpf_skb_load_bytes(skb, ETH_HLEN, ip, sizeof *ip) < 0 || ip->protocol != IPPROTO_UDP ||
@@ -180,9 +183,9 @@ static __always_inline int forward_ipv6(struct __sk_buff *skb)
     union {
         struct ipv6hdr fields;
         __be32 first_word;
-    } header;
+    } header = {0};
     struct ipv6hdr *ip = &header.fields;
-    struct ipv6_fragment fragment;
+    struct ipv6_fragment fragment = {0};
 
     if (bpf_skb_load_bytes(skb, ETH_HLEN, ip, sizeof *ip) < 0 || ip->version != 6)
         return LEAVE;
