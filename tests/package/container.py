@@ -69,6 +69,7 @@ class Container:
             ["systemd-nspawn", "--boot", f"--directory={root}", "--volatile=overlay",
              "--register=no", "--keep-unit", "--private-network", "--link-journal=no",
              "--resolv-conf=off", "--timezone=off", "--console=read-only",
+             "--capability=CAP_BPF", "--system-call-filter=bpf",
              *{f"--bind-ro={package.parent}:{self.inside(package.parent)}"
                for package in packages}],
             stdin=subprocess.DEVNULL, stdout=self._console, stderr=subprocess.STDOUT)
