@@ -65,12 +65,9 @@ static void commit_endpoints(struct server *server)
 
         registry_commit(endpoint->upstreams, closes ? &server->on_loss : NULL);
         queued_clients_adopt(endpoint);
-<<<<<<< HEAD
         if (endpoint->config->offload)
             server_shared_enable_offload(&server->shared);
-=======
         bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
->>>>>>> next
         server->review_wanted |= closes;
     }
 }

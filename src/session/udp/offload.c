@@ -111,7 +111,7 @@ static bool needs_user_space(const struct udp_session *udp)
 {
     const struct endpoint_core *core = session_endpoint(&udp->session);
 
-    return core->echo || core->datagram_rate_per_source || udp->sends_header ||
+    return core->echo || core->datagram_rate_per_source || core->bandwidth->is_capped || udp->sends_header ||
            udp->listener->proxied;
 }
 
