@@ -3,6 +3,8 @@
 
 #include "net/quota.h"
 #include "net/tls/handshake.h"
+#include "server/blocklist.h"
+#include "server/census.h"
 #include "server/eviction.h"
 
 struct server_shared {
@@ -14,6 +16,8 @@ struct server_shared {
     _Atomic(struct offload *) offload; /* NULL until an endpoint asks for it, or if it failed */
     bool has_tried_offload;            /* for lane 0 */
     atomic_uint offload_flows;         /* that are offloaded, or are candidates */
+    struct blocklist blocklist;
+    struct censuses censuses;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

@@ -16,6 +16,11 @@ void validate_offload(struct reader *reader, const config_setting_t *group)
         {endpoint->accept_proxy, "accept_proxy", "the kernel reads no header"},
         {endpoint->datagram_rate_per_source, "datagram_rate_per_source",
          "the kernel limits no rate"},
+        {endpoint->bandwidth[BANDWIDTH_ENDPOINT], "bandwidth", "the kernel limits no rate"},
+        {endpoint->bandwidth[BANDWIDTH_SOURCE], "bandwidth_per_source",
+         "the kernel limits no rate"},
+        {endpoint->bandwidth[BANDWIDTH_SESSION], "bandwidth_per_session",
+         "the kernel limits no rate"},
     };
 
     for (size_t i = 0; endpoint->offload && endpoint->udp && i < ARRAY_LENGTH(conflicts); i++)

@@ -54,6 +54,15 @@ def test_everything_counts_offloaded_traffic(site, arknetd):
     expect_no_forwarding(site, flow)
 
 
+def test_a_block_ends_an_offloaded_session(site, pool_arknetd):
+    daemon, flow = site.start(pool_arknetd)
+    flow.offload()
+    ctl.output(ctl.run(daemon.control.path, "block", host(4, 1, 2)))
+    flow.client.send(b"blocked")
+    wait_until(lambda: status(daemon)["dropped"]["refused"] == 1, "the datagram to be refused")
+    expect_no_forwarding(site, flow)
+
+
 def test_traffic_in_the_kernel_holds_off_the_idle_timeout(site, pool_arknetd):
     daemon, flow = site.start(pool_arknetd, keys={"idle_timeout": "1500ms"})
     flow.offload()
