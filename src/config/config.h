@@ -103,6 +103,7 @@ struct endpoint_config {
     unsigned replies;
     bool keep_tos;
     bool offload;
+    bool log_sessions;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
     /* 0 or NULL for none. */

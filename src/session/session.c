@@ -105,7 +105,8 @@ struct census_sample session_sample(const struct session *session)
 
 void session_finish(struct session *session, enum close_reason reason)
 {
-    if (session->lane_state->shared->log_sessions && !session->frozen)
+    if (session->lane_state->shared->log_sessions && session_endpoint(session)->log_sessions &&
+        !session->frozen)
         session_log_ended(session, reason);
     if (censuses_are_listening(&session->lane_state->shared->censuses) && !session->frozen)
         censuses_note(&session->lane_state->shared->censuses, session_sample(session));

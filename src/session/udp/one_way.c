@@ -204,7 +204,7 @@ static void count_sent(const struct shared_socket *socket, const union ip *clien
         censuses_note(&shared->censuses, (struct census_sample){.client = client,
                                                                 .id = CENSUS_NEW_ID,
                                                                 .bytes[SIDE_CLIENT] = size});
-    if (!shared->log_sessions)
+    if (!shared->log_sessions || !socket->core->log_sessions)
         return;
 
     struct session session = view(socket->lane_state, socket->core, &socket->key);
