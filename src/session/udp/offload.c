@@ -111,8 +111,8 @@ static bool needs_user_space(const struct udp_session *udp)
 {
     const struct endpoint_core *core = session_endpoint(&udp->session);
 
-    return core->echo || core->datagram_rate_per_source || core->bandwidth->is_capped || udp->sends_header ||
-           udp->listener->proxied;
+    return core->echo || core->datagram_rate_per_source || core->bandwidth->is_capped ||
+           udp->sends_header || udp->listener->proxied;
 }
 
 static void check_route(struct udp_offload *flow, uint64_t now_ms)

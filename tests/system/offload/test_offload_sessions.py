@@ -193,7 +193,8 @@ def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arkn
     *((f'{FORWARD} protocol = "udp"; {key} = {value};', f"cannot go with {key}")
       for key, value in [("replies", 0), ("send_proxy", '"v2"'), ("accept_proxy", '"127.0.0.1"'),
                          ("datagram_rate_per_source", 5), ("bandwidth", '"1MB/s"'),
-                         ("bandwidth_per_source", '"1MB/s"'), ("bandwidth_per_session", '"1MB/s"')]),
+                         ("bandwidth_per_source", '"1MB/s"'),
+                         ("bandwidth_per_session", '"1MB/s"')]),
 ])
 def test_check_refuses_what_cannot_work(directory, keys, words):
     path = directory / "a.conf"
