@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 
 import pytest
 
@@ -86,6 +87,22 @@ def test_rates_and_a_daemon_that_goes_and_comes_back(start, private_net, browser
     start(echo(address, name="a"))
     wait_until(lambda: not browser.texts("#unreachable"), "the daemon to be reached")
     assert not any(text.startswith("-") for text in browser.texts("strong"))
+
+
+def test_a_queue_and_a_daemon_that_hangs(start, private_net, browser):
+    address, upstream = private_net.address(), private_net.listen().getsockname()
+    daemon = start({"name": "a", "listen": address, "queue_timeout": "1h",
+                    "forward": [{"address": upstream, "max_sessions": 1}]})
+    private_net.connect(address)
+    private_net.connect(address)
+    browser.open(URL)
+    browser.wait_for("#problems", "The queue holds 1 client;")
+    assert "1/1" in browser.texts("td")
+    daemon.send_signal(signal.SIGSTOP)
+    try:
+        browser.wait_for("#unreachable", "out of reach")
+    finally:
+        daemon.send_signal(signal.SIGCONT)
 
 
 def test_ten_thousand_endpoints(start, browser):
