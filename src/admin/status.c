@@ -66,8 +66,9 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     free(text);
 
     /* clang-format off */
-    return json_pack("{so sb si sb so ss so so sI sI sI so}",
+    return json_pack("{so ss? sb si sb so ss so so sI sI sI so}",
         "address", report_string(upstream->address.text),
+        "route", *upstream->key.scope ? upstream->key.scope : NULL,
         "removed", removed,
         "weight", member.weight,
         "backup", member.backup,
@@ -82,17 +83,44 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     /* clang-format on */
 }
 
+static json_t *describe_route(const struct endpoint *endpoint, size_t index)
+{
+    const struct route_config *route = &endpoint->config->routes[index];
+    const struct route_stats *stats = endpoint->route_stats[index];
+    json_t *protocols = json_array();
+    json_t *upstreams = json_array();
+
+    for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        if (protocol == PROTOCOL_TCP ? route->tcp : route->udp)
+            append(&protocols, json_string(protocol_names[protocol]));
+    for (size_t i = 0; i < route->upstream_count; i++)
+        append(&upstreams, report_string(route->upstreams[i].address.text));
+    /* clang-format off */
+    return json_pack("{ss so sI sI sI so}",
+                     "name", route->name,
+                     "protocols", protocols,
+                     "sessions", (json_int_t)stats->sessions,
+                     "sessions_total", (json_int_t)stats->opened,
+                     "queued", (json_int_t)group_waiters(endpoint->groups[index])->count,
+                     "upstreams", upstreams);
+    /* clang-format on */
+}
+
+/* A file that serves twice is listed once. */
 static json_t *describe_certificates(const struct endpoint_config *config)
 {
     json_t *certificates = json_array();
+    json_t *listed = json_object();
+    struct certificate_cursor cursor = {0};
 
-    for (size_t i = 0; i <= config->certificate_count; i++) {
-        const struct certificate_config *certificate =
-            i < config->certificate_count ? &config->certificates[i] : &config->upstream_tls;
-        if (certificate->path && !certificate->is_repeat)
-            append(&certificates, json_pack("{so sI}", "path", report_string(certificate->path),
-                                            "expires", (json_int_t)certificate->expires));
+    for (const struct certificate_config *each;
+         (each = config_next_certificate(config, &cursor));) {
+        if (!json_object_get(listed, each->path))
+            append(&certificates, json_pack("{so sI}", "path", report_string(each->path), "expires",
+                                            (json_int_t)each->expires));
+        json_object_set_new_nocheck(listed, each->path, json_true());
     }
+    json_decref(listed);
     return certificates;
 }
 
@@ -119,7 +147,7 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
-        "balance", config->echo ? NULL : config_balance_names[config->balance],
+        "balance", config->echo ? NULL : config_balance_names[config->settings.balance],
         "certificates", describe_certificates(config),
         "srv", describe_srv(registry_srv_table(endpoint->upstreams)),
         "queue",
@@ -197,6 +225,7 @@ struct status {
     bool has_upstreams;
     struct registry *upstreams; /* a snapshot of those of the cursor's endpoint, or NULL */
     size_t upstream;            /* the next of them */
+    size_t route;               /* the next of its routes */
 };
 
 /* Takes over `object`. What comes `after` its members must close it, now or later. */
@@ -210,6 +239,19 @@ static enum report_state write_object(FILE *out, bool is_first, json_t *object, 
 }
 
 static enum report_state write_endpoint(struct report *report, FILE *out);
+
+static enum report_state write_route(struct report *report, FILE *out)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+    const struct endpoint *endpoint = status->cursor.endpoint;
+    size_t index = status->route++;
+
+    if (endpoint->route_stats && index < endpoint->config->route_count)
+        return write_object(out, index == 0, describe_route(endpoint, index), "}");
+    fputs("]}", out);
+    report->write_item = write_endpoint;
+    return REPORT_UNFINISHED;
+}
 
 static enum report_state write_upstream(struct report *report, FILE *out)
 {
@@ -228,12 +270,13 @@ static enum report_state write_upstream(struct report *report, FILE *out)
         return write_object(
             out, is_first,
             describe_upstream(member, removed,
-                              status->cursor.endpoint->config->check.interval_ms > 0),
+                              endpoint_checks(status->cursor.endpoint, member.upstream)),
             "}");
     }
     status->has_upstreams = false;
-    fputs("]}", out);
-    report->write_item = write_endpoint;
+    fputs("],\"routes\":[", out);
+    status->route = 0;
+    report->write_item = write_route;
     return REPORT_UNFINISHED;
 }
 

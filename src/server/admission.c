@@ -24,6 +24,7 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
         [REFUSAL_SOURCE_RATE] = "session_rate_per_source is reached",
         [REFUSAL_NO_UPSTREAM] = NO_UPSTREAM_CAUSE,
         [REFUSAL_QUEUE_FULL] = "queue_size is reached",
+        [REFUSAL_NO_ROUTE] = "no route takes it",
         [REFUSAL_HANDSHAKES] = "too many TLS handshakes are in progress",
         [REFUSAL_PORTS] = ("out of local ports; " PORTS_REMEDY),
     };

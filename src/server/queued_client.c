@@ -8,9 +8,9 @@ static struct upstream_group *regroup(struct waiter *waiter, void *context)
 {
     struct queued_client *client = CONTAINER_OF(waiter, struct queued_client, waiter);
     struct endpoint *endpoint = context;
-    size_t route = config_route_for(endpoint->config, client->server_name);
+    size_t route = endpoint_find_route(endpoint, client->route);
 
-    if (route >= endpoint->config->route_count)
+    if (route == ROUTE_NONE)
         return waiter->group;
     endpoint_hold(endpoint);
     endpoint_release(client->endpoint);

@@ -61,12 +61,11 @@ static void commit_endpoints(struct server *server)
 
     for (size_t i = 0; i < table->count; i++) {
         struct endpoint *endpoint = table->endpoints[i];
-        bool closes = endpoint->config->on_down == CONFIG_ON_DOWN_CLOSE;
 
-        registry_commit(endpoint->upstreams, closes ? &server->on_loss : NULL);
+        registry_commit(endpoint->upstreams, endpoint->config, &server->on_loss);
         queued_clients_adopt(endpoint);
         bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
-        server->review_wanted |= closes;
+        server->review_wanted |= registry_closes_sessions(endpoint->upstreams);
     }
 }
 
@@ -299,7 +298,7 @@ static struct monitor *create_monitor(struct server *server, const struct config
     const char *why = monitor ? NULL : "out of memory";
 
     for (size_t i = 0; i < table->configured && !why; i++)
-        why = monitor_add(monitor, config, table->endpoints[i]->settings,
+        why = monitor_add(monitor, config, table->endpoints[i]->groups,
                           table->endpoints[i]->upstreams, table->endpoints[i]->monitor_share);
     if (!why)
         return monitor;

@@ -29,6 +29,17 @@ void session_begin(struct session *session, const struct session_kind *kind,
     list_insert(&lane_state->sessions, &session->link);
 }
 
+void session_set_route(struct session *session, const struct endpoint *endpoint, size_t route)
+{
+    struct route_stats *stats = endpoint_route_stats(endpoint, route);
+
+    /* A set-up that begins anew after an upgrade has been counted already. */
+    if (stats && stats != session->route)
+        stats->opened++;
+    route_stats_leave(session->route);
+    session->route = route_stats_enter(stats);
+}
+
 struct balance_request session_balance_request(const struct session *session,
                                                const struct upstream_group *group,
                                                uint16_t port_offset)
@@ -86,6 +97,7 @@ void session_log_ended(const struct session *session, enum close_reason reason)
         {"bytes_out", LOG_FIELD_NUMBER, .number = session->bytes[SIDE_UPSTREAM]},
         {"reason", LOG_FIELD_WORD, .text = close_reason_names[reason]},
         {"server_name", LOG_FIELD_QUOTED, .text = session_server_name(session)},
+        {"route", LOG_FIELD_QUOTED, .text = session->route ? session->route->name : NULL},
     };
 
     if (path)
@@ -115,6 +127,7 @@ void session_finish(struct session *session, enum close_reason reason)
     counter_add(&session->counters->closed[reason], 1);
     foreach_session_skip(session);
     list_remove(&session->link);
+    route_stats_leave(session->route);
     upstream_leave(session->chosen);
     admission_leave(session->lane_state, &session->admission, session->kind->protocol);
 }

@@ -86,6 +86,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     char *reason = upstream_reason(upstream);
 
     pack_text(message, upstream->address.text);
+    pack_text(message, upstream->key.scope);
     pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
@@ -162,11 +163,17 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->tcp_idle_ms);
     pack_number(message, config->udp_idle_ms);
     pack_number(message, config->half_close_ms);
+    pack_number(message, config->exchange_idle_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         save_counters(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
         save_upstream(message, registry_get(endpoint->upstreams, i).upstream,
                       i >= registry_count(endpoint->upstreams), now_ms);
+    pack_text(message, "");
+    for (size_t i = 0; endpoint->route_stats && i < config->route_count; i++) {
+        pack_text(message, endpoint->route_stats[i]->name);
+        pack_number(message, endpoint->route_stats[i]->opened);
+    }
     pack_text(message, "");
     pack_record_end(message, start);
 }
@@ -257,6 +264,17 @@ void endpoints_save(struct handover *handover)
     }
 }
 
+static void load_routes(struct wire_reader *record, const struct endpoint *endpoint)
+{
+    for (const char *name; *(name = unpack_text(record));) {
+        const struct route_config *route = config_find_route(endpoint->config, name);
+        uint64_t opened = unpack_number(record, UINT64_MAX);
+
+        if (route)
+            endpoint->route_stats[route - endpoint->config->routes]->opened += opened;
+    }
+}
+
 /* Returns the endpoint that stands for it in the table, or NULL. */
 static struct endpoint *load_endpoint(struct handover *handover, struct wire_reader *record,
                                       const struct counter_names *names, const char *name)
@@ -272,6 +290,8 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     saved.tcp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
+    if (handover->format > 1)
+        saved.exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
 
     /* Format 1 is from a release that applied the shorter of the two after a half-close. */
     if (handover->format == 1 && saved.tcp_idle_ms > 0)
@@ -290,9 +310,16 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         load_counters(record, names, endpoint->core->stats, protocol);
-    for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, address),
-                      lane_now_ms(server_lane(server)));
+    for (const char *address; *(address = unpack_text(record));) {
+        struct upstream_key key = {address, handover->format > 1 ? unpack_text(record) : ""};
+
+        if (unpack_expect(record,
+                          text_is_plain(key.scope) && strlen(key.scope) <= BOUND_NAME_BYTES))
+            load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, key),
+                          lane_now_ms(server_lane(server)));
+    }
+    if (handover->format > 1)
+        load_routes(record, endpoint);
     return endpoint;
 }
 

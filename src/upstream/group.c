@@ -51,7 +51,7 @@ void group_release(struct upstream_group *group)
     free(group);
 }
 
-const struct group_settings *group_settings(const struct upstream_group *group)
+struct group_settings *group_settings(const struct upstream_group *group)
 {
     return group->settings;
 }

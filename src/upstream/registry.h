@@ -1,7 +1,8 @@
 /*
  * The upstreams of one endpoint, by their addresses as written or as SRV records give them. Groups
- * that name the same address share one upstream, and so its health. It also keeps the upstreams
- * that a reload or the DNS has removed, for as long as they can have sessions.
+ * that name the same address share one upstream, and so its health, unless a route has upstreams of
+ * its own. It also keeps the upstreams that a reload or the DNS has removed, for as long as they
+ * can have sessions.
  *
  * SRV records change it on lane 0. Other threads, and readers that take several turns, go through
  * a snapshot, unless a function says otherwise.
@@ -27,8 +28,12 @@ struct registry *registry_snapshot(const struct registry *registry);
 /* From any thread. Takes NULL. */
 void registry_destroy(struct registry *registry);
 
-/* Its configuration is now in force. `on_loss` is for its upstreams, and may be NULL. */
-void registry_commit(struct registry *registry, struct task *on_loss);
+/* Its configuration is now in force. `on_loss` is for upstreams with on_down = "close". */
+void registry_commit(struct registry *registry, const struct endpoint_config *config,
+                     struct task *on_loss);
+
+/* Whether on_down = "close" holds for any of its upstreams. */
+bool registry_closes_sessions(const struct registry *registry);
 
 /* From any thread. */
 struct client_queue *registry_queue(const struct registry *registry);
@@ -37,7 +42,7 @@ struct client_queue *registry_queue(const struct registry *registry);
  * These three know only the upstreams that are configured. Any thread may find, but only to learn
  * whether the address is there.
  */
-struct upstream *registry_find(const struct registry *registry, const char *address);
+struct upstream *registry_find(const struct registry *registry, struct upstream_key key);
 size_t registry_count(const struct registry *registry);
 /* Route by route, and as the first group that names the upstream has it. */
 struct member registry_get(const struct registry *registry, size_t index);
@@ -51,7 +56,7 @@ size_t registry_count_with_removed(const struct registry *registry);
  * upstream's address, and when out of memory.
  */
 struct upstream *registry_adopt(struct registry *registry, const char *endpoint_name,
-                                const char *address);
+                                struct upstream_key key);
 
 /* The group of a route of the registry's configuration. Returns NULL when out of memory. */
 struct upstream_group *registry_create_group(struct registry *registry,

@@ -23,7 +23,7 @@ struct srv *srv_create(const char *endpoint_name, const struct address *name)
 
     if (!srv)
         return NULL;
-    *srv = (struct srv){.references = 1, .placeholder = upstream_create(endpoint_name, name)};
+    *srv = (struct srv){.references = 1, .placeholder = upstream_create(endpoint_name, "", name)};
     if (srv->placeholder)
         return srv;
     free(srv);
