@@ -8,7 +8,7 @@ struct server;
 struct queued_client {
     struct waiter waiter;
     struct endpoint *endpoint; /* counted; that of the waiter's group */
-    const char *server_name;   /* by which it is routed */
+    struct route_stats *route; /* counted, or NULL */
 };
 
 /* As client_queue_join. It waits for the endpoint in force, which a reload may have replaced. */

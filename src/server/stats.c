@@ -48,6 +48,7 @@ const char *const refusal_names[] = {
     [REFUSAL_HANDSHAKES] = "handshakes",
     [REFUSAL_PORTS] = "ports",
     [REFUSAL_QUEUE_FULL] = "queue_full",
+    [REFUSAL_NO_ROUTE] = "no_route",
 };
 
 const char *const drop_reason_names[] = {

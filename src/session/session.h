@@ -33,7 +33,8 @@ struct session {
     const struct session_kind *kind;
     struct lane_state *lane_state;
     struct admission admission;
-    struct upstream *chosen; /* entered, or NULL */
+    struct upstream *chosen;   /* entered, or NULL */
+    struct route_stats *route; /* entered; NULL without `routes`, and until it is chosen */
     struct counters *counters;
     struct throttle *throttle; /* NULL until it has moved data under a bandwidth cap */
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
@@ -51,6 +52,9 @@ struct session {
 void session_begin(struct session *session, const struct session_kind *kind,
                    struct lane_state *lane_state, const struct admission *admission,
                    const union ip *client, uint64_t id);
+
+/* Counts it as a session of that route of the endpoint. */
+void session_set_route(struct session *session, const struct endpoint *endpoint, size_t route);
 
 struct balance_request session_balance_request(const struct session *session,
                                                const struct upstream_group *group,

@@ -23,7 +23,7 @@ struct group_settings {
 };
 
 /* Returns NULL when out of memory. */
-struct group_settings *group_settings_create(const struct endpoint_config *config);
+struct group_settings *group_settings_create(const struct route_config *route);
 struct group_settings *group_settings_hold(struct group_settings *settings);
 
 /* Takes NULL. */

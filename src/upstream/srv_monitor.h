@@ -11,7 +11,8 @@ struct srv_monitor;
 
 /* All the arguments must outlast it. It is idle at first. Returns NULL when out of memory. */
 struct srv_monitor *srv_monitor_create(const struct monitor *owner, struct lane *lane,
-                                       struct resolver *resolver, struct group_settings *settings,
+                                       struct resolver *resolver,
+                                       struct upstream_group *const *groups,
                                        struct registry *registry, struct share *share);
 
 /* Takes NULL. */

@@ -86,7 +86,8 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
 
     if (host->down != (failure != NULL))
         log_line_limited(&upstream->log_limit, failure ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
-                         "endpoint \"%s\": upstream %s%s%s is %s%s", upstream->endpoint_name,
+                         "endpoint \"%s%s%s\": upstream %s%s%s is %s%s", upstream->endpoint_name,
+                         *upstream->key.scope ? "\", route \"" : "", upstream->key.scope,
                          upstream->address.text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
@@ -175,20 +176,24 @@ void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts,
     pthread_mutex_unlock(&upstream->lock);
 }
 
-struct upstream *upstream_create(const char *endpoint_name, const struct address *address)
+struct upstream *upstream_create(const char *endpoint_name, const char *scope,
+                                 const struct address *address)
 {
     size_t name_size = strlen(endpoint_name) + 1;
-    struct upstream *upstream = malloc(sizeof *upstream + name_size);
+    struct upstream *upstream = malloc(sizeof *upstream + name_size + strlen(scope) + 1);
     if (!upstream)
         return NULL;
 
     *upstream = (struct upstream){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     memcpy(upstream->endpoint_name, endpoint_name, name_size);
+    upstream->key.scope = memcpy(upstream->endpoint_name + name_size, scope, strlen(scope) + 1);
     summarise(upstream);
     union ip ip = address->kind == ADDRESS_UNIX ? (union ip){.sa.sa_family = AF_UNIX} : address->ip;
     if (address_copy(address, &upstream->address) == 0 &&
-        (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1)))
+        (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1))) {
+        upstream->key.address = upstream->address.text;
         return upstream;
+    }
     upstream_release(upstream);
     return NULL;
 }

@@ -24,8 +24,15 @@ struct host {
     uint64_t retry_ms;      /* while down and not checked: when a session may try it */
 };
 
+/* What tells the upstreams of an endpoint apart. */
+struct upstream_key {
+    const char *address; /* as it is written */
+    const char *scope;   /* the route that it belongs to alone, or "" */
+};
+
 struct upstream {
     atomic_uint references;
+    struct upstream_key key;
     struct address address;
     struct check *check;   /* for lane 0, while a monitor has it checked */
     bool checks_ended;     /* for lane 0: its verdicts are from a check that is no more */
@@ -70,7 +77,8 @@ struct balance_request {
 };
 
 /* Returns NULL when out of memory. */
-struct upstream *upstream_create(const char *endpoint_name, const struct address *address);
+struct upstream *upstream_create(const char *endpoint_name, const char *scope,
+                                 const struct address *address);
 struct upstream *upstream_hold(struct upstream *upstream);
 void upstream_release(struct upstream *upstream);
 

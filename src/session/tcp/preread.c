@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* `verdict` is the parser's, on what was peeked. */
 static int unless_ended(const struct stream *client, ssize_t verdict)
@@ -47,6 +48,51 @@ int preread_read_hello(struct relay *relay, struct client_hello *hello)
     if (result > 0)
         result = client_hello_parse(relay->session.lane_state->buffer, (size_t)result, hello);
     return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
+}
+
+/* A route that terminates TLS would only go on waiting for the hello. */
+static size_t route_if_silent(const struct endpoint_config *config, struct route_query *query)
+{
+    route_query_set_stream(query, NULL, 0, false);
+    query->awaits_hello = false;
+
+    size_t route = config_route_for(config, query);
+    return route == ROUTE_NONE || config->routes[route].settings->tls.count > 0 ? ROUTE_UNSETTLED
+                                                                                : route;
+}
+
+int preread_choose_route(struct setup *setup)
+{
+    const struct session *session = session_of(setup);
+    const struct endpoint_config *config = setup->endpoint->config;
+    const char *bytes = session->lane_state->buffer;
+    ssize_t peeked = peek(setup->relay, HELLO_MAX);
+    size_t size = (size_t)MAX(peeked, 0);
+    bool has_ended = peeked == -ENODATA || stream_has_ended(client_of(setup));
+    struct route_query query = {.client = cidr_block_of(&session->client)};
+
+    if (peeked < 0 && peeked != -EAGAIN && peeked != -ENODATA)
+        return (int)peeked;
+    int error = size > 0 ? client_hello_parse(bytes, size, &setup->hello) : -EAGAIN;
+    setup->has_hello = error == 0 || error == -EPROTO;
+    query.awaits_hello = !setup->has_hello;
+    query.server_name = setup->hello.name;
+    query.alpn = setup->hello.alpn;
+    query.alpn_size = setup->hello.alpn_size;
+    route_query_set_stream(&query, bytes, size, size == 0 || !has_ended);
+
+    size_t route = config_route_for(config, &query);
+    uint64_t waited_ms = lane_now_ms(session_lane(session)) - setup->handshake_began_ms;
+    if (route == ROUTE_UNSETTLED && size == 0 && config->detect_ms > 0 &&
+        (has_ended || waited_ms >= config->detect_ms))
+        route = route_if_silent(config, &query);
+    if (route != ROUTE_UNSETTLED) {
+        setup->route = route;
+        return 0;
+    }
+    if (error == -EMSGSIZE)
+        return error;
+    return has_ended ? -ENODATA : -EAGAIN;
 }
 
 /* Health checks often connect and leave without a word, which is not worth a line: NULL. */
@@ -100,4 +146,18 @@ enum close_reason preread_tls_failure(const struct relay *relay, int error)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": TLS with client %s failed: %s",
                     session_endpoint(session)->name, ip_format(&session->client).text, cause);
     return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_TLS_FAILED;
+}
+
+/* An endpoint whose routes go by the hello alone expects nothing but TLS. */
+enum close_reason preread_route_failure(const struct setup *setup, int error)
+{
+    const struct session *session = session_of(setup);
+
+    if (setup->endpoint->config->detect_ms == 0 || error == -EMSGSIZE)
+        return preread_tls_failure(setup->relay, error);
+    if (cause_of(error))
+        LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": %s sent too little to choose a route: %s",
+                    session_endpoint(session)->name, ip_format(&session->client).text,
+                    cause_of(error));
+    return error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT : CLOSE_NO_ROUTE;
 }

@@ -5,11 +5,16 @@
 #pragma once
 
 #include "net/tls/client_hello.h"
+#include "session/tcp/internal.h"
 #include "session/tcp/relay.h"
 
 /* Takes the PROXY header and not a byte more. It may replace the client, and `destination`. */
 int preread_read_header(struct relay *relay, union ip *destination);
 enum close_reason preread_header_failure(const struct relay *relay, int error);
+
+/* Takes nothing. Sets the route, which may be ROUTE_NONE, and reads the hello if that is there. */
+int preread_choose_route(struct setup *setup);
+enum close_reason preread_route_failure(const struct setup *setup, int error);
 
 /* Takes nothing. What is not a ClientHello has no name. */
 int preread_read_hello(struct relay *relay, struct client_hello *hello);

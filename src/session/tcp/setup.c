@@ -86,7 +86,7 @@ static void watch_slow_client(struct timer *timer)
         watch_start(session_lane(&relay->session), watch, STREAM_EVENTS, on_client);
 }
 
-/* Begins to wait for an event, within what is left of handshake_timeout. */
+/* Begins to wait for an event, within what is left of handshake_timeout or detect_timeout. */
 static int begin_waiting(struct setup *setup)
 {
     struct session *session = session_of(setup);
@@ -101,6 +101,8 @@ static int begin_waiting(struct setup *setup)
     if (error)
         return error;
     branch_begin(&setup->wakeup, &setup->coroutine, NULL);
+    if (setup->route == ROUTE_UNSETTLED && spent_ms < setup->endpoint->config->detect_ms)
+        limit_ms = setup->endpoint->config->detect_ms;
     if (limit_ms > 0)
         delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
     return 0;
@@ -118,30 +120,28 @@ static int continue_handshake(struct setup *setup, enum side side)
                          &setup->wakeup);
 }
 
-static bool find_route(struct setup *setup)
+static bool enter_route(struct setup *setup)
 {
-    const struct session *session = session_of(setup);
-    const struct endpoint_config *config = setup->endpoint->config;
+    struct session *session = session_of(setup);
     char quoted[2 * HELLO_NAME_BYTES];
-    size_t route = config_route_for(config, setup->hello.name);
 
-    if (route < config->route_count)
-        setup->group = setup->endpoint->groups[route];
-    else
+    setup->group = endpoint_group(setup->endpoint, setup->route);
+    session_set_route(session, setup->endpoint, setup->route);
+    if (!setup->group)
         LOG_LIMITED(LOG_LEVEL_WARNING, "endpoint \"%s\": no route for server name \"%s\" from %s",
-                    config->name, text_quote(quoted, sizeof quoted, setup->hello.name),
+                    session_endpoint(session)->name,
+                    text_quote(quoted, sizeof quoted, setup->hello.name),
                     ip_format(&session->client).text);
     return setup->group;
 }
 
 static int accept_tls(struct setup *setup)
 {
-    const struct endpoint_config *config = setup->endpoint->config;
 
     if (!share_take(share_of(setup), RESOURCE_CLIENT_HANDSHAKES, 1))
         return -EAGAIN;
     return tls_accept(client_of(setup), share_of(setup),
-                      config_certificate_for(config, setup->hello.name)->context,
+                      tls_config_certificate(&settings_of(setup)->tls, setup->hello.name)->context,
                       setup->endpoint->core->name);
 }
 
@@ -180,15 +180,19 @@ static void set_up(struct coroutine *coroutine)
                                   &session->client))
                 return abandon(session, CLOSE_REFUSED);
         }
-        if (config->certificate_count > 0 || config->route_names) {
-            AWAIT_STEP(setup, error, preread_read_hello(relay, &setup->hello));
+        if (config->route_index) {
+            setup->route = ROUTE_UNSETTLED;
+            AWAIT_STEP(setup, error, preread_choose_route(setup));
             if (error)
-                return abandon(session, preread_tls_failure(relay, error));
+                return abandon(session, preread_route_failure(setup, error));
         }
-        if (!config->echo && !find_route(setup))
+        if (!config->echo && !enter_route(setup))
             return abandon(session, CLOSE_NO_ROUTE);
-        if (config->certificate_count > 0) {
-            if (!(error = accept_tls(setup)))
+
+        if (settings_of(setup)->tls.count > 0) {
+            if (!setup->has_hello)
+                AWAIT_STEP(setup, error, preread_read_hello(relay, &setup->hello));
+            if (!error && !(error = accept_tls(setup)))
                 AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_CLIENT));
             if (error)
                 return abandon(session, preread_tls_failure(relay, error));
@@ -266,6 +270,7 @@ static void begin(struct relay *relay, struct endpoint *endpoint, struct setup_o
         .endpoint = endpoint,
         .handshake_began_ms = lane_now_ms(session_lane(&relay->session)),
         .state = "handshaking",
+        .route = endpoint->config->echo ? ROUTE_NONE : 0,
         .origin = origin,
     };
 }

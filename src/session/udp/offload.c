@@ -212,9 +212,11 @@ static void on_poll(struct timer *timer)
     if (endpoint && !endpoint->config->offload)
         return udp_offload_end(udp);
     udp_offload_collect(udp);
-    enum close_reason reason = flow->client_has_sent ? udp_review(udp) : CLOSE_FINISHED;
-    if (reason != CLOSE_FINISHED)
-        return session_close(&udp->session, reason);
+    /* Its next datagram is reviewed once more, and moves it without losing its route. */
+    if (flow->client_has_sent && udp_review(udp) != CLOSE_FINISHED) {
+        udp->reviewed_ms = 0;
+        return udp_offload_end(udp);
+    }
     flow->client_has_sent = false;
     flow->is_poll_urgent = false;
     advance(flow);

@@ -115,6 +115,21 @@ def test_a_session_leaves_an_upstream_that_fails(site, pool_arknetd, failure):
     assert daemon.reasons() == ["upstream_down"] and second.recv(16) == b"x"
 
 
+def test_a_routed_session_keeps_its_route_when_its_upstream_fails(site, pool_arknetd):
+    first, second, other = (site.servers.udp((host(4, 2, 2), PORT + number)) for number in range(3))
+    routes = [{"starts_with": "hello", "forward": [
+        first.getsockname(), {"address": second.getsockname(), "backup": True}]}]
+    daemon = pool_arknetd(offloading(ADDRESS, other.getsockname(), routes=routes),
+                          net=site.forwarder, prefix=CONFINED)
+    flow = site.flow(daemon, ADDRESS, first)
+    flow.round_trip(b"hello")
+    flow.offload()
+    first.close()
+    wait_until(lambda: flow.client.send(b"x") and status(daemon)["closed"]["upstream_down"],
+               "the flow to move")
+    assert second.recv(16) == b"x"
+
+
 def test_a_reload_keeps_sessions_and_turns_offload_on_and_off(site, pool_arknetd):
     daemon, flow = site.start(pool_arknetd, keys={"offload": False})
     flow.round_trip()
