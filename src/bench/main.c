@@ -102,7 +102,7 @@ static int measure(struct bench *bench)
     if (!error) {
         bench->run.lane = context_lane(bench->context, 0);
         /* Busy-polling would treat a quicker server differently. */
-        lane_disable_busy_poll(bench->run.lane);
+        lane_allow_busy_poll(bench->run.lane, false);
         error = run_open(&bench->run);
     }
     if (!error && bench->options.echo)

@@ -129,7 +129,7 @@ struct io_config {
     unsigned lanes;
     unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
     unsigned workers;
-    bool never_busy_polls;
+    bool busy_poll;
 };
 
 struct config {

@@ -1,6 +1,7 @@
 /*
  * Sleeping and being woken takes longer than relaying a message. So while events follow one another
- * within microseconds, a thread polls for that long before it sleeps.
+ * within microseconds, a thread polls for that long before it sleeps. A poll in vain costs as much
+ * CPU as several sleeps, so polling pays only where nearly every poll finds something.
  */
 #pragma once
 
@@ -8,7 +9,8 @@
 
 /* For one thread at a time. Starts zeroed. */
 struct busy_poll {
-    unsigned misses; /* how often in a row polling was in vain */
+    unsigned misses; /* polls in vain, since the last long run of hits */
+    unsigned hits;   /* since the last miss */
     unsigned skips;  /* waits to go before it is tried again */
 };
 

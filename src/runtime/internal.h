@@ -52,7 +52,7 @@ struct lane {
     uv_prepare_t before_sleep;
     uv_idle_t stay_awake;
     struct busy_poll busy_poll;
-    bool never_busy_polls;
+    atomic_bool never_busy_polls;
 
     /* Otherwise the epoll watches the loop, and a timerfd stands for the loop's timers. */
     int timer_fd;

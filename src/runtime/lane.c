@@ -28,9 +28,9 @@ uint64_t lane_busy_ns(const struct lane *lane)
     return lane->busy_ns;
 }
 
-void lane_disable_busy_poll(struct lane *lane)
+void lane_allow_busy_poll(struct lane *lane, bool allowed)
 {
-    lane->never_busy_polls = true;
+    lane->never_busy_polls = !allowed;
 }
 
 uv_loop_t *lane_loop(struct lane *lane)

@@ -34,8 +34,8 @@ uint64_t lane_now_ms(const struct lane *lane);
 /* From any thread: the time that its turns have taken, without the waiting. */
 uint64_t lane_busy_ns(const struct lane *lane);
 
-/* Before it runs: the lane sleeps whenever it has nothing to do, however soon more may come. */
-void lane_disable_busy_poll(struct lane *lane);
+/* From any thread. Unless allowed, as at first, it sleeps whenever it has nothing to do. */
+void lane_allow_busy_poll(struct lane *lane, bool allowed);
 
 /*
  * For libuv handles, which fire by themselves in every kind of context. Start them on the lane. A

@@ -7,19 +7,25 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+/*
+ * A stop and an upgrade visit the lanes in order. With TCP listeners on the first session lane, no
+ * connection is handed to a lane that such a visit has left already.
+ */
 static struct lane_state *choose_lane(struct server *server, enum protocol protocol)
 {
+    return server_session_lane(server, protocol == PROTOCOL_TCP ? 0 : server->next_udp_lane++);
+}
 
-    /* With one session lane there is nothing for lane 0 to decide, and a hop to be saved. */
-    if (protocol == PROTOCOL_TCP)
-        return server
-            ->lane_states[server_session_lanes(server) == 1 ? server->first_session_lane : 0];
-    return server_session_lane(server, server->next_udp_lane++);
+/* Whether other lanes could serve the clients while the listener's lane is held up. */
+static bool needs_standby(const struct server *server, const struct bind_spec *spec)
+{
+    return spec->protocol == PROTOCOL_TCP && !spec->reuseport && server_session_lanes(server) > 1;
 }
 
 static struct binding *create(struct server *server, const struct bind_spec *spec, unsigned sockets)
 {
-    struct binding *binding = calloc(1, sizeof *binding + sockets * sizeof(struct listener));
+    size_t listeners = sockets + needs_standby(server, spec);
+    struct binding *binding = calloc(1, sizeof *binding + listeners * sizeof(struct listener));
 
     if (binding) {
         binding->spec = *spec;
@@ -46,6 +52,11 @@ static int add_listener(struct binding *binding, struct lane_state *lane_state, 
     }
     binding->listeners[binding->listener_count++] =
         (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
+    if (needs_standby(server, &binding->spec) && lane_state->index > 0) {
+        binding->standby = &binding->listeners[1];
+        *binding->standby = (struct listener){
+            .binding = binding, .lane_state = server->lane_states[0], .watch.fd = fd};
+    }
     server->listener_count++;
     quota_charge(&server->shared.quotas, RESOURCE_DESCRIPTORS, 1);
     return 0;

@@ -26,7 +26,8 @@ struct binding {
     struct listener_target proposed; /* holds no reference */
     struct listener_target wanted;
 
-    unsigned room; /* for listeners, if it was inherited */
+    struct listener *standby; /* lane 0's, on the socket of the only listener; or NULL */
+    unsigned room;            /* for listeners, if it was inherited */
     unsigned listener_count;
     struct listener listeners[];
 };

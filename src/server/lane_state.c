@@ -89,17 +89,16 @@ int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint
     return udp_rx_receive(lane_state->udp_rx, fd, rx_hint, messages);
 }
 
-struct lane_state *lane_state_least_loaded(struct lane_state *asking)
+struct lane_state *lane_state_least_loaded(struct lane_state *asking,
+                                           const struct lane_state *shunned)
 {
     struct server *server = asking->server;
-    struct lane_state **lane_states = server->lane_states + server->first_session_lane;
-    unsigned count = server_session_lanes(server);
-    unsigned start = asking->next_lane++ % count;
-    struct lane_state *best = lane_states[start];
+    unsigned start = asking->next_lane++;
+    struct lane_state *best = asking->index >= server->first_session_lane ? asking : NULL;
 
-    for (unsigned i = 1; i < count; i++) {
-        struct lane_state *lane_state = lane_states[(start + i) % count];
-        if (lane_state->load < best->load)
+    for (unsigned i = 0; i < server_session_lanes(server); i++) {
+        struct lane_state *lane_state = server_session_lane(server, start + i);
+        if (lane_state != shunned && (!best || lane_state->load < best->load))
             best = lane_state;
     }
     return best;

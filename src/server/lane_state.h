@@ -60,8 +60,9 @@ int lane_state_enable_udp(struct lane_state *lane_state);
 int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint *rx_hint,
                        const struct udp_message **messages);
 
-/* The session lane with the fewest sessions. */
-struct lane_state *lane_state_least_loaded(struct lane_state *asking);
+/* The session lane with the fewest sessions, and `asking` among equals. `shunned` may be NULL. */
+struct lane_state *lane_state_least_loaded(struct lane_state *asking,
+                                           const struct lane_state *shunned);
 
 /* On its lane: takes one from `load`, which may let a stop go on. */
 void lane_state_unload(struct lane_state *lane_state);

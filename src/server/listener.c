@@ -11,6 +11,8 @@ enum {
     ACCEPTS_PER_TURN = 16,
     ACCEPTS_AT_RETIREMENT = 65536, /* a bound on emptying the backlog while more keep coming */
     PAUSE_MS = 100,
+    STANDBY_WAIT_MS = 20,
+    STANDBY_ACCEPTS = 1024,
     EVICTION_WAIT_MS = 1,
 };
 
@@ -28,12 +30,21 @@ static bool target_is_set(const struct listener_target *target)
     return target->endpoint || target->service;
 }
 
-/* A listener on a session lane keeps its sessions; only lane 0 hands them out. */
+static struct lane_state *choose_lane(const struct listener *listener)
+{
+    const struct binding *binding = listener->binding;
+
+    if (binding->spec.reuseport)
+        return listener->lane_state;
+    return lane_state_least_loaded(listener->lane_state, listener == binding->standby
+                                                             ? binding->listeners[0].lane_state
+                                                             : NULL);
+}
+
 static void assign(struct listener *listener, struct connection *connection)
 {
     struct lane_state *here = listener->lane_state;
-    struct lane_state *lane_state =
-        here == here->server->lane_states[0] ? lane_state_least_loaded(here) : here;
+    struct lane_state *lane_state = choose_lane(listener);
     const union ip *peer = &connection->client;
     bool proxied = connection->endpoint->config->accept_proxy;
 
@@ -120,6 +131,35 @@ static void back_off(struct listener *listener, int error)
     pause_for(listener, PAUSE_MS);
 }
 
+/* Returns false if it has begun a pause. */
+static bool accept_or_pause(struct listener *listener, unsigned max)
+{
+    int error = accept_some(listener, max, listener->serving.endpoint);
+
+    if (error == -EINPROGRESS)
+        pause_for(listener, EVICTION_WAIT_MS);
+    else if (error)
+        back_off(listener, error);
+    return !error;
+}
+
+static void stand_in_if_needed(struct timer *timer)
+{
+    struct listener *standby = CONTAINER_OF(timer, struct listener, pause);
+
+    if (standby->wakeups != standby->binding->listeners[0].wakeups ||
+        accept_or_pause(standby, STANDBY_ACCEPTS))
+        watch_socket(timer);
+}
+
+/* A client waits. The standby looks away meanwhile, so that not every client wakes lane 0. */
+static void give_listener_time(struct listener *standby)
+{
+    standby->wakeups = standby->binding->listeners[0].wakeups;
+    watch_stop(standby->lane_state->lane, &standby->watch);
+    timer_start(standby->lane_state->lane, &standby->pause, STANDBY_WAIT_MS, stand_in_if_needed);
+}
+
 static void on_ready(struct watch *watch, uint32_t events)
 {
     struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
@@ -134,11 +174,10 @@ static void on_ready(struct watch *watch, uint32_t events)
             listener->lane_state->server->sessions.receive_udp(listener);
         return;
     }
-    int error = accept_some(listener, ACCEPTS_PER_TURN, listener->serving.endpoint);
-    if (error == -EINPROGRESS)
-        pause_for(listener, EVICTION_WAIT_MS);
-    else if (error)
-        back_off(listener, error);
+    if (listener == listener->binding->standby && listener->serving.endpoint)
+        return give_listener_time(listener);
+    listener->wakeups++;
+    accept_or_pause(listener, ACCEPTS_PER_TURN);
 }
 
 static void watch_socket(struct timer *timer)

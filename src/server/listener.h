@@ -1,4 +1,7 @@
-/* One socket of a binding, served by its lane. */
+/*
+ * One socket of a binding, served by its lane. A standby is a second listener on the same socket,
+ * which accepts only while the first has stopped doing so.
+ */
 #pragma once
 
 #include "runtime/watch.h"
@@ -25,6 +28,8 @@ struct listener {
     struct binding *binding;
     struct lane_state *lane_state;
     unsigned number; /* in a handover */
+
+    atomic_uint wakeups; /* for TCP; a standby has those that it last saw of the listener */
 
     /* For its lane. */
     struct watch watch;

@@ -88,6 +88,8 @@ static bool apply_on_lane(struct foreach_lane *foreach, struct lane_state *lane_
 
     LIST_EACH (link, &server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        if (binding->standby && binding->standby->lane_state == lane_state)
+            listener_apply(binding->standby);
         for (unsigned i = 0; i < binding->listener_count; i++)
             if (binding->listeners[i].lane_state == lane_state)
                 listener_apply(&binding->listeners[i]);

@@ -41,6 +41,8 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
 
     LIST_EACH (link, server_bindings(handover->server)) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        if (binding->standby && binding->standby->lane_state == lane_state)
+            listener_pause(binding->standby);
         for (unsigned i = 0; i < binding->listener_count; i++) {
             if (binding->listeners[i].lane_state != lane_state)
                 continue;

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import page
 from bandwidth import bandwidth
+from lanes import accepting, light_load
 from load import FULL, SMOKE
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
@@ -21,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
     short_flows, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
-    bandwidth, scaling, idle, upgrade)}
+    accepting, light_load, bandwidth, scaling, idle, upgrade)}
 
 
 def prepare_namespace():

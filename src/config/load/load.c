@@ -13,6 +13,7 @@
 
 static const struct config defaults = {
     .io.model = CONFIG_MODEL_POOL,
+    .io.busy_poll = true,
     .drain_ms = 10000,
     .linger_ms = 3600000,
     .log_level = LOG_LEVEL_INFO,

@@ -32,6 +32,7 @@ static const struct key keys_io[] = {
     {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
     {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
     {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
+    {"busy_poll", value_boolean, IO(busy_poll)},
     {0},
 };
 

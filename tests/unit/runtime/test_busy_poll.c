@@ -45,15 +45,31 @@ START_TEST(each_miss_doubles_the_waits_until_the_next_try)
     }
 }
 
-START_TEST(an_event_found_by_polling_ends_the_back_off)
+START_TEST(only_a_run_of_hits_ends_the_back_off)
 {
     struct busy_poll busy_poll = {.misses = 5};
 
-    ck_assert(wait_for_poll(&busy_poll, 2));
+    for (unsigned i = 0; i < 32; i++) {
+        ck_assert_uint_eq(busy_poll.misses, 5);
+        ck_assert(wait_for_poll(&busy_poll, 2));
+    }
     ck_assert_uint_eq(busy_poll.misses, 0);
     ck_assert_uint_eq(busy_poll.skips, 0);
 }
 
+START_TEST(quick_replies_to_rare_requests_do_not_keep_it_polling)
+{
+    struct busy_poll busy_poll = {0};
+    unsigned in_vain = 0;
+
+    for (unsigned request = 0; request < 1000; request++) {
+        wait_for_poll(&busy_poll, UINT_MAX);
+        in_vain += polls > 0;
+        wait_for_poll(&busy_poll, 2);
+    }
+    ck_assert_uint_le(in_vain, 20);
+}
+
 UNIT_SUITE(busy_poll, an_event_that_waits_already_says_nothing_about_polling,
-           each_miss_doubles_the_waits_until_the_next_try,
-           an_event_found_by_polling_ends_the_back_off);
+           each_miss_doubles_the_waits_until_the_next_try, only_a_run_of_hits_ends_the_back_off,
+           quick_replies_to_rare_requests_do_not_keep_it_polling);

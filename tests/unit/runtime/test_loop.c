@@ -262,7 +262,7 @@ static void wait_without_busy_polling(struct lane *lane)
     static struct timer own;
 
     prepare(lane);
-    lane_disable_busy_poll(lane);
+    lane_allow_busy_poll(lane, false);
     timer_start(lane, &own, PERIOD_MS, stop_after_repeats);
 }
 
