@@ -40,6 +40,7 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
     for (unsigned i = 0; i < server_lane_count(daemon->info.server); i++)
         lane_allow_busy_poll(io_pool_lane(daemon->pool, i), config->io.busy_poll);
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
     if (config->warnings)
         log_lines(LOG_LEVEL_WARNING, config->warnings);
     return 0;
@@ -379,6 +380,7 @@ int daemon_run(struct config *config, const char *path, char **arguments)
     signal(SIGPIPE, SIG_IGN); /* splice has no MSG_NOSIGNAL */
     descriptors_raise_limit();
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
 
     int error = log_start();
     bool logging = !error;

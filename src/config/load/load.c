@@ -85,7 +85,8 @@ static int finish(struct reader *reader, struct config **config, char **errors)
     return 0;
 }
 
-int config_load(const char *path, struct config **config, char **errors)
+int config_load(const char *path, struct config **config, char **errors,
+                enum log_format *log_format)
 {
     struct reader reader;
     size_t length;
@@ -96,6 +97,7 @@ int config_load(const char *path, struct config **config, char **errors)
     if (text)
         file_parse(&reader, path, text, length, keys_main);
     free(text);
+    *log_format = reader.config->log_format;
     return finish(&reader, config, errors);
 }
 

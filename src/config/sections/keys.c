@@ -20,7 +20,7 @@
 #define TLS(field) .offset = offsetof(struct tls_keys, field)
 #define ROUTE(field) .offset = offsetof(struct route_keys, field)
 
-static const char *const levels[] = {"error", "warning", "info", "debug", NULL};
+static const char *const log_formats[] = {"text", "json", NULL};
 static const char *const protocols[] = {"tcp", "udp", "both", NULL};
 static const char *const check_protocols[] = {"tcp", "udp", NULL};
 static const char *const on_down_actions[] = {"keep", "close", NULL};
@@ -37,7 +37,8 @@ static const struct key keys_io[] = {
 };
 
 static const struct key keys_log[] = {
-    {"level", value_keyword, TOP(log_level), .keywords = levels},
+    {"level", value_keyword, TOP(log_level), .keywords = log_level_names},
+    {"format", value_keyword, TOP(log_format), .keywords = log_formats},
     {"sessions", value_boolean, TOP(log_sessions)},
     {0},
 };
@@ -133,6 +134,7 @@ const struct key keys_endpoint[] = {
     {"source", value_hosts, ENDPOINT(sources), .max = BOUND_SOURCES},
     {"replies", value_count, ENDPOINT(replies), .max = BOUND_REPLIES},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"log_sessions", value_boolean, ENDPOINT(log_sessions)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
      .max = BOUND_SESSIONS},
