@@ -105,6 +105,7 @@ static int accept_some(struct listener *listener, unsigned max, bool may_wait)
             take_client(listener, fd, &client);
         } else if (errno == EAGAIN) {
             listener->backlog_untuned = false;
+            listener->times_emptied++;
             break;
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
                    errno == EINVAL || errno == EPERM || errno == EACCES) {
@@ -147,7 +148,7 @@ static void stand_in_if_needed(struct timer *timer)
 {
     struct listener *standby = CONTAINER_OF(timer, struct listener, pause);
 
-    if (standby->wakeups != standby->binding->listeners[0].wakeups ||
+    if (standby->times_emptied != standby->binding->listeners[0].times_emptied ||
         accept_or_pause(standby, STANDBY_ACCEPTS))
         watch_socket(timer);
 }
@@ -155,7 +156,7 @@ static void stand_in_if_needed(struct timer *timer)
 /* A client waits. The standby looks away meanwhile, so that not every client wakes lane 0. */
 static void give_listener_time(struct listener *standby)
 {
-    standby->wakeups = standby->binding->listeners[0].wakeups;
+    standby->times_emptied = standby->binding->listeners[0].times_emptied;
     watch_stop(standby->lane_state->lane, &standby->watch);
     timer_start(standby->lane_state->lane, &standby->pause, STANDBY_WAIT_MS, stand_in_if_needed);
 }
@@ -176,7 +177,6 @@ static void on_ready(struct watch *watch, uint32_t events)
     }
     if (listener == listener->binding->standby && listener->serving.endpoint)
         return give_listener_time(listener);
-    listener->wakeups++;
     accept_or_pause(listener, ACCEPTS_PER_TURN);
 }
 

@@ -1,6 +1,6 @@
 /*
  * One socket of a binding, served by its lane. A standby is a second listener on the same socket,
- * which accepts only while the first has stopped doing so.
+ * which accepts only while the first does not keep up.
  */
 #pragma once
 
@@ -29,7 +29,8 @@ struct listener {
     struct lane_state *lane_state;
     unsigned number; /* in a handover */
 
-    atomic_uint wakeups; /* for TCP; a standby has those that it last saw of the listener */
+    /* How often it has emptied the backlog. A standby that waits has the first listener's count. */
+    atomic_uint times_emptied;
 
     /* For its lane. */
     struct watch watch;

@@ -23,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -30,6 +31,7 @@
 
 enum {
     STOCK_BUFFER_BYTES = 212992,
+    BUSY_POLL_LOOKS = 12,
     HEADER_BYTES = 20, /* of an upgrade's messages */
 };
 
@@ -51,6 +53,7 @@ enum event {
     EVENT_SENDMMSG,
     EVENT_GRO,
     EVENT_GSO,
+    EVENT_BUSY_POLL, /* a run of empty looks at an epoll */
     EVENT_COUNT,
 };
 
@@ -63,7 +66,7 @@ static const char *const fault_names[FAULT_COUNT] = {
 
 static const char *const event_names[EVENT_COUNT] = {
     [EVENT_SPLICE] = "splice", [EVENT_RECVMMSG] = "recvmmsg", [EVENT_SENDMMSG] = "sendmmsg",
-    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",
+    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",           [EVENT_BUSY_POLL] = "busy_poll",
 };
 
 struct count {
@@ -84,6 +87,7 @@ static struct {
     __typeof__(fcntl) *fcntl;
     __typeof__(fcntl64) *fcntl64;
     __typeof__(splice) *splice;
+    __typeof__(epoll_wait) *epoll_wait;
     __typeof__(getsockopt) *getsockopt;
     __typeof__(setsockopt) *setsockopt;
     __typeof__(recvmsg) *recvmsg;
@@ -141,6 +145,7 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(fcntl);
     FIND_REAL(fcntl64);
     FIND_REAL(splice);
+    FIND_REAL(epoll_wait);
     FIND_REAL(getsockopt);
     FIND_REAL(setsockopt);
     FIND_REAL(recvmsg);
@@ -230,6 +235,16 @@ ssize_t splice(int from, loff_t *from_offset, int to, loff_t *to_offset, size_t 
 
     note(EVENT_SPLICE, moved > 0);
     return moved;
+}
+
+int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
+{
+    static _Thread_local unsigned empty_looks;
+    int count = real.epoll_wait(fd, events, room, timeout_ms);
+
+    empty_looks = count == 0 && timeout_ms == 0 ? empty_looks + 1 : 0;
+    note(EVENT_BUSY_POLL, empty_looks == BUSY_POLL_LOOKS);
+    return count;
 }
 
 int getsockopt(int fd, int level, int option, void *value, socklen_t *size)
