@@ -11,6 +11,7 @@
 struct record {
     uint64_t id;
     struct endpoint_core *endpoint; /* counted */
+    struct route_stats *route;      /* counted, or NULL */
     enum protocol protocol;
     unsigned lane;
     const char *state;
@@ -48,6 +49,7 @@ static void push_record(struct listing *listing, struct record record)
 static void clear_record(struct record *record)
 {
     endpoint_core_release(record->endpoint);
+    route_stats_release(record->route);
     free(record->path);
     free(record->server_name);
 }
@@ -83,6 +85,7 @@ static void note_session(struct foreach_session *iterator, struct session *sessi
     struct record record = {
         .id = session->id,
         .endpoint = endpoint_core_hold(session->admission.core),
+        .route = route_stats_hold(session->route),
         .protocol = session->kind->protocol,
         .lane = session->lane_state->index,
         .state = session->kind->state(session),
@@ -102,10 +105,11 @@ static bool write_record(FILE *out, const struct record *record)
     struct ip_text upstream = ip_format(&record->upstream);
     const char *address = record->upstream.sa.sa_family == AF_UNSPEC ? NULL : upstream.text;
     /* clang-format off */
-    json_t *object = json_pack("{sI ss ss ss ss ss? so so si sI sI sI sI}",
+    json_t *object = json_pack("{sI ss ss? ss ss ss ss? so so si sI sI sI sI}",
         "id", (json_int_t)record->id,
         "endpoint", record->endpoint->name,
-        "protocol", protocol_names[record->protocol],
+        "route", record->route ? record->route->name : NULL,
+                               "protocol", protocol_names[record->protocol],
         "state", record->state,
         "client", ip_format(&record->client).text,
         "upstream", address,

@@ -19,6 +19,7 @@ struct endpoint_core {
     uint32_t datagram_rate_per_source;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
+    uint64_t exchange_idle_ms;
     uint64_t half_close_ms;
     /* These go with the name, and so outlive reloads. */
     struct endpoint_stats *stats;

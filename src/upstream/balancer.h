@@ -10,7 +10,8 @@ struct member {
     unsigned weight;
     unsigned max_sessions; /* 0 for no cap */
     bool backup;
-    long credit; /* for round-robin */
+    unsigned route; /* in a registry: the first that names it */
+    long credit;    /* for round-robin */
 };
 
 /* The members of its group that a session has had. Starts zeroed. */

@@ -11,7 +11,7 @@ enum {
 struct srv_monitor {
     const struct monitor *owner;
     struct lane *lane;
-    struct group_settings *settings;
+    struct upstream_group *const *groups;
     struct registry *registry;
     struct share *share;
     struct monitor *upstreams; /* of the members of the moment, and of the other upstreams */
@@ -64,7 +64,7 @@ static struct monitor *monitor_upstreams(const struct srv_monitor *monitor)
     struct monitor *upstreams = monitor_create(monitor->lane, monitor->owner);
 
     if (upstreams &&
-        monitor_add_upstreams(upstreams, monitor->settings, monitor->registry, monitor->share))
+        monitor_add_upstreams(upstreams, monitor->groups, monitor->registry, monitor->share))
         return upstreams;
     monitor_destroy(upstreams);
     return NULL;
@@ -101,7 +101,8 @@ static void on_changed(struct task *task)
 }
 
 struct srv_monitor *srv_monitor_create(const struct monitor *owner, struct lane *lane,
-                                       struct resolver *resolver, struct group_settings *settings,
+                                       struct resolver *resolver,
+                                       struct upstream_group *const *groups,
                                        struct registry *registry, struct share *share)
 {
     const struct srv_table *table = registry_srv_table(registry);
@@ -112,7 +113,7 @@ struct srv_monitor *srv_monitor_create(const struct monitor *owner, struct lane 
     *monitor = (struct srv_monitor){
         .owner = owner,
         .lane = lane,
-        .settings = settings,
+        .groups = groups,
         .registry = registry,
         .share = share,
         .changed.run = on_changed,

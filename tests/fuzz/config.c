@@ -95,7 +95,9 @@ static void check_endpoint(const struct endpoint_config *endpoint)
 {
     REQUIRE(*endpoint->name && endpoint->listen_count > 0 && (endpoint->tcp || endpoint->udp));
     REQUIRE(endpoint->echo == (endpoint->route_count == 0));
-    REQUIRE(config_route_for(endpoint, "www.example.com") <= endpoint->route_count);
+    REQUIRE(config_route_for(endpoint, &(struct route_query){.server_name = "www.example.com"}) +
+                1 <=
+            endpoint->route_count);
     for (size_t i = 0; i < endpoint->route_count; i++) {
         const struct route_config *route = &endpoint->routes[i];
 

@@ -6,12 +6,9 @@
 typedef void udp_deliver_fn(struct listener *listener, const struct udp_key *key,
                             const struct datagram_run *run);
 
-/* Whether a datagram for a new session must wait now. The listener has an endpoint. */
-bool udp_must_hold(const struct listener *listener);
-
-/* Keeps a copy, and gives it to `deliver` later. Returns false if there is no room. */
-bool udp_hold(struct listener *listener, const struct udp_key *key, const struct datagram_run *run,
-              udp_deliver_fn *deliver);
+/* Gives a copy to `deliver` once the group has a verdict. Returns false if there is no room. */
+bool udp_hold(struct listener *listener, struct upstream_group *group, const struct udp_key *key,
+              const struct datagram_run *run, udp_deliver_fn *deliver);
 
 /* Delivers what the listener holds, unless that must still wait. */
 void udp_release_held(struct listener *listener);

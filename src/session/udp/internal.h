@@ -9,7 +9,7 @@
  */
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       struct tried *tried);
+                                       size_t route, struct tried *tried);
 
 /* The same for a session of another process, which is frozen. */
 struct udp_session *udp_session_restore(const struct session_kind *kind, size_t size,

@@ -161,6 +161,7 @@ static struct shared_socket *open_socket(struct lane_state *lane_state, struct e
 
 /* A socket for one of the upstream's addresses, or NULL. */
 static struct shared_socket *find_socket(struct listener *listener, const struct udp_key *client,
+                                         struct upstream_group *group,
                                          const struct balance_request *request,
                                          struct upstream *upstream)
 {
@@ -171,7 +172,7 @@ static struct shared_socket *find_socket(struct listener *listener, const struct
     struct socket_key key;
 
     memset(&key, 0, sizeof key);
-    key.group = endpoint_udp_group(endpoint);
+    key.group = group;
     key.upstream = upstream;
     for (unsigned i = 0; i < count; i++) {
         key.address = addresses[i];
@@ -191,11 +192,14 @@ static struct shared_socket *find_socket(struct listener *listener, const struct
 }
 
 /* It counts as a session that has finished at once. */
-static void count_sent(const struct shared_socket *socket, const union ip *client, size_t size)
+static void count_sent(const struct shared_socket *socket, struct route_stats *route,
+                       const union ip *client, size_t size)
 {
     struct server_shared *shared = socket->lane_state->shared;
 
     socket->key.upstream->opened++;
+    if (route)
+        route->opened++;
     counter_add(&socket->counters->opened, 1);
     counter_add(&socket->counters->closed[CLOSE_FINISHED], 1);
     counter_add(&socket->counters->datagrams[SIDE_CLIENT], 1);
@@ -210,27 +214,28 @@ static void count_sent(const struct shared_socket *socket, const union ip *clien
     struct session session = view(socket->lane_state, socket->core, &socket->key);
     session.id = ++shared->last_session_id & INT64_MAX;
     session.client = *client;
+    session.route = route;
     session.bytes[SIDE_CLIENT] = size;
     session_log_ended(&session, CLOSE_FINISHED);
 }
 
-static bool forward(struct listener *listener, const struct udp_key *key,
+static bool forward(struct listener *listener, const struct udp_key *key, size_t route,
                     struct datagram_run *datagram)
 {
     struct lane_state *lane_state = listener->lane_state;
     const struct endpoint *endpoint = listener->serving.endpoint;
-    struct balance_request request = {endpoint->settings, udp_key_client(key),
+    struct upstream_group *group = endpoint->groups[route];
+    struct balance_request request = {group_settings(group), udp_key_client(key),
                                       listener->serving.port_offset, true,
                                       lane_now_ms(lane_state->lane)};
     struct shared_socket *socket = NULL;
     struct tried tried = {0};
     bool has_upstream = false;
 
-    for (struct upstream *upstream;
-         !socket && (upstream = group_choose(endpoint_udp_group(endpoint), &request, &tried));
+    for (struct upstream *upstream; !socket && (upstream = group_choose(group, &request, &tried));
          upstream_leave(upstream)) {
         has_upstream = true;
-        socket = find_socket(listener, key, &request, upstream);
+        socket = find_socket(listener, key, group, &request, upstream);
     }
     if (!has_upstream)
         admission_refuse(lane_state, endpoint->core, PROTOCOL_UDP, REFUSAL_NO_UPSTREAM,
@@ -243,11 +248,11 @@ static bool forward(struct listener *listener, const struct udp_key *key,
         datagram->tos = 0;
     udp_tx_add(lane_state->udp_tx, &socket->path, datagram,
                request.settings->send_proxy ? &header : NULL);
-    count_sent(socket, request.client, datagram->size);
+    count_sent(socket, endpoint_route_stats(endpoint, route), request.client, datagram->size);
     return true;
 }
 
-bool one_way_send(struct listener *listener, const struct udp_key *key,
+bool one_way_send(struct listener *listener, const struct udp_key *key, size_t route,
                   struct datagram_run datagram)
 {
     struct lane_state *lane_state = listener->lane_state;
@@ -266,5 +271,5 @@ bool one_way_send(struct listener *listener, const struct udp_key *key,
     if (!is_over_rate && admission.core->bandwidth->is_capped)
         is_over_rate = !udp_keep_to_bandwidth(lane_state, admission.core, udp_key_client(key),
                                               SIDE_CLIENT, &datagram);
-    return is_over_rate || forward(listener, key, &datagram);
+    return is_over_rate || forward(listener, key, route, &datagram);
 }

@@ -7,7 +7,7 @@
 #include "session/udp/session.h"
 
 /* For one datagram at the listener's present endpoint. Returns false when that is refused. */
-bool one_way_send(struct listener *listener, const struct udp_key *key,
+bool one_way_send(struct listener *listener, const struct udp_key *key, size_t route,
                   struct datagram_run datagram);
 
 /* For struct session_handlers. */

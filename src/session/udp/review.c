@@ -2,6 +2,7 @@
 
 #include "net/outgoing.h"
 #include "net/socket.h"
+#include "session/udp/route.h"
 #include "session/udp/upstream_socket.h"
 
 enum {
@@ -10,11 +11,11 @@ enum {
 };
 
 /* Its own upstream may be available too: with another address, or as due for a new try. */
-static bool has_alternative(const struct session *session, const struct endpoint *next)
+static bool has_alternative(const struct udp_session *udp)
 {
-    struct upstream_group *group = endpoint_udp_group(next);
+    struct upstream_group *group = udp_session_group(udp);
 
-    return !group || group_has_available(group, lane_now_ms(session_lane(session)));
+    return !group || group_has_available(group, lane_now_ms(session_lane(&udp->session)));
 }
 
 /* Nothing checks an upstream that a reload has removed, so its silence has to tell. */
@@ -22,7 +23,7 @@ static bool is_removed_and_silent(const struct session *session, const struct en
                                   uint64_t silent_ms)
 {
     return (session->bytes[SIDE_UPSTREAM] == 0 || silent_ms >= REMOVED_SILENCE_MS) &&
-           (!session->chosen || !registry_find(next->upstreams, session->chosen->address.text));
+           (!session->chosen || !registry_find(next->upstreams, session->chosen->key));
 }
 
 static bool means_no_route(int error)
@@ -34,10 +35,10 @@ static bool means_no_route(int error)
  * A socket keeps the source address that it began with. Once that is gone, IPv4 refuses to send,
  * and IPv6 sends in vain. Where a new socket would do no better, the flow keeps its port and waits.
  */
-static bool has_lost_its_route(const struct udp_session *udp, const struct endpoint *next)
+static bool has_lost_its_route(const struct udp_session *udp)
 {
     const struct session *session = &udp->session;
-    const struct upstream_group *group = endpoint_udp_group(next);
+    const struct upstream_group *group = udp_session_group(udp);
 
     if (!udp->send_failed && session->upstream.sa.sa_family != AF_INET6)
         return false;
@@ -58,7 +59,7 @@ enum close_reason udp_review(struct udp_session *udp)
 
     if (udp->upstream.fd < 0 || !next)
         return CLOSE_FINISHED;
-    if (!upstream_socket_is_up(udp) && has_alternative(session, next))
+    if (!upstream_socket_is_up(udp) && has_alternative(udp))
         return CLOSE_UPSTREAM_DOWN;
     if (udp->unanswered_since_ms == 0)
         return CLOSE_FINISHED;
@@ -67,10 +68,10 @@ enum close_reason udp_review(struct udp_session *udp)
     if ((uint32_t)silent_ms - udp->reviewed_ms < REVIEW_MS)
         return CLOSE_FINISHED;
     udp->reviewed_ms = (uint32_t)silent_ms;
-    if (has_lost_its_route(udp, next))
+    if (has_lost_its_route(udp))
         return CLOSE_ROUTE_CHANGED;
     udp->send_failed = false;
-    return is_removed_and_silent(session, next, silent_ms) && has_alternative(session, next)
+    return is_removed_and_silent(session, next, silent_ms) && has_alternative(udp)
                ? CLOSE_UPSTREAM_DOWN
                : CLOSE_FINISHED;
 }

@@ -140,11 +140,16 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     udp_session_send(udp, echo ? SIDE_UPSTREAM : side, passed);
 }
 
+static uint64_t idle_limit_ms(const struct session_kind *kind, const struct endpoint_core *core)
+{
+    return kind == &exchange_kind ? core->exchange_idle_ms : core->udp_idle_ms;
+}
+
 static void check_quiet(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
     uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
-    uint64_t limit_ms = session_endpoint(session)->udp_idle_ms;
+    uint64_t limit_ms = idle_limit_ms(session->kind, session_endpoint(session));
     bool draining = session->lane_state->draining;
 
     if (draining && (limit_ms == 0 || limit_ms > DRAIN_QUIET_MS))
@@ -205,7 +210,7 @@ static struct udp_session *begin(const struct session_kind *kind, size_t size,
                                  const struct admission *admission, uint64_t id)
 {
     struct lane_state *lane_state = listener->lane_state;
-    uint64_t idle_ms = admission->core->udp_idle_ms;
+    uint64_t idle_ms = idle_limit_ms(kind, admission->core);
     struct udp_session *udp =
         udp_holdings_queue(admission->core->udp, lane_state) ? malloc(size) : NULL;
 
@@ -231,12 +236,12 @@ static struct udp_session *begin(const struct session_kind *kind, size_t size,
 
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       struct tried *tried)
+                                       size_t route, struct tried *tried)
 {
     struct lane_state *lane_state = listener->lane_state;
     const struct endpoint *endpoint = listener->serving.endpoint;
-    struct upstream_group *group = endpoint_udp_group(endpoint);
-    struct balance_request request = {endpoint->settings, udp_key_client(key),
+    struct upstream_group *group = endpoint_group(endpoint, route);
+    struct balance_request request = {group ? group_settings(group) : NULL, udp_key_client(key),
                                       listener->serving.port_offset, true,
                                       lane_now_ms(lane_state->lane)};
     struct admission admission;
@@ -250,6 +255,7 @@ struct udp_session *udp_session_create(const struct session_kind *kind, size_t s
     struct udp_session *udp = has_way ? begin(kind, size, listener, key, &admission, 0) : NULL;
     if (udp) {
         udp->session.chosen = chosen;
+        session_set_route(&udp->session, endpoint, route);
         udp->sends_header = chosen && request.settings->send_proxy;
         return udp;
     }
