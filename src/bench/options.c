@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
+#include "bench/tls.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -27,6 +28,7 @@ enum {
     OPTION_DONT_FRAGMENT,
     OPTION_SEGMENT,
     OPTION_TLS,
+    OPTION_HELLO,
     OPTION_ECHO,
     OPTION_JSON
 };
@@ -57,6 +59,7 @@ static const struct option long_options[] = {
     {"dont-fragment", no_argument, NULL, OPTION_DONT_FRAGMENT},
     {"segment", no_argument, NULL, OPTION_SEGMENT},
     {"tls", no_argument, NULL, OPTION_TLS},
+    {"hello", required_argument, NULL, OPTION_HELLO},
     {"echo", required_argument, NULL, OPTION_ECHO},
     {"json", no_argument, NULL, OPTION_JSON},
     {"help", no_argument, NULL, 'h'},
@@ -85,6 +88,7 @@ static const char help[] =
     "      --dont-fragment  fail if a datagram is too large for the path\n"
     "      --segment        send datagrams in bursts, with UDP_SEGMENT and UDP_GRO\n"
     "      --tls            speak TLS 1.3, without verifying the certificate\n"
+    "      --hello NAME     in connect, send a ClientHello for NAME as the message\n"
     "      --echo ADDR      also echo at ADDR, as the upstream of a forwarder\n"
     "      --json           print the results as JSON\n"
     "  -h, --help           show this help\n"
@@ -170,6 +174,9 @@ static bool read_option(int option, const char *word, struct options *options)
     case OPTION_TLS:
         options->tls = true;
         return true;
+    case OPTION_HELLO:
+        options->hello_size = bench_tls_hello(optarg, options->hello, sizeof options->hello);
+        return options->hello_size > 0 || REFUSE("--hello needs a server name of 1 to 255 bytes");
     case OPTION_ECHO:
         return read_echo(options);
     case OPTION_JSON:
@@ -255,9 +262,12 @@ static bool complete(struct options *options)
         return REFUSE("idle connections send nothing; remove --interval");
     if (options->tls && mode == MODE_UDP)
         return REFUSE("--tls is for streams, not for udp");
+    if (options->hello_size > 0 && (mode != MODE_CONNECT || options->tls || options->size))
+        return REFUSE(
+            "--hello is the whole message of connect; use that mode, without --tls or -s");
 
     fill(&options->connections, defaults[mode].connections);
-    fill(&options->size, defaults[mode].size);
+    fill(&options->size, options->hello_size > 0 ? options->hello_size : defaults[mode].size);
     fill(&options->depth, defaults[mode].depth);
     fill(&options->timeout_ns, defaults[mode].timeout_s * SECOND_NS);
     fill(&options->duration_ns, options->count ? UINT64_MAX : 5 * SECOND_NS);

@@ -34,6 +34,8 @@ struct options {
     bool segment;
     bool dont_fragment;
     bool tls;
+    char hello[4096];  /* the message of --hello */
+    size_t hello_size; /* 0 without that */
     bool json;
 };
 

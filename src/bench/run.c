@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/timerfd.h>
 
@@ -294,7 +295,7 @@ static int open_target(struct run *run, unsigned index)
         clients[i] = (struct client){
             .target = target,
             .index = i,
-            .position = (i * TARGETS_MAX + index) * 7919,
+            .position = options->hello_size > 0 ? 0 : (i * TARGETS_MAX + index) * 7919,
             .messages = messages + i * options->places,
             .returned = histories + i * history_size,
             .stream.watch.fd = -1,
@@ -316,6 +317,8 @@ int run_open(struct run *run)
     run->pace.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 
     int error = run->pace.fd < 0 ? -errno : pattern_create(&run->pattern);
+    if (!error)
+        memcpy(run->pattern.bytes, run->options->hello, run->options->hello_size);
     for (unsigned i = 0; i < run->options->target_count && !error; i++)
         error = open_target(run, i);
     return error;

@@ -59,6 +59,23 @@ SSL *bench_tls_open(SSL_CTX *context, int fd, const struct address *server,
     return tls;
 }
 
+size_t bench_tls_hello(const char *name, char *hello, size_t size)
+{
+    SSL_CTX *context = bench_tls_create();
+    SSL *tls = context ? SSL_new(context) : NULL;
+    BIO *output = tls ? BIO_new(BIO_s_mem()) : NULL;
+    size_t length = 0;
+
+    if (output) {
+        SSL_set_bio(tls, BIO_new(BIO_s_mem()), output);
+        if (SSL_set_tlsext_host_name(tls, name) && SSL_connect(tls) < 0)
+            BIO_read_ex(output, hello, size, &length);
+    }
+    SSL_free(tls);
+    SSL_CTX_free(context);
+    return length;
+}
+
 /* Sets errno for a call that moved nothing, to 0 if the server has closed. */
 static void explain(SSL *tls)
 {

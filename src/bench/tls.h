@@ -21,6 +21,9 @@ ssize_t bench_tls_write(SSL *tls, const void *bytes, size_t size);
 /* Sends what the socket will take. A failure shows in the next read. */
 void bench_tls_flush(SSL *tls);
 
+/* Writes a ClientHello that asks for `name`. Returns its length, or 0 if there can be none. */
+size_t bench_tls_hello(const char *name, char *hello, size_t size);
+
 /* Describes the last EPROTO. */
 const char *bench_tls_failure(void);
 

@@ -62,13 +62,13 @@ def measure(arguments, subjects):
     return results
 
 
-def race(arguments, subjects, effort):
+def race(arguments, subjects, effort, count=None):
     """The results of each round, by label.
 
     The order is shuffled, because a subject is slower after one that lost datagrams.
     """
     rounds = {subject.label: [] for subject in subjects}
-    for number in range(effort.race_rounds):
+    for number in range(count or effort.race_rounds):
         order = random.Random(number).sample(subjects, len(subjects))
         for subject, result in zip(order, measure(f"{arguments} -t {effort.seconds}", order)):
             rounds[subject.label].append(result)

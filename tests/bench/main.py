@@ -12,6 +12,7 @@ from bandwidth import bandwidth
 from load import FULL, SMOKE
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
+from routes import routes
 from studies import calls, contention, fairness, idle, memory, models, scaling
 from subjects import LOAD_HOST, SERVER_HOST
 from tls import tls_flood, tls_memory, tls_rates
@@ -20,7 +21,8 @@ from upgrade import upgrade
 ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
-    short_flows, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
+    short_flows, routes,
+    memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
     bandwidth, scaling, idle, upgrade)}
 
 

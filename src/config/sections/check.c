@@ -41,10 +41,10 @@ static bool fits(struct reader *reader, const config_setting_t *setting, size_t 
 static bool store_bytes(struct reader *reader, const config_setting_t *setting, const char *bytes,
                         size_t size, struct config_bytes *field)
 {
-    const char *name = config_setting_name(setting);
-    int stem = (int)strcspn(name, "_");
-
     if (field->bytes) {
+        const char *name = config_setting_name(setting);
+        int stem = (int)strcspn(name, "_");
+
         reader_report(reader, setting, "%.*s and %.*s_hex are both set; keep one of the two", stem,
                       name, stem, name);
         return false;

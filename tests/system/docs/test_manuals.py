@@ -59,6 +59,7 @@ BOUND_PLACES = {
     "SOCKETS": "listen",
     "UPSTREAMS": "forward",
     "ROUTES": "routes.server_name",
+    "START_BYTES": "routes.starts_with",
     "CERTIFICATES": "tls.certificate",
     "PROTOCOLS": "tls.alpn",
     "WEIGHT": "weight",
@@ -105,6 +106,9 @@ def key_rows(table, prefix=""):
     for name, row in re.findall(r'\{"(\w+)",([^}]*)\}', body[1]):
         members = re.search(r"\.members = (?!keys_included)(\w+)", row)
         rows |= key_rows(members[1], f"{prefix}{name}.") if members else {prefix + name: row}
+    # A route has these keys too, but they are described once.
+    if table == "keys_endpoint":
+        rows |= key_rows("keys_route_settings")
     return rows
 
 
@@ -185,7 +189,9 @@ def daemon(pool_arknetd, net, dns):
     started = pool_arknetd(forward(address, upstream.getsockname()),
                            echo(net.address(), protocol="both"),
                            {"listen": net.address(), "forward": [{"srv": "_a._tcp.absent.test"}]},
-                           echo(secure, tls=identity().files),
+                           {"listen": secure, "tls": identity().files, "routes": [
+                               {"detect": "tls", "forward": net.listen().getsockname()}]},
+                          
                            settings={"metrics": metrics, **dns.settings})
     transfer(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address, started.tls_address = metrics, secure
@@ -252,7 +258,7 @@ def test_limits_of_durations(takes):
 
 
 def test_keywords(takes):
-    code = source(KEYS_SOURCE) + source("src/config/config.c") + source("src/base/log.c")
+    code = "".join(map(source, ROOT.glob("src/**/*.c")))
     for name, row, entry in keys_with(".keywords"):
         array = re.search(r"\.keywords = (\w+)", row)[1]
         known = re.search(rf"\b{array}\[\] = \{{([^}}]*)", code)[1]
@@ -270,7 +276,7 @@ def test_default_durations():
         assert milliseconds(entry.default) == ([defaults[field]] if field in defaults else []), name
     [(_, _, idle)] = keys_with("endpoint_read_idle")
     assert milliseconds(idle.default) == [defaults["tcp_idle_ms"], defaults["udp_idle_ms"],
-                                          int(re.search(r"EXCHANGE_IDLE_MS = (\d+)", code)[1])]
+                                          defaults["exchange_idle_ms"]]
 
 
 def test_every_bound_is_stated():
@@ -416,3 +422,10 @@ def test_routes(daemon, net):
     assert routes == sorted(set(re.findall(r'"(/[\w.]*)"', code)))
     for route in routes:
         assert fetch(net.connect(daemon.metrics_address), route).status == 200
+
+
+def test_keys_that_a_route_may_set():
+    section = re.search(r"(?s)in place of the endpoint's:(.*?)The route's value",
+                        source(MANUALS["arknetd.conf"]))[1]
+    keys = {name.split(".")[0] for name in key_rows("keys_route_settings")}
+    assert set(re.findall(r"\.Ic (\w+)", section)) == keys
