@@ -1,4 +1,7 @@
-/* One socket of a binding, served by its lane. */
+/*
+ * One socket of a binding, served by its lane. A standby is a second listener on the same socket,
+ * which accepts only while the first does not keep up.
+ */
 #pragma once
 
 #include "runtime/watch.h"
@@ -25,6 +28,9 @@ struct listener {
     struct binding *binding;
     struct lane_state *lane_state;
     unsigned number; /* in a handover */
+
+    /* How often it has emptied the backlog. A standby that waits has the first listener's count. */
+    atomic_uint times_emptied;
 
     /* For its lane. */
     struct watch watch;
