@@ -13,7 +13,7 @@ enum {
     /* When a source must make room, a session or a refusal weighs as much as so many bytes. */
     SESSION_WEIGHT = 16384,
     BASELINES_MAX = 1 << 16,
-    BASELINE_PROBES = 8,
+    BASELINE_PROBES = 32,
     IPV6_HOST_BITS = 64,
 };
 
