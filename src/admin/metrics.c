@@ -44,7 +44,7 @@ static bool is_udp(const struct row *row)
 
 static bool is_tls(const struct row *row)
 {
-    return !is_udp(row) && row->endpoint->config->certificate_count > 0;
+    return !is_udp(row) && row->endpoint->config->terminates_tls;
 }
 
 static bool forwards_tcp(const struct row *row)
@@ -182,11 +182,18 @@ static void write_connect_times(FILE *out, const struct row *row)
             row->name, (double)row->sum.connect_us / 1e6, row->name, count);
 }
 
-static const struct {
+struct heading {
     const char *name;
     const char *type;
     const char *help;
-} upstream_families[] = {
+};
+
+static const struct heading route_families[] = {
+    {"route_sessions", "gauge", "Sessions of the route that are open."},
+    {"route_sessions_opened_total", "counter", "Sessions that took the route."},
+};
+
+static const struct heading upstream_families[] = {
     {"upstream_up", "gauge", "1 while any address of the upstream is up."},
     {"upstream_disabled", "gauge", "1 while the upstream is disabled."},
     {"upstream_sessions", "gauge", "Sessions that are open or connecting."},
@@ -194,28 +201,41 @@ static const struct {
     {"upstream_failures_total", "counter", "Failed connects and checks, and ICMP errors."},
 };
 
-/* `text` may hold any bytes. */
+/* `route` is empty for none. `label` may be NULL, and its `text` may hold any bytes. */
 static void write_labelled(FILE *out, const char *family, const struct endpoint *endpoint,
-                           const char *label, const char *text, int64_t value)
+                           const char *route, const char *label, const char *text, int64_t value)
 {
-    char name[2 * BOUND_NAME_BYTES + 1];
     char escaped[PATH_MAX];
     char quoted[2 * sizeof escaped];
 
-    text_escape(escaped, sizeof escaped, text);
-    fprintf(out, "arknetd_%s{endpoint=\"%s\",%s=\"%s\"} %" PRId64 "\n", family,
-            text_quote(name, sizeof name, endpoint->config->name), label,
-            text_quote(quoted, sizeof quoted, escaped), value);
+    fprintf(out, "arknetd_%s{endpoint=\"%s\"", family,
+            text_quote(quoted, sizeof quoted, endpoint->config->name));
+    if (*route)
+        fprintf(out, ",route=\"%s\"", text_quote(quoted, sizeof quoted, route));
+    if (label) {
+        text_escape(escaped, sizeof escaped, text);
+        fprintf(out, ",%s=\"%s\"", label, text_quote(quoted, sizeof quoted, escaped));
+    }
+    fprintf(out, "} %" PRId64 "\n", value);
+}
+
+static void write_route(FILE *out, size_t family, const struct endpoint *endpoint, size_t route)
+{
+    const struct route_stats *stats = endpoint->route_stats[route];
+    const uint64_t values[ARRAY_LENGTH(route_families)] = {stats->sessions, stats->opened};
+
+    write_labelled(out, route_families[family].name, endpoint, stats->name, NULL, NULL,
+                   (int64_t)values[family]);
 }
 
 static void write_upstream(FILE *out, size_t family, const struct endpoint *endpoint,
                            const struct upstream *upstream)
 {
     const uint64_t values[ARRAY_LENGTH(upstream_families)] = {
-        (endpoint->config->check.interval_ms > 0 ? upstream->hosts_passed : upstream->hosts_up) > 0,
+        (endpoint_checks(endpoint, upstream) ? upstream->hosts_passed : upstream->hosts_up) > 0,
         upstream->disabled, upstream->sessions, upstream->opened, upstream->failures};
 
-    write_labelled(out, upstream_families[family].name, endpoint, "upstream",
+    write_labelled(out, upstream_families[family].name, endpoint, upstream->key.scope, "upstream",
                    upstream->address.text, (int64_t)values[family]);
 }
 
@@ -236,7 +256,8 @@ static bool read_row(struct row *row, const struct endpoint *endpoint, enum prot
 /* The format wants the series of a metric together, so each metric is a pass over the endpoints. */
 enum {
     PASS_CONNECT_TIMES = ARRAY_LENGTH(families),
-    PASS_FIRST_UPSTREAM,
+    PASS_FIRST_ROUTE,
+    PASS_FIRST_UPSTREAM = PASS_FIRST_ROUTE + ARRAY_LENGTH(route_families),
     PASS_EXPIRIES = PASS_FIRST_UPSTREAM + ARRAY_LENGTH(upstream_families),
 };
 
@@ -245,22 +266,28 @@ struct scrape {
     const struct daemon_info *info;
     struct endpoint_cursor cursor;
     size_t pass;
-    size_t part;                /* of the endpoint: the next protocol, upstream or certificate */
+    size_t part; /* of the endpoint: the next protocol, route or upstream */
+    struct certificate_cursor certificates;
     struct registry *upstreams; /* a snapshot of the endpoint's, in their passes */
     void *written_paths;        /* a tsearch tree of the endpoint's certificates so far */
 };
 
+static void declare_heading(FILE *out, const struct heading *heading)
+{
+    declare(out, heading->name, heading->type, heading->help);
+}
+
 static void declare_pass(FILE *out, size_t pass)
 {
-    size_t i = pass - PASS_FIRST_UPSTREAM;
 
     if (pass < PASS_CONNECT_TIMES)
         declare(out, families[pass].name, families[pass].type, families[pass].help);
     else if (pass == PASS_CONNECT_TIMES)
         declare(out, "connect_seconds", "histogram", "Time to connect to an upstream over TCP.");
+    else if (pass < PASS_FIRST_UPSTREAM)
+        declare_heading(out, &route_families[pass - PASS_FIRST_ROUTE]);
     else if (pass < PASS_EXPIRIES)
-        declare(out, upstream_families[i].name, upstream_families[i].type,
-                upstream_families[i].help);
+        declare_heading(out, &upstream_families[pass - PASS_FIRST_UPSTREAM]);
     else
         declare(out, "certificate_expiry_time_seconds", "gauge", "When it expires, in Unix time.");
 }
@@ -276,16 +303,14 @@ static void keep_path(void *path)
 }
 
 /* One file may serve twice, and a series must be there only once. */
-static enum report_state write_expiry(FILE *out, struct scrape *scrape, size_t index)
+static enum report_state write_expiry(FILE *out, struct scrape *scrape,
+                                      const struct certificate_config *certificate)
 {
     const struct endpoint *endpoint = scrape->cursor.endpoint;
-    const struct endpoint_config *config = endpoint->config;
-    const struct certificate_config *certificate =
-        index < config->certificate_count ? &config->certificates[index] : &config->upstream_tls;
 
     if (tfind(certificate->path, &scrape->written_paths, compare_paths))
         return REPORT_UNFINISHED;
-    write_labelled(out, "certificate_expiry_time_seconds", endpoint, "certificate",
+    write_labelled(out, "certificate_expiry_time_seconds", endpoint, "", "certificate",
                    certificate->path, certificate->expires);
     return tsearch(certificate->path, &scrape->written_paths, compare_paths) ? REPORT_UNFINISHED
                                                                              : REPORT_FAILED;
@@ -299,11 +324,9 @@ static size_t count_parts(const struct scrape *scrape)
         return 0;
     if (scrape->pass <= PASS_CONNECT_TIMES)
         return PROTOCOL_COUNT;
-    if (scrape->pass < PASS_EXPIRIES)
-        return registry_count(scrape->upstreams);
-    if (scrape->cursor.removed)
-        return 0;
-    return endpoint->config->certificate_count + (endpoint->config->upstream_tls.path != NULL);
+    if (scrape->pass < PASS_FIRST_UPSTREAM)
+        return endpoint->route_stats ? endpoint->config->route_count : 0;
+    return scrape->pass < PASS_EXPIRIES ? registry_count(scrape->upstreams) : 0;
 }
 
 static enum report_state write_part(FILE *out, struct scrape *scrape, size_t part)
@@ -311,11 +334,11 @@ static enum report_state write_part(FILE *out, struct scrape *scrape, size_t par
     const struct endpoint *endpoint = scrape->cursor.endpoint;
     struct row row;
 
-    if (scrape->pass == PASS_EXPIRIES)
-        return write_expiry(out, scrape, part);
     if (scrape->pass >= PASS_FIRST_UPSTREAM)
         write_upstream(out, scrape->pass - PASS_FIRST_UPSTREAM, endpoint,
                        registry_get(scrape->upstreams, part).upstream);
+    else if (scrape->pass >= PASS_FIRST_ROUTE)
+        write_route(out, scrape->pass - PASS_FIRST_ROUTE, endpoint, part);
     else if (!read_row(&row, endpoint, (enum protocol)part))
         return REPORT_UNFINISHED;
     else if (scrape->pass == PASS_CONNECT_TIMES)
@@ -336,11 +359,19 @@ static enum report_state write_endpoints(struct report *report, FILE *out)
         return REPORT_FAILED;
     if (scrape->part < count_parts(scrape))
         return write_part(out, scrape, scrape->part++);
+    const struct certificate_config *certificate =
+        endpoint && scrape->pass == PASS_EXPIRIES
+            ? config_next_certificate(endpoint->config, &scrape->certificates)
+            : NULL;
+    if (certificate)
+        return write_expiry(out, scrape, certificate);
+
     registry_destroy(scrape->upstreams);
     scrape->upstreams = NULL;
     tdestroy(scrape->written_paths, keep_path);
     scrape->written_paths = NULL;
     scrape->part = 0;
+    scrape->certificates = (struct certificate_cursor){0};
     if (endpoint_cursor_next(&scrape->cursor))
         return REPORT_UNFINISHED;
     if (scrape->pass == PASS_EXPIRIES)

@@ -7,6 +7,8 @@
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* The `type` whose field `member` is at `pointer`. */
 #define CONTAINER_OF(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer) - (offsetof(type, member))))

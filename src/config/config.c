@@ -1,13 +1,9 @@
 #include "config/config.h"
 
-#include "config/name_map.h"
-
-#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
 const char *const config_model_names[] = {"single", "shared", "pool", NULL};
-const char *const config_balance_names[] = {"round-robin", "least-sessions", "source-hash", NULL};
 
 void config_free(struct config *config)
 {
@@ -29,18 +25,17 @@ struct endpoint_config *endpoint_config_hold(struct endpoint_config *endpoint)
     return endpoint;
 }
 
-static void forward_clear(struct route_config *route)
+static void route_clear(struct route_config *route, const struct route_settings *inherited)
 {
     for (size_t i = 0; i < route->upstream_count; i++)
         address_clear(&route->upstreams[i].address);
     free(route->upstreams);
-}
-
-static void certificate_clear(struct certificate_config *certificate)
-{
-    SSL_CTX_free(certificate->context);
-
-    free(certificate->path);
+    free(route->name);
+    cidr_set_destroy(route->clients);
+    if (route->settings != inherited) {
+        route_settings_clear(route->settings, inherited);
+        free(route->settings);
+    }
 }
 
 void endpoint_config_release(struct endpoint_config *endpoint)
@@ -50,20 +45,15 @@ void endpoint_config_release(struct endpoint_config *endpoint)
     for (size_t i = 0; i < endpoint->listen_count; i++)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
-        forward_clear(&endpoint->routes[i]);
-    for (size_t i = 0; i < endpoint->certificate_count; i++)
-        certificate_clear(&endpoint->certificates[i]);
-    certificate_clear(&endpoint->upstream_tls);
-    name_map_destroy(endpoint->certificate_names);
-    name_map_destroy(endpoint->route_names);
+        route_clear(&endpoint->routes[i], &endpoint->settings);
+    route_settings_clear(&endpoint->settings, &route_settings_defaults);
+    route_index_destroy(endpoint->route_index);
     cidr_set_destroy(endpoint->allow);
     cidr_set_destroy(endpoint->deny);
     cidr_set_destroy(endpoint->accept_proxy);
-    free(endpoint->sources.addresses);
-    probe_config_release(endpoint->check.probe);
-    free(endpoint->certificates);
-    free(endpoint->upstream_server_name);
+
     free(endpoint->routes);
+    free(endpoint->routes_by_name);
     free(endpoint->listen);
     free(endpoint->name);
     free(endpoint);
@@ -82,11 +72,12 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .tcp = endpoint->tcp,
         .udp = endpoint->udp,
         .echo = endpoint->echo,
-        .balance = endpoint->balance,
+        .settings = {.balance = endpoint->settings.balance, .on_down = endpoint->settings.on_down},
         .keep_tos = endpoint->keep_tos,
-        .on_down = endpoint->on_down,
+
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,
+        .exchange_idle_ms = endpoint->exchange_idle_ms,
         .half_close_ms = endpoint->half_close_ms,
         .max_sessions_per_source = endpoint->max_sessions_per_source,
         .session_rate_per_source = endpoint->session_rate_per_source,
@@ -104,16 +95,45 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
     return NULL;
 }
 
-const struct certificate_config *config_certificate_for(const struct endpoint_config *endpoint,
-                                                        const char *server_name)
+size_t config_route_for(const struct endpoint_config *endpoint, const struct route_query *query)
 {
-    return &endpoint->certificates[name_map_find(endpoint->certificate_names, server_name, 0)];
+    size_t route =
+        endpoint->route_index ? route_index_find(endpoint->route_index, query, false) : ROUTE_NONE;
+
+    return route == ROUTE_NONE && endpoint->has_forward ? endpoint->route_count - 1 : route;
 }
 
-size_t config_route_for(const struct endpoint_config *endpoint, const char *server_name)
+static int compare_with_name(const void *name, const void *route)
 {
-    size_t fallback = endpoint->route_count - endpoint->has_forward;
+    return strcmp(name, (*(struct route_config *const *)route)->name);
+}
 
-    return endpoint->route_names ? name_map_find(endpoint->route_names, server_name, fallback)
-                                 : fallback;
+const struct route_config *config_find_route(const struct endpoint_config *endpoint,
+                                             const char *name)
+{
+    struct route_config **found =
+        endpoint->routes_by_name ? bsearch(name, endpoint->routes_by_name, endpoint->route_count,
+                                           sizeof(struct route_config *), compare_with_name)
+                                 : NULL;
+
+    return found ? *found : NULL;
+}
+
+const struct certificate_config *config_next_certificate(const struct endpoint_config *endpoint,
+                                                         struct certificate_cursor *cursor)
+{
+    for (; cursor->settings <= endpoint->route_count; cursor->settings++, cursor->index = 0) {
+        bool is_route = cursor->settings > 0;
+        const struct route_settings *settings =
+            is_route ? endpoint->routes[cursor->settings - 1].settings : &endpoint->settings;
+        const struct tls_config *tls = &settings->tls;
+        bool inherits = is_route && tls->certificates == endpoint->settings.tls.certificates;
+        size_t count = inherits ? 0 : tls->count;
+
+        if (cursor->index < count)
+            return &tls->certificates[cursor->index++];
+        if (cursor->index++ == count && settings->upstream_tls.own.path)
+            return &settings->upstream_tls.own;
+    }
+    return NULL;
 }

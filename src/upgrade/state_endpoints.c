@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -82,12 +83,16 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
 {
     struct host hosts[ANSWER_ADDRESSES_MAX];
     unsigned count = upstream_hosts(upstream, hosts);
+    char *reason = upstream_reason(upstream);
 
     pack_text(message, upstream->address.text);
+    pack_text(message, upstream->key.scope);
     pack_number(message, upstream->disabled && !removed); /* should it come back */
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
     pack_number(message, now_ms - MIN(upstream->up_since_ms, now_ms));
+    pack_text(message, reason);
+    free(reason);
     pack_number(message, count);
     for (const struct host *host = hosts; host < hosts + count; host++) {
         pack_ip(message, &host->ip);
@@ -111,6 +116,7 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     uint64_t opened = unpack_number(record, UINT64_MAX);
     uint64_t failures = unpack_number(record, UINT64_MAX);
     uint64_t up_since_ms = format > 1 ? unpack_moment(record, now_ms) : 0;
+    const char *reason = format > 1 ? unpack_text(record) : "";
     unsigned count = (unsigned)unpack_number(record, ANSWER_ADDRESSES_MAX);
 
     for (struct host *host = hosts; host < hosts + count; host++) {
@@ -136,6 +142,8 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     upstream->disabled = disabled;
     upstream->opened += opened;
     upstream->failures += failures;
+    if (*reason)
+        upstream_set_reason(upstream, reason);
     upstream_inherit_hosts(upstream, hosts, count);
     upstream->up_since_ms = up_since_ms;
     check_new_addresses(upstream->check);
@@ -155,11 +163,17 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->tcp_idle_ms);
     pack_number(message, config->udp_idle_ms);
     pack_number(message, config->half_close_ms);
+    pack_number(message, config->exchange_idle_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         save_counters(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
         save_upstream(message, registry_get(endpoint->upstreams, i).upstream,
                       i >= registry_count(endpoint->upstreams), now_ms);
+    pack_text(message, "");
+    for (size_t i = 0; endpoint->route_stats && i < config->route_count; i++) {
+        pack_text(message, endpoint->route_stats[i]->name);
+        pack_number(message, endpoint->route_stats[i]->opened);
+    }
     pack_text(message, "");
     pack_record_end(message, start);
 }
@@ -250,6 +264,17 @@ void endpoints_save(struct handover *handover)
     }
 }
 
+static void load_routes(struct wire_reader *record, const struct endpoint *endpoint)
+{
+    for (const char *name; *(name = unpack_text(record));) {
+        const struct route_config *route = config_find_route(endpoint->config, name);
+        uint64_t opened = unpack_number(record, UINT64_MAX);
+
+        if (route)
+            endpoint->route_stats[route - endpoint->config->routes]->opened += opened;
+    }
+}
+
 /* Returns the endpoint that stands for it in the table, or NULL. */
 static struct endpoint *load_endpoint(struct handover *handover, struct wire_reader *record,
                                       const struct counter_names *names, const char *name)
@@ -265,6 +290,8 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     saved.tcp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
     saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
+    if (handover->format > 1)
+        saved.exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
 
     /* Format 1 is from a release that applied the shorter of the two after a half-close. */
     if (handover->format == 1 && saved.tcp_idle_ms > 0)
@@ -283,9 +310,16 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         load_counters(record, names, endpoint->core->stats, protocol);
-    for (const char *address; *(address = unpack_text(record));)
-        load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, address),
-                      lane_now_ms(server_lane(server)));
+    for (const char *address; *(address = unpack_text(record));) {
+        struct upstream_key key = {address, handover->format > 1 ? unpack_text(record) : ""};
+
+        if (unpack_expect(record,
+                          text_is_plain(key.scope) && strlen(key.scope) <= BOUND_NAME_BYTES))
+            load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, key),
+                          lane_now_ms(server_lane(server)));
+    }
+    if (handover->format > 1)
+        load_routes(record, endpoint);
     return endpoint;
 }
 

@@ -81,11 +81,13 @@ static void on_first_try(struct task *task)
         report_prepared(&monitor->timeout);
 }
 
-bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *settings,
+bool monitor_add_upstreams(struct monitor *monitor, struct upstream_group *const *groups,
                            const struct registry *registry, struct share *share)
 {
     for (size_t i = 0; i < registry_count(registry); i++) {
-        struct upstream *upstream = registry_get(registry, i).upstream;
+        struct member member = registry_get(registry, i);
+        struct upstream *upstream = member.upstream;
+        struct group_settings *settings = group_settings(groups[member.route]);
         bool named = upstream->address.kind == ADDRESS_NAME;
         bool checked = group_settings_has_check(settings);
 
@@ -108,12 +110,12 @@ bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *setti
 }
 
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, struct registry *registry,
+                        struct upstream_group *const *groups, struct registry *registry,
                         struct share *share)
 {
     monitor->config = config;
     if (!registry_srv_table(registry))
-        return monitor_add_upstreams(monitor, settings, registry, share) ? NULL : "out of memory";
+        return monitor_add_upstreams(monitor, groups, registry, share) ? NULL : "out of memory";
 
     struct monitor_entry *entry = calloc(1, sizeof *entry);
     if (!entry)
@@ -121,7 +123,7 @@ const char *monitor_add(struct monitor *monitor, const struct config *config,
     list_insert(&monitor->entries, &entry->link);
     monitor->has_names = true;
     entry->srv =
-        srv_monitor_create(monitor, monitor->lane, monitor->resolver, settings, registry, share);
+        srv_monitor_create(monitor, monitor->lane, monitor->resolver, groups, registry, share);
     return entry->srv ? NULL : "out of memory";
 }
 

@@ -23,7 +23,7 @@ struct srv *srv_create(const char *endpoint_name, const struct address *name)
 
     if (!srv)
         return NULL;
-    *srv = (struct srv){.references = 1, .placeholder = upstream_create(endpoint_name, name)};
+    *srv = (struct srv){.references = 1, .placeholder = upstream_create(endpoint_name, "", name)};
     if (srv->placeholder)
         return srv;
     free(srv);
@@ -187,6 +187,7 @@ static void answered(struct query *query, const struct answer *answer)
                          srv->member_count > 0 ? "; keeping its last records" : "");
     else if (!failure && (srv->failure || srv->version != version))
         log_members(srv);
+    upstream_set_reason(named, failure);
     srv->failure = failure;
     srv->failures = failure ? srv->failures + 1 : 0;
 

@@ -69,6 +69,15 @@ static struct host *find(const struct upstream *upstream, const union ip *ip)
     return NULL;
 }
 
+/* With the lock held. Out of memory, it goes without. */
+static void keep_reason(struct upstream *upstream, const char *reason)
+{
+    if (upstream->reason && reason && strcmp(upstream->reason, reason) == 0)
+        return;
+    free(upstream->reason);
+    upstream->reason = reason ? strdup(reason) : NULL;
+}
+
 /* With the lock held. A NULL `failure` means up. */
 static void set_state(struct upstream *upstream, struct host *host, const char *failure,
                       uint64_t now_ms)
@@ -77,10 +86,13 @@ static void set_state(struct upstream *upstream, struct host *host, const char *
 
     if (host->down != (failure != NULL))
         log_line_limited(&upstream->log_limit, failure ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
-                         "endpoint \"%s\": upstream %s%s%s is %s%s", upstream->endpoint_name,
+                         "endpoint \"%s%s%s\": upstream %s%s%s is %s%s", upstream->endpoint_name,
+                         *upstream->key.scope ? "\", route \"" : "", upstream->key.scope,
                          upstream->address.text, named ? " at " : "",
                          named ? ip_format(&host->ip).text : "", failure ? "down: " : "up",
                          failure ? failure : "");
+    if (failure)
+        keep_reason(upstream, failure);
     host->down = failure;
     host->streak = 0;
     host->retry_ms = now_ms + RETRY_AFTER_MS;
@@ -164,20 +176,24 @@ void upstream_inherit_hosts(struct upstream *upstream, const struct host *hosts,
     pthread_mutex_unlock(&upstream->lock);
 }
 
-struct upstream *upstream_create(const char *endpoint_name, const struct address *address)
+struct upstream *upstream_create(const char *endpoint_name, const char *scope,
+                                 const struct address *address)
 {
     size_t name_size = strlen(endpoint_name) + 1;
-    struct upstream *upstream = malloc(sizeof *upstream + name_size);
+    struct upstream *upstream = malloc(sizeof *upstream + name_size + strlen(scope) + 1);
     if (!upstream)
         return NULL;
 
     *upstream = (struct upstream){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     memcpy(upstream->endpoint_name, endpoint_name, name_size);
+    upstream->key.scope = memcpy(upstream->endpoint_name + name_size, scope, strlen(scope) + 1);
     summarise(upstream);
     union ip ip = address->kind == ADDRESS_UNIX ? (union ip){.sa.sa_family = AF_UNIX} : address->ip;
     if (address_copy(address, &upstream->address) == 0 &&
-        (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1)))
+        (address->kind == ADDRESS_NAME || upstream_set_hosts(upstream, &ip, 1))) {
+        upstream->key.address = upstream->address.text;
         return upstream;
+    }
     upstream_release(upstream);
     return NULL;
 }
@@ -195,6 +211,7 @@ void upstream_release(struct upstream *upstream)
     address_clear(&upstream->address);
     client_queue_release(upstream->queue);
     free(upstream->check_failure);
+    free(upstream->reason);
     pthread_mutex_destroy(&upstream->lock);
     free(upstream->hosts);
     free(upstream);
@@ -281,6 +298,22 @@ char *upstream_check_failure(struct upstream *upstream)
     char *copy = upstream->check_failure ? strdup(upstream->check_failure) : NULL;
     pthread_mutex_unlock(&upstream->lock);
     return copy;
+}
+
+char *upstream_reason(struct upstream *upstream)
+{
+    pthread_mutex_lock(&upstream->lock);
+    bool is_well = upstream->host_count > 0 && upstream->hosts_up == upstream->hosts_enabled;
+    char *copy = upstream->reason && !is_well ? strdup(upstream->reason) : NULL;
+    pthread_mutex_unlock(&upstream->lock);
+    return copy;
+}
+
+void upstream_set_reason(struct upstream *upstream, const char *reason)
+{
+    pthread_mutex_lock(&upstream->lock);
+    keep_reason(upstream, reason);
+    pthread_mutex_unlock(&upstream->lock);
 }
 
 /* Sessions go to the other addresses of a name first, when this machine cannot reach one. */

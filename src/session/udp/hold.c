@@ -15,22 +15,18 @@ struct held_run {
     char bytes[];
 };
 
-/* It keeps the listener open, and a stop waiting, as a session does. */
+/* For one group. It keeps the listener open, and a stop waiting, as a session does. */
 struct udp_hold {
+    struct udp_hold *next;
+    struct upstream_group *group; /* counted */
+    struct endpoint *endpoint;    /* counted */
     struct listener *listener;
-    struct share *share; /* counted */
+
     udp_deliver_fn *deliver;
     struct list runs;
     long size;
     struct timer poll;
 };
-
-bool udp_must_hold(const struct listener *listener)
-{
-    struct upstream_group *group = endpoint_udp_group(listener->serving.endpoint);
-
-    return group && group_awaits_verdict(group, lane_now_ms(listener->lane_state->lane));
-}
 
 static void poll_hold(struct timer *timer)
 {
@@ -40,14 +36,17 @@ static void poll_hold(struct timer *timer)
     udp_release_held(listener);
 }
 
-static struct udp_hold *create(struct listener *listener, udp_deliver_fn *deliver)
+static struct udp_hold *create(struct listener *listener, struct upstream_group *group,
+                               udp_deliver_fn *deliver)
 {
     struct udp_hold *hold = malloc(sizeof *hold);
 
     if (!hold)
         return NULL;
-    *hold = (struct udp_hold){listener, share_hold(listener->serving.endpoint->core->share),
-                              .deliver = deliver};
+    *hold =
+        (struct udp_hold){listener->hold, group_hold(group),
+                          endpoint_hold(listener->serving.endpoint), listener, .deliver = deliver};
+    listener->hold = hold;
     list_init(&hold->runs);
     listener->udp_sessions++;
     listener->lane_state->load++;
@@ -55,18 +54,21 @@ static struct udp_hold *create(struct listener *listener, udp_deliver_fn *delive
     return hold;
 }
 
-bool udp_hold(struct listener *listener, const struct udp_key *key, const struct datagram_run *run,
-              udp_deliver_fn *deliver)
+bool udp_hold(struct listener *listener, struct upstream_group *group, const struct udp_key *key,
+              const struct datagram_run *run, udp_deliver_fn *deliver)
 {
     long size = (long)(sizeof(struct held_run) + run->size);
 
-    if (!listener->hold)
-        listener->hold = create(listener, deliver);
-
     struct udp_hold *hold = listener->hold;
+
+    while (hold && hold->group != group)
+        hold = hold->next;
+    if (!hold)
+        hold = create(listener, group, deliver);
+
     struct held_run *held =
         hold && hold->size + size <= HELD_BYTES_MAX ? malloc((size_t)size) : NULL;
-    if (!held || !share_take(hold->share, RESOURCE_REQUEST_BYTES, size)) {
+    if (!held || !share_take(hold->endpoint->core->share, RESOURCE_REQUEST_BYTES, size)) {
         free(held);
         return false;
     }
@@ -77,16 +79,11 @@ bool udp_hold(struct listener *listener, const struct udp_key *key, const struct
     return true;
 }
 
-void udp_release_held(struct listener *listener)
+static void release(struct udp_hold *hold)
 {
-    struct udp_hold *hold = listener->hold;
+    struct listener *listener = hold->listener;
     struct lane_state *lane_state = listener->lane_state;
 
-    /* While the listener is paused for an upgrade, its sessions are frozen. */
-    if (listener->serving.endpoint &&
-        (!watch_is_active(&listener->watch) || udp_must_hold(listener)))
-        return;
-    listener->hold = NULL;
     LIST_EACH (link, &hold->runs) {
         const struct held_run *held = CONTAINER_OF(link, struct held_run, link);
         if (listener->serving.endpoint)
@@ -96,9 +93,35 @@ void udp_release_held(struct listener *listener)
     LIST_EACH (link, &hold->runs)
         free(CONTAINER_OF(link, struct held_run, link));
     timer_cancel(lane_state->lane, &hold->poll);
-    share_give(hold->share, RESOURCE_REQUEST_BYTES, hold->size);
-    share_release(hold->share);
+    share_give(hold->endpoint->core->share, RESOURCE_REQUEST_BYTES, hold->size);
+    group_release(hold->group);
+    endpoint_release(hold->endpoint);
     free(hold);
     listener_drop_udp_session(listener);
     lane_state_unload(lane_state);
+}
+
+/* After a reload the datagrams are routed anew, and held again if they must still wait. */
+void udp_release_held(struct listener *listener)
+{
+    const struct endpoint *endpoint = listener->serving.endpoint;
+    uint64_t now_ms = lane_now_ms(listener->lane_state->lane);
+    struct udp_hold *due = NULL;
+
+    /* While the listener is paused for an upgrade, its sessions are frozen. */
+    if (endpoint && !watch_is_active(&listener->watch))
+        return;
+    for (struct udp_hold **link = &listener->hold, *hold; (hold = *link);) {
+        if (hold->endpoint == endpoint && group_awaits_verdict(hold->group, now_ms)) {
+            link = &hold->next;
+        } else {
+            *link = hold->next;
+            hold->next = due;
+            due = hold;
+        }
+    }
+    for (struct udp_hold *next; due; due = next) {
+        next = due->next;
+        release(due);
+    }
 }

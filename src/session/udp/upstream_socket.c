@@ -3,6 +3,7 @@
 #include "net/outgoing.h"
 #include "net/socket.h"
 #include "session/udp/internal.h"
+#include "session/udp/route.h"
 #include "upstream/order.h"
 
 #include <errno.h>
@@ -15,8 +16,7 @@ enum {
 static void note_upstream(struct udp_session *udp, struct failure failure)
 {
     struct session *session = &udp->session;
-    const struct endpoint *endpoint = udp->listener->serving.endpoint;
-    const struct upstream_group *group = endpoint ? endpoint_udp_group(endpoint) : NULL;
+    const struct upstream_group *group = udp_session_group(udp);
 
     if (failure.error)
         session_log_unreachable(session, failure);
