@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    IDENTITY_BYTES = 1024
+};
+
 /* Two states of one endpoint or upstream. `before` is NULL for a new one. */
 struct change {
     const json_t *before;
@@ -38,14 +42,25 @@ static json_int_t rate(struct change change, const char *key)
     return growth > 0 ? (growth * 1000 + change.took_ms / 2) / change.took_ms : 0;
 }
 
-/* An object that holds each element of `array` under its text at `key`. */
+/* Its text at `key`, and its route, since two routes may each have an upstream of one address. */
+static const char *identity(char out[IDENTITY_BYTES], const json_t *element, const char *key)
+{
+    const char *name = json_string_value(json_object_get(element, key));
+    const char *route = json_string_value(json_object_get(element, "route"));
+
+    snprintf(out, IDENTITY_BYTES, "%s\n%s", name ? name : "", route ? route : "");
+    return out;
+}
+
+/* An object that holds each element of `array` under its identity. */
 static json_t *index_by(const json_t *array, const char *key)
 {
     json_t *index = json_object();
+    char text[IDENTITY_BYTES];
 
     for (size_t i = 0; i < json_array_size(array); i++) {
         json_t *element = json_array_get(array, i);
-        json_object_set(index, json_string_value(json_object_get(element, key)), element);
+        json_object_set_nocheck(index, identity(text, element, key), element);
     }
     return index;
 }
@@ -53,8 +68,9 @@ static json_t *index_by(const json_t *array, const char *key)
 static struct change change_of(const json_t *index, const json_t *after, const char *key,
                                json_int_t took_ms)
 {
-    return (struct change){json_object_get(index, json_string_value(json_object_get(after, key))),
-                           after, took_ms};
+    char text[IDENTITY_BYTES];
+
+    return (struct change){json_object_get(index, identity(text, after, key)), after, took_ms};
 }
 
 static bool add_upstreams(json_t *rows, struct change endpoint)
@@ -68,8 +84,9 @@ static bool add_upstreams(json_t *rows, struct change endpoint)
         struct change change = change_of(index, upstream, "address", endpoint.took_ms);
 
         /* clang-format off */
-        error = json_array_append_new(rows, json_pack("{sO sO sO sI sI}",
+        error = json_array_append_new(rows, json_pack("{sO sO? sO sO sI sI}",
             "endpoint", json_object_get(endpoint.after, "name"),
+            "route", json_object_get(upstream, "route"),
             "address", json_object_get(upstream, "address"),
             "state", json_object_get(upstream, "state"),
             "sessions", amount(upstream, "sessions"),

@@ -17,10 +17,16 @@ enum {
 
 static bool write_upstream_name(FILE *out, const json_t *upstream)
 {
+    const json_t *route = json_object_get(upstream, "route");
     bool usable = cell_text(out, json_object_get(upstream, "address"));
 
     fputs(" of ", out);
-    return cell_text(out, json_object_get(upstream, "endpoint")) && usable;
+    usable &= cell_text(out, json_object_get(upstream, "endpoint"));
+    if (json_is_string(route)) {
+        fputs(", route ", out);
+        cell_text(out, route);
+    }
+    return usable;
 }
 
 static bool write_source_name(FILE *out, const json_t *source)
@@ -51,6 +57,7 @@ static const struct table_field plain_fields[] = {
     {"KIND", "kind", cell_text, TABLE_LEFT},
     {"NAME", "title", cell_text, TABLE_LEFT},
     {"ENDPOINT", "endpoint", write_any_text, TABLE_LEFT},
+    {"ROUTE", "route", write_any_text, TABLE_LEFT},
     {"STATE", "state", write_any_text, TABLE_LEFT},
     {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
     {"NEW/S", "new_per_s", cell_count, TABLE_RIGHT},

@@ -20,7 +20,7 @@ from harness.control import Control, read_reply
 from harness.ctl import BUILD, output, run
 from harness.daemon import echo, forward
 from harness.manuals import names
-from harness.network import UNIX
+from harness.network import UNIX, address_text
 from harness.streams import MIB, background, transfer
 from harness.traffic import ping
 from harness.waiting import TIMEOUT_S, Stopwatch, wait_until
@@ -142,10 +142,24 @@ def test_piped_it_prints_one_plain_table(pool_arknetd, net):
     daemon.control.settle()
     table = output(run(daemon.control.path, "top", "--timeout", "5"))
     assert [" ".join(line.split()) for line in table.splitlines()] == [
-        "KIND NAME ENDPOINT STATE SESSIONS NEW/S REFUSED/S IN/S OUT/S",
-        "endpoint db - - 1 0 0 0 B 0 B",
-        "upstream {}:{} db up 1 0 - - -".format(*upstream.getsockname()),
-        "source 127.5.0.1 - - 1 0 0 0 B 0 B"]
+        "KIND NAME ENDPOINT ROUTE STATE SESSIONS NEW/S REFUSED/S IN/S OUT/S",
+        "endpoint db - - - 1 0 0 0 B 0 B",
+        "upstream {}:{} db - up 1 0 - - -".format(*upstream.getsockname()),
+        "source 127.5.0.1 - - - 1 0 0 0 B 0 B"]
+
+
+def test_routes_that_share_an_address_keep_their_own_rates(pool_arknetd, net):
+    address, upstream = net.address(), net.listen()
+    target = address_text(upstream.getsockname())
+    daemon = pool_arknetd({"listen": address, "routes": [
+        {"client": "127.5.0.1", "forward": target, "send_proxy": "v1"},
+        {"client": "127.5.0.2", "forward": target, "send_proxy": "v2"}]})
+    for _ in range(3):
+        net.connect(address, source="127.5.0.1")
+        net.accept(upstream)
+    used, unused = json.loads(output(run(daemon.control.path, "top", "--json")))["upstreams"]
+    assert used["route"] != unused["route"]
+    assert [(row["sessions"], row["new_per_s"]) for row in (used, unused)] == [(3, 0), (0, 0)]
 
 
 def test_four_may_watch_at_once(pool_arknetd, net):
