@@ -78,7 +78,7 @@ def test_a_session_has_typed_fields_whatever_its_names(pool_arknetd, net):
     assert line == {
         "level": "info", "message": "session", "id": 1, "endpoint": name, "protocol": "tcp",
         "client": source, "upstream": f"unix:{path}", "bytes_in": len(hello), "bytes_out": 0,
-        "reason": "finished", "server_name": r'"\\x1b\x0a\xff.test'}
+        "reason": "finished", "route": "default", "server_name": r'"\\x1b\x0a\xff.test'}
 
 
 @pytest.mark.parametrize("filler", [b'"', b"\\", b"\xff", b"\x1b", "€".encode()])
