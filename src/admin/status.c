@@ -83,6 +83,11 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     /* clang-format on */
 }
 
+static void append_address(const struct upstream *upstream, void *list)
+{
+    append(list, report_string(upstream->address.text));
+}
+
 static json_t *describe_route(const struct endpoint *endpoint, size_t index)
 {
     const struct route_config *route = &endpoint->config->routes[index];
@@ -93,8 +98,7 @@ static json_t *describe_route(const struct endpoint *endpoint, size_t index)
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         if (protocol == PROTOCOL_TCP ? route->tcp : route->udp)
             append(&protocols, json_string(protocol_names[protocol]));
-    for (size_t i = 0; i < route->upstream_count; i++)
-        append(&upstreams, report_string(route->upstreams[i].address.text));
+    group_each(endpoint->groups[index], append_address, &upstreams);
     /* clang-format off */
     return json_pack("{ss so sI sI sI so}",
                      "name", route->name,

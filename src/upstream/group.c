@@ -61,6 +61,15 @@ size_t group_member_count(const struct upstream_group *group)
     return group->member_count;
 }
 
+void group_each(struct upstream_group *group,
+                void (*visit)(const struct upstream *upstream, void *context), void *context)
+{
+    pthread_mutex_lock(&group->lock);
+    for (size_t i = 0; i < group->member_count; i++)
+        visit(group->members[i].upstream, context);
+    pthread_mutex_unlock(&group->lock);
+}
+
 static long credit_of(const struct member *members, size_t count, const struct upstream *upstream)
 {
     for (size_t i = 0; i < count; i++)

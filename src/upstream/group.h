@@ -18,6 +18,10 @@ void group_release(struct upstream_group *group);
 struct group_settings *group_settings(const struct upstream_group *group);
 size_t group_member_count(const struct upstream_group *group);
 
+/* Visits the upstreams of the moment, with the group's lock held. */
+void group_each(struct upstream_group *group,
+                void (*visit)(const struct upstream *upstream, void *context), void *context);
+
 /*
  * Replaces the members with 1 to BOUND_UPSTREAMS others, also while sessions choose. A member that
  * stays keeps its turn, and a session keeps an upstream that goes. Returns 0, or -ENOMEM with no

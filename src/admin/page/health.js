@@ -42,7 +42,7 @@ function judgeGroup(upstreams) {
 }
 
 function judgeRoutes(endpoint) {
-  const routes = endpoint.routes ?? [];
+  const {routes} = endpoint;
   const key = (route, address) => JSON.stringify([route, address]);
   const upstreams = new Map(routes.length > 0
     ? endpoint.upstreams.map(each => [key(each.route, each.address), each]) : []);

@@ -21,7 +21,7 @@ let answeredAt = null;
 
 function matches({endpoint}, words) {
   const text = [endpoint.name, ...endpoint.listen, ...endpoint.upstreams.map(each => each.address),
-                ...(endpoint.routes ?? []).map(route => route.name)].join(" ").toLowerCase();
+                ...endpoint.routes.map(route => route.name)].join(" ").toLowerCase();
   return words.every(word => text.includes(word));
 }
 

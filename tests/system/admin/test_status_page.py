@@ -8,6 +8,7 @@ import pytest
 
 from harness.browser import Browser
 from harness.daemon import SANITIZER, echo, forward
+from harness.dns import NameServer
 from harness.network import address_text
 from harness.tls import identity
 from harness.traffic import ping
@@ -103,6 +104,25 @@ def test_a_queue_and_a_daemon_that_hangs(start, private_net, browser):
         browser.wait_for("#unreachable", "out of reach")
     finally:
         daemon.send_signal(signal.SIGCONT)
+
+
+def test_routes(pool_arknetd, private_net, browser):
+    net = private_net
+    alive, dead = net.listen().getsockname(), net.address()
+    with contextlib.closing(NameServer(net)) as dns:
+        dns.set("app.test", alive[0])
+        dns.set_srv("_app._tcp.test", (0, 1, alive[1], "app.test"))
+        pool_arknetd({"name": "a", "listen": net.address(), "check": {}, "routes": [
+            {"name": "found", "server_name": "a.test", "forward": [{"srv": "_app._tcp.test"}]},
+            {"name": "half", "server_name": "b.test", "forward": [alive, dead]},
+            {"name": "own", "server_name": "c.test", "forward": [alive],
+             "check": {"port": dead[1]}},
+        ]}, settings={"metrics": HTTP, **dns.settings}, net=net)
+        browser.open(URL, width=360)
+        wait_until(lambda: browser.texts("table:first-of-type .badge") == [
+            "0 of 1 up", "1 of 2 up", "1 of 1 up"], "the state of each route")
+    assert browser.texts("#problems li")[0] == "criticala: No upstream of route own is up."
+    assert browser.evaluate(FITS)
 
 
 def test_ten_thousand_endpoints(start, browser):
