@@ -48,7 +48,8 @@ void endpoint_config_release(struct endpoint_config *endpoint)
         address_clear(&endpoint->listen[i]);
     for (size_t i = 0; i < endpoint->route_count; i++)
         route_clear(&endpoint->routes[i], endpoint);
-    route_settings_clear(&endpoint->settings, endpoint->defaults ? &endpoint->defaults->settings : &route_settings_defaults);
+    route_settings_clear(&endpoint->settings, endpoint->defaults ? &endpoint->defaults->settings
+                                                                 : &route_settings_defaults);
     endpoint_config_release(endpoint->defaults);
     route_index_destroy(endpoint->route_index);
     cidr_set_destroy(endpoint->allow);
@@ -77,7 +78,7 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .echo = endpoint->echo,
         .settings = {.balance = endpoint->settings.balance, .on_down = endpoint->settings.on_down},
         .keep_tos = endpoint->keep_tos,
-
+        .offload = endpoint->offload,
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,
         .exchange_idle_ms = endpoint->exchange_idle_ms,

@@ -83,6 +83,7 @@ struct endpoint_config {
     bool reuseport;
 
     bool keep_tos;
+    bool offload;
     bool log_sessions;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
@@ -106,7 +107,7 @@ struct io_config {
     unsigned lanes;
     unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
     unsigned workers;
-    bool never_busy_polls;
+    bool busy_poll;
 };
 
 struct config {

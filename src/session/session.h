@@ -15,6 +15,8 @@ struct session_kind {
     const char *(*state)(const struct session *session);
     /* Optional. */
     const char *(*server_name)(const struct session *session);
+    /* Optional: counts what has passed outside the process, before the session is looked at. */
+    void (*collect)(struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
     /* Optional: a wait for bandwidth is over. It may close the session. */

@@ -4,9 +4,9 @@
 #include "config/sections/global.h"
 #include "config/sections/keys.h"
 #include "config/syntax/file.h"
+#include "config/syntax/list_file.h"
 #include "config/tls/pem.h"
 #include "config/validate/conflicts.h"
-#include "config/syntax/list_file.h"
 
 #include <errno.h>
 #include <openssl/x509_vfy.h>
@@ -14,6 +14,7 @@
 
 static const struct config defaults = {
     .io.model = CONFIG_MODEL_POOL,
+    .io.busy_poll = true,
     .drain_ms = 10000,
     .linger_ms = 3600000,
     .log_level = LOG_LEVEL_INFO,
@@ -69,8 +70,8 @@ static int finish(struct reader *reader, struct config **config, char **errors)
     free(reader->drafts);
     file_set_clear(&reader->files);
     pem_forget_files(reader);
-list_files_forget(reader);
-endpoint_config_release(reader->defaults.endpoint);
+    list_files_forget(reader);
+    endpoint_config_release(reader->defaults.endpoint);
     X509_STORE_free(reader->system_cas);
 
     if (reader->errors.out_of_memory) {

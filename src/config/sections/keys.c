@@ -4,16 +4,16 @@
 #include "config/schema.h"
 #include "config/sections/bandwidth.h"
 #include "config/sections/check.h"
+#include "config/sections/defaults.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
 #include "config/sections/routes.h"
+#include "config/sections/sources.h"
 #include "config/sections/upstreams.h"
+#include "config/syntax/environment.h"
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
-#include "config/sections/defaults.h"
-#include "config/sections/sources.h"
-#include "config/syntax/environment.h"
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)
@@ -38,6 +38,7 @@ static const struct key keys_io[] = {
     {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
     {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
     {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
+    {"busy_poll", value_boolean, IO(busy_poll)},
     {0},
 };
 
@@ -148,8 +149,8 @@ const struct key keys_main[] = {
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},
     {"nameservers", .read = nameservers_read},
-{"defaults", .read = defaults_read},
-{"environment", .read = environment_read},
+    {"defaults", .read = defaults_read},
+    {"environment", .read = environment_read},
     {0},
 };
 
@@ -164,6 +165,7 @@ const struct key keys_endpoint[] = {
     {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"offload", value_boolean, ENDPOINT(offload)},
     {"log_sessions", value_boolean, ENDPOINT(log_sessions)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
@@ -186,7 +188,7 @@ const struct key keys_endpoint[] = {
 const struct key keys_upstream[] = {
     {"address", .read = forward_read_address},
     {"srv", .read = forward_read_srv},
-{"file", .read = forward_defer_file},
+    {"file", .read = forward_defer_file},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
     {"max_sessions", value_count, UPSTREAM(max_sessions), .min = 1, .max = BOUND_SESSIONS},

@@ -5,6 +5,7 @@
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/hold.h"
+#include "session/udp/offload.h"
 #include "session/udp/one_way.h"
 #include "session/udp/review.h"
 #include "session/udp/route.h"
@@ -131,6 +132,8 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
         open_flow(listener, key, ROUTE_NONE, run);
     else
         deliver_without_flow(listener, key, run);
+    if (udp && endpoint && endpoint->config->offload)
+        udp_offload_consider(udp);
 }
 
 static void deliver_unicast(struct listener *listener, const struct udp_key *key,
