@@ -1,9 +1,13 @@
-/* An input is a configuration file, in a file system that holds nothing but an empty root. */
+/*
+ * An input is a configuration file, and after a form feed the list file "list". The file system
+ * holds nothing else, and the environment is a small fixed one.
+ */
 #include "fuzz.h"
 
 #include "base/text.h"
 #include "config/config.h"
 #include "config/load/load.h"
+#include "config/schema.h"
 #include "config/syntax/normalize.h"
 
 #include <errno.h>
@@ -12,26 +16,47 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define FILE_NAME "/arknetd.conf"
+#define LIST_NAME "/list"
 
 /* libFuzzer needs the real files for its corpus. */
 static bool confined;
+
+/* A file in memory, and its path. */
+static int list_fd;
+static char *list_path;
+
+WRAP(char *, getenv, const char *name)
+{
+    static char longest[BOUND_STRING_BYTES + 1];
+    static char *const values[] = {"", "1", "127.0.0.1", "list", "\"; x = ${A}\n\xff", longest};
+
+    if (!confined)
+        return __real_getenv(name);
+    memset(longest, 'x', BOUND_STRING_BYTES);
+    size_t index = (size_t)(*name - 'A');
+    return index < ARRAY_LENGTH(values) ? values[index] : NULL;
+}
 
 /* No file is opened unless this has found it. */
 WRAP(int, stat64, const char *path, struct stat *status)
 {
     if (!confined)
         return __real_stat64(path, status);
+    if (strcmp(path, LIST_NAME) == 0)
+        return __real_stat64(list_path, status);
     errno = ENOENT;
     return -1;
 }
 
 WRAP(int, open64, const char *path, int flags, mode_t mode)
 {
-    REQUIRE(!confined);
-    return __real_open64(path, flags, mode);
+    REQUIRE(!confined || strcmp(path, LIST_NAME) == 0);
+    return __real_open64(confined ? list_path : path, flags, mode);
 }
 
 WRAP(char *, realpath, const char *path, char *resolved)
@@ -83,6 +108,8 @@ void fuzz_prepare(const char *program)
     char *errors;
     char *text;
 
+    list_fd = memfd_create("list", MFD_CLOEXEC);
+    REQUIRE(list_fd >= 0 && asprintf(&list_path, "/proc/self/fd/%d", list_fd) > 0);
     REQUIRE(asprintf(&text, "include = [\"%s\", \"%s*\"];", program, program) > 0);
     REQUIRE(parse(text, strlen(text), &config, &errors) == -EINVAL);
     REQUIRE(strstr(errors, strerror(ENOENT)) && strchr(errors, '\n')[1] == '\0');
@@ -107,11 +134,13 @@ static void check_endpoint(const struct endpoint_config *endpoint)
             REQUIRE(route->upstreams[j].weight > 0 && kind != ADDRESS_ANY &&
                     kind != ADDRESS_SYSTEMD);
         }
-    }
-    const struct probe_config *probe = check_config_probe(&endpoint->check);
-    if (endpoint->check.interval_ms > 0 && check_config_is_udp(&endpoint->check, endpoint->udp))
-        REQUIRE(probe->kind == CONFIG_PROBE_DNS ||
+        const struct check_config *check = &route->settings->check;
+        const struct probe_config *probe = check_config_probe(check);
+        if (check->interval_ms > 0 && check_config_is_udp(check, route->udp))
+            REQUIRE(
+                probe->kind == CONFIG_PROBE_DNS ||
                 (probe->step_count > 0 && probe->steps->send.bytes && probe->steps->expect.bytes));
+    }
 }
 
 static void check_config(const struct config *config)
@@ -151,12 +180,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct config *config;
     char *errors;
+    const uint8_t *feed = memchr(data, '\f', size);
+    size_t list_size = feed ? size - (size_t)(feed - data) - 1 : 0;
+
+    size -= feed ? list_size + 1 : 0;
+    REQUIRE(ftruncate(list_fd, 0) == 0);
+    REQUIRE(!feed || pwrite(list_fd, feed + 1, list_size, 0) == (ssize_t)list_size);
     int error = parse((const char *)data, size, &config, &errors);
 
     if (error) {
         REQUIRE(error == -EINVAL && fuzz_lines_are_plain(errors));
         for (const char *line = errors; *line; line = strchr(line, '\n') + 1)
-            REQUIRE(strncmp(line, FILE_NAME ":", strlen(FILE_NAME ":")) == 0);
+            REQUIRE(strncmp(line, FILE_NAME ":", strlen(FILE_NAME ":")) == 0 ||
+                    strncmp(line, LIST_NAME ":", strlen(LIST_NAME ":")) == 0);
         free(errors);
     } else {
         check_config(config);

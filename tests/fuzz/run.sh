@@ -21,6 +21,13 @@ seed_config() {
     sed -E '/^#[# ] ?[A-Z]|^##|^# ark/d; s/^( *)#/\1/' "$source/conf/arknetd.conf" >"$1/seed-shipped"
     awk -v corpus="$1" '/^```/ { file = /libconfig/ ? corpus "/seed-" ++count : ""; next }
         file { print >file }' "$source"/docs/*.md
+    # The variables and the list file are those of config.c.
+    printf '%s\f%b' 'environment = true; defaults = { deny = { file = "${D}"; }; replies = "${B}"; };
+        endpoints = { name = "${A:-a}$${"; listen = "${C}:7"; echo = true; allow = { file = "list"; }; };' \
+        '\xef\xbb\xbf10.0.0.0/8\r\n\n ::1 # a\nunix' >"$1/seed-sources"
+    printf '%s\f%b' 'defaults = { forward = { file = "list"; weight = 2; }; protocol = "both"; check = {}; };
+        endpoints = ({ listen = "*:7"; }, { listen = "unix:a"; check = false; });' \
+        '127.0.0.1:8 # a\r\ndb:9\n' >"$1/seed-upstreams"
 }
 
 fuzz() {

@@ -41,7 +41,7 @@ def check(directory):
     ('source = "::1";', FORWARD),
     ('protocol = "both"; reuseport = true; keep_tos = true;', ON_UNIX),
     ('protocol = "both";', TO_UNIX),
-    ('protocol = "both";', ECHO + TLS),
+    ('protocol = "both";', ECHO + TLS.replace("a.pem", "../a.pem")),
     ('forward = "127.0.0.1:8"; routes = { alpn = "h2"; forward = "127.0.0.1:9"; };', ECHO),
     ('forward = "127.0.0.1:8";', LISTEN),
     ("echo = true;", FORWARD),
@@ -146,7 +146,7 @@ def test_default_routes_and_their_certificates_outlast_reloads(pool_arknetd, net
         exchange(client, net.accept(server))
 
 
-@pytest.mark.skipif(SANITIZER, reason="a sanitizer's address space is not capped")
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's address space is not capped")
 def test_ten_thousand_endpoints_hold_a_default_once(check):
     """A copy for each would take gigabytes, and run_check caps the memory and the CPU time."""
     blocks = ", ".join(f'"10.{i >> 8}.{i & 255}.0/24"' for i in range(20000))

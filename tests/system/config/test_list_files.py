@@ -150,7 +150,7 @@ def test_what_cannot_be_a_list(check, directory, make, words):
     assert_refused(check(None, DENY), "a.conf:2", words)
 
 
-@pytest.mark.skipif(SANITIZER, reason="a sanitizer's address space is not capped")
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's address space is not capped")
 def test_a_million_blocks_are_held_once(check, directory):
     """A copy for each would take gigabytes, and run_check caps the memory and the CPU time."""
     blocks = "".join(f"10.{i >> 15}.{i >> 7 & 255}.{i << 1 & 255}\n" for i in range(1000000))

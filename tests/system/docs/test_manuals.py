@@ -45,6 +45,9 @@ KEY_SECTIONS = {
 BOUND_PLACES = {
     "SOURCES": "source", "REPLIES": "replies", "QUEUE": "queue_size",
     "TEXT_MIB": "all configuration files together",
+    "LIST_MIB": "all list files together",
+    "LIST_ENTRIES": "entries in all list files together",
+    "LIST_FILES": "list files in one list of sources",
     "PEM_MIB": "a PEM file",
     "VALUES": "values in a file",
     "DEPTH": "levels of nesting",
@@ -166,6 +169,8 @@ def problems(directory):
         for path in re.findall(r'"(\w[\w./]*\.pem)"', text):
             (directory / path).parent.mkdir(exist_ok=True)
             identity().bundle(directory / path)
+        for path in re.findall(r'file = "(.*?)"', text):
+            (directory / path).write_text("192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24")
         result = run(program("arknetd"), "--check", "-c", directory / "example.conf")
         assert result.returncode == (78 if result.stderr else 0), result.stderr
         return result.stderr
@@ -233,7 +238,8 @@ def test_the_manual_has_the_keys_of_the_parser(title):
 
 def test_no_key_table_is_left_out():
     text = source(KEYS_SOURCE)
-    reached = {*KEY_SECTIONS.values(), *re.findall(r"\.members = (\w+)", text)}
+    reached = {*KEY_SECTIONS.values(), "keys_source_file",
+               *re.findall(r"\.members = (\w+)", text)}
     assert set(re.findall(r"struct key (\w+)\[\]", text)) == reached
 
 
