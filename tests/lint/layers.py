@@ -7,6 +7,7 @@ from pathlib import PurePath
 # A folder may include itself and the folders before it.
 LAYERS = [
     "base", "runtime", "net", "net/tls",
+    "net/quic",
     "config", "config/syntax", "config/tls", "config/validate", "config/sections", "config/load",
     "upstream", "server", "session", "session/tcp", "session/udp",
     "upgrade", "admin", "daemon", "ctl", "bench",
