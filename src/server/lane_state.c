@@ -1,5 +1,6 @@
 #include "server/lane_state.h"
 
+#include "net/quic/initial.h"
 #include "server/admission.h"
 #include "server/internal.h"
 
@@ -33,7 +34,7 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     list_init(&lane_state->finished_exchanges);
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);
-    if (table_init(&lane_state->udp_sessions) < 0 ||
+    if (table_init(&lane_state->udp_sessions) < 0 || table_init(&lane_state->quic_flows) < 0 ||
         channel_create(lane, sizeof(struct connection), ACCEPTED_MAX, receive_connection,
                        lane_state, &lane_state->accepted) < 0) {
         lane_state_destroy(lane_state);
@@ -49,6 +50,8 @@ void lane_state_destroy(struct lane_state *lane_state)
     channel_destroy(lane_state->accepted);
     udp_rx_destroy(lane_state->udp_rx);
     udp_tx_destroy(lane_state->udp_tx);
+    quic_cipher_destroy(lane_state->quic_cipher);
+    free(lane_state->partial_hellos);
     free(lane_state);
 }
 

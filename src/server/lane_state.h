@@ -44,6 +44,9 @@ struct lane_state {
     struct list finished_exchanges; /* their last replies are still in the batch */
     struct task close_exchanges;
     struct table one_way_sockets;
+    struct table quic_flows;         /* the newest of each client */
+    struct quic_cipher *quic_cipher; /* these two are made for the first QUIC hello */
+    struct partial_hellos *partial_hellos;
 
     char buffer[LANE_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
 };

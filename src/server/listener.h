@@ -36,6 +36,7 @@ struct listener {
     uint32_t overflows;    /* the kernel's count, as last seen */
     struct udp_hold *hold; /* of datagrams that wait for a first check, or NULL */
     size_t udp_sessions;   /* they answer through this socket, and so keep it open */
+    size_t quic_flows;     /* among those */
     atomic_bool retired;   /* not wanted, and the lane is done with it */
 };
 

@@ -17,12 +17,13 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
     pthread_mutex_init(&shared->candidates.lock, NULL);
     list_init(&shared->candidates.queues);
     shared->spares = share_create(&shared->quotas);
-    return shared->spares;
+    return quic_connections_init(&shared->quic) == 0 && shared->spares;
 }
 
 void server_shared_clear(struct server_shared *shared)
 {
     share_release(shared->spares);
     udp_ports_clear(&shared->local_ports);
+    quic_connections_clear(&shared->quic);
     pthread_mutex_destroy(&shared->candidates.lock);
 }

@@ -1,6 +1,7 @@
 /* What the sessions of all lanes share. Any lane may use it. */
 #pragma once
 
+#include "net/quic/connections.h"
 #include "net/quota.h"
 #include "net/tls/handshake.h"
 #include "server/eviction.h"
@@ -11,6 +12,7 @@ struct server_shared {
     struct share *spares; /* of the pipes and sockets that lanes keep for reuse */
     struct udp_ports local_ports;
     struct eviction_candidates candidates;
+    struct quic_connections quic;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

@@ -49,10 +49,17 @@ const char *const refusal_names[] = {
 };
 
 const char *const drop_reason_names[] = {
-    [DROP_REFUSED] = "refused",       [DROP_IGNORED] = "ignored",
-    [DROP_TRUNCATED] = "truncated",   [DROP_SEND_FAILED] = "send_failed",
-    [DROP_OVERFLOW] = "overflow",     [DROP_RATE] = "rate",
-    [DROP_BAD_HEADER] = "bad_header", [DROP_EXTRA_REPLY] = "extra_reply",
+    [DROP_REFUSED] = "refused",
+    [DROP_IGNORED] = "ignored",
+    [DROP_TRUNCATED] = "truncated",
+    [DROP_SEND_FAILED] = "send_failed",
+    [DROP_OVERFLOW] = "overflow",
+    [DROP_RATE] = "rate",
+    [DROP_BAD_HEADER] = "bad_header",
+    [DROP_EXTRA_REPLY] = "extra_reply",
+    [DROP_QUIC_INCOMPLETE] = "quic_incomplete",
+    [DROP_QUIC_RATE] = "quic_rate",
+    [DROP_QUIC_VERSION] = "quic_version",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,

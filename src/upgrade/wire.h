@@ -31,6 +31,8 @@ enum record_kind {
     RECORD_FORMAT = 8,
     RECORD_SETUP = 9,
     RECORD_SRV = 10,
+    RECORD_QUIC = 11,
+    RECORD_HELD = 12,
 };
 
 enum message_type {

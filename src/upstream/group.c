@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 struct upstream_group {
@@ -108,6 +109,20 @@ struct upstream *group_choose(struct upstream_group *group, const struct balance
 
     pthread_mutex_unlock(&group->lock);
     return chosen;
+}
+
+struct upstream *group_enter_member(struct upstream_group *group, const char *address)
+{
+    struct upstream *found = NULL;
+
+    pthread_mutex_lock(&group->lock);
+    for (size_t i = 0; i < group->member_count && !found; i++)
+        if (strcmp(group->members[i].upstream->address.text, address) == 0)
+            found = group->members[i].upstream;
+    if (found)
+        upstream_enter(found);
+    pthread_mutex_unlock(&group->lock);
+    return found;
 }
 
 bool group_awaits_verdict(struct upstream_group *group, uint64_t now_ms)

@@ -29,6 +29,10 @@ int group_set_members(struct upstream_group *group, const struct member *members
 struct upstream *group_choose(struct upstream_group *group, const struct balance_request *request,
                               struct tried *tried);
 
+/* The same for the member with this address as written, whatever its state. NULL if there is none.
+ */
+struct upstream *group_enter_member(struct upstream_group *group, const char *address);
+
 /* Whether a choice now would give an upstream that is thought to work. */
 bool group_has_available(struct upstream_group *group, uint64_t now_ms);
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import page
 from load import FULL, SMOKE
+from quic import quic
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
 from studies import calls, contention, fairness, idle, memory, models, scaling
@@ -19,8 +20,8 @@ from upgrade import upgrade
 ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
-    short_flows, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
-    scaling, idle, upgrade)}
+    short_flows, quic, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention,
+    calls, scaling, idle, upgrade)}
 
 
 def prepare_namespace():

@@ -6,7 +6,6 @@
 enum {
     FIXED_BIT = 0x40,
     FIRST_DATAGRAM_LEAST = 1200,
-    VERSION_NEGOTIATION = 0,
     VERSION_2_DRAFT = 0x709a50c4,
 };
 
@@ -81,7 +80,7 @@ bool quic_take_packet(struct quic_span *datagram, struct quic_packet *packet)
 /* Here the fixed bit is what tells QUIC from RTP. */
 bool quic_may_negotiate(const struct quic_packet *packet)
 {
-    return packet->type == QUIC_OTHER_VERSION && packet->version != VERSION_NEGOTIATION &&
+    return packet->type == QUIC_OTHER_VERSION && packet->version != QUIC_VERSION_NEGOTIATION &&
            packet->whole.size >= FIRST_DATAGRAM_LEAST && (packet->whole.bytes[0] & FIXED_BIT);
 }
 
@@ -104,7 +103,7 @@ static uint8_t *put_id(uint8_t *out, struct quic_span id)
 
 size_t quic_write_negotiation(uint8_t out[QUIC_NEGOTIATION_MAX], const struct quic_packet *request)
 {
-    uint8_t *end = put_version(out + 1, VERSION_NEGOTIATION);
+    uint8_t *end = put_version(out + 1, QUIC_VERSION_NEGOTIATION);
 
     out[0] = QUIC_LONG_HEADER | FIXED_BIT;
     end = put_id(put_id(end, request->source), request->destination);

@@ -1,11 +1,14 @@
 /* The parts of QUIC packets that are not encrypted (RFC 8999, RFC 9000 and RFC 9369). */
 #pragma once
 
+#include "net/datagram.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
+    QUIC_VERSION_NEGOTIATION = 0,
     QUIC_VERSION_1 = 1,
     QUIC_VERSION_2 = 0x6b3343cf,
     QUIC_LONG_HEADER = 0x80, /* in the first byte */
@@ -36,6 +39,11 @@ struct quic_packet {
     struct quic_span whole;
     size_t number_offset; /* where the protected packet number begins */
 };
+
+static inline struct quic_span quic_span_of(const struct datagram_run *datagram)
+{
+    return (struct quic_span){(const uint8_t *)datagram->bytes, datagram->size};
+}
 
 /* Both move `from` past what they take, and return false if it is too short. */
 bool quic_take(struct quic_span *from, uint64_t size, struct quic_span *taken);

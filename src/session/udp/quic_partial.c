@@ -1,0 +1,231 @@
+#include "session/udp/quic_partial.h"
+
+#include "net/quic/crypto_stream.h"
+#include "session/udp/dispatch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    HELLOS_MAX = 1024,
+    BYTES_MAX = 8 << 20,
+    DATAGRAMS_EACH = 32,
+    BYTES_EACH = 64 << 10,
+    PATIENCE_MS = 5000, /* a client sends again after 1 s and after 3 s */
+    SWEEP_MS = 100,
+    WINDOW_MS = 100,
+    WORK_PER_WINDOW = 2000,
+    WORK_BYTES = 2048,
+};
+
+struct partial_key {
+    struct udp_key client;
+    struct quic_id id;
+};
+
+/* It keeps its listener open, and a stop waiting, as a session does. */
+struct partial_hello {
+    struct table_entry entry;
+    struct list link;
+    struct partial_key key;
+    struct listener *listener;
+    uint64_t began_ms;
+    struct crypto_stream stream;
+    struct list datagrams;
+    unsigned datagram_count;
+    size_t datagram_bytes;
+    size_t charged; /* to the bytes of the lane */
+};
+
+struct partial_hellos {
+    struct lane_state *lane_state;
+    struct table table;
+    struct list all; /* oldest first */
+    unsigned count;
+    size_t bytes;
+    struct timer sweep;
+    uint64_t window_ms; /* when it began */
+    size_t work;        /* in that window */
+};
+
+static struct partial_hellos *hellos_of(struct lane_state *lane_state)
+{
+    if (lane_state->partial_hellos)
+        return lane_state->partial_hellos;
+    if (!lane_state->quic_cipher && !(lane_state->quic_cipher = quic_cipher_create()))
+        return NULL;
+
+    struct partial_hellos *hellos = malloc(sizeof *hellos);
+    if (!hellos)
+        return NULL;
+    *hellos = (struct partial_hellos){lane_state, .table.key = lane_state->udp_sessions.key};
+    list_init(&hellos->all);
+    return lane_state->partial_hellos = hellos;
+}
+
+bool partial_hellos_admit(struct listener *listener, const struct udp_key *key,
+                          const struct datagram_run *datagram)
+{
+    struct lane_state *lane_state = listener->lane_state;
+    struct partial_hellos *hellos = hellos_of(lane_state);
+    uint64_t now_ms = lane_now_ms(lane_state->lane);
+
+    if (!hellos || !admission_follows_rules(lane_state, listener->serving.endpoint, PROTOCOL_UDP,
+                                            &key->peer, udp_key_client(key))) {
+        udp_count_drops(listener, DROP_REFUSED, 1);
+        return false;
+    }
+    if (now_ms - hellos->window_ms >= WINDOW_MS) {
+        hellos->window_ms = now_ms;
+        hellos->work = 0;
+    }
+    if (hellos->work >= WORK_PER_WINDOW) {
+        udp_count_drops(listener, DROP_QUIC_RATE, 1);
+        LOG_LIMITED(LOG_LEVEL_WARNING,
+                    "endpoint \"%s\": dropped a datagram of %s: too many new QUIC connections for "
+                    "one lane; unless this is a flood, set reuseport",
+                    listener->serving.endpoint->core->name, ip_format(udp_key_client(key)).text);
+        return false;
+    }
+    hellos->work += (datagram->size + WORK_BYTES - 1) / WORK_BYTES;
+    return true;
+}
+
+static void destroy(struct partial_hello *partial)
+{
+    struct listener *listener = partial->listener;
+    struct lane_state *lane_state = listener->lane_state;
+    struct partial_hellos *hellos = lane_state->partial_hellos;
+
+    table_remove(&hellos->table, &partial->entry);
+    list_remove(&partial->link);
+    hellos->bytes -= partial->charged;
+    if (--hellos->count == 0)
+        timer_cancel(lane_state->lane, &hellos->sweep);
+    LIST_EACH (link, &partial->datagrams)
+        free(CONTAINER_OF(link, struct held_run, link));
+    crypto_stream_clear(&partial->stream);
+    free(partial);
+    listener_drop_udp_session(listener);
+    lane_state_unload(lane_state);
+}
+
+static void give_up(struct partial_hello *partial)
+{
+    udp_count_drops(partial->listener, DROP_QUIC_INCOMPLETE, partial->datagram_count);
+    destroy(partial);
+}
+
+/* It looks at all of them, so that a stop does not wait for a hello that can get no session. */
+static void sweep(struct timer *timer)
+{
+    struct partial_hellos *hellos = CONTAINER_OF(timer, struct partial_hellos, sweep);
+    struct lane *lane = hellos->lane_state->lane;
+
+    timer_start(lane, timer, SWEEP_MS, sweep);
+    LIST_EACH (link, &hellos->all) {
+        struct partial_hello *partial = CONTAINER_OF(link, struct partial_hello, link);
+
+        if (!partial->listener->serving.endpoint ||
+            lane_now_ms(lane) - partial->began_ms >= PATIENCE_MS)
+            give_up(partial);
+    }
+}
+
+struct partial_hello *partial_hello_get(struct listener *listener, const struct udp_key *key,
+                                        const struct quic_id *id)
+{
+    struct lane_state *lane_state = listener->lane_state;
+    struct partial_hellos *hellos = lane_state->partial_hellos;
+    struct partial_key wanted;
+
+    memset(&wanted, 0, sizeof wanted);
+    memcpy(&wanted.client, key, udp_key_size(key));
+    wanted.id = *id;
+
+    struct table_entry *entry = table_find(&hellos->table, &wanted, sizeof wanted);
+    if (entry)
+        return CONTAINER_OF(entry, struct partial_hello, entry);
+
+    struct partial_hello *partial = malloc(sizeof *partial);
+    if (!partial)
+        return NULL;
+    *partial =
+        (struct partial_hello){.listener = listener, .began_ms = lane_now_ms(lane_state->lane)};
+    memcpy(&partial->key, &wanted, sizeof wanted);
+    if (table_add(&hellos->table, &partial->entry, &partial->key, sizeof partial->key) < 0) {
+        free(partial);
+        return NULL;
+    }
+    list_init(&partial->datagrams);
+    list_insert(&hellos->all, &partial->link);
+    if (hellos->count++ == 0)
+        timer_start(lane_state->lane, &hellos->sweep, SWEEP_MS, sweep);
+    listener->udp_sessions++;
+    lane_state->load++;
+    return partial;
+}
+
+int partial_hello_read(struct partial_hello *partial, const struct datagram_run *datagram,
+                       struct client_hello *hello)
+{
+    return crypto_stream_add(&partial->stream, partial->listener->lane_state->quic_cipher,
+                             quic_span_of(datagram), hello);
+}
+
+static void hold(struct partial_hello *partial, const struct datagram_run *datagram)
+{
+    bool fits = partial->datagram_count < DATAGRAMS_EACH &&
+                partial->datagram_bytes + datagram->size <= BYTES_EACH;
+    struct held_run *held = fits ? held_run_create(&partial->key.client, datagram) : NULL;
+
+    if (!held)
+        return udp_count_drops(partial->listener, DROP_QUIC_INCOMPLETE, 1);
+    list_insert(&partial->datagrams, &held->link);
+    partial->datagram_count++;
+    partial->datagram_bytes += datagram->size;
+}
+
+void partial_hello_keep(struct partial_hello *partial, const struct datagram_run *datagram)
+{
+    struct partial_hellos *hellos = partial->listener->lane_state->partial_hellos;
+
+    if (datagram)
+        hold(partial, datagram);
+    if (partial->datagram_count == 0)
+        return destroy(partial);
+
+    hellos->bytes -= partial->charged;
+    partial->charged = sizeof *partial + crypto_stream_memory(&partial->stream) +
+                       partial->datagram_count * sizeof(struct held_run) + partial->datagram_bytes;
+    hellos->bytes += partial->charged;
+    LIST_EACH (link, &hellos->all) {
+        if (hellos->count <= HELLOS_MAX && hellos->bytes <= BYTES_MAX)
+            break;
+        give_up(CONTAINER_OF(link, struct partial_hello, link));
+    }
+}
+
+const struct list *partial_hello_datagrams(const struct partial_hello *partial)
+{
+    return &partial->datagrams;
+}
+
+void partial_hello_finish(struct partial_hello *partial)
+{
+    if (partial->datagram_count > 0)
+        udp_tx_flush(partial->listener->lane_state->udp_tx);
+    destroy(partial);
+}
+
+void partial_hellos_visit(struct lane_state *lane_state, udp_held_fn *visit, void *context)
+{
+    if (!lane_state->partial_hellos)
+        return;
+    LIST_EACH (link, &lane_state->partial_hellos->all) {
+        const struct partial_hello *partial = CONTAINER_OF(link, struct partial_hello, link);
+
+        LIST_EACH (held, &partial->datagrams)
+            visit(context, partial->listener, CONTAINER_OF(held, struct held_run, link));
+    }
+}

@@ -1,0 +1,135 @@
+#include "upgrade/state.h"
+
+#include "server/binding.h"
+#include "session/udp/quic_flow.h"
+#include "session/udp/quic_partial.h"
+
+#include <errno.h>
+#include <string.h>
+
+void quic_save(struct wire_message *message, const struct quic_flow *flow)
+{
+    const struct quic_target *target = quic_connection_target(flow->connection);
+    struct quic_progress progress;
+
+    quic_flow_get_progress(flow, &progress);
+    pack_text(message, progress.hello.name);
+    pack_bytes(message, progress.hello.alpn, progress.hello.alpn_size);
+    pack_text(message, target->upstream);
+    pack_ip(message, &target->address);
+    pack_number(message, progress.has_id);
+    pack_bytes(message, progress.id.bytes, progress.id.size);
+    pack_number(message, progress.known_count);
+    for (unsigned i = 0; i < progress.known_count; i++) {
+        pack_bytes(message, progress.known[i].id.bytes, progress.known[i].id.size);
+        pack_number(message, progress.known[i].is_servers);
+    }
+}
+
+/* Returns how many bytes there were, or 0 if they do not fit. */
+static size_t load_bytes(struct wire_reader *record, void *out, size_t room)
+{
+    size_t size;
+    const char *bytes = unpack_bytes(record, &size);
+
+    if (!unpack_expect(record, size <= room))
+        return 0;
+    memcpy(out, bytes, size);
+    return size;
+}
+
+static struct quic_id load_id(struct wire_reader *record)
+{
+    struct quic_id id = {0};
+
+    id.size = (uint8_t)load_bytes(record, id.bytes, QUIC_ID_MAX);
+    return id;
+}
+
+static void load_hello(struct wire_reader *record, struct client_hello *hello)
+{
+    const char *name = unpack_text(record);
+    size_t at = 0;
+
+    *(char *)mempcpy(hello->name, name, strnlen(name, HELLO_NAME_BYTES - 1)) = '\0';
+    hello->alpn_size = load_bytes(record, hello->alpn, HELLO_ALPN_BYTES);
+    while (at < hello->alpn_size && hello->alpn[at] > 0)
+        at += 1U + hello->alpn[at];
+    unpack_expect(record, at == hello->alpn_size);
+}
+
+void quic_load(struct wire_reader *record, struct quic_progress *progress,
+               struct quic_target *target)
+{
+    load_hello(record, &progress->hello);
+    target->upstream = unpack_text(record);
+    target->address = unpack_ip(record);
+    progress->has_id = unpack_flag(record);
+    progress->id = load_id(record);
+    progress->known_count = (unsigned)unpack_number(record, QUIC_IDS_KEPT);
+    for (unsigned i = 0; i < progress->known_count; i++) {
+        progress->known[i].id = load_id(record);
+        progress->known[i].is_servers = unpack_flag(record);
+    }
+}
+
+void udp_key_save(struct wire_message *message, const struct udp_key *key)
+{
+    pack_ip(message, &key->peer);
+    pack_ip(message, &key->local);
+    pack_ip(message, &key->named.client);
+    pack_ip(message, &key->named.destination);
+}
+
+void udp_key_load(struct wire_reader *record, struct udp_key *key)
+{
+    key->peer = unpack_ip(record);
+    key->local = unpack_ip(record);
+    key->named.client = unpack_ip(record);
+    key->named.destination = unpack_ip(record);
+}
+
+static void save_held(void *context, const struct listener *listener, const struct held_run *held)
+{
+    struct wire_message *message = context;
+    size_t start = pack_record(message, RECORD_HELD);
+
+    pack_number(message, listener->number);
+    udp_key_save(message, &held->key);
+    pack_number(message, held->run.tos);
+    pack_number(message, held->run.segment);
+    pack_bytes(message, held->run.bytes, held->run.size);
+    pack_record_end(message, start);
+}
+
+void held_save(struct wire_message *message, const struct listener *listener)
+{
+    udp_hold_visit(listener, save_held, message);
+}
+
+void partial_hellos_save(struct wire_message *message, struct lane_state *lane_state)
+{
+    partial_hellos_visit(lane_state, save_held, message);
+}
+
+static bool is_ip(const union ip *ip)
+{
+    return ip->sa.sa_family == AF_INET || ip->sa.sa_family == AF_INET6;
+}
+
+int held_load(struct listener *listener, struct wire_reader *record)
+{
+    struct udp_key key = {0};
+    struct datagram_run run;
+
+    udp_key_load(record, &key);
+    run.tos = (uint8_t)unpack_number(record, UINT8_MAX);
+    run.segment = (size_t)unpack_number(record, UINT16_MAX);
+    run.bytes = (char *)unpack_bytes(record, &run.size);
+    if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
+                                   is_ip(&key.peer) && is_ip(&key.local) &&
+                                   is_ip(udp_key_client(&key)) &&
+                                   (run.segment > 0 || run.size == 0)))
+        return 0;
+    return udp_hold_adopt(listener, &key, &run) ? 0 : -ENOMEM;
+}
