@@ -2,6 +2,7 @@
 
 #include "admin/endpoint_cursor.h"
 #include "server/shared.h"
+#include "upstream/srv_table.h"
 
 #include <jansson.h>
 #include <unistd.h>
@@ -28,6 +29,27 @@ static json_t *by_reason(const char *const *names, const counter *counts, size_t
     return object;
 }
 
+static json_t *describe_reason(struct upstream *upstream)
+{
+    char *text = upstream_reason(upstream);
+    json_t *reason = report_string(text);
+
+    free(text);
+    return reason;
+}
+
+static json_t *describe_srv(const struct srv_table *table)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; table && i < table->count; i++) {
+        struct upstream *named = table->by_name[i]->placeholder;
+        append(&names, json_pack("{so so}", "name", report_string(named->address.text), "reason",
+                                 describe_reason(named)));
+    }
+    return names;
+}
+
 static json_t *describe_upstream(struct member member, bool removed, bool is_checked)
 {
     struct upstream *upstream = member.upstream;
@@ -44,19 +66,62 @@ static json_t *describe_upstream(struct member member, bool removed, bool is_che
     free(text);
 
     /* clang-format off */
-    return json_pack("{so sb si sb so ss so sI sI sI so}",
+    return json_pack("{so ss? sb si sb so ss so so sI sI sI so}",
         "address", report_string(upstream->address.text),
+        "route", *upstream->key.scope ? upstream->key.scope : NULL,
         "removed", removed,
         "weight", member.weight,
         "backup", member.backup,
         "max_sessions", member.max_sessions ? json_integer(member.max_sessions) : json_null(),
         "state", removed ? "removed" : upstream_state(upstream, is_checked),
         "check_failure", check_failure,
+        "reason", describe_reason(upstream),
         "sessions", (json_int_t)upstream->sessions,
         "sessions_total", (json_int_t)upstream->opened,
         "failures", (json_int_t)upstream->failures,
         "addresses", addresses);
     /* clang-format on */
+}
+
+static json_t *describe_route(const struct endpoint *endpoint, size_t index)
+{
+    const struct route_config *route = &endpoint->config->routes[index];
+    const struct route_stats *stats = endpoint->route_stats[index];
+    json_t *protocols = json_array();
+    json_t *upstreams = json_array();
+
+    for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        if (protocol == PROTOCOL_TCP ? route->tcp : route->udp)
+            append(&protocols, json_string(protocol_names[protocol]));
+    for (size_t i = 0; i < route->upstream_count; i++)
+        append(&upstreams, report_string(route->upstreams[i].address.text));
+    /* clang-format off */
+    return json_pack("{ss so sI sI sI so}",
+                     "name", route->name,
+                     "protocols", protocols,
+                     "sessions", (json_int_t)stats->sessions,
+                     "sessions_total", (json_int_t)stats->opened,
+                     "queued", (json_int_t)group_waiters(endpoint->groups[index])->count,
+                     "upstreams", upstreams);
+    /* clang-format on */
+}
+
+/* A file that serves twice is listed once. */
+static json_t *describe_certificates(const struct endpoint_config *config)
+{
+    json_t *certificates = json_array();
+    json_t *listed = json_object();
+    struct certificate_cursor cursor = {0};
+
+    for (const struct certificate_config *each;
+         (each = config_next_certificate(config, &cursor));) {
+        if (!json_object_get(listed, each->path))
+            append(&certificates, json_pack("{so sI}", "path", report_string(each->path), "expires",
+                                            (json_int_t)each->expires));
+        json_object_set_new_nocheck(listed, each->path, json_true());
+    }
+    json_decref(listed);
+    return certificates;
 }
 
 static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
@@ -76,13 +141,15 @@ static json_t *describe_endpoint(const struct endpoint *endpoint, bool removed)
     }
 
     /* clang-format off */
-    return json_pack("{ss sb so so sb ss? s{sI sI sI sI} sI sI sI sI sI sI so so so}",
+    return json_pack("{ss sb so so sb ss? so so s{sI sI sI sI} sI sI sI sI sI sI so so so}",
         "name", config->name,
         "removed", removed,
         "listen", listen,
         "protocols", protocols,
         "echo", config->echo,
-        "balance", config->echo ? NULL : config_balance_names[config->balance],
+        "balance", config->echo ? NULL : config_balance_names[config->settings.balance],
+        "certificates", describe_certificates(config),
+        "srv", describe_srv(registry_srv_table(endpoint->upstreams)),
         "queue",
             "depth", (json_int_t)client_queue_depth(queue),
             "longest_ms", (json_int_t)client_queue_longest_ms(queue),
@@ -158,6 +225,7 @@ struct status {
     bool has_upstreams;
     struct registry *upstreams; /* a snapshot of those of the cursor's endpoint, or NULL */
     size_t upstream;            /* the next of them */
+    size_t route;               /* the next of its routes */
 };
 
 /* Takes over `object`. What comes `after` its members must close it, now or later. */
@@ -171,6 +239,19 @@ static enum report_state write_object(FILE *out, bool is_first, json_t *object, 
 }
 
 static enum report_state write_endpoint(struct report *report, FILE *out);
+
+static enum report_state write_route(struct report *report, FILE *out)
+{
+    struct status *status = CONTAINER_OF(report, struct status, report);
+    const struct endpoint *endpoint = status->cursor.endpoint;
+    size_t index = status->route++;
+
+    if (endpoint->route_stats && index < endpoint->config->route_count)
+        return write_object(out, index == 0, describe_route(endpoint, index), "}");
+    fputs("]}", out);
+    report->write_item = write_endpoint;
+    return REPORT_UNFINISHED;
+}
 
 static enum report_state write_upstream(struct report *report, FILE *out)
 {
@@ -189,12 +270,13 @@ static enum report_state write_upstream(struct report *report, FILE *out)
         return write_object(
             out, is_first,
             describe_upstream(member, removed,
-                              status->cursor.endpoint->config->check.interval_ms > 0),
+                              endpoint_checks(status->cursor.endpoint, member.upstream)),
             "}");
     }
     status->has_upstreams = false;
-    fputs("]}", out);
-    report->write_item = write_endpoint;
+    fputs("],\"routes\":[", out);
+    status->route = 0;
+    report->write_item = write_route;
     return REPORT_UNFINISHED;
 }
 

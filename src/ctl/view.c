@@ -51,6 +51,15 @@ static bool write_endpoint_name(FILE *out, const json_t *endpoint)
     return usable;
 }
 
+static bool write_owner(FILE *out, const json_t *upstream)
+{
+    const json_t *route = json_object_get(upstream, "route");
+    bool usable = cell_text(out, json_object_get(upstream, "endpoint"));
+
+    return usable && (!json_is_string(route) || (fputs(" (route ", out) >= 0 &&
+                                                 cell_text(out, route) && fputc(')', out) >= 0));
+}
+
 static bool write_mode(FILE *out, const json_t *endpoint)
 {
     if (!json_is_true(json_object_get(endpoint, "echo")))
@@ -116,7 +125,7 @@ static const struct table_field lane_fields[] = {
     {0},
 };
 
-static const struct table_field route_fields[] = {
+static const struct table_field listen_fields[] = {
     {"ENDPOINT", NULL, write_endpoint_name, TABLE_LEFT},
     {"PROTOCOL", "protocols", cell_texts, TABLE_LEFT},
     {"LISTEN", "listen", cell_texts, TABLE_LEFT},
@@ -124,8 +133,18 @@ static const struct table_field route_fields[] = {
     {0},
 };
 
-static const struct table_field upstream_fields[] = {
+static const struct table_field route_fields[] = {
     {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"ROUTE", "name", cell_text, TABLE_LEFT},
+    {"PROTOCOL", "protocols", cell_texts, TABLE_LEFT},
+    {"SESSIONS", "sessions", cell_count, TABLE_RIGHT},
+    {"TOTAL", "sessions_total", cell_count, TABLE_RIGHT},
+    {"FORWARD", "upstreams", cell_texts, TABLE_LEFT},
+    {0},
+};
+
+static const struct table_field upstream_fields[] = {
+    {"ENDPOINT", NULL, write_owner, TABLE_LEFT},
     {"UPSTREAM", "address", cell_text, TABLE_LEFT},
     {"STATE", "state", cell_text, TABLE_LEFT},
     {"ROLE", "backup", write_role, TABLE_LEFT},
@@ -138,7 +157,7 @@ static const struct table_field upstream_fields[] = {
 };
 
 static const struct table_field failed_check_fields[] = {
-    {"ENDPOINT", "endpoint", cell_text, TABLE_LEFT},
+    {"ENDPOINT", NULL, write_owner, TABLE_LEFT},
     {"UPSTREAM", "address", cell_text, TABLE_LEFT},
     {"LAST CHECK", "check_failure", cell_text, TABLE_LEFT},
     {0},
@@ -228,6 +247,18 @@ static int add_failed_checks(json_t *rows, const json_t *endpoint)
     return add_upstreams_with(rows, endpoint, "check_failure");
 }
 
+static int add_routes(json_t *rows, const json_t *endpoint)
+{
+    const json_t *routes = json_object_get(endpoint, "routes");
+    int status = 0;
+
+    for (size_t i = 0; status == 0 && i < json_array_size(routes); i++)
+        status = json_is_object(json_array_get(routes, i))
+                     ? add_row(rows, endpoint, json_array_get(routes, i))
+                     : print_malformed("a route is not an object");
+    return status;
+}
+
 static int add_queue(json_t *rows, const json_t *endpoint)
 {
     json_t *queue = json_object_get(endpoint, "queue");
@@ -291,7 +322,9 @@ int view_status(FILE *out, const json_t *reply)
     if (status == 0)
         status = print_section(out, lane_fields, json_object_get(reply, "lanes"));
     if (status == 0)
-        status = print_section(out, route_fields, endpoints);
+        status = print_section(out, listen_fields, endpoints);
+    if (status == 0)
+        status = print_details(out, route_fields, endpoints, add_routes);
     if (status == 0)
         status = print_details(out, upstream_fields, endpoints, add_upstreams);
     if (status == 0)

@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "net/quota.h"
+#include "server/bandwidth.h"
 #include "server/shared.h"
 #include "server/source_limits.h"
 #include "server/stats.h"
@@ -14,14 +15,17 @@ struct endpoint_core {
     atomic_uint references;
     bool echo;
     bool keep_tos;
+    bool log_sessions;
     uint32_t datagram_rate_per_source;
     uint64_t tcp_idle_ms;
     uint64_t udp_idle_ms;
+    uint64_t exchange_idle_ms;
     uint64_t half_close_ms;
     /* These go with the name, and so outlive reloads. */
     struct endpoint_stats *stats;
     struct share *share;
     struct udp_holdings *udp;
+    struct bandwidth *bandwidth;
     struct source_limits *source_limits; /* NULL without caps by source */
     char name[];
 };

@@ -4,6 +4,8 @@
 #include "net/quic/connections.h"
 #include "net/quota.h"
 #include "net/tls/handshake.h"
+#include "server/blocklist.h"
+#include "server/census.h"
 #include "server/eviction.h"
 
 struct server_shared {
@@ -13,6 +15,8 @@ struct server_shared {
     struct udp_ports local_ports;
     struct eviction_candidates candidates;
     struct quic_connections quic;
+    struct blocklist blocklist;
+    struct censuses censuses;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

@@ -19,6 +19,7 @@ const char *const close_reason_names[] = {
     [CLOSE_HALF_CLOSE_TIMEOUT] = "half_close_timeout",
     [CLOSE_STOPPED] = "stopped",
     [CLOSE_KILLED] = "killed",
+    [CLOSE_BLOCKED] = "blocked",
     [CLOSE_NO_RESOURCES] = "no_resources",
     [CLOSE_LOOP] = "loop",
     [CLOSE_NO_UPSTREAM] = "no_upstream",
@@ -39,6 +40,7 @@ const char *const refusal_names[] = {
     [REFUSAL_DESCRIPTORS] = "descriptors",
     [REFUSAL_MEMORY] = "memory",
     [REFUSAL_DENIED] = "denied",
+    [REFUSAL_BLOCKED] = "blocked",
     [REFUSAL_UNTRUSTED] = "untrusted",
     [REFUSAL_SOURCE_SESSIONS] = "source_sessions",
     [REFUSAL_SOURCE_RATE] = "source_rate",
@@ -46,6 +48,7 @@ const char *const refusal_names[] = {
     [REFUSAL_HANDSHAKES] = "handshakes",
     [REFUSAL_PORTS] = "ports",
     [REFUSAL_QUEUE_FULL] = "queue_full",
+    [REFUSAL_NO_ROUTE] = "no_route",
 };
 
 const char *const drop_reason_names[] = {
@@ -60,6 +63,7 @@ const char *const drop_reason_names[] = {
     [DROP_QUIC_INCOMPLETE] = "quic_incomplete",
     [DROP_QUIC_RATE] = "quic_rate",
     [DROP_QUIC_VERSION] = "quic_version",
+    [DROP_BANDWIDTH] = "bandwidth",
 };
 
 const uint64_t connect_bounds_us[] = {100,   500,    1000,   5000,    10000,

@@ -17,6 +17,8 @@ struct session_kind {
     const char *(*server_name)(const struct session *session);
     /* Optional: the lane has begun to drain. */
     void (*drain)(struct session *session);
+    /* Optional: a wait for bandwidth is over. It may close the session. */
+    void (*resume)(struct session *session);
     /* Optional, before `freeze`: acts on what has just happened. It may close the session. */
     void (*catch_up)(struct session *session);
     /* Stops all activity and sets `frozen`, or returns false if it cannot be moved. */
@@ -29,8 +31,10 @@ struct session {
     const struct session_kind *kind;
     struct lane_state *lane_state;
     struct admission admission;
-    struct upstream *chosen; /* entered, or NULL */
+    struct upstream *chosen;   /* entered, or NULL */
+    struct route_stats *route; /* entered; NULL without `routes`, and until it is chosen */
     struct counters *counters;
+    struct throttle *throttle; /* NULL until it has moved data under a bandwidth cap */
     uint64_t active_ms; /* traffic only stamps this; the timer works out the rest when it fires */
     uint64_t bytes[2];
     uint64_t started_ms;
@@ -47,6 +51,9 @@ void session_begin(struct session *session, const struct session_kind *kind,
                    struct lane_state *lane_state, const struct admission *admission,
                    const union ip *client, uint64_t id);
 
+/* Counts it as a session of that route of the endpoint. */
+void session_set_route(struct session *session, const struct endpoint *endpoint, size_t route);
+
 struct balance_request session_balance_request(const struct session *session,
                                                const struct upstream_group *group,
                                                uint16_t port_offset);
@@ -60,6 +67,8 @@ void session_finish(struct session *session, enum close_reason reason);
 
 /* The line of the session log. */
 void session_log_ended(const struct session *session, enum close_reason reason);
+
+struct census_sample session_sample(const struct session *session);
 
 /* For struct session_handlers. */
 void session_notify_all(struct lane_state *lane_state, enum session_event event);

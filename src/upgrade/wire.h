@@ -33,6 +33,8 @@ enum record_kind {
     RECORD_SRV = 10,
     RECORD_QUIC = 11,
     RECORD_HELD = 12,
+    RECORD_BLOCK = 13,
+    RECORD_BANDWIDTH = 15,
 };
 
 enum message_type {

@@ -102,7 +102,7 @@ void client_queue_serve(struct client_queue *queue)
 bool client_queue_join(struct client_queue *queue, struct waiter *waiter, unsigned max)
 {
     pthread_mutex_lock(&queue->lock);
-    bool has_room = queue->depth < max;
+    bool has_room = group_waiters(waiter->group)->count < max;
     if (has_room) {
         struct list *place = &queue->waiters;
         while (place->previous != &queue->waiters &&

@@ -15,7 +15,7 @@ struct upstream_group *group_hold(struct upstream_group *group);
 /* Takes NULL. */
 void group_release(struct upstream_group *group);
 
-const struct group_settings *group_settings(const struct upstream_group *group);
+struct group_settings *group_settings(const struct upstream_group *group);
 size_t group_member_count(const struct upstream_group *group);
 
 /*

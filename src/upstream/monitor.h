@@ -2,6 +2,7 @@
 #pragma once
 
 #include "upstream/check.h"
+#include "upstream/group.h"
 #include "upstream/registry.h"
 
 enum {
@@ -20,15 +21,15 @@ struct monitor *monitor_create(struct lane *lane, const struct monitor *previous
 void monitor_destroy(struct monitor *monitor);
 
 /*
- * The settings, the registry and the share must outlive the monitor, and the configuration must
- * last until it starts. Returns NULL, or a static cause.
+ * The groups, one for each route, the registry and the share must outlive the monitor, and the
+ * configuration must last until it starts. Returns NULL, or a static cause.
  */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
-                        struct group_settings *settings, struct registry *registry,
+                        struct upstream_group *const *groups, struct registry *registry,
                         struct share *share);
 
 /* Adds the upstreams of this moment, and follows no SRV records. False when out of memory. */
-bool monitor_add_upstreams(struct monitor *monitor, struct group_settings *settings,
+bool monitor_add_upstreams(struct monitor *monitor, struct upstream_group *const *groups,
                            const struct registry *registry, struct share *share);
 
 /*

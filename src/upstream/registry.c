@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 struct upstream_list {
-    /* Both are tsearch trees of struct address, each inside its upstream. */
+    /* Both are tsearch trees of struct upstream_key, each inside its upstream. */
     void *configured;
     void *removed;
     size_t configured_count;
@@ -44,23 +44,33 @@ static void unlock(const struct registry *registry)
         pthread_mutex_unlock(&registry->srv->lock);
 }
 
-static int compare_addresses(const void *left, const void *right)
+/* A search with no scope finds the address in any. */
+static int compare_keys(const void *left, const void *right)
 {
-    return strcmp(((const struct address *)left)->text, ((const struct address *)right)->text);
+    const struct upstream_key *a = left;
+    const struct upstream_key *b = right;
+    int order = strcmp(a->address, b->address);
+
+    return order || !a->scope ? order : strcmp(a->scope, b->scope);
 }
 
-static struct upstream *find(void *const *tree, const char *address)
+static struct upstream *find(void *const *tree, struct upstream_key key)
 {
-    struct address wanted = {.text = (char *)address};
-    struct address **found = tfind(&wanted, tree, compare_addresses);
+    struct upstream_key **found = tfind(&key, tree, compare_keys);
 
-    return found ? CONTAINER_OF(*found, struct upstream, address) : NULL;
+    return found ? CONTAINER_OF(*found, struct upstream, key) : NULL;
 }
 
-struct upstream *registry_find(const struct registry *registry, const char *address)
+static struct upstream_key key_of(const struct route_config *route,
+                                  const struct upstream_config *config)
+{
+    return (struct upstream_key){config->address.text, route_config_scope(route)};
+}
+
+struct upstream *registry_find(const struct registry *registry, struct upstream_key key)
 {
     lock(registry);
-    struct upstream *upstream = find(&registry->list.configured, address);
+    struct upstream *upstream = find(&registry->list.configured, key);
     unlock(registry);
     return upstream;
 }
@@ -79,7 +89,7 @@ static bool insert(struct registry *registry, void **tree, struct member member)
     if (!member.upstream->queue)
         member.upstream->queue = client_queue_hold(registry->queue);
     registry->list.members[registry->list.count++] = member;
-    return tsearch(&member.upstream->address, tree, compare_addresses);
+    return tsearch(&member.upstream->key, tree, compare_keys);
 }
 
 /* Whether an upstream that was removed earlier can have no more sessions. */
@@ -107,11 +117,11 @@ static void forget_verdicts(struct upstream *upstream)
 }
 
 /* An upstream that comes back has its sessions, but is enabled and checked like a new one. */
-static struct upstream *take_over(const struct registry *previous, const char *address)
+static struct upstream *take_over(const struct registry *previous, struct upstream_key key)
 {
-    struct upstream *upstream = find(&previous->list.configured, address);
+    struct upstream *upstream = find(&previous->list.configured, key);
 
-    if (upstream || !(upstream = find(&previous->list.removed, address)))
+    if (upstream || !(upstream = find(&previous->list.removed, key)))
         return upstream;
     /* Its addresses may be of any age. */
     if (previous->srv && is_gone_at_update(previous, upstream))
@@ -122,19 +132,34 @@ static struct upstream *take_over(const struct registry *previous, const char *a
     return upstream;
 }
 
-static bool add(struct registry *registry, const char *endpoint_name,
+/* An address stays disabled when its route is renamed, or gets upstreams of its own. */
+static struct upstream *create(const char *endpoint_name, const char *scope,
+                               const struct address *address, const struct registry *previous)
+{
+    struct upstream *upstream = upstream_create(endpoint_name, scope, address);
+    const struct upstream *namesake =
+        find(&previous->list.configured, (struct upstream_key){address->text, NULL});
+
+    if (upstream && namesake)
+        upstream->disabled = namesake->disabled;
+    return upstream;
+}
+
+static bool add(struct registry *registry, const struct endpoint_config *endpoint, size_t route,
                 const struct upstream_config *config, const struct registry *previous)
 {
     struct upstream_list *list = &registry->list;
+    struct upstream_key key = key_of(&endpoint->routes[route], config);
 
-    if (find(&list->configured, config->address.text))
+    if (find(&list->configured, key))
         return true;
-
-    struct upstream *upstream = take_over(previous, config->address.text);
-    upstream =
-        upstream ? upstream_hold(upstream) : upstream_create(endpoint_name, &config->address);
+    struct upstream *upstream = take_over(previous, key);
+    upstream = upstream ? upstream_hold(upstream)
+                        : create(endpoint->name, key.scope, &config->address, previous);
+    struct member member = member_of(upstream, config);
+    member.route = (unsigned)route;
     list->configured_count += upstream != NULL;
-    return upstream && insert(registry, &list->configured, member_of(upstream, config));
+    return upstream && insert(registry, &list->configured, member);
 }
 
 /* One that is only now being removed may still get a session. */
@@ -144,7 +169,7 @@ static bool keep_removed(struct registry *registry, const struct registry *previ
     for (size_t i = 0; i < previous->list.count; i++) {
         struct member member = previous->list.members[i];
         if ((i >= previous->list.configured_count && is_gone(previous, member.upstream)) ||
-            find(&registry->list.configured, member.upstream->address.text))
+            find(&registry->list.configured, member.upstream->key))
             continue;
         upstream_hold(member.upstream);
         if (!insert(registry, &registry->list.removed, member))
@@ -168,7 +193,7 @@ static bool fill(struct registry *registry, const struct endpoint_config *config
     for (size_t r = 0; r < config->route_count && whole; r++) {
         srv_table_expand(registry_srv_table(registry), &config->routes[r], &route);
         for (size_t i = 0; i < route.count && whole; i++)
-            whole = add(registry, config->name, &route.upstreams[i], previous);
+            whole = add(registry, config, r, &route.upstreams[i], previous);
         if (route.cut)
             log_line_limited(&route.cut->placeholder->log_limit, LOG_LEVEL_WARNING,
                              "endpoint \"%s\": srv %s has too many targets; a forward uses at most "
@@ -255,7 +280,7 @@ struct registry *registry_snapshot(const struct registry *registry)
 }
 
 static struct upstream *add_removed(struct registry *registry, const char *endpoint_name,
-                                    const char *address)
+                                    struct upstream_key key)
 {
     struct upstream_list *list = &registry->list;
     struct member *members = reallocarray(list->members, list->count + 1, sizeof *members);
@@ -266,11 +291,11 @@ static struct upstream *add_removed(struct registry *registry, const char *endpo
     if (!members)
         return NULL;
     list->members = members;
-    if (address_parse(address, &parsed, &why) < 0)
+    if (address_parse(key.address, &parsed, &why) < 0)
         return NULL;
-    if (strcmp(parsed.text, address) == 0 && parsed.kind != ADDRESS_ANY &&
+    if (strcmp(parsed.text, key.address) == 0 && parsed.kind != ADDRESS_ANY &&
         parsed.kind != ADDRESS_SYSTEMD)
-        upstream = upstream_create(endpoint_name, &parsed);
+        upstream = upstream_create(endpoint_name, key.scope, &parsed);
     address_clear(&parsed);
     return upstream && insert(registry, &list->removed,
                               (struct member){.upstream = upstream, .weight = 1})
@@ -279,12 +304,12 @@ static struct upstream *add_removed(struct registry *registry, const char *endpo
 }
 
 struct upstream *registry_adopt(struct registry *registry, const char *endpoint_name,
-                                const char *address)
+                                struct upstream_key key)
 {
     lock(registry);
-    struct upstream *upstream = find(&registry->list.configured, address);
-    if (!upstream && !(upstream = find(&registry->list.removed, address)))
-        upstream = add_removed(registry, endpoint_name, address);
+    struct upstream *upstream = find(&registry->list.configured, key);
+    if (!upstream && !(upstream = find(&registry->list.removed, key)))
+        upstream = add_removed(registry, endpoint_name, key);
     if (registry->srv)
         registry->srv->has_adopted = true;
     unlock(registry);
@@ -307,23 +332,51 @@ void registry_destroy(struct registry *registry)
     free(registry);
 }
 
-static void mark_upstreams(const struct upstream_list *list, size_t count, struct task *on_loss)
+/* One whose route is gone keeps its setting. One that only has another scope now is not lost. */
+static bool closes_on_loss(const struct upstream_list *list, const struct endpoint_config *config,
+                           const struct upstream *upstream)
+{
+    const char *scope = upstream->key.scope;
+    const struct route_config *route = *scope ? config_find_route(config, scope) : NULL;
+    bool keeps_scope = route && route->has_own_upstreams;
+
+    if (upstream->removed && !keeps_scope &&
+        find(&list->configured, (struct upstream_key){upstream->key.address, NULL}))
+        return false;
+    if (*scope && !route)
+        return upstream->on_loss;
+    return (route ? route->settings : &config->settings)->on_down == CONFIG_ON_DOWN_CLOSE;
+}
+
+static void mark_upstreams(const struct upstream_list *list, size_t count,
+                           const struct endpoint_config *config, struct task *on_loss)
 {
     for (size_t i = 0; i < count; i++) {
-        list->members[i].upstream->removed = i >= list->configured_count;
-        list->members[i].upstream->on_loss = on_loss;
+        struct upstream *upstream = list->members[i].upstream;
+
+        upstream->removed = i >= list->configured_count;
+        upstream->on_loss = closes_on_loss(list, config, upstream) ? on_loss : NULL;
     }
 }
 
-void registry_commit(struct registry *registry, struct task *on_loss)
+void registry_commit(struct registry *registry, const struct endpoint_config *config,
+                     struct task *on_loss)
 {
     lock(registry);
     if (registry->srv) {
         registry->srv->on_loss = on_loss;
         registry->srv->has_adopted = false;
     }
-    mark_upstreams(&registry->list, registry->list.count, on_loss);
+    mark_upstreams(&registry->list, registry->list.count, config, on_loss);
     unlock(registry);
+}
+
+bool registry_closes_sessions(const struct registry *registry)
+{
+    for (size_t i = 0; i < registry->list.count; i++)
+        if (registry->list.members[i].upstream->on_loss)
+            return true;
+    return false;
 }
 
 struct client_queue *registry_queue(const struct registry *registry)
@@ -372,7 +425,7 @@ static bool set_members(struct registry *registry, const struct route_config *co
 
     srv_table_expand(registry_srv_table(registry), config, &route);
     for (size_t i = 0; i < route.count; i++)
-        members[i] = member_of(registry_find(registry, route.upstreams[i].address.text),
+        members[i] = member_of(registry_find(registry, key_of(config, &route.upstreams[i])),
                                &route.upstreams[i]);
     if (route.first) {
         struct upstream_group **own =
@@ -433,17 +486,17 @@ bool registry_activate(struct registry *registry)
         return true;
     /* A member that comes back must not count as removed once a session can choose it. */
     lock(registry);
-    mark_upstreams(&registry->list, registry->list.configured_count, srv->on_loss);
+    mark_upstreams(&registry->list, registry->list.configured_count, srv->config, srv->on_loss);
     unlock(registry);
     for (size_t i = 0; i < srv->config->route_count; i++)
         if (srv->groups[i] && !set_members(registry, &srv->config->routes[i], srv->groups[i]))
             return false;
     srv->is_pending = false;
     lock(registry);
-    mark_upstreams(&registry->list, registry->list.count, srv->on_loss);
+    mark_upstreams(&registry->list, registry->list.count, srv->config, srv->on_loss);
     unlock(registry);
     client_queue_serve(registry->queue);
-    if (srv->on_loss)
+    if (srv->on_loss && registry_closes_sessions(registry))
         srv->on_loss->run(srv->on_loss);
     return true;
 }

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import page
+from bandwidth import bandwidth
 from load import FULL, SMOKE
 from quic import quic
 from races import RACES, Outcome, headline_table, peers_table, release_table
@@ -21,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
     short_flows, quic, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention,
-    calls, scaling, idle, upgrade)}
+    calls, bandwidth, scaling, idle, upgrade)}
 
 
 def prepare_namespace():
@@ -50,7 +51,8 @@ def machine():
 def publish(outcomes, sections):
     summary = page.table(
         ["Work", "Fastest peer", "Rate vs that peer"],
-        [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"] for each in outcomes])
+        [[each.title, each.best, f"{each.ratios[each.best].median:.2f}"]
+         for each in outcomes if each.is_ordinary])
     sections = {**sections, "machine": machine(), "summary": summary}
     for name in "docs/performance.md", "README.md":
         page.fill(ROOT / name, sections)

@@ -3,7 +3,7 @@
 
 #include "config/reader.h"
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#include "base/macros.h"
 
 /* One address of one endpoint's `listen`. */
 struct entry {

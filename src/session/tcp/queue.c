@@ -19,7 +19,6 @@ struct queue_place {
     struct setup *setup; /* NULL once that has gone */
     struct timer poll;
     union ip address;
-    char server_name[];
 };
 
 static struct client_queue *queue_of(const struct setup *setup)
@@ -31,6 +30,7 @@ static void free_place(struct queue_place *place)
 {
     upstream_leave(place->client.waiter.chosen);
     endpoint_release(place->client.endpoint);
+    route_stats_release(place->client.route);
     free(place);
 }
 
@@ -68,6 +68,9 @@ static void on_done(struct task *task)
     if (!setup)
         return free_place(place);
     end_wait(setup);
+    if (place->client.endpoint != setup->endpoint)
+        setup->route = endpoint_find_route(place->client.endpoint, place->client.route);
+    route_stats_release(place->client.route);
     endpoint_release(setup->endpoint);
     setup->endpoint = place->client.endpoint;
     setup->group = waiter->group;
@@ -88,8 +91,8 @@ static void poll_queue(struct timer *timer)
 static struct queue_place *create_place(struct setup *setup)
 {
     const struct session *session = session_of(setup);
-    size_t name_size = strlen(setup->hello.name) + 1;
-    struct queue_place *place = malloc(sizeof *place + name_size);
+
+    struct queue_place *place = malloc(sizeof *place);
 
     if (!place)
         return NULL;
@@ -103,18 +106,18 @@ static struct queue_place *create_place(struct setup *setup)
                               .lane = session_lane(session),
                               .done.run = on_done},
                    .endpoint = endpoint_hold(setup->endpoint),
-                   .server_name = place->server_name},
+                   .route = route_stats_hold(session->route)},
         .setup = setup,
         .address = session->client,
     };
-    memcpy(place->server_name, setup->hello.name, name_size);
+
     return place;
 }
 
 enum close_reason queue_join(struct setup *setup)
 {
     struct session *session = session_of(setup);
-    const struct endpoint_config *config = setup->endpoint->config;
+    const struct route_settings *config = settings_of(setup);
     struct lane *lane = session_lane(session);
     uint64_t now_ms = lane_now_ms(lane);
     bool is_new = setup->origin.queued_ms == 0;

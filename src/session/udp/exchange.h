@@ -17,7 +17,7 @@ struct exchange_progress {
 extern const struct session_kind exchange_kind;
 
 /* For one datagram at the listener's present endpoint. Returns false when that is refused. */
-bool exchange_start(struct listener *listener, const struct udp_key *key,
+bool exchange_start(struct listener *listener, const struct udp_key *key, size_t route,
                     const struct datagram_run *request);
 
 const struct exchange_progress *exchange_progress(const struct udp_session *udp);

@@ -57,12 +57,14 @@ static const struct session_kind flow_kind = {
     .thaw = thaw,
 };
 
-struct udp_session *udp_flow_open(struct listener *listener, const struct udp_key *key)
+struct udp_session *udp_flow_open(struct listener *listener, const struct udp_key *key,
+                                  size_t route)
 {
     struct tried tried = {0};
-    struct udp_connect how = {endpoint_udp_group(listener->serving.endpoint),
+    struct udp_connect how = {endpoint_group(listener->serving.endpoint, route),
                               listener->serving.port_offset, &tried, on_upstream, NULL};
-    struct udp_session *udp = udp_session_create(&flow_kind, sizeof *udp, listener, key, &tried);
+    struct udp_session *udp =
+        udp_session_create(&flow_kind, sizeof *udp, listener, key, route, &tried);
 
     if (!udp)
         return NULL;

@@ -9,7 +9,7 @@
  */
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       struct tried *tried);
+                                       size_t route, struct tried *tried);
 
 /* The same for a session of another process, which is frozen. */
 struct udp_session *udp_session_restore(const struct session_kind *kind, size_t size,
@@ -28,6 +28,10 @@ void udp_session_thaw(struct udp_session *udp, watch_ready *ready);
 /* Cuts the run down to what the client's rate allows. Returns false if that is nothing. */
 bool udp_keep_to_rate(const struct admission *admission, struct counters *counters, uint64_t now_ms,
                       struct datagram_run *run);
+
+/* The same for the bandwidth caps, where no session lasts long enough to wait for a turn. */
+bool udp_keep_to_bandwidth(struct lane_state *lane_state, const struct endpoint_core *core,
+                           const union ip *client, enum side side, struct datagram_run *run);
 
 /* Queues a run that is counted already. */
 void udp_session_send(struct udp_session *udp, enum side side, struct datagram_run run);

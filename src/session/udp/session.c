@@ -2,7 +2,9 @@
 
 #include "net/socket.h"
 #include "server/binding.h"
+#include "session/throttle.h"
 #include "session/udp/evict.h"
+#include "session/udp/exchange.h"
 #include "session/udp/internal.h"
 #include "session/udp/upstream_socket.h"
 
@@ -68,6 +70,34 @@ bool udp_keep_to_rate(const struct admission *admission, struct counters *counte
     return allowed > 0;
 }
 
+/* Cuts the run down to its first datagrams, and returns whether any are left. */
+static bool drop_over_cap(struct counters *counters, struct datagram_run *run, size_t allowed)
+{
+    counter_add(&counters->dropped[DROP_BANDWIDTH], datagram_run_count(run) - allowed);
+    run->size = MIN(run->size, allowed * run->segment);
+    return allowed > 0;
+}
+
+bool udp_keep_to_bandwidth(struct lane_state *lane_state, const struct endpoint_core *core,
+                           const union ip *client, enum side side, struct datagram_run *run)
+{
+    return drop_over_cap(stats_counters(core->stats, lane_state->index, PROTOCOL_UDP), run,
+                         bandwidth_take_datagrams(core->bandwidth, client, side, run,
+                                                  lane_now_ms(lane_state->lane)));
+}
+
+/* A flow takes turns with other sessions. An exchange would be over before its turn came. */
+static bool keep_to_caps(struct session *session, enum side side, struct datagram_run *run)
+{
+    if (session->kind == &exchange_kind)
+        return udp_keep_to_bandwidth(session->lane_state, session_endpoint(session),
+                                     &session->client, side, run);
+
+    struct meter *meter = throttle_meter(session, side);
+    session->active_ms = lane_now_ms(session_lane(session));
+    return drop_over_cap(session->counters, run, meter ? meter_take_datagrams(meter, run) : 0);
+}
+
 void udp_session_send(struct udp_session *udp, enum side side, struct datagram_run run)
 {
     struct udp_tx *udp_tx = udp->session.lane_state->udp_tx;
@@ -100,6 +130,8 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
         !udp_keep_to_rate(&session->admission, session->counters,
                           lane_now_ms(session_lane(session)), &passed))
         return;
+    if (throttle_applies(session) && !keep_to_caps(session, side, &passed))
+        return;
     count_run(session, side, &passed);
     if (echo)
         count_run(session, SIDE_UPSTREAM, &passed);
@@ -108,11 +140,16 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     udp_session_send(udp, echo ? SIDE_UPSTREAM : side, passed);
 }
 
+static uint64_t idle_limit_ms(const struct session_kind *kind, const struct endpoint_core *core)
+{
+    return kind == &exchange_kind ? core->exchange_idle_ms : core->udp_idle_ms;
+}
+
 static void check_quiet(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
     uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
-    uint64_t limit_ms = session_endpoint(session)->udp_idle_ms;
+    uint64_t limit_ms = idle_limit_ms(session->kind, session_endpoint(session));
     bool draining = session->lane_state->draining;
 
     if (draining && (limit_ms == 0 || limit_ms > DRAIN_QUIET_MS))
@@ -173,7 +210,7 @@ static struct udp_session *begin(const struct session_kind *kind, size_t size,
                                  const struct admission *admission, uint64_t id)
 {
     struct lane_state *lane_state = listener->lane_state;
-    uint64_t idle_ms = admission->core->udp_idle_ms;
+    uint64_t idle_ms = idle_limit_ms(kind, admission->core);
     struct udp_session *udp =
         udp_holdings_queue(admission->core->udp, lane_state) ? malloc(size) : NULL;
 
@@ -199,12 +236,12 @@ static struct udp_session *begin(const struct session_kind *kind, size_t size,
 
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       struct tried *tried)
+                                       size_t route, struct tried *tried)
 {
     struct lane_state *lane_state = listener->lane_state;
     const struct endpoint *endpoint = listener->serving.endpoint;
-    struct upstream_group *group = endpoint_udp_group(endpoint);
-    struct balance_request request = {endpoint->settings, udp_key_client(key),
+    struct upstream_group *group = endpoint_group(endpoint, route);
+    struct balance_request request = {group ? group_settings(group) : NULL, udp_key_client(key),
                                       listener->serving.port_offset, true,
                                       lane_now_ms(lane_state->lane)};
     struct admission admission;
@@ -218,6 +255,7 @@ struct udp_session *udp_session_create(const struct session_kind *kind, size_t s
     struct udp_session *udp = has_way ? begin(kind, size, listener, key, &admission, 0) : NULL;
     if (udp) {
         udp->session.chosen = chosen;
+        session_set_route(&udp->session, endpoint, route);
         udp->sends_header = chosen && request.settings->send_proxy;
         return udp;
     }

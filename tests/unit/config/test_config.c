@@ -41,14 +41,14 @@ START_TEST(defaults_are_filled_in)
     ck_assert_uint_eq(endpoint->tcp_idle_ms, 3600000);
     ck_assert_uint_eq(endpoint->udp_idle_ms, 60000);
     ck_assert_uint_eq(endpoint->half_close_ms, 120000);
-    ck_assert_uint_eq(endpoint->connect_ms, 5000);
+    ck_assert_uint_eq(endpoint->settings.connect_ms, 5000);
     ck_assert_uint_eq(endpoint->handshake_ms, 10000);
-    ck_assert_uint_eq(endpoint->sources.count, 0);
+    ck_assert_uint_eq(endpoint->settings.sources.count, 0);
     ck_assert_uint_eq(endpoint->max_sessions, 0);
-    ck_assert(endpoint->route_count == 0 && endpoint->check.interval_ms == 0);
-    ck_assert_int_eq(endpoint->balance, CONFIG_BALANCE_ROUND_ROBIN);
+    ck_assert(endpoint->route_count == 0 && endpoint->settings.check.interval_ms == 0);
+    ck_assert_int_eq(endpoint->settings.balance, CONFIG_BALANCE_ROUND_ROBIN);
     ck_assert(!endpoint->allow && !endpoint->deny && !endpoint->accept_proxy);
-    ck_assert(endpoint->send_proxy == 0 && config->nameserver_count == 0);
+    ck_assert(endpoint->settings.send_proxy == 0 && config->nameserver_count == 0);
     config_free(config);
 }
 END_TEST
@@ -65,7 +65,7 @@ START_TEST(every_key_reaches_its_field)
               "  max_sessions = 6L; }];");
     const struct endpoint_config *endpoint = config->endpoints[0];
     const struct address *upstream = &endpoint->routes[0].upstreams[0].address;
-    struct ip_text source = ip_format(endpoint->sources.addresses);
+    struct ip_text source = ip_format(endpoint->settings.sources.addresses);
 
     ck_assert_int_eq(config->io.model, CONFIG_MODEL_SHARED);
     ck_assert(config->io.lanes == 7 && config->io.threads == 3 && config->io.workers == 16);
@@ -77,7 +77,7 @@ START_TEST(every_key_reaches_its_field)
     ck_assert(endpoint->tcp && endpoint->udp && !endpoint->echo && endpoint->reuseport);
     ck_assert(upstream->port == 30 && upstream->port_count == 3);
     ck_assert(endpoint->tcp_idle_ms == 2000 && endpoint->udp_idle_ms == 2000);
-    ck_assert(endpoint->half_close_ms == 3000 && endpoint->connect_ms == 4000);
+    ck_assert(endpoint->half_close_ms == 3000 && endpoint->settings.connect_ms == 4000);
     ck_assert(endpoint->handshake_ms == 5000 && endpoint->max_sessions == 6);
     ck_assert_str_eq(source.text, "127.0.0.2:0");
     config_free(config);
@@ -94,12 +94,13 @@ START_TEST(upstream_keys_reach_their_fields)
               "            send_hex = \"00fF 0x0a:41\"; expect = \"+OK\\r\\n\"; }; };");
     const struct endpoint_config *endpoint = config->endpoints[0];
     const struct upstream_config *upstreams = endpoint->routes[0].upstreams;
-    const struct check_config *check = &endpoint->check;
+    const struct check_config *check = &endpoint->settings.check;
 
     ck_assert_uint_eq(config->nameserver_count, 3);
     ck_assert(ip_port(&config->nameservers[0]) == 53 && ip_port(&config->nameservers[1]) == 53);
     ck_assert(ip_port(&config->nameservers[2]) == 5353 && ip_is_loopback(&config->nameservers[2]));
-    ck_assert(endpoint->balance == CONFIG_BALANCE_SOURCE_HASH && endpoint->send_proxy == 1);
+    ck_assert(endpoint->settings.balance == CONFIG_BALANCE_SOURCE_HASH &&
+              endpoint->settings.send_proxy == 1);
     ck_assert(endpoint->route_count == 1 && endpoint->routes[0].upstream_count == 2);
     ck_assert_str_eq(upstreams[0].address.name, "db.test");
     ck_assert(upstreams[0].weight == 1 && !upstreams[0].backup);
@@ -119,8 +120,8 @@ START_TEST(a_check_has_defaults)
     struct config *config = parse(
         "endpoints = ({ listen = \"*:7\"; forward = \"a:1\"; check = {}; },"
         "  { listen = \"*:8\"; forward = \"a:1\"; check = { interval = 9; expect = \"\" } })");
-    const struct check_config *empty = &config->endpoints[0]->check;
-    const struct check_config *slow = &config->endpoints[1]->check;
+    const struct check_config *empty = &config->endpoints[0]->settings.check;
+    const struct check_config *slow = &config->endpoints[1]->settings.check;
 
     ck_assert(empty->interval_ms == 2000 && empty->timeout_ms == 2000);
     ck_assert(empty->rise == 2 && empty->fall == 3 && !empty->probe);
@@ -300,13 +301,20 @@ START_TEST(forward_is_the_last_route_wherever_it_is_written)
         ck_assert_int_eq(endpoint->has_forward, i < 2);
         for (size_t r = 0; r < endpoint->route_count; r++)
             ck_assert_int_eq(endpoint->routes[r].upstreams[0].address.name[0], "abc"[r]);
-        ck_assert_uint_eq(config_route_for(endpoint, "a.test"), 0);
-        ck_assert_uint_eq(config_route_for(endpoint, "y.x.b.test"), 0);
-        ck_assert_uint_eq(config_route_for(endpoint, "x.B.test"), 1);
-        ck_assert_uint_eq(config_route_for(endpoint, "b.test"), 2);
-        ck_assert_uint_eq(config_route_for(endpoint, ""), 2);
+        ck_assert_uint_eq(
+            config_route_for(endpoint, &(struct route_query){.server_name = "a.test"}), 0);
+        ck_assert_uint_eq(
+            config_route_for(endpoint, &(struct route_query){.server_name = "y.x.b.test"}), 0);
+        ck_assert_uint_eq(
+            config_route_for(endpoint, &(struct route_query){.server_name = "x.B.test"}), 1);
+        ck_assert_uint_eq(
+            config_route_for(endpoint, &(struct route_query){.server_name = "b.test"}),
+            i < 2 ? 2 : ROUTE_NONE);
+        ck_assert_uint_eq(config_route_for(endpoint, &(struct route_query){.server_name = ""}),
+                          i < 2 ? 2 : ROUTE_NONE);
     }
-    ck_assert_uint_eq(config_route_for(config->endpoints[3], "a.test"), 0);
+    ck_assert_uint_eq(
+        config_route_for(config->endpoints[3], &(struct route_query){.server_name = "a.test"}), 0);
     config_free(config);
 }
 END_TEST
@@ -317,15 +325,15 @@ START_TEST(upstream_tls_verifies_with_one_store_of_the_system)
         parse("endpoints = ({ listen = \"*:1\"; forward = \"a:1\"; upstream_tls = true; },"
               "{ listen = \"*:2\"; forward = \"a:1\"; upstream_tls = { server_name = \"b.\"; }; },"
               "{ listen = \"*:3\"; forward = \"a:1\"; upstream_tls = false; });");
-    SSL_CTX *first = config->endpoints[0]->upstream_tls.context;
-    SSL_CTX *second = config->endpoints[1]->upstream_tls.context;
+    SSL_CTX *first = config->endpoints[0]->settings.upstream_tls.own.context;
+    SSL_CTX *second = config->endpoints[1]->settings.upstream_tls.own.context;
 
     ck_assert(SSL_CTX_get_verify_mode(first) & SSL_VERIFY_PEER);
     ck_assert_int_ge(SSL_CTX_get_min_proto_version(first), TLS1_2_VERSION);
     ck_assert_ptr_eq(SSL_CTX_get_cert_store(first), SSL_CTX_get_cert_store(second));
-    ck_assert_ptr_null(config->endpoints[0]->upstream_server_name);
-    ck_assert_str_eq(config->endpoints[1]->upstream_server_name, "b");
-    ck_assert_ptr_null(config->endpoints[2]->upstream_tls.context);
+    ck_assert_ptr_null(config->endpoints[0]->settings.upstream_tls.server_name);
+    ck_assert_str_eq(config->endpoints[1]->settings.upstream_tls.server_name, "b");
+    ck_assert_ptr_null(config->endpoints[2]->settings.upstream_tls.own.context);
     config_free(config);
 }
 END_TEST
@@ -347,7 +355,7 @@ static void write_identity(char *path)
     EVP_PKEY_free(key);
 }
 
-START_TEST(a_file_is_shared_and_its_repeats_in_an_endpoint_are_marked)
+START_TEST(a_file_is_shared)
 {
     char a[] = "/tmp/arknet-XXXXXX";
     char b[] = "/tmp/arknet-XXXXXX";
@@ -364,14 +372,12 @@ START_TEST(a_file_is_shared_and_its_repeats_in_an_endpoint_are_marked)
              "  tls = { certificate = \"%s\"; client_ca = \"%s\"; }; });",
              b, a, a, b, a, a, a);
     struct config *config = parse(text);
-    const struct certificate_config *list = config->endpoints[0]->certificates;
-    const struct certificate_config *upstream = &config->endpoints[0]->upstream_tls;
-    const struct certificate_config *other = config->endpoints[1]->certificates;
+    const struct certificate_config *list = config->endpoints[0]->settings.tls.certificates;
+    const struct certificate_config *upstream = &config->endpoints[0]->settings.upstream_tls.own;
+    const struct certificate_config *other = config->endpoints[1]->settings.tls.certificates;
 
     unlink(a);
     unlink(b);
-    ck_assert(!list[0].is_repeat && !list[1].is_repeat && list[2].is_repeat);
-    ck_assert(upstream->is_repeat && !other->is_repeat);
     ck_assert_int_eq(other->expires, 4102444800);
     ck_assert_ptr_null(config->warnings);
     ck_assert_ptr_eq(SSL_CTX_get_cert_store(upstream->context),
@@ -402,6 +408,5 @@ UNIT_SUITE(config, defaults_are_filled_in, every_key_reaches_its_field,
            only_the_default_half_close_timeout_follows_idle_timeout, counts_follow_the_model,
            relative_socket_paths_start_at_the_file, an_endpoint_outlives_its_configuration,
            a_file_cut_anywhere_is_refused, forward_is_the_last_route_wherever_it_is_written,
-           upstream_tls_verifies_with_one_store_of_the_system,
-           a_file_is_shared_and_its_repeats_in_an_endpoint_are_marked,
+           upstream_tls_verifies_with_one_store_of_the_system, a_file_is_shared,
            a_refused_key_leaves_no_error_with_openssl);

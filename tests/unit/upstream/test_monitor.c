@@ -25,7 +25,7 @@ enum {
 
 /* What one configuration has. */
 struct generation {
-    struct group_settings *settings;
+    struct upstream_group *group;
     struct registry *registry;
     struct monitor *monitor;
 };
@@ -64,14 +64,14 @@ static void add_next(struct lane *lane)
 
     next.monitor = monitor_create(lane, current.monitor);
     ck_assert_ptr_null(
-        monitor_add(next.monitor, &no_nameservers, next.settings, next.registry, &share));
+        monitor_add(next.monitor, &no_nameservers, &next.group, next.registry, &share));
 }
 
 static void destroy(struct generation *generation)
 {
     monitor_destroy(generation->monitor);
     registry_destroy(generation->registry);
-    group_settings_release(generation->settings);
+    group_release(generation->group);
     *generation = (struct generation){0};
 }
 
@@ -96,8 +96,11 @@ static void prepare(const char *keys)
 {
     struct endpoint_config *config = endpoint_config_from_keys("forward = (%s); %s", forward, keys);
 
-    next = (struct generation){.settings = group_settings_create(config),
+    struct group_settings *settings = group_settings_create(config->routes);
+
+    next = (struct generation){.group = group_create(settings),
                                .registry = registry_create(config, current.registry)};
+    group_settings_release(settings);
     endpoint_config_release(config);
 }
 
