@@ -40,17 +40,42 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
     return false;
 }
 
+static bool rules_admit(struct lane_state *here, const struct endpoint_config *config,
+                        const struct endpoint_core *core, enum protocol protocol,
+                        const union ip *client)
+{
+    if (blocklist_refuses(&here->shared->blocklist, client))
+        return admission_refuse(here, core, protocol, REFUSAL_BLOCKED, client);
+    if ((config->deny && cidr_set_contains(config->deny, client)) ||
+        (config->allow && !cidr_set_contains(config->allow, client)))
+        return admission_refuse(here, core, protocol, REFUSAL_DENIED, client);
+    return true;
+}
+
+static bool is_trusted(struct lane_state *here, const struct endpoint *endpoint,
+                       enum protocol protocol, const union ip *peer)
+{
+    const struct cidr_set *proxies = endpoint->config->accept_proxy;
+
+    return !proxies || cidr_set_contains(proxies, peer) ||
+           admission_refuse(here, endpoint->core, protocol, REFUSAL_UNTRUSTED, peer);
+}
+
+bool admission_follows_rules(struct lane_state *here, const struct endpoint *endpoint,
+                             enum protocol protocol, const union ip *peer, const union ip *client)
+{
+    return is_trusted(here, endpoint, protocol, peer) &&
+           rules_admit(here, endpoint->config, endpoint->core, protocol, client);
+}
+
 bool admission_screen(struct lane_state *here, const struct endpoint_config *config,
                       struct admission *admission, enum protocol protocol, const union ip *client)
 {
     const struct endpoint_core *core = admission->core;
     enum refusal refusal = REFUSAL_DENIED;
 
-    if (blocklist_refuses(&here->shared->blocklist, client))
-        return admission_refuse(here, core, protocol, REFUSAL_BLOCKED, client);
-    if ((config->deny && cidr_set_contains(config->deny, client)) ||
-        (config->allow && !cidr_set_contains(config->allow, client)))
-        return admission_refuse(here, core, protocol, refusal, client);
+    if (!rules_admit(here, config, core, protocol, client))
+        return false;
     if (!core->source_limits)
         return true;
     admission->source =
@@ -136,12 +161,9 @@ bool admission_allows(struct lane_state *here, const struct endpoint *endpoint,
                       struct admission *admission, enum protocol protocol, const union ip *peer,
                       const union ip *client)
 {
-    const struct endpoint_config *config = endpoint->config;
-
     *admission = (struct admission){.core = endpoint->core};
-    if (config->accept_proxy && !cidr_set_contains(config->accept_proxy, peer))
-        return admission_refuse(here, endpoint->core, protocol, REFUSAL_UNTRUSTED, peer);
-    return !client || admission_screen(here, config, admission, protocol, client);
+    return is_trusted(here, endpoint, protocol, peer) &&
+           (!client || admission_screen(here, endpoint->config, admission, protocol, client));
 }
 
 bool admission_enter(struct lane_state *here, struct lane_state *lane_state,

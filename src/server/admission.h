@@ -36,6 +36,10 @@ bool admission_allows(struct lane_state *here, const struct endpoint *endpoint,
                       const union ip *client);
 void admission_release_source(struct lane_state *here, const struct admission *admission);
 
+/* The rules alone, for work that comes before a session. It takes nothing. */
+bool admission_follows_rules(struct lane_state *here, const struct endpoint *endpoint,
+                             enum protocol protocol, const union ip *peer, const union ip *client);
+
 /* Applies the rules and caps that go by the client's address, once that is known. */
 bool admission_screen(struct lane_state *here, const struct endpoint_config *config,
                       struct admission *admission, enum protocol protocol, const union ip *client);

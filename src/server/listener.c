@@ -207,6 +207,7 @@ void listener_apply(struct listener *listener)
         binding->wanted.endpoint->config->keep_tos)
         socket_report_tos(listener->watch.fd);
     listener->retired = false;
+    listener->was_applied = true;
     if ((wanted || listener->udp_sessions > 0) && !handed_over &&
         !watch_is_active(&listener->watch) && !timer_is_armed(&listener->pause))
         watch_socket(&listener->pause);

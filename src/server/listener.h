@@ -31,6 +31,7 @@ struct listener {
     struct timer pause;
     struct listener_target serving;
     enum listener_close close;
+    bool was_applied;      /* false in a new process until the upgrade has happened */
     bool backlog_untuned;  /* it may hold connections from before its options were set */
     bool proxied;          /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;    /* the kernel's count, as last seen */

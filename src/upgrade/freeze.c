@@ -46,8 +46,10 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
                 continue;
             listener_pause(&binding->listeners[i]);
             listener_save(&handover->message, &binding->listeners[i]);
+            held_save(&handover->message, &binding->listeners[i]);
         }
     }
+    partial_hellos_save(&handover->message, lane_state);
     LIST_EACH (link, &lane_state->sessions) {
         struct session *session = CONTAINER_OF(link, struct session, link);
         if (session->kind->catch_up)

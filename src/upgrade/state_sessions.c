@@ -256,11 +256,10 @@ static void save_udp(struct wire_message *message, const struct udp_session *udp
         udp->session.kind == &exchange_kind ? exchange_progress(udp) : &of_a_flow;
 
     pack_number(message, udp->listener->number);
+    if (udp->session.kind == &quic_flow_kind)
+        quic_save(message, CONTAINER_OF(udp, struct quic_flow, udp));
     save_common(message, &udp->session);
-    pack_ip(message, &udp->key.peer);
-    pack_ip(message, &udp->key.local);
-    pack_ip(message, &udp->key.named.client);
-    pack_ip(message, &udp->key.named.destination);
+    udp_key_save(message, &udp->key);
     pack_number(message, progress->port_offset);
     pack_number(message, udp->overflows);
     pack_number(message, udp->sends_header);
@@ -290,8 +289,10 @@ static enum udp_rank guess_rank(const struct session *fields)
     return fields->bytes[SIDE_UPSTREAM] > 0 ? RANK_ANSWERED : RANK_UNANSWERED;
 }
 
-static int load_udp(struct handover *handover, struct listener *listener,
-                    struct wire_reader *record)
+/* `quic` and `target` are NULL for a plain session. */
+static int load_udp_fields(struct handover *handover, struct listener *listener,
+                           struct wire_reader *record, const struct quic_progress *quic,
+                           const struct quic_target *target)
 {
     struct saved_session saved = {0};
     struct exchange_progress progress = {0};
@@ -301,10 +302,7 @@ static int load_udp(struct handover *handover, struct listener *listener,
         return 0;
     adoption.admission = saved.admission;
     adoption.id = saved.fields.id;
-    adoption.key.peer = unpack_ip(record);
-    adoption.key.local = unpack_ip(record);
-    adoption.key.named.client = unpack_ip(record);
-    adoption.key.named.destination = unpack_ip(record);
+    udp_key_load(record, &adoption.key);
     progress.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
     uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
     adoption.sends_header = unpack_flag(record);
@@ -315,11 +313,12 @@ static int load_udp(struct handover *handover, struct listener *listener,
         load_progress(record, &progress);
     if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
                                    (adoption.fd < 0) == saved.admission.core->echo &&
-                                   (adoption.fd >= 0 || progress.replies_left == 0)))
+                                   (adoption.fd >= 0 || (progress.replies_left == 0 && !quic))))
         return 0;
 
-    struct udp_session *udp = progress.replies_left > 0 ? exchange_adopt(&adoption, &progress)
-                                                        : udp_flow_adopt(&adoption);
+    struct udp_session *udp = quic                        ? quic_flow_adopt(&adoption, quic, target)
+                              : progress.replies_left > 0 ? exchange_adopt(&adoption, &progress)
+                                                          : udp_flow_adopt(&adoption);
     if (!udp)
         return -ENOMEM;
     restore_common(&udp->session, &saved);
@@ -327,11 +326,28 @@ static int load_udp(struct handover *handover, struct listener *listener,
     return 0;
 }
 
+static int load_udp(struct handover *handover, struct listener *listener,
+                    struct wire_reader *record)
+{
+    return load_udp_fields(handover, listener, record, NULL, NULL);
+}
+
+static int load_quic(struct handover *handover, struct listener *listener,
+                     struct wire_reader *record)
+{
+    struct quic_progress progress;
+    struct quic_target target;
+
+    quic_load(record, &progress, &target);
+    return load_udp_fields(handover, listener, record, &progress, &target);
+}
+
 void session_save(struct wire_message *message, struct session *session)
 {
-    enum record_kind kind = session->kind == &setup_kind   ? RECORD_SETUP
-                            : session->kind == &relay_kind ? RECORD_TCP
-                                                           : RECORD_UDP;
+    enum record_kind kind = session->kind == &setup_kind       ? RECORD_SETUP
+                            : session->kind == &relay_kind     ? RECORD_TCP
+                            : session->kind == &quic_flow_kind ? RECORD_QUIC
+                                                               : RECORD_UDP;
     size_t start = pack_record(message, kind);
 
     if (kind == RECORD_SETUP)
@@ -356,22 +372,36 @@ static int deal_out(struct handover *handover, struct lane_state *lane_state, en
     return error;
 }
 
+static int follow_sockets(struct handover *handover, struct lane_state *lane_state,
+                          enum record_kind kind,
+                          int (*load)(struct handover *, struct listener *, struct wire_reader *))
+{
+    struct wire_reader all = unpack(&handover->message);
+    struct wire_reader record;
+    int error = 0;
+
+    while (!error && !handover->error && unpack_record(&all, kind, &record)) {
+        uint64_t number = unpack_number(&record, UINT32_MAX);
+        if (unpack_expect(&record, number < handover->listener_count) &&
+            handover->listeners[number]->lane_state == lane_state)
+            error = load(handover, handover->listeners[number], &record);
+    }
+    return error;
+}
+
 /* TCP sessions are dealt out in turn, and a UDP session follows its socket. */
 void sessions_load(struct handover *handover, struct lane_state *lane_state)
 {
-
-    struct wire_reader all = unpack(&handover->message);
-    struct wire_reader record;
     int error = deal_out(handover, lane_state, RECORD_TCP, load_tcp);
 
     if (!error)
         error = deal_out(handover, lane_state, RECORD_SETUP, load_setup);
-    while (!error && !handover->error && unpack_record(&all, RECORD_UDP, &record)) {
-        uint64_t number = unpack_number(&record, UINT32_MAX);
-        if (unpack_expect(&record, number < handover->listener_count) &&
-            handover->listeners[number]->lane_state == lane_state)
-            error = load_udp(handover, handover->listeners[number], &record);
-    }
+    if (!error)
+        error = follow_sockets(handover, lane_state, RECORD_UDP, load_udp);
+    if (!error)
+        error = follow_sockets(handover, lane_state, RECORD_QUIC, load_quic);
+    if (!error)
+        error = follow_sockets(handover, lane_state, RECORD_HELD, held_load);
     if (error)
         handover->error = error;
 }

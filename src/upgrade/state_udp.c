@@ -1,7 +1,7 @@
 #include "upgrade/state.h"
 
 #include "server/binding.h"
-#include "session/udp/quic_flow.h"
+
 #include "session/udp/quic_partial.h"
 
 #include <errno.h>
@@ -117,11 +117,12 @@ static bool is_ip(const union ip *ip)
     return ip->sa.sa_family == AF_INET || ip->sa.sa_family == AF_INET6;
 }
 
-int held_load(struct listener *listener, struct wire_reader *record)
+int held_load(struct handover *handover, struct listener *listener, struct wire_reader *record)
 {
     struct udp_key key = {0};
     struct datagram_run run;
 
+    (void)handover;
     udp_key_load(record, &key);
     run.tos = (uint8_t)unpack_number(record, UINT8_MAX);
     run.segment = (size_t)unpack_number(record, UINT16_MAX);

@@ -1,11 +1,11 @@
 #include "session/udp/dispatch.h"
 
 #include "server/binding.h"
-#include "session/udp/evict.h"
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/hold.h"
 #include "session/udp/one_way.h"
+#include "session/udp/quic_dispatch.h"
 #include "session/udp/review.h"
 #include "session/udp/route.h"
 #include "session/udp/upstream_socket.h"
@@ -14,8 +14,7 @@ enum {
     FIRST_UNPRIVILEGED_PORT = 1024
 };
 
-/* For what belongs to no session. */
-static void count_drops(struct listener *listener, enum drop_reason reason, size_t count)
+void udp_count_drops(struct listener *listener, enum drop_reason reason, size_t count)
 {
     const struct endpoint *endpoint = listener->serving.endpoint;
 
@@ -35,34 +34,23 @@ static bool echo_must_ignore(const struct listener *listener, const union ip *pe
            ip_is_group(peer) || ip_is_group(&listener->binding->spec.address);
 }
 
-static udp_deliver_fn deliver_unicast;
-
-/* Returns whether the run has been taken care of. */
-static bool hold_if_unchecked(struct listener *listener, const struct udp_key *key, size_t route,
-                              const struct datagram_run *run)
+void udp_wait_for_check(struct listener *listener, const struct udp_key *key, size_t route,
+                        const struct datagram_run *run)
 {
-    struct upstream_group *group = endpoint_group(listener->serving.endpoint, route);
-
-    if (!group || !group_awaits_verdict(group, lane_now_ms(listener->lane_state->lane)))
-        return false;
-    if (!udp_hold(listener, group, key, run, deliver_unicast))
-        count_drops(listener, DROP_REFUSED, datagram_run_count(run));
-    return true;
+    if (!udp_hold(listener, listener->serving.endpoint->groups[route], key, run))
+        udp_count_drops(listener, DROP_REFUSED, datagram_run_count(run));
 }
 
 static void open_flow(struct listener *listener, const struct udp_key *key, size_t route,
                       const struct datagram_run *run)
 {
-    if (hold_if_unchecked(listener, key, route, run))
-        return;
+    if (udp_route_awaits_check(listener, route))
+        return udp_wait_for_check(listener, key, route, run);
 
     struct udp_session *udp = udp_flow_open(listener, key, route);
     if (!udp)
-        return count_drops(listener, DROP_REFUSED, datagram_run_count(run));
-    udp_session_pass(udp, SIDE_CLIENT, run);
-    /* A flow whose first datagram was over the rate has to give way too. */
-    if (udp->rank == RANK_COUNT)
-        udp_rank_set(udp, RANK_UNANSWERED);
+        return udp_count_drops(listener, DROP_REFUSED, datagram_run_count(run));
+    udp_flow_pass(udp, run);
 }
 
 /* Returns false when the datagram is refused. */
@@ -74,34 +62,42 @@ static bool start_exchange(struct listener *listener, const struct udp_key *key,
     if (route == ROUTE_NONE)
         return admission_refuse(listener->lane_state, endpoint->core, PROTOCOL_UDP,
                                 REFUSAL_NO_ROUTE, udp_key_client(key));
-    if (hold_if_unchecked(listener, key, route, datagram))
+    if (udp_route_awaits_check(listener, route)) {
+        udp_wait_for_check(listener, key, route, datagram);
         return true;
+    }
     return endpoint->config->routes[route].settings->replies.count == 0
                ? one_way_send(listener, key, route, *datagram)
                : exchange_start(listener, key, route, datagram);
+}
+
+void udp_deliver_to_route(struct listener *listener, const struct udp_key *key, size_t route,
+                          const struct datagram_run *datagram)
+{
+    if (udp_route_has_flows(listener, route))
+        open_flow(listener, key, route, datagram);
+    else if (!start_exchange(listener, key, route, datagram))
+        udp_count_drops(listener, DROP_REFUSED, 1);
 }
 
 /* Each datagram is routed by itself, until one opens a flow, which takes the rest. */
 static void deliver_without_flow(struct listener *listener, const struct udp_key *key,
                                  const struct datagram_run *run)
 {
-    const struct endpoint_config *config = listener->serving.endpoint->config;
-
     for (size_t i = 0, count = datagram_run_count(run); i < count; i++) {
         struct datagram_run datagram = datagram_run_at(run, i);
         size_t route = udp_choose_route(listener, key, &datagram);
 
-        if (route != ROUTE_NONE && !config->routes[route].settings->replies.is_set) {
+        if (udp_route_has_flows(listener, route)) {
             datagram.size = run->size - i * run->segment;
             return open_flow(listener, key, route, &datagram);
         }
-        if (!start_exchange(listener, key, route, &datagram))
-            count_drops(listener, DROP_REFUSED, 1);
+        udp_deliver_to_route(listener, key, route, &datagram);
     }
 }
 
-static void deliver(struct listener *listener, const struct udp_key *key, bool to_group,
-                    const struct datagram_run *run)
+void udp_deliver_plain(struct listener *listener, const struct udp_key *key, bool to_group,
+                       const struct datagram_run *run)
 {
     const struct endpoint *endpoint = listener->serving.endpoint;
 
@@ -116,7 +112,7 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
 
         session_close(&udp->session, reason);
         udp = NULL;
-        if (route != ROUTE_NONE && !endpoint->config->routes[route].settings->replies.is_set)
+        if (udp_route_has_flows(listener, route))
             return open_flow(listener, key, route, run);
     }
     if (!udp && !endpoint)
@@ -124,7 +120,7 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
 
     bool echo = (udp ? session_endpoint(&udp->session) : endpoint->core)->echo;
     if (echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
-        count_drops(listener, DROP_IGNORED, datagram_run_count(run));
+        udp_count_drops(listener, DROP_IGNORED, datagram_run_count(run));
     else if (udp)
         udp_session_pass(udp, SIDE_CLIENT, run);
     else if (echo)
@@ -133,10 +129,13 @@ static void deliver(struct listener *listener, const struct udp_key *key, bool t
         deliver_without_flow(listener, key, run);
 }
 
-static void deliver_unicast(struct listener *listener, const struct udp_key *key,
-                            const struct datagram_run *run)
+void udp_deliver(struct listener *listener, const struct udp_key *key, bool to_group,
+                 const struct datagram_run *run)
 {
-    deliver(listener, key, false, run);
+    if (quic_is_expected(listener) && !to_group)
+        quic_deliver(listener, key, run);
+    else
+        udp_deliver_plain(listener, key, to_group, run);
 }
 
 /* Each datagram of a run has a header of its own, and may be another client's. */
@@ -150,14 +149,14 @@ static void deliver_proxied(struct listener *listener, struct udp_key *key,
         ssize_t header_size = proxy_parse(datagram.bytes, datagram.size, SOCK_DGRAM, &key->named);
 
         if (header_size < 0) {
-            count_drops(listener, DROP_BAD_HEADER, 1);
+            udp_count_drops(listener, DROP_BAD_HEADER, 1);
             LOG_LIMITED(LOG_LEVEL_WARNING, "dropped a datagram from %s to %s: no PROXY v2 header",
                         ip_format(&key->peer).text, ip_format(&key->local).text);
             continue;
         }
         datagram.bytes += header_size;
         datagram.segment = datagram.size -= (size_t)header_size;
-        deliver(listener, key, message->to_group, &datagram);
+        udp_deliver(listener, key, message->to_group, &datagram);
     }
 }
 
@@ -171,18 +170,18 @@ static void take(struct listener *listener, const struct udp_message *message)
         ip_set_port(&key.local, ip_port(bound));
     }
     if (message->truncated)
-        count_drops(listener, DROP_TRUNCATED, 1);
+        udp_count_drops(listener, DROP_TRUNCATED, 1);
     else if (listener->proxied)
         deliver_proxied(listener, &key, message);
     else
-        deliver(listener, &key, message->to_group, &message->run);
+        udp_deliver(listener, &key, message->to_group, &message->run);
 }
 
 static void note_overflows(struct listener *listener, const struct udp_message *message)
 {
     uint32_t lost = udp_rx_new_overflows(&listener->overflows, message);
 
-    count_drops(listener, DROP_OVERFLOW, lost);
+    udp_count_drops(listener, DROP_OVERFLOW, lost);
     if (lost > 0)
         udp_log_overflow(listener->watch.fd, &listener->binding->spec.address);
 }

@@ -75,8 +75,8 @@ static void finish(struct exchange *exchange)
 
 static enum close_reason connect_upstream(struct exchange *exchange, struct upstream_group *group)
 {
-    struct udp_connect how = {group, exchange->progress.port_offset, &exchange->tried, on_upstream,
-                              &exchange->socket_kind};
+    struct udp_connect how = {group,       exchange->progress.port_offset, &exchange->tried,
+                              on_upstream, &exchange->socket_kind,         NULL};
 
     return upstream_socket_connect(&exchange->udp, &how);
 }
@@ -195,8 +195,9 @@ bool exchange_start(struct listener *listener, const struct udp_key *key, size_t
     struct exchange_progress progress = {endpoint->config->routes[route].settings->replies.count,
                                          listener->serving.port_offset, true, *request};
     struct tried tried = {0};
-    struct udp_session *udp = udp_session_create(
-        &exchange_kind, sizeof(struct exchange) + request->size, listener, key, route, &tried);
+    struct udp_session *udp =
+        udp_session_create(&exchange_kind, sizeof(struct exchange) + request->size, listener, key,
+                           route, NULL, &tried);
 
     if (!udp)
         return false;

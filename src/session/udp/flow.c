@@ -1,5 +1,6 @@
 #include "session/udp/flow.h"
 
+#include "session/udp/evict.h"
 #include "session/udp/internal.h"
 #include "session/udp/upstream_socket.h"
 
@@ -18,9 +19,16 @@ static bool add_to_table(struct udp_session *udp)
                      udp_key_size(&udp->key)) == 0;
 }
 
-static void on_upstream(struct watch *watch, uint32_t events)
+void udp_flow_pass(struct udp_session *udp, const struct datagram_run *run)
 {
-    struct udp_session *udp = CONTAINER_OF(watch, struct udp_session, upstream);
+    udp_session_pass(udp, SIDE_CLIENT, run);
+    /* A flow whose first datagram was over the rate has to give way too. */
+    if (udp->rank == RANK_COUNT)
+        udp_rank_set(udp, RANK_UNANSWERED);
+}
+
+void udp_flow_relay_replies(struct udp_session *udp, uint32_t events, udp_inspect_fn *inspect)
+{
     const struct udp_message *messages;
 
     if (events & EPOLLERR)
@@ -28,11 +36,18 @@ static void on_upstream(struct watch *watch, uint32_t events)
 
     int count = upstream_socket_receive(udp, &messages);
     for (int i = 0; i < count; i++) {
+        if (inspect)
+            inspect(udp, &messages[i].run);
         if (messages[i].truncated)
             udp_session_drop(&udp->session, DROP_TRUNCATED, 1, -EMSGSIZE);
         else
             udp_session_pass(udp, SIDE_UPSTREAM, &messages[i].run);
     }
+}
+
+static void on_upstream(struct watch *watch, uint32_t events)
+{
+    udp_flow_relay_replies(CONTAINER_OF(watch, struct udp_session, upstream), events, NULL);
 }
 
 static void close_flow(struct session *session, enum close_reason reason)
@@ -62,9 +77,9 @@ struct udp_session *udp_flow_open(struct listener *listener, const struct udp_ke
 {
     struct tried tried = {0};
     struct udp_connect how = {endpoint_group(listener->serving.endpoint, route),
-                              listener->serving.port_offset, &tried, on_upstream, NULL};
+                              listener->serving.port_offset, &tried, .ready = on_upstream};
     struct udp_session *udp =
-        udp_session_create(&flow_kind, sizeof *udp, listener, key, route, &tried);
+        udp_session_create(&flow_kind, sizeof *udp, listener, key, route, NULL, &tried);
 
     if (!udp)
         return NULL;

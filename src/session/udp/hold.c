@@ -1,5 +1,7 @@
 #include "session/udp/hold.h"
 
+#include "session/udp/dispatch.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,25 +10,29 @@ enum {
     HELD_BYTES_MAX = 4 << 20, /* as much as the socket's own buffer would take */
 };
 
-struct held_run {
-    struct list link;
-    struct udp_key key;
-    struct datagram_run run;
-    char bytes[];
-};
-
-/* For one group. It keeps the listener open, and a stop waiting, as a session does. */
+/* For one group, or for what another process held. It keeps the listener open, and a stop waiting,
+ * as a session does. */
 struct udp_hold {
     struct udp_hold *next;
-    struct upstream_group *group; /* counted */
+    struct upstream_group *group; /* counted; NULL for the latter, as is the next */
     struct endpoint *endpoint;    /* counted */
     struct listener *listener;
 
-    udp_deliver_fn *deliver;
     struct list runs;
     long size;
     struct timer poll;
 };
+
+struct held_run *held_run_create(const struct udp_key *key, const struct datagram_run *run)
+{
+    struct held_run *held = malloc(sizeof *held + run->size);
+
+    if (held) {
+        *held = (struct held_run){.key = *key, .run = *run};
+        held->run.bytes = memcpy(held->bytes, run->bytes, run->size);
+    }
+    return held;
+}
 
 static void poll_hold(struct timer *timer)
 {
@@ -36,16 +42,19 @@ static void poll_hold(struct timer *timer)
     udp_release_held(listener);
 }
 
-static struct udp_hold *create(struct listener *listener, struct upstream_group *group,
-                               udp_deliver_fn *deliver)
+static struct udp_hold *find_or_create(struct listener *listener, struct upstream_group *group)
 {
-    struct udp_hold *hold = malloc(sizeof *hold);
+    struct udp_hold *hold = listener->hold;
 
-    if (!hold)
-        return NULL;
-    *hold =
-        (struct udp_hold){listener->hold, group_hold(group),
-                          endpoint_hold(listener->serving.endpoint), listener, .deliver = deliver};
+    while (hold && hold->group != group)
+        hold = hold->next;
+    if (hold || !(hold = malloc(sizeof *hold)))
+        return hold;
+    *hold = (struct udp_hold){.next = listener->hold, .listener = listener};
+    if (group) {
+        hold->group = group_hold(group);
+        hold->endpoint = endpoint_hold(listener->serving.endpoint);
+    }
     listener->hold = hold;
     list_init(&hold->runs);
     listener->udp_sessions++;
@@ -55,28 +64,31 @@ static struct udp_hold *create(struct listener *listener, struct upstream_group 
 }
 
 bool udp_hold(struct listener *listener, struct upstream_group *group, const struct udp_key *key,
-              const struct datagram_run *run, udp_deliver_fn *deliver)
+              const struct datagram_run *run)
 {
     long size = (long)(sizeof(struct held_run) + run->size);
-
-    struct udp_hold *hold = listener->hold;
-
-    while (hold && hold->group != group)
-        hold = hold->next;
-    if (!hold)
-        hold = create(listener, group, deliver);
+    struct udp_hold *hold = find_or_create(listener, group);
 
     struct held_run *held =
-        hold && hold->size + size <= HELD_BYTES_MAX ? malloc((size_t)size) : NULL;
+        hold && hold->size + size <= HELD_BYTES_MAX ? held_run_create(key, run) : NULL;
     if (!held || !share_take(hold->endpoint->core->share, RESOURCE_REQUEST_BYTES, size)) {
         free(held);
         return false;
     }
-    *held = (struct held_run){.key = *key, .run = *run};
-    held->run.bytes = memcpy(held->bytes, run->bytes, run->size);
     list_insert(&hold->runs, &held->link);
     hold->size += size;
     return true;
+}
+
+bool udp_hold_adopt(struct listener *listener, const struct udp_key *key,
+                    const struct datagram_run *run)
+{
+    struct udp_hold *hold = find_or_create(listener, NULL);
+    struct held_run *held = hold ? held_run_create(key, run) : NULL;
+
+    if (held)
+        list_insert(&hold->runs, &held->link);
+    return held;
 }
 
 static void release(struct udp_hold *hold)
@@ -87,13 +99,14 @@ static void release(struct udp_hold *hold)
     LIST_EACH (link, &hold->runs) {
         const struct held_run *held = CONTAINER_OF(link, struct held_run, link);
         if (listener->serving.endpoint)
-            hold->deliver(listener, &held->key, &held->run);
+            udp_deliver(listener, &held->key, false, &held->run);
     }
     udp_tx_flush(lane_state->udp_tx);
     LIST_EACH (link, &hold->runs)
         free(CONTAINER_OF(link, struct held_run, link));
     timer_cancel(lane_state->lane, &hold->poll);
-    share_give(hold->endpoint->core->share, RESOURCE_REQUEST_BYTES, hold->size);
+    if (hold->endpoint)
+        share_give(hold->endpoint->core->share, RESOURCE_REQUEST_BYTES, hold->size);
     group_release(hold->group);
     endpoint_release(hold->endpoint);
     free(hold);
@@ -101,18 +114,28 @@ static void release(struct udp_hold *hold)
     lane_state_unload(lane_state);
 }
 
+static bool must_wait(const struct udp_hold *hold)
+{
+    const struct listener *listener = hold->listener;
+
+    if (!hold->group)
+        return !listener->was_applied;
+    return hold->endpoint == listener->serving.endpoint &&
+           group_awaits_verdict(hold->group, lane_now_ms(listener->lane_state->lane));
+}
+
 /* After a reload the datagrams are routed anew, and held again if they must still wait. */
 void udp_release_held(struct listener *listener)
 {
     const struct endpoint *endpoint = listener->serving.endpoint;
-    uint64_t now_ms = lane_now_ms(listener->lane_state->lane);
+
     struct udp_hold *due = NULL;
 
     /* While the listener is paused for an upgrade, its sessions are frozen. */
     if (endpoint && !watch_is_active(&listener->watch))
         return;
     for (struct udp_hold **link = &listener->hold, *hold; (hold = *link);) {
-        if (hold->endpoint == endpoint && group_awaits_verdict(hold->group, now_ms)) {
+        if (must_wait(hold)) {
             link = &hold->next;
         } else {
             *link = hold->next;
@@ -124,4 +147,11 @@ void udp_release_held(struct listener *listener)
         next = due->next;
         release(due);
     }
+}
+
+void udp_hold_visit(const struct listener *listener, udp_held_fn *visit, void *context)
+{
+    for (const struct udp_hold *hold = listener->hold; hold; hold = hold->next)
+        LIST_EACH (link, &hold->runs)
+            visit(context, listener, CONTAINER_OF(link, struct held_run, link));
 }

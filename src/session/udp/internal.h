@@ -4,12 +4,13 @@
 #include "session/udp/session.h"
 
 /*
- * Admits the client at the listener's endpoint, and chooses an upstream unless that echoes. The
- * session starts an allocation of `size` bytes. Returns NULL when the client is refused.
+ * Admits the client at the listener's endpoint, and chooses an upstream unless that echoes or the
+ * caller has `entered` one, which is taken over. The session starts an allocation of `size` bytes.
+ * Returns NULL when the client is refused.
  */
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       size_t route, struct tried *tried);
+                                       size_t route, struct upstream *entered, struct tried *tried);
 
 /* The same for a session of another process, which is frozen. */
 struct udp_session *udp_session_restore(const struct session_kind *kind, size_t size,

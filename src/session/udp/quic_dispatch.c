@@ -21,6 +21,8 @@ struct arrival {
     bool is_short;
 };
 
+static const struct datagram_run no_bytes = {.bytes = (char *)""};
+
 static struct quic_flow *newest_flow(const struct arrival *arrival)
 {
     return quic_flow_find(arrival->listener->lane_state, arrival->key);
@@ -57,7 +59,7 @@ static struct quic_flow *review(struct quic_flow *flow)
     quic_flow_get_progress(flow, &progress);
     session_close(&flow->udp.session, reason);
 
-    size_t route = udp_choose_quic_route(listener, &key, NULL, &progress.hello);
+    size_t route = udp_choose_quic_route(listener, &key, &no_bytes, &progress.hello);
     bool can_open =
         udp_route_has_flows(listener, route) && !udp_route_awaits_check(listener, route);
     struct upstream *upstream = can_open ? enter_target(listener, route, connection) : NULL;
@@ -94,12 +96,14 @@ static void start(const struct arrival *arrival, size_t route, const struct clie
 
     while (flow && udp_session_route(&flow->udp) != route)
         flow = flow->older;
-    if (!udp_route_has_flows(listener, route) ||
-        (!flow && udp_route_awaits_check(listener, route))) {
+
+    bool has_flows = udp_route_has_flows(listener, route);
+    if (!has_flows || (!flow && udp_route_awaits_check(listener, route))) {
+        __auto_type deliver = has_flows ? udp_wait_for_check : udp_deliver_to_route;
+
         LIST_EACH (link, held)
-            udp_deliver_to_route(listener, arrival->key, route,
-                                 &CONTAINER_OF(link, struct held_run, link)->run);
-        return udp_deliver_to_route(listener, arrival->key, route, &arrival->datagram);
+            deliver(listener, arrival->key, route, &CONTAINER_OF(link, struct held_run, link)->run);
+        return deliver(listener, arrival->key, route, &arrival->datagram);
     }
     flow = flow ? review(flow) : quic_flow_open(listener, arrival->key, route, hello);
     LIST_EACH (link, held)
@@ -205,8 +209,7 @@ static bool is_other_protocol(const struct arrival *arrival)
 
     return index && route_index_uses(index, SELECTOR_START) &&
            udp_choose_route(arrival->listener, arrival->key, &arrival->datagram) !=
-               udp_choose_route(arrival->listener, arrival->key,
-                                &(struct datagram_run){.bytes = arrival->datagram.bytes});
+               udp_choose_route(arrival->listener, arrival->key, &no_bytes);
 }
 
 /* Returns false unless the id is known. Fills in the id of a short header. */

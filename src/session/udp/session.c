@@ -236,7 +236,7 @@ static struct udp_session *begin(const struct session_kind *kind, size_t size,
 
 struct udp_session *udp_session_create(const struct session_kind *kind, size_t size,
                                        struct listener *listener, const struct udp_key *key,
-                                       size_t route, struct tried *tried)
+                                       size_t route, struct upstream *entered, struct tried *tried)
 {
     struct lane_state *lane_state = listener->lane_state;
     const struct endpoint *endpoint = listener->serving.endpoint;
@@ -247,10 +247,12 @@ struct udp_session *udp_session_create(const struct session_kind *kind, size_t s
     struct admission admission;
 
     if (!admission_enter(lane_state, lane_state, endpoint, &admission, PROTOCOL_UDP, &key->peer,
-                         request.client))
+                         request.client)) {
+        upstream_leave(entered);
         return NULL;
+    }
 
-    struct upstream *chosen = group ? group_choose(group, &request, tried) : NULL;
+    struct upstream *chosen = group && !entered ? group_choose(group, &request, tried) : entered;
     bool has_way = chosen || endpoint->core->echo;
     struct udp_session *udp = has_way ? begin(kind, size, listener, key, &admission, 0) : NULL;
     if (udp) {

@@ -155,9 +155,15 @@ enum close_reason upstream_socket_connect(struct udp_session *udp, const struct 
     struct session *session = &udp->session;
     struct balance_request request = session_balance_request(session, how->group, how->port_offset);
     union ip addresses[ADDRESSES_TRIED];
+    const union ip *wanted = how->address;
 
     do {
-        unsigned count = upstream_order(session->chosen, &request, addresses, ADDRESSES_TRIED);
+        unsigned count =
+            wanted ? 1 : upstream_order(session->chosen, &request, addresses, ADDRESSES_TRIED);
+
+        if (wanted)
+            addresses[0] = *wanted;
+        wanted = NULL;
         for (unsigned i = 0; i < count; i++) {
             session->upstream = addresses[i];
             if (session_would_loop(session, &addresses[i], &udp->key.local))

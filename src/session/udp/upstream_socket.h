@@ -11,6 +11,7 @@ struct udp_connect {
     struct tried *tried;
     watch_ready *ready;
     struct udp_socket_kind *reusable; /* for a socket from the pool; gets its kind. Or NULL. */
+    const union ip *address; /* of the chosen upstream, in place of its own order. Or NULL. */
 };
 
 /*
