@@ -9,6 +9,7 @@ from pathlib import Path
 
 import page
 from bandwidth import bandwidth
+from lanes import accepting, light_load
 from load import FULL, SMOKE
 from quic import quic
 from races import RACES, Outcome, headline_table, peers_table, release_table
@@ -22,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
     short_flows, quic, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention,
-    calls, bandwidth, scaling, idle, upgrade)}
+    calls, accepting, light_load, bandwidth, scaling, idle, upgrade)}
 
 
 def prepare_namespace():
