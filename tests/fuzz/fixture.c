@@ -12,6 +12,7 @@
 #include "session/udp/evict.h"
 #include "session/udp/one_way.h"
 #include "upgrade/state.h"
+#include "session/udp/hold.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -54,6 +55,16 @@ WRAP(int, admission_restore, struct lane_state *lane_state, struct admission *ad
     reservation.admission = *admission;
     reservation.protocol = protocol;
     return error;
+}
+
+/* Delivering them would send to an address of the input's choosing. */
+WRAP(bool, udp_hold_adopt, struct listener *listener, const struct udp_key *key,
+     const struct datagram_run *run)
+{
+    (void)listener;
+    REQUIRE(datagram_run_at(run, datagram_run_count(run) - 1).size <= run->size);
+    free(held_run_create(key, run));
+    return true;
 }
 
 static void finish_job(struct task *task)

@@ -95,6 +95,28 @@ static void put_udp(struct wire_message *message, int listener, int endpoint, in
     pack_record_end(message, start);
 }
 
+static void put_quic(struct wire_message *message, int listener, int id, int fd)
+{
+    size_t start = pack_record(message, RECORD_QUIC);
+
+    put(message, "nt", listener, "h3.test");
+    pack_bytes(message, "\2h3", 3);
+    put(message, "tan", FIXTURE_UPSTREAM, 7001, 1);
+    pack_bytes(message, "server", 6);
+    put(message, "n", 1);
+    pack_bytes(message, "server", 6);
+    put(message, "n", 1);
+    put_session(message, AT_RELAY, id);
+    put(message, "aannnnnn", 7100 + id, 7000, 0, 0, 0, 0, 0, fd);
+    put(message, "nnnnn", 0, 0, 0, 0, 0);
+    pack_record_end(message, start);
+
+    start = pack_record(message, RECORD_HELD);
+    put(message, "naannnn", listener, 7200, 7000, 0, 0, 0, 3);
+    pack_bytes(message, "hello", 5);
+    pack_record_end(message, start);
+}
+
 struct wire_message sample_state(void)
 {
     struct wire_message message = {0};
@@ -109,6 +131,7 @@ struct wire_message sample_state(void)
     put_udp(&message, 1, AT_ECHO, 3, 0);
     put_udp(&message, 3, AT_RELAY, 4, 4);
     put_udp(&message, 4, AT_GONE, 5, 0);
+put_quic(&message, 3, 6, 6);
 
     size_t start = pack_record(&message, RECORD_DAEMON);
     put(&message, "nnnnnnn", 100, 1000, SAMPLE_SESSIONS, 1, 1, 1, 1);

@@ -3,7 +3,7 @@
 #include "upgrade/wire.h"
 
 enum {
-    SAMPLE_SESSIONS = 5 /* whose ids count from 1 */
+    SAMPLE_SESSIONS = 6 /* whose ids count from 1 */
 };
 
 /* A state for fixture_open with every kind of record that it loads. Clear it after use. */

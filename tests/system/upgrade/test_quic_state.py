@@ -22,7 +22,8 @@ def test_sessions_keep_their_names_and_ids(service, net):
     assert sorted(map(stable_fields, rig.daemon.control.sessions()), key=str) == before
     assert rig.carry(client, "a", quic.short(a_id)) == a_peer
     assert rig.carry(client, "b", quic.short(b_id), quic.short(os.urandom(5))) == b_peer
-    assert rig.carry(moved, "a", quic.short(a_id), quic.short(changed := os.urandom(8))) == moved_peer
+    changed = os.urandom(8)
+    assert rig.carry(moved, "a", quic.short(a_id), quic.short(changed)) == moved_peer
     rig.answer("a", moved_peer, moved)
     for site, known_id in ("a", a_id), ("a", changed), ("b", b_id):
         rig.carry(rig.client(), site, quic.short(known_id))
@@ -38,7 +39,7 @@ def test_a_partial_hello_is_finished_by_whichever_process_goes_on(service, net):
     failure(request)
     client.send(datagrams[1])
     rig.settle()
-    rig.daemon.upgrade()
+    assert rig.daemon.upgrade().kept == 0
     client.send(datagrams[2])
     rig.expect("a", *datagrams)
 
@@ -55,6 +56,6 @@ def test_datagrams_that_wait_for_a_first_check_move(service, net):
     for datagram in datagrams:
         client.send(datagram)
     wait_until(lambda: not daemon.queued_udp_bytes(address[1]), "the datagrams to be read")
-    daemon.upgrade()
+    assert daemon.upgrade().kept == 0
     net.accept(health).sendall(b"fine")
     assert [site.recv(16) for _ in datagrams] == datagrams

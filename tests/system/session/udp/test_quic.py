@@ -103,6 +103,15 @@ def test_versions_are_negotiated(sites):
     assert dropped(rig)["quic_version"] == 3
 
 
+def test_a_wildcard_negotiates_from_the_address_that_was_asked(pool_arknetd, private_net):
+    port = private_net.ports.take()
+    pool_arknetd({"listen": ("0.0.0.0", port), "protocol": "udp", "routes": [
+        {"server_name": "a.test", "forward": private_net.address()}]}, net=private_net)
+    client = private_net.udp_client(("127.0.0.5", port))
+    client.send(first_packet(RESERVED))
+    assert client.recv(2048).startswith(b"\xc0\0\0\0\0")
+
+
 def test_retry_and_negotiation_by_the_upstream_stay_in_the_session(sites):
     rig, retry_id = sites(), os.urandom(12)
     client = rig.client()
@@ -182,6 +191,15 @@ def test_connections_of_one_socket_are_told_apart(sites, id_size):
     assert rig.carry(client, "a", quic.short(a_id)) == a_peer
 
 
+def test_one_address_has_only_so_many_sessions(sites):
+    rig = sites()
+    collector = rig.client()
+    ids = [rig.connect("a")[2] for _ in range(17)]
+    peers = [rig.carry(collector, "a", quic.short(each)) for each in ids]
+    assert rig.daemon.reasons() == ["evicted"]
+    assert [rig.carry(collector, "a", quic.short(each)) for each in ids[1:]] == peers[1:]
+
+
 def test_a_server_may_use_no_ids(sites):
     rig = sites()
     client, _, _ = rig.connect("a", id_size=0)
@@ -244,6 +262,15 @@ def test_one_hello_holds_only_so_many_datagrams(sites):
         client.send(datagram)
     rig.expect("a", *[first] * 32, last)
     assert_dropped(rig.daemon, "quic", quic_incomplete=8)
+
+
+def test_the_bytes_of_partial_hellos_are_bounded(sites):
+    rig = sites()
+    flooder = rig.client()
+    for _ in range(150):
+        flooder.send(quic.opaque(quic.ZERO_RTT, os.urandom(8), size=60000))
+        rig.settle(flooder)
+    assert dropped(rig)["quic_incomplete"] >= 150 - (8 << 20) // 60000
 
 
 def test_a_flood_of_initials_is_not_all_decrypted(sites):
