@@ -258,3 +258,18 @@ void listener_drop_udp_session(struct listener *listener)
     listener->udp_sessions--;
     retire_if_unused(listener);
 }
+
+void listener_begin_hold(struct listener *listener)
+{
+    listener->udp_sessions++;
+    listener->lane_state->server->holds++;
+}
+
+void listener_end_hold(struct listener *listener)
+{
+    struct lane_state *lane_state = listener->lane_state;
+
+    listener_drop_udp_session(listener);
+    if (--lane_state->server->holds == 0 && lane_state->draining)
+        server_request_advance(lane_state->server);
+}

@@ -58,3 +58,7 @@ void listener_pause(struct listener *listener);
 
 /* On its lane: a UDP session no longer needs the socket. */
 void listener_drop_udp_session(struct listener *listener);
+
+/* On its lane: datagrams that wait for a session keep the socket open, and a stop waiting. */
+void listener_begin_hold(struct listener *listener);
+void listener_end_hold(struct listener *listener);

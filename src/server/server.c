@@ -188,7 +188,7 @@ static void advance(struct server *server)
     } else if (server->stage == SERVER_DRAINED) {
         server->stage = SERVER_CLOSING;
         foreach_lane_start(&server->close, server);
-    } else if (server_session_count(server) == 0) {
+    } else if (server_session_count(server) == 0 && server->holds == 0) {
         withdraw(server, SERVER_DRAINED);
     } else if (server->cut_wanted) {
         server->cut_wanted = false;

@@ -10,8 +10,7 @@ enum {
     HELD_BYTES_MAX = 4 << 20, /* as much as the socket's own buffer would take */
 };
 
-/* For one group, or for what another process held. It keeps the listener open, and a stop waiting,
- * as a session does. */
+/* For one group, or for what another process held. */
 struct udp_hold {
     struct udp_hold *next;
     struct upstream_group *group; /* counted; NULL for the latter, as is the next */
@@ -57,8 +56,7 @@ static struct udp_hold *find_or_create(struct listener *listener, struct upstrea
     }
     listener->hold = hold;
     list_init(&hold->runs);
-    listener->udp_sessions++;
-    listener->lane_state->load++;
+    listener_begin_hold(listener);
     timer_start(listener->lane_state->lane, &hold->poll, POLL_MS, poll_hold);
     return hold;
 }
@@ -110,8 +108,7 @@ static void release(struct udp_hold *hold)
     group_release(hold->group);
     endpoint_release(hold->endpoint);
     free(hold);
-    listener_drop_udp_session(listener);
-    lane_state_unload(lane_state);
+    listener_end_hold(listener);
 }
 
 static bool must_wait(const struct udp_hold *hold)

@@ -23,7 +23,6 @@ struct partial_key {
     struct quic_id id;
 };
 
-/* It keeps its listener open, and a stop waiting, as a session does. */
 struct partial_hello {
     struct table_entry entry;
     struct list link;
@@ -106,8 +105,7 @@ static void destroy(struct partial_hello *partial)
         free(CONTAINER_OF(link, struct held_run, link));
     crypto_stream_clear(&partial->stream);
     free(partial);
-    listener_drop_udp_session(listener);
-    lane_state_unload(lane_state);
+    listener_end_hold(listener);
 }
 
 static void give_up(struct partial_hello *partial)
@@ -161,8 +159,7 @@ struct partial_hello *partial_hello_get(struct listener *listener, const struct 
     list_insert(&hellos->all, &partial->link);
     if (hellos->count++ == 0)
         timer_start(lane_state->lane, &hellos->sweep, SWEEP_MS, sweep);
-    listener->udp_sessions++;
-    lane_state->load++;
+    listener_begin_hold(listener);
     return partial;
 }
 

@@ -249,7 +249,7 @@ def test_partial_hellos_are_bounded_and_take_no_descriptor(sites):
         if number % 50 == 0:
             assert rig.carry(client, "a", quic.short(server_id)) == peer
     wait_until(lambda: dropped(rig).get("quic_incomplete", 0) >= 51, "the oldest to give way")
-    assert rig.daemon.held("socket") == 1
+    assert rig.daemon.held("socket") == rig.daemon.control.status()["sessions"] == 1
     assert rig.carry(flooder, "a", oldest[1], oldest[0]) != peer
     assert_dropped(rig.daemon, "quic", quic_incomplete=HELLOS_HELD + 51)
 
@@ -266,11 +266,17 @@ def test_one_hello_holds_only_so_many_datagrams(sites):
 
 def test_the_bytes_of_partial_hellos_are_bounded(sites):
     rig = sites()
-    flooder = rig.client()
-    for _ in range(150):
-        flooder.send(quic.opaque(quic.ZERO_RTT, os.urandom(8), size=60000))
-        rig.settle(flooder)
-    assert dropped(rig)["quic_incomplete"] >= 150 - (8 << 20) // 60000
+    client, _, server_id = rig.connect("a")
+    sent = []
+
+    def flood():
+        for _ in range(8):
+            sent.append(client.send(quic.opaque(quic.ZERO_RTT, os.urandom(8), size=60000)))
+            rig.carry(client, "a", quic.short(server_id))
+        return dropped(rig).get("quic_incomplete")
+
+    wait_until(flood, "the oldest to give way")
+    assert len(sent) - sum(dropped(rig).values()) <= (8 << 20) // 60000
 
 
 def test_a_flood_of_initials_is_not_all_decrypted(sites):
