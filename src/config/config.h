@@ -81,6 +81,7 @@ struct endpoint_config {
     bool reuseport;
 
     bool keep_tos;
+    bool offload;
     bool log_sessions;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 

@@ -64,6 +64,8 @@ static void commit_endpoints(struct server *server)
 
         registry_commit(endpoint->upstreams, endpoint->config, &server->on_loss);
         queued_clients_adopt(endpoint);
+        if (endpoint->config->offload)
+            server_shared_enable_offload(&server->shared);
         bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
         server->review_wanted |= registry_closes_sessions(endpoint->upstreams);
     }

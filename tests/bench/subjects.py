@@ -60,6 +60,9 @@ class Subject:
         """The command line. `file(text, name)` stores a file and returns its path."""
         raise NotImplementedError
 
+    def is_listening(self):
+        return f":{self.port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
+
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory(prefix="arknet-bench-")
         self._log = Path(self._directory.name, "log")
@@ -68,7 +71,7 @@ class Subject:
                 self.command(self._store), stdout=log, stderr=log, cwd=self._directory.name,
                 preexec_fn=pinned(self._cpus), start_new_session=True)
         deadline = time.monotonic() + 20
-        while f":{self.port:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
+        while not self.is_listening():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 said = self._log.read_text()
                 self.__exit__()

@@ -4,6 +4,7 @@
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/hold.h"
+#include "session/udp/offload.h"
 #include "session/udp/one_way.h"
 #include "session/udp/quic_dispatch.h"
 #include "session/udp/review.h"
@@ -127,6 +128,8 @@ void udp_deliver_plain(struct listener *listener, const struct udp_key *key, boo
         open_flow(listener, key, ROUTE_NONE, run);
     else
         deliver_without_flow(listener, key, run);
+    if (udp && endpoint && endpoint->config->offload)
+        udp_offload_consider(udp);
 }
 
 void udp_deliver(struct listener *listener, const struct udp_key *key, bool to_group,

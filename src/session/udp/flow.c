@@ -2,6 +2,7 @@
 
 #include "session/udp/evict.h"
 #include "session/udp/internal.h"
+#include "session/udp/offload.h"
 #include "session/udp/upstream_socket.h"
 
 #include <errno.h>
@@ -33,6 +34,9 @@ void udp_flow_relay_replies(struct udp_session *udp, uint32_t events, udp_inspec
 
     if (events & EPOLLERR)
         upstream_socket_take_icmp(udp);
+    /* The upstream may be down now, or the path narrower. */
+    if (events & EPOLLERR && udp->offload)
+        udp_offload_end(udp);
 
     int count = upstream_socket_receive(udp, &messages);
     for (int i = 0; i < count; i++) {
@@ -67,6 +71,7 @@ static const struct session_kind flow_kind = {
     .protocol = PROTOCOL_UDP,
     .close = close_flow,
     .state = udp_session_state,
+    .collect = udp_session_collect,
     .drain = udp_session_drain,
     .freeze = udp_session_freeze,
     .thaw = thaw,

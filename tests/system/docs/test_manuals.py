@@ -80,6 +80,7 @@ REASON_SECTIONS = {
     "closed": "Close reasons",
     "refused": "Refusal reasons",
     "dropped": "Drop reasons",
+    "not_offloaded": "Offload reasons",
 }
 
 UNIT_MS = {"ms": 1, "s": 1000, "m": 60000, "h": 3600000, "d": 86400000}
