@@ -1,9 +1,9 @@
 #include "config/syntax/file.h"
 
-#include "config/schema.h"
-#include "config/syntax/normalize.h"
 #include "config/annotation.h"
+#include "config/schema.h"
 #include "config/syntax/environment.h"
+#include "config/syntax/normalize.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -40,7 +40,7 @@ static ssize_t read_all(int fd, off_t size, size_t limit, char **text)
     size_t length = 0;
     size_t capacity = 0;
 
-    while (length <= limit) {
+    while (length <= limit && size <= (off_t)limit) {
         if (length == capacity) {
             capacity = capacity ? 2 * capacity : (size_t)size + 4096;
             char *larger = realloc(*text, capacity);
@@ -103,10 +103,8 @@ static int inspect(const char *path, bool pipe_allowed, struct stat *status)
 
 static ssize_t open_and_read(const char *path, off_t size, size_t limit, char **text)
 {
-    if (size > (off_t)limit)
- return -EFBIG;
 
-int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0)
         return -errno;
@@ -168,15 +166,16 @@ static void report(struct reader *reader, const char *path, const config_setting
     }
 
     if (included_at)
-        reader_report(reader, included_at, "cannot read \"%.512s\": %s; %s", path, why,
-                   remedy);
+        reader_report(reader, included_at, "cannot read \"%.512s\": %s; %s", path, why, remedy);
     else
-        errors_add(&reader->errors, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+        errors_add(&reader->errors, (struct place){.file = path}, "cannot be read: %s; %s", why,
+                   remedy);
 }
 
-char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at, size_t *length)
+char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at,
+                size_t *length)
 {
-struct file_set *set = &reader->files;
+    struct file_set *set = &reader->files;
     char *text = NULL;
     ssize_t result = read_path(set, path, !included_at, &text);
 
