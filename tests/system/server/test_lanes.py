@@ -36,9 +36,11 @@ def test_clients_are_served_while_the_accepting_lane_is_stuck(service, net, kind
 def test_reload_turns_busy_polling_on(pool_arknetd, net):
     address = net.address()
     daemon = pool_arknetd(echo(address), settings={"io": {"busy_poll": False}})
-    client = net.connect(address)
+    client = ping(net.connect(address))
+    daemon.control.sessions()
+    at_start = daemon.count("busy_poll")  # lanes run before the configuration is applied
     for _ in ticks(0.2, 0.005):
         ping(client)
-    assert daemon.count("busy_poll") == 0
+    assert daemon.count("busy_poll") == at_start
     daemon.reload(echo(address), settings={"io": {}})
-    wait_until(lambda: ping(client) and daemon.count("busy_poll"), "a lane to busy-poll")
+    wait_until(lambda: ping(client) and daemon.count("busy_poll") > at_start, "busy-polling")
