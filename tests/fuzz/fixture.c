@@ -10,9 +10,9 @@
 #include "session/tcp/setup.h"
 #include "session/udp/dispatch.h"
 #include "session/udp/evict.h"
+#include "session/udp/hold.h"
 #include "session/udp/one_way.h"
 #include "upgrade/state.h"
-#include "session/udp/hold.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -131,7 +131,7 @@ struct wire_message sample_state(void)
     put_udp(&message, 1, AT_ECHO, 3, 0);
     put_udp(&message, 3, AT_RELAY, 4, 4);
     put_udp(&message, 4, AT_GONE, 5, 0);
-put_quic(&message, 3, 6, 6);
+    put_quic(&message, 3, 6, 6);
 
     size_t start = pack_record(&message, RECORD_DAEMON);
     put(&message, "nnnnnnn", 100, 1000, SAMPLE_SESSIONS, 1, 1, 1, 1);

@@ -168,7 +168,8 @@ def test_an_id_opens_no_door_that_the_rules_keep_shut(sites):
     rig.endpoint["routes"][0]["client"] = "127.0.0.1"
     rig.daemon.reload(rig.endpoint)
     client, peer, server_id = rig.connect("a")
-    for datagram in quic.short(server_id), quic.flight("a.test", parts=2)[0], first_packet(RESERVED):
+    half = quic.flight("a.test", parts=2)[0]
+    for datagram in quic.short(server_id), half, first_packet(RESERVED):
         rig.client("127.0.0.8").send(datagram)
     assert_dropped(rig.daemon, "quic", refused=3)
     rig.carry(rig.client("127.0.0.9"), "other", quic.short(server_id), quic.short(server_id))
