@@ -356,7 +356,7 @@ struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits)
 {
     block.bits = (uint8_t)bits;
     for (unsigned i = bits / 8; i < sizeof block.address; i++)
-        block.address[i] &= i == bits / 8 ? (uint8_t)(0xff00U >> bits % 8) : 0;
+        block.address[i] &= (uint8_t)(i == bits / 8 ? 0xff00U >> bits % 8 : 0);
     return block;
 }
 
