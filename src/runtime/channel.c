@@ -13,11 +13,12 @@ struct channel {
     void *owner;
     size_t item_size;
     size_t capacity;
-    struct task task; /* posted or running while `count` is above 0 */
+    struct task task;
 
     pthread_mutex_t lock;
     size_t first;
     size_t count;
+    bool is_posted; /* the task has yet to begin, and so will find a new item */
     bool closed;
     _Alignas(max_align_t) unsigned char items[];
 };
@@ -35,6 +36,7 @@ static void receive_items(struct task *task)
     pthread_mutex_lock(&channel->lock);
     size_t first = channel->first;
     size_t count = channel->count;
+    channel->is_posted = false;
     pthread_mutex_unlock(&channel->lock);
 
     for (size_t i = 0; i < count; i++)
@@ -42,11 +44,8 @@ static void receive_items(struct task *task)
 
     pthread_mutex_lock(&channel->lock);
     channel->count -= count;
-    bool more = channel->count > 0;
-    channel->first = more ? (first + count) % channel->capacity : 0;
+    channel->first = channel->count > 0 ? (first + count) % channel->capacity : 0;
     pthread_mutex_unlock(&channel->lock);
-    if (more)
-        lane_post(channel->lane, task);
 }
 
 int channel_create(struct lane *lane, size_t item_size, size_t capacity, channel_receive *receive,
@@ -82,16 +81,17 @@ int channel_send(struct channel *channel, const void *item)
     int error = 0;
 
     pthread_mutex_lock(&channel->lock);
-    bool was_empty = channel->count == 0;
     if (channel->closed)
         error = -EPIPE;
     else if (channel->count == channel->capacity)
         error = -EAGAIN;
     else
         memcpy(item_at(channel, channel->first + channel->count++), item, channel->item_size);
+    bool posts = !error && !channel->is_posted;
+    channel->is_posted |= posts;
     pthread_mutex_unlock(&channel->lock);
 
-    if (!error && was_empty)
+    if (posts)
         lane_post(channel->lane, &channel->task);
     return error;
 }

@@ -17,7 +17,10 @@ int channel_create(struct lane *lane, size_t item_size, size_t capacity, channel
 /* Once every item was received, and no thread can send. Takes NULL. */
 void channel_destroy(struct channel *channel);
 
-/* Copies the item and never waits. Returns 0, -EAGAIN when full or -EPIPE when closed. */
+/*
+ * Copies the item and never waits. A task that is posted to the lane once every send has returned
+ * runs after the items are received. Returns 0, -EAGAIN when full or -EPIPE when closed.
+ */
 int channel_send(struct channel *channel, const void *item);
 
 /* From any thread. Items that were sent before are still received. */

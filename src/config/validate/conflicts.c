@@ -47,19 +47,22 @@ static void report_clash(struct socket_table *table, const struct bound_socket *
     struct entry *later = a->entry > b->entry ? a->entry : b->entry;
     const struct entry *earlier = a->entry > b->entry ? b->entry : a->entry;
     char port[32] = "";
+    char line[16] = "";
 
     if (later->clash_reported)
         return;
     later->clash_reported = true;
     if (!a->path)
         snprintf(port, sizeof port, " on %s port %u", a->udp ? "udp" : "tcp", ip_port(&a->ip));
+    if (earlier->line > 0)
+        snprintf(line, sizeof line, ":%u", earlier->line);
     errors_add(table->errors, draft_place(later->draft, later->line),
-               "%s: \"%.200s\" clashes%s with \"%.200s\" of %s \"%.200s\" at %.512s:%u; give "
+               "%s: \"%.200s\" clashes%s with \"%.200s\" of %s \"%.200s\" at %.512s%s; give "
                "each its own %s",
                later->draft->is_service ? draft_label(later->draft) : "listen",
                later->address->text, port, earlier->address->text,
                earlier->draft->is_service ? "key" : "endpoint", draft_label(earlier->draft),
-               earlier->draft->file, earlier->line, a->path ? "socket" : "address or port");
+               earlier->draft->file, line, a->path ? "socket" : "address or port");
 }
 
 /* A port belongs to the first wildcard on it, or else to the first socket of each host. */

@@ -179,6 +179,9 @@ static void set_up(struct coroutine *coroutine)
             if (!admission_screen(session->lane_state, config, &session->admission, PROTOCOL_TCP,
                                   &session->client))
                 return abandon(session, CLOSE_REFUSED);
+        } else if (blocklist_refuses(&session->lane_state->shared->blocklist, &session->client)) {
+            /* The block came while the connection was on its way to this lane. */
+            return abandon(session, CLOSE_BLOCKED);
         }
         if (config->route_index) {
             setup->route = ROUTE_UNSETTLED;
@@ -350,9 +353,5 @@ void setup_start(struct lane_state *lane_state, const struct connection *connect
           (struct setup_origin){.listen_port = connection->listen_port,
                                 .port_offset = connection->port_offset,
                                 .awaits_header = connection->endpoint->config->accept_proxy});
-    /* A block may have come while the connection was on its way to this lane. */
-    if (!setup->origin.awaits_header &&
-        blocklist_refuses(&lane_state->shared->blocklist, &connection->client))
-        return abandon(&relay->session, CLOSE_BLOCKED);
     coroutine_start(&setup->coroutine, set_up);
 }

@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from harness.admission import AdmissionEcho
+from harness.control import read_reply
 from harness.ctl import output, run
 from harness.daemon import echo, forward
 from harness.network import IPV6, UNIX
@@ -108,6 +109,29 @@ def test_queued_and_handshaking_clients(pool_arknetd, net):
                == ["handshaking", "open", "queued"], "both to wait")
     assert "ended 2 sessions" in ctl(daemon, "block", BAD)
     assert list(map(receive_until_reset, waiting)) == [b"", b""]
+
+
+@pytest.mark.threads
+def test_a_connection_on_its_way_to_another_lane(pool_arknetd, net):
+    """The second UDP socket is on the lane that the second connection is handed to."""
+    first, second, address = net.address(), net.address(), net.address()
+    daemon = pool_arknetd(echo(first, protocol="udp"), echo(second, protocol="udp"),
+                          echo(address, name="tcp"), faults=["stall"])
+    flow = ping(net.udp_client(second))
+    good = [ping(net.connect(address, source=GOOD)), ping(net.udp_client(first))]
+    stalls = daemon.count("stall")
+    with daemon.stalling():
+        flow.send(b"stuck")
+        wait_until(lambda: daemon.count("stall") > stalls, "the lane to be stuck")
+        bad = net.connect(address, source=BAD)
+        wait_until(lambda: daemon.control.status()["lanes"][2]["sessions"] == 2, "the hand-over")
+        blocking = daemon.control.send("block", source=BAD)
+        wait_until(lambda: blocks(daemon), "the block")
+    assert read_reply(blocking)[0] == "ok"
+    assert receive_until_reset(bad) == b""
+    assert_ended(daemon, "tcp", blocked=1)
+    for client in good:
+        ping(client)
 
 
 def test_a_block_expires_and_blocking_again_sets_its_time(pool_arknetd, net):

@@ -44,7 +44,7 @@ def test_output_that_cannot_be_written_is_a_failure():
     ("--metrics 127.0.0.1:9", "set the key metrics"),
     ("--listen 127.0.0.1:7 --echo --metrics 127.0.0.1:8 --metrics 127.0.0.1:9", "twice"),
     ("--listen 127.0.0.1:7 --echo --metrics 9", 'command line: metrics: "9": the host is missing'),
-    ("--listen 127.0.0.1:7 --echo --metrics 127.0.0.1:7", "127.0.0.1:7"),
+    ("--listen 127.0.0.1:7 --echo --metrics 127.0.0.1:7", '"metrics" at command line; give'),
     ("--listen 127.0.0.1:7", "either --echo or --forward"),
     ("--listen 127.0.0.1:7 --echo --forward 127.0.0.1:8", "either --echo or --forward"),
     ("--listen 127.0.0.1:7 --echo -c a", "either -c or --listen"),

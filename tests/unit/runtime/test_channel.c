@@ -100,6 +100,31 @@ START_TEST(the_receiver_may_send_and_close)
     end();
 }
 
+static void expect_both_items(struct task *task)
+{
+    (void)task;
+    faults += received[0] != 2;
+}
+
+static void send_and_post_during_the_first(void *lane, void *bytes)
+{
+    static struct task later = {.run = expect_both_items};
+
+    if (received[0] == 0) {
+        ck_assert_int_eq(send_number(0, 1), 0);
+        lane_post(lane, &later);
+    }
+    receive(lane, bytes);
+}
+
+START_TEST(a_later_task_does_not_overtake_an_item)
+{
+    begin(CONTEXT_DEDICATED, send_and_post_during_the_first);
+    ck_assert_int_eq(send_number(0, 0), 0);
+    context_run(context);
+    end();
+}
+
 static struct sender {
     pthread_t thread;
     unsigned index;
@@ -168,5 +193,5 @@ START_TEST(a_close_among_senders_loses_no_accepted_item)
 
 UNIT_SUITE(channel, a_full_channel_refuses_until_it_is_read,
            closing_refuses_new_items_and_delivers_the_old, the_receiver_may_send_and_close,
-           items_from_many_threads_arrive_once_and_in_order,
+           a_later_task_does_not_overtake_an_item, items_from_many_threads_arrive_once_and_in_order,
            a_close_among_senders_loses_no_accepted_item);
