@@ -69,6 +69,7 @@ struct endpoint_config {
     struct route_config **routes_by_name; /* likewise */
     bool has_forward;
     bool terminates_tls; /* it does, or one of its routes */
+    bool sends_tlvs;     /* likewise */
     bool reads_quic;     /* a route for UDP needs to know whether a client speaks it */
     uint64_t detect_ms;  /* 0: a silent client is waited for */
     struct route_settings settings;

@@ -11,7 +11,7 @@
 struct item {
     struct table_entry entry;
     struct item *next;
-    size_t value;
+    struct name_values values;
     char name[];
 };
 
@@ -39,6 +39,7 @@ void name_map_destroy(struct name_map *map)
 
         map->items = item->next;
         table_remove(&map->table, &item->entry);
+        free(item->values.values);
         free(item);
     }
     free(map);
@@ -57,6 +58,29 @@ size_t name_map_key(const char *name, char key[NAME_MAP_NAME_BYTES])
     return length;
 }
 
+static struct item *find_item(const struct name_map *map, const char *key, size_t length)
+{
+    struct table_entry *entry = table_find(&map->table, key, length);
+
+    return entry ? CONTAINER_OF(entry, struct item, entry) : NULL;
+}
+
+static struct item *add_item(struct name_map *map, const char *key, size_t length)
+{
+    struct item *item = malloc(sizeof *item + length);
+
+    if (!item)
+        return NULL;
+    *item = (struct item){.next = map->items};
+    memcpy(item->name, key, length);
+    if (table_add(&map->table, &item->entry, item->name, length) < 0) {
+        free(item);
+        return NULL;
+    }
+    map->items = item;
+    return item;
+}
+
 int name_map_add(struct name_map *map, const char *name, size_t value)
 {
     char key[NAME_MAP_NAME_BYTES];
@@ -64,35 +88,37 @@ int name_map_add(struct name_map *map, const char *name, size_t value)
 
     if (length == 0)
         return -EINVAL;
-    if (table_find(&map->table, key, length))
-        return -EEXIST;
+    struct item *item = find_item(map, key, length);
+    if (!item && !(item = add_item(map, key, length)))
+        return -ENOMEM;
 
-    struct item *item = malloc(sizeof *item + length);
-    if (!item)
+    size_t *values = reallocarray(item->values.values, item->values.count + 1, sizeof *values);
+    if (!values)
         return -ENOMEM;
-    *item = (struct item){.next = map->items, .value = value};
-    memcpy(item->name, key, length);
-    if (table_add(&map->table, &item->entry, item->name, length) < 0) {
-        free(item);
-        return -ENOMEM;
-    }
-    map->items = item;
+    values[item->values.count++] = value;
+    item->values.values = values;
     return 0;
 }
 
-size_t name_map_find(const struct name_map *map, const char *name, size_t otherwise)
+static struct name_values values_of(const struct item *item)
 {
+    return item ? item->values : (struct name_values){0};
+}
+
+struct name_matches name_map_find(const struct name_map *map, const char *name)
+{
+    struct name_matches matches = {0};
     char key[NAME_MAP_NAME_BYTES];
     size_t length = name_map_key(name, key);
 
     if (length == 0 || key[0] == '.')
-        return otherwise;
+        return matches;
+    matches.exact = values_of(find_item(map, key, length));
 
-    struct table_entry *entry = table_find(&map->table, key, length);
     char *dot = memchr(key, '.', length);
-    if (!entry && dot) {
+    if (dot) {
         dot[-1] = '*';
-        entry = table_find(&map->table, dot - 1, length + 1 - (size_t)(dot - key));
+        matches.wildcard = values_of(find_item(map, dot - 1, length + 1 - (size_t)(dot - key)));
     }
-    return entry ? CONTAINER_OF(entry, struct item, entry)->value : otherwise;
+    return matches;
 }

@@ -3,6 +3,7 @@
 
 #include "base/ip.h"
 #include "config/check.h"
+#include "config/name_map.h"
 
 enum config_balance {
     CONFIG_BALANCE_ROUND_ROBIN,
@@ -21,20 +22,22 @@ enum config_all_down {
     CONFIG_ALL_DOWN_QUEUE,
 };
 
-struct name_map;
 struct ssl_ctx_st;
 
 /* A certificate with its key and the rest of its settings, loaded and ready for SSL_new. */
 struct certificate_config {
     struct ssl_ctx_st *context;
-    char *path;      /* NULL for an upstream_tls that offers no certificate */
-    int64_t expires; /* in Unix time */
+    char *path;     /* NULL for an upstream_tls that offers no certificate */
+    int64_t starts; /* in Unix time */
+    int64_t expires;
+    uint64_t key_kind; /* the same for two keys of one algorithm and curve */
 };
 
 struct tls_config {
     struct certificate_config *certificates;
     size_t count; /* 0 if TLS is not terminated */
     struct name_map *names;
+    struct name_values defaults; /* the first certificate, and the others for any of its names */
 };
 
 struct upstream_tls_config {
@@ -60,7 +63,8 @@ struct route_settings {
     struct check_config check;
     struct ip_list sources; /* sorted, and with port 0; if empty, the kernel chooses */
     struct replies_config replies;
-    unsigned send_proxy; /* the version, or 0 */
+    unsigned send_proxy;  /* the version, or 0 */
+    bool send_proxy_tlvs; /* may be inherited by a route that sends no header of version 2 */
     struct upstream_tls_config upstream_tls;
 };
 
@@ -75,6 +79,14 @@ void route_settings_clear(struct route_settings *settings, const struct route_se
 /* The name of a key among them that works over TCP only, or NULL. */
 const char *route_settings_tcp_only_key(const struct route_settings *settings);
 
-/* `server_name` is as a client sent it, or empty. Without a match this is the first certificate. */
-const struct certificate_config *tls_config_certificate(const struct tls_config *tls,
-                                                        const char *server_name);
+static inline bool route_settings_send_tlvs(const struct route_settings *settings)
+{
+    return settings->send_proxy == 2 && settings->send_proxy_tlvs;
+}
+
+/*
+ * Lists the context of the best certificate with each kind of key, the best first, and returns
+ * their number, from 1 to `max`. `server_name` is as a client sent it, or empty.
+ */
+size_t tls_config_contexts(const struct tls_config *tls, const char *server_name,
+                           struct ssl_ctx_st **contexts, size_t max);

@@ -44,6 +44,24 @@ enum {
     V2_DGRAM
 };
 
+enum {
+    TLV_HEAD_BYTES = 3, /* the type and the length */
+    TLV_ALPN = 0x01,
+    TLV_AUTHORITY = 0x02,
+    TLV_CRC32C = 0x03,
+    TLV_NOOP = 0x04,
+    TLV_SSL = 0x20,
+    TLV_SSL_VERSION = 0x21,
+    TLV_SSL_CN = 0x22,
+};
+
+/* The flags that begin TLV_SSL. */
+enum {
+    CLIENT_SSL = 1,
+    CLIENT_CERT_CONN = 2,
+    CLIENT_CERT_SESS = 4
+};
+
 static const uint8_t v2_address_bytes[] = {[V2_INET] = 12, [V2_INET6] = 36, [V2_UNIX] = 216};
 
 /* Each take_ function returns 0 after moving on, -EAGAIN or -EPROTO. */
@@ -296,4 +314,82 @@ size_t proxy_write(char out[PROXY_WRITE_MAX], unsigned version, int type,
     if (ends && ends[0].sa.sa_family != ends[1].sa.sa_family)
         map_to_ipv6(ends[0].sa.sa_family == AF_INET ? &ends[0] : &ends[1]);
     return version == 1 ? write_v1(out, ends) : write_v2((uint8_t *)out, type, ends);
+}
+
+size_t proxy_find_tlvs(const void *header, size_t size)
+{
+    const uint8_t *bytes = header;
+
+    if (bytes[0] != V2_SIGNATURE[0] || bytes[V2_AT_COMMAND] != V2_PROXY)
+        return size;
+    unsigned family = bytes[V2_AT_PROTOCOL] >> 4U;
+    if (family == V2_NO_FAMILY || (bytes[V2_AT_PROTOCOL] & 0xfU) == V2_NO_TRANSPORT)
+        return size;
+    return (size_t)V2_AT_ADDRESSES + v2_address_bytes[family];
+}
+
+/* Returns the new TLV, or NULL if it does not fit. */
+static uint8_t *add_tlv(struct proxy_tlvs *tlvs, uint8_t type, const void *value, size_t size)
+{
+    uint8_t *header = (uint8_t *)tlvs->header;
+    uint8_t *tlv = header + tlvs->size;
+
+    if (TLV_HEAD_BYTES + size > sizeof tlvs->header - tlvs->size)
+        return NULL;
+    tlv[0] = type;
+    store_16(tlv + 1, (uint16_t)size);
+    memcpy(tlv + TLV_HEAD_BYTES, value, size);
+    tlvs->size += TLV_HEAD_BYTES + size;
+    store_16(header + V2_AT_LENGTH, (uint16_t)(tlvs->size - V2_AT_ADDRESSES));
+    return tlv;
+}
+
+void proxy_tlvs_add_server_name(struct proxy_tlvs *tlvs, const char *name)
+{
+    tlvs->has_server_name = *name && add_tlv(tlvs, TLV_AUTHORITY, name, strlen(name));
+}
+
+void proxy_tlvs_add_tls(struct proxy_tlvs *tlvs, const struct proxy_tls *tls)
+{
+    /* The flags, and 32 bits that are zero for a verified certificate. */
+    uint8_t fields[5] = {CLIENT_SSL, [4] = !tls->is_verified};
+
+    tlvs->has_tls = true;
+    if (tls->is_verified)
+        fields[0] |= tls->is_resumed ? CLIENT_CERT_SESS : CLIENT_CERT_SESS | CLIENT_CERT_CONN;
+    if (tls->alpn_size > 0)
+        add_tlv(tlvs, TLV_ALPN, tls->alpn, tls->alpn_size);
+
+    size_t value_start = tlvs->size + TLV_HEAD_BYTES;
+    uint8_t *outer = add_tlv(tlvs, TLV_SSL, fields, sizeof fields);
+    if (!outer)
+        return;
+    add_tlv(tlvs, TLV_SSL_VERSION, tls->version, strlen(tls->version));
+    if (tls->common_name)
+        add_tlv(tlvs, TLV_SSL_CN, tls->common_name, strlen(tls->common_name));
+    store_16(outer + 1, (uint16_t)(tlvs->size - value_start));
+}
+
+/* The checksum and the padding belong to the old header, and a TLS session to one hop. */
+static bool still_holds(const struct proxy_tlvs *tlvs, uint8_t type)
+{
+    if (type == TLV_AUTHORITY)
+        return !tlvs->has_server_name && !tlvs->has_tls;
+    if (type == TLV_ALPN || (type & 0xf0U) == TLV_SSL)
+        return !tlvs->has_tls;
+    return type != TLV_CRC32C && type != TLV_NOOP;
+}
+
+void proxy_tlvs_pass_on(struct proxy_tlvs *tlvs, const void *bytes, size_t size)
+{
+    for (const uint8_t *tlv = bytes; size >= TLV_HEAD_BYTES;) {
+        size_t length = load_16(tlv + 1);
+
+        if (length > size - TLV_HEAD_BYTES)
+            return;
+        if (still_holds(tlvs, tlv[0]))
+            add_tlv(tlvs, tlv[0], tlv + TLV_HEAD_BYTES, length);
+        tlv += TLV_HEAD_BYTES + length;
+        size -= TLV_HEAD_BYTES + length;
+    }
 }

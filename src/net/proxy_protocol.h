@@ -26,3 +26,31 @@ ssize_t proxy_parse(const void *bytes, size_t size, int type, struct proxy_heade
 /* `version` is 1 or 2. Addresses that are not IP make a header that names no client. */
 size_t proxy_write(char out[PROXY_WRITE_MAX], unsigned version, int type,
                    const struct proxy_header *header);
+
+/* Where the TLVs start in a whole header. That is its end if it has none that describe a client. */
+size_t proxy_find_tlvs(const void *header, size_t size);
+
+/* A header of version 2 that is given TLVs. One that would pass PROXY_READ_MAX is left out. */
+struct proxy_tlvs {
+    char header[PROXY_READ_MAX];
+    size_t size; /* starts as what proxy_write has put in `header` */
+    bool has_server_name;
+    bool has_tls;
+};
+
+/* A TLS session with the client that ends here. */
+struct proxy_tls {
+    const void *alpn;
+    size_t alpn_size;
+    const char *version;
+    bool is_verified; /* the client has a certificate */
+    bool is_resumed;
+    const char *common_name; /* or NULL */
+};
+
+/* An empty name adds nothing. */
+void proxy_tlvs_add_server_name(struct proxy_tlvs *tlvs, const char *name);
+void proxy_tlvs_add_tls(struct proxy_tlvs *tlvs, const struct proxy_tls *tls);
+
+/* Comes last. Adds those of another header's TLVs that still hold, up to one that is cut short. */
+void proxy_tlvs_pass_on(struct proxy_tlvs *tlvs, const void *bytes, size_t size);

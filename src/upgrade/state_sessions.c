@@ -1,6 +1,7 @@
 #include "upgrade/state.h"
 
 #include "base/text.h"
+#include "net/proxy_protocol.h"
 #include "net/tls/client_hello.h"
 #include "server/binding.h"
 #include "server/endpoint_table.h"
@@ -175,6 +176,7 @@ static void save_setup(struct wire_message *message, const struct relay *relay)
     pack_number(message, origin->port_offset);
     pack_number(message, origin->awaits_header);
     pack_ip(message, &origin->destination);
+    pack_bytes(message, origin->tlvs.bytes, queue_size(&origin->tlvs));
     pack_number(message, origin->queued_ms > 0);
     pack_number(message, lane_now_ms(session_lane(&relay->session)) - origin->queued_ms);
     save_common(message, &relay->session);
@@ -195,12 +197,14 @@ static void place_in_range(struct setup_origin *origin, const struct endpoint_co
 static int load_setup(struct handover *handover, struct lane_state *lane_state,
                       struct wire_reader *record)
 {
-    struct setup_origin origin;
+    struct setup_origin origin = {0};
+    size_t tlvs_size;
 
     origin.listen_port = (uint16_t)unpack_number(record, UINT16_MAX);
     origin.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
     origin.awaits_header = unpack_flag(record);
     origin.destination = unpack_ip(record);
+    const char *tlvs = unpack_bytes(record, &tlvs_size);
     bool was_queued = unpack_flag(record);
     origin.queued_ms = unpack_moment(record, lane_now_ms(lane_state->lane)) * was_queued;
 
@@ -212,10 +216,17 @@ static int load_setup(struct handover *handover, struct lane_state *lane_state,
     struct relay *relay = restore_relay(lane_state, &saved);
     if (!relay || !load_side(record, &relay->streams[SIDE_CLIENT], &relay->flows[SIDE_CLIENT]))
         return -ENOMEM;
-    if (!unpack_expect(record, config->echo || config->route_count > 0))
+    if (!unpack_expect(record,
+                       (config->echo || config->route_count > 0) && tlvs_size <= PROXY_READ_MAX))
         return 0;
     place_in_range(&origin, config);
-    return setup_adopt(relay, saved.endpoint, &origin);
+    if (!queue_append(&origin.tlvs, tlvs, tlvs_size))
+        return -ENOMEM;
+
+    int error = setup_adopt(relay, saved.endpoint, &origin);
+    if (error)
+        queue_clear(&origin.tlvs);
+    return error;
 }
 
 static void save_tcp(struct wire_message *message, const struct relay *relay)

@@ -70,6 +70,23 @@ static void check_prefixes(const uint8_t *data, size_t size, ssize_t verdict,
     }
 }
 
+/* Whatever TLVs came in, the header that passes them on names the same client. */
+static void check_tlvs(const uint8_t *data, size_t size, const struct proxy_header *header)
+{
+    uint8_t *copy = fuzz_copy(data, size);
+    size_t start = proxy_find_tlvs(copy, size);
+    struct proxy_tlvs tlvs = {0};
+    struct proxy_header again;
+
+    REQUIRE(start <= size);
+    tlvs.size = proxy_write(tlvs.header, 2, SOCK_STREAM, header);
+    proxy_tlvs_add_server_name(&tlvs, "a.test");
+    proxy_tlvs_pass_on(&tlvs, copy + start, size - start);
+    REQUIRE(parse(tlvs.header, tlvs.size, SOCK_STREAM, &again) == (ssize_t)tlvs.size &&
+            are_alike(header, &again));
+    free(copy);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct proxy_header header;
@@ -91,5 +108,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_round_trip(&header, 1, SOCK_STREAM);
     check_round_trip(&header, 2, SOCK_STREAM);
     check_round_trip(&header, 2, SOCK_DGRAM);
+    check_tlvs(data, (size_t)verdict, &header);
     return 0;
 }

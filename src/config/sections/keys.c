@@ -29,6 +29,7 @@ static const char *const check_protocols[] = {"tcp", "udp", NULL};
 static const char *const on_down_actions[] = {"keep", "close", NULL};
 static const char *const all_down_actions[] = {"try", "refuse", "queue", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
+static const char *const tls_versions[] = {"1.2", "1.3", NULL};
 
 static const struct key keys_io[] = {
     {"model", value_keyword, IO(model), .keywords = config_model_names},
@@ -58,6 +59,8 @@ static const struct key keys_check_tls[] = {
     {"server_name", value_setting, TLS(server_name)},
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {"verify", value_boolean, TLS(verify)},
     {0},
 };
@@ -86,7 +89,10 @@ static const struct key keys_tls[] = {
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
     {"client_ca", value_setting, TLS(ca)},
+    {"crl", value_setting, TLS(crl)},
     {"alpn", value_setting, TLS(alpn)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {0},
 };
 
@@ -95,6 +101,8 @@ static const struct key keys_upstream_tls[] = {
     {"server_name", value_setting, TLS(server_name)},
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {0},
 };
 
@@ -113,6 +121,7 @@ const struct key keys_route_settings[] = {
     {"slow_start", value_duration, SETTING(slow_start_ms)},
     {"send_proxy", endpoint_read_send_proxy, SETTING(send_proxy), .keywords = proxy_versions,
      .parts_upstreams = true},
+    {"send_proxy_tlvs", value_boolean, SETTING(send_proxy_tlvs)},
     {"upstream_tls", tls_read_upstream, SETTING(upstream_tls), .members = keys_upstream_tls,
      .parts_upstreams = true},
     {0},

@@ -116,6 +116,7 @@ static void choose_protocols(struct endpoint_config *endpoint, struct route_conf
                  !(needs_quic && settings->replies.is_set);
     endpoint->reads_quic |= route->udp && needs_quic;
     endpoint->terminates_tls |= settings->tls.count > 0;
+    endpoint->sends_tlvs |= route_settings_send_tlvs(settings);
     /* Its check goes over another protocol than that of the others. */
     route->has_own_upstreams |=
         settings->check.interval_ms > 0 && check_config_is_udp(&settings->check, route->udp) !=
@@ -140,6 +141,14 @@ static bool index_route(struct route_index *index, size_t number, const struct r
     return whole;
 }
 
+static void wait_for_silent_clients(struct endpoint_config *endpoint)
+{
+    if (endpoint->detect_ms == 0)
+        endpoint->detect_ms = endpoint->handshake_ms > 0 && endpoint->handshake_ms <= DETECT_MS
+                                  ? (endpoint->handshake_ms + 1) / 2
+                                  : DETECT_MS;
+}
+
 static bool make_index(struct endpoint_config *endpoint, const struct route_selectors *selectors,
                        size_t count)
 {
@@ -153,12 +162,9 @@ static bool make_index(struct endpoint_config *endpoint, const struct route_sele
     if (!index || !route_index_seal(index, count))
         return false;
     /* Routes that go by the hello alone have no use for a client that says nothing. */
-    if (endpoint->detect_ms == 0 &&
-        (route_index_uses(index, SELECTOR_CLIENT) || route_index_uses(index, SELECTOR_DETECT) ||
-         route_index_uses(index, SELECTOR_START)))
-        endpoint->detect_ms = endpoint->handshake_ms > 0 && endpoint->handshake_ms <= DETECT_MS
-                                  ? (endpoint->handshake_ms + 1) / 2
-                                  : DETECT_MS;
+    if (route_index_uses(index, SELECTOR_CLIENT) || route_index_uses(index, SELECTOR_DETECT) ||
+        route_index_uses(index, SELECTOR_START))
+        wait_for_silent_clients(endpoint);
     return true;
 }
 
@@ -266,6 +272,9 @@ bool routes_read(struct reader *reader, const config_setting_t *group, bool keys
     const config_setting_t *setting = config_setting_get_member(group, "routes");
 
     endpoint->terminates_tls = endpoint->settings.tls.count > 0;
+    endpoint->sends_tlvs = route_settings_send_tlvs(&endpoint->settings);
+    if (!setting && endpoint->sends_tlvs && !endpoint->terminates_tls)
+        wait_for_silent_clients(endpoint);
     if (endpoint->has_forward) {
         endpoint->routes[0].tcp = endpoint->tcp;
         endpoint->routes[0].udp = endpoint->udp;

@@ -1,10 +1,7 @@
 #include "config/tls/context.h"
 
-#include "config/name_map.h"
 #include "config/tls/pem.h"
 
-#include <errno.h>
-#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
@@ -154,6 +151,11 @@ bool tls_context_trust(struct reader *reader, const config_setting_t *setting, S
         X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
         if (of_clients)
             name_to_clients(reader, context, pem_certificates(reader, &pem));
+        else if (pem_has_lists(&pem))
+            reader_warn(reader, setting,
+                        "the revocation list in \"%.400s\" is ignored, since only clients are "
+                        "checked for revocation; remove it from the file",
+                        pem.path);
     }
     pem_close(&pem);
     return store;
@@ -214,6 +216,12 @@ static bool use_chain(struct reader *reader, const struct pem *pem,
         right = SSL_CTX_add1_chain_cert(certificate->context, sk_X509_value(chain, i));
 
     if (right) {
+        const EVP_PKEY *key = X509_get0_pubkey(own);
+        int type = EVP_PKEY_get_base_id(key);
+
+        certificate->key_kind =
+            (uint64_t)type << 32 | (unsigned)(type == EVP_PKEY_EC ? EVP_PKEY_get_bits(key) : 0);
+        certificate->starts = unix_time(read_date(X509_get0_notBefore(own)));
         certificate->expires = unix_time(read_date(X509_get0_notAfter(own)));
         warn_of_dates(reader, pem, chain);
     } else {
@@ -261,44 +269,4 @@ bool certificate_load(struct reader *reader, const config_setting_t *chain,
     pem_close(&chain_pem);
     pem_close(&key_pem);
     return right;
-}
-
-static bool add_name(struct name_map *names, const ASN1_STRING *name, size_t index)
-{
-    unsigned char *text;
-    int length = ASN1_STRING_to_UTF8(&text, name);
-
-    if (length < 0)
-        return ERR_GET_REASON(ERR_peek_last_error()) != ERR_R_MALLOC_FAILURE;
-    bool right = length == 0 || strlen((char *)text) != (size_t)length ||
-                 name_map_add(names, (char *)text, index) != -ENOMEM;
-    OPENSSL_free(text);
-    return right;
-}
-
-bool certificate_add_names(const struct certificate_config *certificate, struct name_map *names,
-                           size_t index)
-{
-    const X509 *own = SSL_CTX_get0_certificate(certificate->context);
-    int found;
-    GENERAL_NAMES *others = X509_get_ext_d2i(own, NID_subject_alt_name, &found, NULL);
-    bool has_dns_name = false;
-    bool right = others || found < 0;
-
-    for (int i = 0; i < sk_GENERAL_NAME_num(others); i++) {
-        const GENERAL_NAME *name = sk_GENERAL_NAME_value(others, i);
-
-        if (name->type == GEN_DNS) {
-            has_dns_name = true;
-            right &= add_name(names, name->d.dNSName, index);
-        }
-    }
-    GENERAL_NAMES_free(others);
-
-    /* The common name counts only without DNS names, as it does for a client that verifies. */
-    const X509_NAME *subject = X509_get_subject_name(own);
-    int common = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
-    if (has_dns_name || common < 0)
-        return right;
-    return add_name(names, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, common)), index);
 }

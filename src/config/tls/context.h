@@ -14,10 +14,6 @@ SSL_CTX *tls_context_for_upstreams(void);
 bool tls_context_trust(struct reader *reader, const config_setting_t *setting, SSL_CTX *context,
                        bool of_clients);
 
-/* `key` may be NULL. Fills in the path and the expiry, and warns if the dates are wrong. */
+/* `key` may be NULL. Fills in all but the context, and warns if the dates are wrong. */
 bool certificate_load(struct reader *reader, const config_setting_t *chain,
                       const config_setting_t *key, struct certificate_config *certificate);
-
-/* Gives `index` to those of its names that have no value yet. Returns false when out of memory. */
-bool certificate_add_names(const struct certificate_config *certificate, struct name_map *names,
-                           size_t index);

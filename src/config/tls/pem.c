@@ -28,8 +28,10 @@ struct pem_file {
     int error;        /* 0, or the negative errno of reading it */
     bool is_der;
     STACK_OF(X509) * certificates;
-    const char *damage; /* what ended the certificates early, or NULL */
-    X509_STORE *store;  /* NULL until it is asked for */
+    const char *damage;         /* what ended the certificates early, or NULL */
+    X509_STORE *store;          /* NULL until it is asked for */
+    STACK_OF(X509_CRL) * lists; /* NULL without the text of one */
+    const char *list_damage;
     bool has_key_text;
     bool key_is_encrypted;
     EVP_PKEY *key;
@@ -92,6 +94,16 @@ static bool is_one_asn1_sequence(const char *text, size_t length)
            tag == V_ASN1_SEQUENCE && at + size == start + length;
 }
 
+/* Why reading blocks came to an end, unless that was the end of the text. */
+static const char *take_damage(void)
+{
+    unsigned long error = ERR_peek_last_error();
+
+    return ERR_GET_LIB(error) == ERR_LIB_PEM && ERR_GET_REASON(error) == PEM_R_NO_START_LINE
+               ? NULL
+               : pem_take_reason();
+}
+
 static int parse_certificates(struct pem_file *file, BIO *text)
 {
     ERR_clear_error();
@@ -101,9 +113,23 @@ static int parse_certificates(struct pem_file *file, BIO *text)
             return -ENOMEM;
         }
     }
-    unsigned long error = ERR_peek_last_error();
-    if (ERR_GET_LIB(error) != ERR_LIB_PEM || ERR_GET_REASON(error) != PEM_R_NO_START_LINE)
-        file->damage = pem_take_reason();
+    file->damage = take_damage();
+    return 0;
+}
+
+static int parse_lists(struct pem_file *file, BIO *text)
+{
+    if (BIO_reset(text) <= 0 || !(file->lists = sk_X509_CRL_new_null()))
+        return -ENOMEM;
+    for (X509_CRL *next; (next = PEM_read_bio_X509_CRL(text, NULL, refuse_passphrase, NULL));) {
+        if (!sk_X509_CRL_push(file->lists, next)) {
+            X509_CRL_free(next);
+            return -ENOMEM;
+        }
+        /* The first search sorts the list, which must be over before threads share it. */
+        sk_X509_REVOKED_sort(X509_CRL_get_REVOKED(next));
+    }
+    file->list_damage = take_damage();
     return 0;
 }
 
@@ -111,6 +137,7 @@ static int parse(struct pem_file *file, char *text, size_t length)
 {
     static const char certificate_mark[] = "CERTIFICATE-----";
     static const char key_mark[] = "PRIVATE KEY-----";
+    static const char list_mark[] = "X509 CRL-----";
 
     break_at_byte_order_marks(text, length);
     file->is_der = is_one_asn1_sequence(text, length);
@@ -123,6 +150,9 @@ static int parse(struct pem_file *file, char *text, size_t length)
     /* OpenSSL does not wipe the blocks that it skips on its way to a certificate. */
     if (!error && memmem(text, length, certificate_mark, strlen(certificate_mark)))
         error = parse_certificates(file, source);
+    ERR_clear_error();
+    if (!error && memmem(text, length, list_mark, strlen(list_mark)))
+        error = parse_lists(file, source);
     ERR_clear_error();
     if (!error && file->has_key_text && BIO_reset(source) > 0)
         file->key =
@@ -179,6 +209,7 @@ static void free_file(void *node)
 
     sk_X509_pop_free(file->certificates, X509_free);
     X509_STORE_free(file->store);
+    sk_X509_CRL_pop_free(file->lists, X509_CRL_free);
     EVP_PKEY_free(file->key);
     free(file);
 }
@@ -301,6 +332,36 @@ EVP_PKEY *pem_key(struct reader *reader, const struct pem *pem)
     else
         reader_report(reader, pem->setting,
                       "\"%.400s\" holds no private key; set key to the PEM file that does",
+                      pem->path);
+    return NULL;
+}
+
+bool pem_has_lists(const struct pem *pem)
+{
+    return pem->file->lists;
+}
+
+const STACK_OF(X509_CRL) * pem_lists(struct reader *reader, const struct pem *pem)
+{
+    const struct pem_file *file = pem->file;
+    int count = sk_X509_CRL_num(file->lists);
+
+    if (file->list_damage)
+        reader_report(reader, pem->setting,
+                      "\"%.400s\" is damaged at list %d: %s; get a whole copy, with each BEGIN and "
+                      "END on a line of its own",
+                      pem->path, count + 1, file->list_damage);
+    else if (count > 0)
+        return file->lists;
+    else if (file->is_der)
+        reader_report(
+            reader, pem->setting,
+            "\"%.400s\" is DER, not PEM; convert it with openssl crl -inform der -in FILE -out NEW",
+            pem->path);
+    else
+        reader_report(reader, pem->setting,
+                      "\"%.400s\" holds no revocation list; give a PEM file with a line -----BEGIN "
+                      "X509 CRL-----",
                       pem->path);
     return NULL;
 }

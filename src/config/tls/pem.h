@@ -1,4 +1,5 @@
-/* Reads the certificates and keys in the files that settings name, each file once in a load. */
+/* Reads the certificates, keys and revocation lists that settings name, each file once in a load.
+ */
 #pragma once
 
 #include "config/reader.h"
@@ -16,10 +17,14 @@ struct pem {
 bool pem_open(struct reader *reader, const config_setting_t *setting, struct pem *pem);
 void pem_close(struct pem *pem);
 
-/* Each returns what the reader owns, or NULL after an error. There is at least one certificate. */
+/* Each returns what the reader owns, or NULL after an error. No stack is empty. */
 const STACK_OF(X509) * pem_certificates(struct reader *reader, const struct pem *pem);
 X509_STORE *pem_store(struct reader *reader, const struct pem *pem);
 EVP_PKEY *pem_key(struct reader *reader, const struct pem *pem);
+const STACK_OF(X509_CRL) * pem_lists(struct reader *reader, const struct pem *pem);
+
+/* Whether the file has the text of a revocation list. */
+bool pem_has_lists(const struct pem *pem);
 
 /* Ends the load. Contexts hold their own references to what they use. */
 void pem_forget_files(struct reader *reader);

@@ -1,9 +1,11 @@
 #include "config/tls/settings.h"
 
-#include "config/name_map.h"
 #include "config/schema.h"
+#include "config/tls/ciphers.h"
 #include "config/tls/context.h"
+#include "config/tls/names.h"
 #include "config/tls/pem.h"
+#include "config/tls/revocation.h"
 #include "config/tls/system_cas.h"
 #include "config/value.h"
 
@@ -76,9 +78,10 @@ static bool report_no_context(struct reader *reader, const config_setting_t *set
 }
 
 static bool read_certificate(struct reader *reader, const struct key *key,
-                             const config_setting_t *group, struct certificate_config *certificate)
+                             const config_setting_t *group, bool is_first,
+                             struct certificate_config *certificate)
 {
-    struct tls_keys keys = {0};
+    struct tls_keys keys = {.min_version = MIN_VERSION_UNSET};
     struct config_bytes alpn = {0};
 
     if (!config_setting_is_group(group))
@@ -95,30 +98,37 @@ static bool read_certificate(struct reader *reader, const struct key *key,
     free(alpn.bytes);
     if (!certificate->context)
         return report_no_context(reader, group);
+    right &= ciphers_apply(reader, &keys, certificate->context);
     right &= certificate_load(reader, keys.certificate, keys.key, certificate);
     if (keys.ca)
         right &= tls_context_trust(reader, keys.ca, certificate->context, true);
+    if (keys.crl)
+        right &= revocation_require(reader, &keys, certificate->context);
+    /* The others have the same files. */
+    if (right && is_first)
+        revocation_warn(reader, &keys);
     return right;
 }
 
-static const char *client_ca_of(const config_setting_t *group)
+static const char *path_of(const config_setting_t *group, const char *key)
 {
     const char *path = "";
 
-    config_setting_lookup_string(group, "client_ca", &path);
+    config_setting_lookup_string(group, key, &path);
     return path;
 }
 
 /* A client picks its certificate by the name that it sends, so it could pick the least guarded. */
-static bool check_same_client_ca(struct reader *reader, const config_setting_t *setting)
+static bool check_same(struct reader *reader, const config_setting_t *setting, const char *key)
 {
     for (unsigned i = 1; i < value_length(setting); i++) {
-        if (strcmp(client_ca_of(value_element(setting, 0)),
-                   client_ca_of(value_element(setting, i))) != 0) {
+        if (strcmp(path_of(value_element(setting, 0), key),
+                   path_of(value_element(setting, i), key)) != 0) {
             reader_report(
                 reader, value_element(setting, i),
-                "client_ca differs from the first certificate's, and a client could get past it by "
-                "asking for another name; give each the same, or use two endpoints");
+                "%s differs from the first certificate's, and a client could get past it by "
+                "asking for another name; give each the same, or use two endpoints",
+                key);
             return false;
         }
     }
@@ -143,14 +153,13 @@ bool tls_read(struct reader *reader, const struct key *key, const config_setting
     if (!tls->certificates)
         return false;
     tls->count = count;
-    tls->names = errors_allocated(errors, name_map_create());
     for (unsigned i = 0; i < count && !errors_full(errors); i++)
-        right &= read_certificate(reader, key, value_element(setting, i), &tls->certificates[i]);
-    /* A lone certificate serves every name. */
-    for (size_t i = 0; right && count > 1 && i < count && !errors_full(errors); i++)
-        errors->out_of_memory |= !certificate_add_names(&tls->certificates[i], tls->names, i);
+        right &=
+            read_certificate(reader, key, value_element(setting, i), i == 0, &tls->certificates[i]);
+    if (right && !errors_full(errors))
+        errors->out_of_memory |= !tls_index_names(tls);
     ERR_clear_error();
-    return right && check_same_client_ca(reader, setting);
+    return right && check_same(reader, setting, "client_ca") && check_same(reader, setting, "crl");
 }
 
 /* Neither SNI nor certificates have a trailing dot, so it is dropped. */
@@ -190,6 +199,7 @@ static bool read_upstream_keys(struct reader *reader, const config_setting_t *se
 {
     bool right = read_trust(reader, setting, keys, own->context);
 
+    right &= ciphers_apply(reader, keys, own->context);
     if (keys->server_name)
         right &= read_server_name(reader, keys->server_name, server_name);
     if (keys->certificate)
@@ -204,7 +214,7 @@ static bool read_towards_upstream(struct reader *reader, const struct key *key,
                                   const config_setting_t *setting, struct certificate_config *own,
                                   char **server_name)
 {
-    struct tls_keys keys = {.verify = true};
+    struct tls_keys keys = {.min_version = MIN_VERSION_UNSET, .verify = true};
 
     if (config_setting_type(setting) == CONFIG_TYPE_BOOL) {
         if (!config_setting_get_bool(setting))

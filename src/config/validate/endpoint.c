@@ -121,6 +121,21 @@ static bool has_only_unix_upstreams(const struct route_config *routes, size_t co
     return true;
 }
 
+static void check_tlvs(struct reader *reader, const config_setting_t *setting,
+                       const struct route_config *routes, size_t count)
+{
+    bool has_v2 = false;
+
+    for (size_t r = 0; r < count; r++) {
+        if (routes[r].settings->send_proxy == 2 && routes[r].tcp)
+            return;
+        has_v2 |= routes[r].settings->send_proxy == 2;
+    }
+    reader_report(reader, setting, "%s",
+                  has_v2 ? "has no use without tcp, since datagrams carry no TLVs; remove the key"
+                         : "has no use without a header of version 2; add send_proxy = \"v2\";");
+}
+
 /* For the keys that `group` itself has, which hold for these routes. */
 static void check_keys_have_use(struct reader *reader, const config_setting_t *group,
                                 const struct route_config *routes, size_t count, bool udp)
@@ -130,6 +145,8 @@ static void check_keys_have_use(struct reader *reader, const config_setting_t *g
     if (count > 0 && key_in_use(group, "source") && has_only_unix_upstreams(routes, count))
         reader_report(reader, key_in_use(group, "source"),
                       "has no use with a unix upstream; remove the key");
+    if (count > 0 && key_in_use(group, "send_proxy_tlvs"))
+        check_tlvs(reader, key_in_use(group, "send_proxy_tlvs"), routes, count);
     for (size_t i = 0; i < ARRAY_LENGTH(for_udp) && !udp; i++)
         if (key_in_use(group, for_udp[i]))
             reader_report(reader, key_in_use(group, for_udp[i]),
@@ -183,9 +200,10 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
-    static const char *const for_upstreams[] = {
-        "source",  "balance",       "check",         "send_proxy", "upstream_tls", "replies",
-        "on_down", "when_all_down", "queue_timeout", "queue_size", "slow_start"};
+    static const char *const for_upstreams[] = {"source",     "balance",       "check",
+                                                "send_proxy", "upstream_tls",  "replies",
+                                                "on_down",    "when_all_down", "queue_timeout",
+                                                "queue_size", "slow_start",    "send_proxy_tlvs"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++)
         if (key_in_use(group, for_upstreams[i]))
@@ -229,7 +247,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         return;
     check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
                         endpoint->udp);
-    if (detect && !endpoint->route_index)
+    if (detect && !endpoint->route_index && (!endpoint->sends_tlvs || endpoint->terminates_tls))
         reader_report(reader, detect, "has no use without routes; remove the key");
     else if (detect && endpoint->handshake_ms > 0 && endpoint->detect_ms >= endpoint->handshake_ms)
         reader_report(

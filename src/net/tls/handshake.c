@@ -1,5 +1,7 @@
 #include "net/tls/record.h"
 
+#include "net/tls/client_hello.h"
+
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -30,6 +32,63 @@ static bool resumes_expired_client(const SSL *ssl)
     return peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0;
 }
 
+static bool append_queue(struct queue *to, const struct queue *from)
+{
+    return queue_size(from) == 0 || queue_append(to, from->bytes + from->start, queue_size(from));
+}
+
+static bool client_cannot_use_certificate(void)
+{
+    int reason = ERR_GET_REASON(ERR_peek_last_error());
+
+    return reason == SSL_R_NO_SHARED_CIPHER || reason == SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM ||
+           reason == SSL_R_NO_SHARED_SIGNATURE_ALGORITHMS;
+}
+
+/* Forgets the alert, and puts the hello before the next context. */
+static bool start_over(struct handshake *handshake)
+{
+    struct tls *tls = handshake->tls;
+    SSL_CTX *context = handshake->spares.list[--handshake->spares.count];
+    SSL *ssl = SSL_new(context);
+    BIO *bio = SSL_get_rbio(tls->ssl);
+
+    SSL_CTX_free(context);
+    queue_clear(&tls->input);
+    if (!ssl || !append_queue(&tls->input, &handshake->hello) || !BIO_up_ref(bio)) {
+        SSL_free(ssl);
+        return false;
+    }
+    SSL_free(tls->ssl);
+    tls->ssl = ssl;
+    SSL_set_bio(ssl, bio, bio);
+    SSL_set_accept_state(ssl);
+    queue_clear(&tls->output);
+    ERR_clear_error();
+    return true;
+}
+
+/*
+ * Whether a client can use a certificate depends on versions, ciphers, curves and signature
+ * algorithms. OpenSSL is the judge of that, and finds out before it signs anything.
+ */
+static int shake_hands(struct handshake *handshake)
+{
+    struct tls *tls = handshake->tls;
+
+    if (handshake->spares.count > 0 && (queue_size(&handshake->hello) > HELLO_MAX ||
+                                        !append_queue(&handshake->hello, &tls->input)))
+        handshake_drop_spares(handshake);
+
+    int result = SSL_do_handshake(tls->ssl);
+    while (result != 1 && handshake->spares.count > 0 && client_cannot_use_certificate() &&
+           start_over(handshake))
+        result = SSL_do_handshake(tls->ssl);
+    if (queue_size(&tls->output) > 0)
+        handshake_drop_spares(handshake);
+    return result;
+}
+
 /* OpenSSL keeps errors by thread, so they are read here. */
 static void step(struct job *job)
 {
@@ -38,7 +97,7 @@ static void step(struct job *job)
 
     if (handshake->orphaned)
         return;
-    int result = SSL_do_handshake(tls->ssl);
+    int result = shake_hands(handshake);
     if (result == 1 && resumes_expired_client(tls->ssl)) {
         queue_clear(&tls->output);
         fail(tls, "the certificate of the resumed session has expired", NULL);
@@ -86,14 +145,19 @@ static int attach(struct stream *stream, struct share *share, SSL_CTX *context,
     return 0;
 }
 
-int tls_accept(struct stream *stream, struct share *share, SSL_CTX *context,
+int tls_accept(struct stream *stream, struct share *share, const struct tls_contexts *contexts,
                const char *endpoint_name)
 {
-    int error = attach(stream, share, context, endpoint_name, RESOURCE_CLIENT_HANDSHAKES);
+    int error = attach(stream, share, contexts->list[0], endpoint_name, RESOURCE_CLIENT_HANDSHAKES);
+    if (error)
+        return error;
 
-    if (!error)
-        SSL_set_accept_state(tls_of(stream)->ssl);
-    return error;
+    struct tls_contexts *spares = &tls_of(stream)->handshake->spares;
+    for (size_t i = contexts->count - 1; i > 0; i--)
+        if (SSL_CTX_up_ref(contexts->list[i]))
+            spares->list[spares->count++] = contexts->list[i];
+    SSL_set_accept_state(tls_of(stream)->ssl);
+    return 0;
 }
 
 /* An IP address is verified as one, and may not be sent as a server name. */
@@ -202,4 +266,39 @@ struct failure tls_failure(const struct stream *stream, int error)
 bool tls_was_resumed(const struct stream *stream)
 {
     return SSL_session_reused(tls_of(stream)->ssl);
+}
+
+/* As UTF-8, to be freed by OPENSSL_free. A NUL inside would show an upstream another name. */
+static char *common_name(const X509 *certificate)
+{
+    const X509_NAME *subject = X509_get_subject_name(certificate);
+    int at = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    unsigned char *text = NULL;
+    int length = at < 0 ? -1
+                        : ASN1_STRING_to_UTF8(
+                              &text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, at)));
+
+    if (length > 0 && strlen((char *)text) == (size_t)length)
+        return (char *)text;
+    OPENSSL_free(text);
+    ERR_clear_error();
+    return NULL;
+}
+
+void tls_describe(const struct stream *stream, struct proxy_tlvs *tlvs)
+{
+    const SSL *ssl = tls_of(stream)->ssl;
+    const X509 *peer = SSL_get0_peer_certificate(ssl); /* only asked for where it must verify */
+    char *name = peer ? common_name(peer) : NULL;
+    const unsigned char *alpn;
+    unsigned alpn_size;
+
+    SSL_get0_alpn_selected(ssl, &alpn, &alpn_size);
+    proxy_tlvs_add_tls(tlvs, &(struct proxy_tls){.alpn = alpn,
+                                                 .alpn_size = alpn_size,
+                                                 .version = SSL_get_version(ssl),
+                                                 .is_verified = peer,
+                                                 .is_resumed = SSL_session_reused(ssl),
+                                                 .common_name = name});
+    OPENSSL_free(name);
 }

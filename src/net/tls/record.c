@@ -282,10 +282,18 @@ struct tls *tls_create(SSL_CTX *context, const char *endpoint_name)
     return tls;
 }
 
+void handshake_drop_spares(struct handshake *handshake)
+{
+    while (handshake->spares.count > 0)
+        SSL_CTX_free(handshake->spares.list[--handshake->spares.count]);
+    queue_clear(&handshake->hello);
+}
+
 void handshake_destroy(struct handshake *handshake)
 {
     if (!handshake)
         return;
+    handshake_drop_spares(handshake);
     share_give(handshake->share, handshake->resource, 1);
     share_release(handshake->share);
     free(handshake);

@@ -33,6 +33,8 @@ struct handshake {
     struct share *share; /* counted */
     enum resource resource;
     struct branch *wakeup;
+    struct tls_contexts spares; /* counted; the next to try is the last */
+    struct queue hello;         /* all that has come, while there are spares */
     bool busy;
     bool begun;
     bool failed_locally;
@@ -43,6 +45,8 @@ struct handshake {
 /* Returns NULL when out of memory. */
 struct tls *tls_create(SSL_CTX *context, const char *endpoint_name);
 void tls_destroy(struct tls *tls);
+
+void handshake_drop_spares(struct handshake *handshake);
 
 /* Gives back its place in the quota. Takes NULL. */
 void handshake_destroy(struct handshake *handshake);

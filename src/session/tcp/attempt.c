@@ -107,18 +107,29 @@ bool attempt_connected(struct setup *setup)
     return true;
 }
 
+static void add_tlvs(const struct setup *setup, struct proxy_tlvs *tlvs)
+{
+    proxy_tlvs_add_server_name(tlvs, setup->hello.name);
+    if (client_of(setup)->layer)
+        tls_describe(client_of(setup), tlvs);
+    proxy_tlvs_pass_on(tlvs, setup->origin.tlvs.bytes, queue_size(&setup->origin.tlvs));
+}
+
 /* A new socket has room for it, unless it has failed already. */
 bool attempt_send_header(struct setup *setup)
 {
     struct session *session = session_of(setup);
     struct proxy_header header = {session->client, setup->origin.destination};
-    char bytes[PROXY_WRITE_MAX];
+    struct proxy_tlvs out;
 
     if (header.destination.sa.sa_family == AF_UNSPEC)
         header.destination = socket_local_address(client_of(setup)->watch.fd);
-    size_t size =
-        proxy_write(bytes, group_settings(setup->group)->send_proxy, SOCK_STREAM, &header);
-    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], bytes, size) == size;
+    out.size =
+        proxy_write(out.header, group_settings(setup->group)->send_proxy, SOCK_STREAM, &header);
+    out.has_tls = false;
+    if (route_settings_send_tlvs(settings_of(setup)))
+        add_tlvs(setup, &out);
+    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], out.header, out.size) == out.size;
 }
 
 int attempt_start_tls(struct setup *setup)

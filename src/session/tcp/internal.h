@@ -17,8 +17,9 @@ struct setup {
     struct setup_origin origin;
 
     struct client_hello hello;
-    size_t route;                 /* of the endpoint; ROUTE_NONE for echo */
-    bool has_hello;               /* or has sent something else */
+    size_t route;     /* of the endpoint; ROUTE_NONE for echo */
+    bool has_hello;   /* or has sent something else */
+    bool awaits_name; /* for a TLV, and only for detect_timeout if the client is silent */
     struct upstream_group *group; /* NULL for echo, and until the route is known */
     struct tried tried;
     struct queue_place *place; /* while it is queued */

@@ -21,8 +21,9 @@ static ssize_t peek(struct relay *relay, size_t max)
     return size == 0 ? -ENODATA : size;
 }
 
-int preread_read_header(struct relay *relay, union ip *destination)
+int preread_read_header(struct setup *setup)
 {
+    struct relay *relay = setup->relay;
     struct stream *client = &relay->streams[SIDE_CLIENT];
     char *buffer = relay->session.lane_state->buffer;
     struct proxy_header header;
@@ -33,10 +34,14 @@ int preread_read_header(struct relay *relay, union ip *destination)
     if (size <= 0)
         return unless_ended(client, size);
 
+    size_t tlvs =
+        setup->endpoint->config->sends_tlvs ? proxy_find_tlvs(buffer, (size_t)size) : (size_t)size;
+    if (!queue_append(&setup->origin.tlvs, buffer + tlvs, (size_t)size - tlvs))
+        return -ENOMEM;
     stream_skip(client, buffer, (size_t)size);
     if (header.client.sa.sa_family != AF_UNSPEC) {
         relay->session.client = header.client;
-        *destination = header.destination;
+        setup->origin.destination = header.destination;
     }
     return 0;
 }
@@ -48,6 +53,18 @@ int preread_read_hello(struct relay *relay, struct client_hello *hello)
     if (result > 0)
         result = client_hello_parse(relay->session.lane_state->buffer, (size_t)result, hello);
     return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
+}
+
+int preread_read_name(struct setup *setup)
+{
+    uint64_t detect_ms = setup->endpoint->config->detect_ms;
+    uint64_t waited_ms = lane_now_ms(session_lane(session_of(setup))) - setup->handshake_began_ms;
+    int error = preread_read_hello(setup->relay, &setup->hello);
+
+    if (error == -EAGAIN && detect_ms > 0 && waited_ms >= detect_ms &&
+        !stream_has_unread(client_of(setup)))
+        return 0;
+    return error;
 }
 
 /* A route that terminates TLS would only go on waiting for the hello. */

@@ -20,6 +20,7 @@ static void end_setup(struct setup *setup)
 {
     setup->relay->server_name = *setup->hello.name ? strdup(setup->hello.name) : NULL;
     setup->relay->session.kind = &relay_kind;
+    queue_clear(&setup->origin.tlvs);
     endpoint_release(setup->endpoint);
     free(setup);
 }
@@ -101,7 +102,8 @@ static int begin_waiting(struct setup *setup)
     if (error)
         return error;
     branch_begin(&setup->wakeup, &setup->coroutine, NULL);
-    if (setup->route == ROUTE_UNSETTLED && spent_ms < setup->endpoint->config->detect_ms)
+    if ((setup->route == ROUTE_UNSETTLED || setup->awaits_name) &&
+        spent_ms < setup->endpoint->config->detect_ms)
         limit_ms = setup->endpoint->config->detect_ms;
     if (limit_ms > 0)
         delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
@@ -137,12 +139,13 @@ static bool enter_route(struct setup *setup)
 
 static int accept_tls(struct setup *setup)
 {
+    struct tls_contexts contexts;
 
     if (!share_take(share_of(setup), RESOURCE_CLIENT_HANDSHAKES, 1))
         return -EAGAIN;
-    return tls_accept(client_of(setup), share_of(setup),
-                      tls_config_certificate(&settings_of(setup)->tls, setup->hello.name)->context,
-                      setup->endpoint->core->name);
+    contexts.count = tls_config_contexts(&settings_of(setup)->tls, setup->hello.name, contexts.list,
+                                         ARRAY_LENGTH(contexts.list));
+    return tls_accept(client_of(setup), share_of(setup), &contexts, setup->endpoint->core->name);
 }
 
 static void give_up(struct setup *setup, enum close_reason reason)
@@ -172,7 +175,7 @@ static void set_up(struct coroutine *coroutine)
 
     COROUTINE (coroutine) {
         if (setup->origin.awaits_header) {
-            AWAIT_STEP(setup, error, preread_read_header(relay, &setup->origin.destination));
+            AWAIT_STEP(setup, error, preread_read_header(setup));
             if (error)
                 return abandon(session, preread_header_failure(relay, error));
             setup->origin.awaits_header = false;
@@ -197,6 +200,14 @@ static void set_up(struct coroutine *coroutine)
             if (error)
                 return abandon(session, preread_tls_failure(relay, error));
             counter_add(&session->counters->handshakes[tls_was_resumed(client_of(setup))], 1);
+        } else if (route_settings_send_tlvs(settings_of(setup)) && !setup->has_hello) {
+            /* The session goes on without a name if no whole hello comes. */
+            setup->awaits_name = true;
+            AWAIT_STEP(setup, error, preread_read_name(setup));
+            if (client_of(setup)->fault == STREAM_RESET)
+                return abandon(session, CLOSE_CLIENT_RESET);
+            setup->awaits_name = false;
+            error = 0;
         }
         if (config->echo)
             return start_relaying(setup);

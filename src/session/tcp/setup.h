@@ -1,6 +1,7 @@
 /* Takes an accepted connection to the point where relaying starts. */
 #pragma once
 
+#include "base/queue.h"
 #include "server/admission.h"
 #include "session/tcp/relay.h"
 
@@ -14,6 +15,7 @@ struct setup_origin {
     bool awaits_header;
     uint64_t queued_ms;   /* when it first joined the queue, or 0 */
     union ip destination; /* as a PROXY header named it */
+    struct queue tlvs;    /* of that header, if the endpoint passes them on; the set-up owns them */
 };
 
 extern const struct session_kind setup_kind;

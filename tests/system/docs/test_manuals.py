@@ -161,6 +161,8 @@ def problems(directory):
         for path in re.findall(r'"(\w[\w./]*\.pem)"', text):
             (directory / path).parent.mkdir(exist_ok=True)
             identity().bundle(directory / path)
+            if "crl" in path:
+                (directory / path).write_bytes(identity().issuer.revocation_list())
         result = run(program("arknetd"), "--check", "-c", directory / "example.conf")
         assert result.returncode == (78 if result.stderr else 0), result.stderr
         return result.stderr

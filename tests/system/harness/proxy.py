@@ -32,5 +32,15 @@ def header(version, client=CLIENT, destination=DESTINATION, protocol="tcp", size
     return SIGNATURE + struct.pack("!BBH", 0x21, transport, len(body)) + body
 
 
+def tlv(kind, value):
+    return struct.pack("!BH", kind, len(value)) + value
+
+
+def with_tlvs(start, *tlvs):
+    """The header of version 2 with these bytes added."""
+    body = start[16:] + b"".join(tlvs)
+    return start[:14] + struct.pack("!H", len(body)) + body
+
+
 def udp_header(client=CLIENT, destination=DESTINATION, size=None):
     return header("v2", client, destination, "udp", size)

@@ -54,11 +54,13 @@ class Identity:
     with the chain, short of the root. `files` are the two keys of the configuration.
     """
 
-    def __init__(self, names=(), issuer=None, kind="p256", days=(-1, 30)):
+    def __init__(self, names=(), issuer=None, kind="p256", days=(-1, 30), common_name=None):
         serial, now = next(_serials), datetime.datetime.now(datetime.timezone.utc)
         start, end = (now + datetime.timedelta(days=count) for count in days)
         self._key = KEY_MAKERS[kind]()
-        self._subject = x509.Name.from_rfc4514_string(f"CN=Identity {serial}")
+        self.issuer, self.common_name = issuer, common_name or f"Identity {serial}"
+        self._serial = serial
+        self._subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, self.common_name)])
         signer = issuer or self
         draft = x509.CertificateBuilder(
             signer._subject, self._subject, self._key.public_key(), serial
@@ -84,6 +86,14 @@ class Identity:
         """Write the chain and the key to one file, and return its path."""
         path.write_bytes(Path(self.certificate).read_bytes() + Path(self.key).read_bytes())
         return str(path)
+
+    def revocation_list(self, *revoked, days=(-1, 30)):
+        """The PEM text of this CA's list, which is valid between two `days` from now."""
+        now = datetime.datetime.now(datetime.timezone.utc)
+        start, end = (now + datetime.timedelta(days=count) for count in days)
+        entries = [x509.RevokedCertificateBuilder(each._serial, start).build() for each in revoked]
+        draft = x509.CertificateRevocationListBuilder(self._subject, start, end, [], entries)
+        return draft.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 
 @functools.cache

@@ -4,9 +4,11 @@ import pytest
 
 from harness.daemon import forward
 from harness.network import IPV4, IPV6, address_text
-from harness.proxy import TRUSTED, header
+from harness.proxy import TRUSTED, header, tlv, with_tlvs
 from harness.streams import exchange, expect, receive_all
+from harness.tls import NAME, as_client, authority, client_context, identity, real_hello
 
+TLVS = {"send_proxy": "v2", "send_proxy_tlvs": True}
 HOSTS = {IPV4: "127.0.0.7", IPV6: IPV6}
 
 
@@ -86,3 +88,75 @@ def test_nginx_behind(arknetd, net, nginx, fronts, version):
         client = net.connect(front, source=HOSTS[front[0]])
         assert receive_all(client).decode().split() == [
             str(part) for part in (*client.getsockname()[:2], *front)]
+
+
+def terminated_client(arknetd, net, upstream):
+    """A client with a certificate, of an endpoint that sends every TLV that it can make."""
+    front = net.address()
+    arknetd(forward(front, upstream, **TLVS, tls={
+        **identity().files, "alpn": "h2", "client_ca": authority().certificate}))
+    context = client_context(own=identity("client.test", common_name="alice"), alpn=["h2"])
+    return as_client(net.connect(front), context)
+
+
+def haproxy_that_shows_tlvs(haproxy, net):
+    """It puts what it has read into the unique id of a header of its own."""
+    middle, listener = net.address(), net.listen()
+    haproxy(middle, f"bind {address_text(middle)} accept-proxy",
+            "unique-id-format %[fc_pp_authority]/%[fc_pp_unique_id]",
+            f"server test {address_text(listener.getsockname())} send-proxy-v2 "
+            "proxy-v2-options unique-id")
+    return middle, listener
+
+
+def test_haproxy_reads_the_tlvs_of_a_terminated_session(pool_arknetd, net, haproxy):
+    middle, listener = haproxy_that_shows_tlvs(haproxy, net)
+    client = terminated_client(pool_arknetd, net, middle)
+    server, ends = net.accept(listener), (client.socket.getsockname(), client.socket.getpeername())
+    expect(server, with_tlvs(header("v2", *ends), tlv(5, f"{NAME}/".encode())))
+    exchange(client, server)
+
+
+def test_tlvs_pass_from_one_haproxy_to_another(pool_arknetd, net, haproxy):
+    """The second would refuse a checksum that was passed on."""
+    back, listener = haproxy_that_shows_tlvs(haproxy, net)
+    front, middle = net.address(), net.address()
+    pool_arknetd(forward(middle, back, accept_proxy=TRUSTED, **TLVS))
+    haproxy(front, f"bind {address_text(front)}", "unique-id-format first",
+            f"server arknetd {address_text(middle)} send-proxy-v2 "
+            "proxy-v2-options crc32c,unique-id")
+    client = net.connect(front)
+    client.sendall(real_hello())
+    expect(net.accept(listener), with_tlvs(header("v2", client.getsockname(), front),
+                                           tlv(5, f"{NAME}/first".encode())))
+
+
+def test_tlvs_are_those_that_haproxy_makes(pool_arknetd, net, haproxy, directory):
+    front, listener = net.address(), net.listen()
+    upstream = listener.getsockname()
+    haproxy(front, f"bind {address_text(front)} ssl alpn h2 verify required ca-file "
+            f"{authority().certificate} crt {identity().bundle(directory / 'own.pem')}",
+            f"server test {address_text(upstream)} send-proxy-v2-ssl-cn "
+            "proxy-v2-options authority")
+    context = client_context(own=identity("client.test", common_name="alice"), alpn=["h2"])
+    as_client(net.connect(front), context)
+    theirs = tlvs_from(net.accept(listener))
+    terminated_client(pool_arknetd, net, upstream)
+    assert tlvs_from(net.accept(listener)) == theirs and b"alice" in theirs[0x20]
+
+
+def tlvs_from(server):
+    """By type, of a header for IPv4."""
+    rest, found = server.recv(4096)[28:], {}
+    while rest:
+        end = 3 + int.from_bytes(rest[1:3], "big")
+        found[rest[0]], rest = rest[3:end], rest[end:]
+    return found
+
+
+def test_nginx_takes_a_header_with_tlvs(pool_arknetd, net, nginx):
+    """The variables for TLVs are newer than Debian 12's nginx."""
+    middle = net.address()
+    nginx(middle, f'listen {address_text(middle)} proxy_protocol; return "$proxy_protocol_port";')
+    client = terminated_client(pool_arknetd, net, middle)
+    expect(client, str(client.socket.getsockname()[1]).encode())
