@@ -1,5 +1,6 @@
 #include "server/lane_state.h"
 
+#include "net/quic/initial.h"
 #include "server/admission.h"
 #include "server/internal.h"
 
@@ -33,7 +34,7 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     list_init(&lane_state->finished_exchanges);
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);
-    if (table_init(&lane_state->udp_sessions) < 0 ||
+    if (table_init(&lane_state->udp_sessions) < 0 || table_init(&lane_state->quic_flows) < 0 ||
         channel_create(lane, sizeof(struct connection), ACCEPTED_MAX, receive_connection,
                        lane_state, &lane_state->accepted) < 0) {
         lane_state_destroy(lane_state);
@@ -49,6 +50,8 @@ void lane_state_destroy(struct lane_state *lane_state)
     channel_destroy(lane_state->accepted);
     udp_rx_destroy(lane_state->udp_rx);
     udp_tx_destroy(lane_state->udp_tx);
+    quic_cipher_destroy(lane_state->quic_cipher);
+    free(lane_state->partial_hellos);
     free(lane_state);
 }
 
@@ -89,17 +92,16 @@ int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint
     return udp_rx_receive(lane_state->udp_rx, fd, rx_hint, messages);
 }
 
-struct lane_state *lane_state_least_loaded(struct lane_state *asking)
+struct lane_state *lane_state_least_loaded(struct lane_state *asking,
+                                           const struct lane_state *shunned)
 {
     struct server *server = asking->server;
-    struct lane_state **lane_states = server->lane_states + server->first_session_lane;
-    unsigned count = server_session_lanes(server);
-    unsigned start = asking->next_lane++ % count;
-    struct lane_state *best = lane_states[start];
+    unsigned start = asking->next_lane++;
+    struct lane_state *best = asking->index >= server->first_session_lane ? asking : NULL;
 
-    for (unsigned i = 1; i < count; i++) {
-        struct lane_state *lane_state = lane_states[(start + i) % count];
-        if (lane_state->load < best->load)
+    for (unsigned i = 0; i < server_session_lanes(server); i++) {
+        struct lane_state *lane_state = server_session_lane(server, start + i);
+        if (lane_state != shunned && (!best || lane_state->load < best->load))
             best = lane_state;
     }
     return best;

@@ -44,6 +44,9 @@ struct lane_state {
     struct list finished_exchanges; /* their last replies are still in the batch */
     struct task close_exchanges;
     struct table one_way_sockets;
+    struct table quic_flows;         /* the newest of each client */
+    struct quic_cipher *quic_cipher; /* these two are made for the first QUIC hello */
+    struct partial_hellos *partial_hellos;
 
     char buffer[LANE_BUFFER_BYTES]; /* a copying flow's bytes, between its read and its write */
 };
@@ -60,8 +63,9 @@ int lane_state_enable_udp(struct lane_state *lane_state);
 int lane_state_receive(struct lane_state *lane_state, int fd, struct udp_rx_hint *rx_hint,
                        const struct udp_message **messages);
 
-/* The session lane with the fewest sessions. */
-struct lane_state *lane_state_least_loaded(struct lane_state *asking);
+/* The session lane with the fewest sessions, and `asking` among equals. `shunned` may be NULL. */
+struct lane_state *lane_state_least_loaded(struct lane_state *asking,
+                                           const struct lane_state *shunned);
 
 /* On its lane: takes one from `load`, which may let a stop go on. */
 void lane_state_unload(struct lane_state *lane_state);

@@ -64,6 +64,8 @@ static void commit_endpoints(struct server *server)
 
         registry_commit(endpoint->upstreams, endpoint->config, &server->on_loss);
         queued_clients_adopt(endpoint);
+        if (endpoint->config->offload)
+            server_shared_enable_offload(&server->shared);
         bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
         server->review_wanted |= registry_closes_sessions(endpoint->upstreams);
     }
@@ -87,6 +89,8 @@ static bool apply_on_lane(struct foreach_lane *foreach, struct lane_state *lane_
 
     LIST_EACH (link, &server->bindings) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        if (binding->standby && binding->standby->lane_state == lane_state)
+            listener_apply(binding->standby);
         for (unsigned i = 0; i < binding->listener_count; i++)
             if (binding->listeners[i].lane_state == lane_state)
                 listener_apply(&binding->listeners[i]);
@@ -186,7 +190,7 @@ static void advance(struct server *server)
     } else if (server->stage == SERVER_DRAINED) {
         server->stage = SERVER_CLOSING;
         foreach_lane_start(&server->close, server);
-    } else if (server_session_count(server) == 0) {
+    } else if (server_session_count(server) == 0 && server->holds == 0) {
         withdraw(server, SERVER_DRAINED);
     } else if (server->cut_wanted) {
         server->cut_wanted = false;

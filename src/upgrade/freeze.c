@@ -41,13 +41,17 @@ static bool pause_lane(struct foreach_lane *foreach, struct lane_state *lane_sta
 
     LIST_EACH (link, server_bindings(handover->server)) {
         struct binding *binding = CONTAINER_OF(link, struct binding, link);
+        if (binding->standby && binding->standby->lane_state == lane_state)
+            listener_pause(binding->standby);
         for (unsigned i = 0; i < binding->listener_count; i++) {
             if (binding->listeners[i].lane_state != lane_state)
                 continue;
             listener_pause(&binding->listeners[i]);
             listener_save(&handover->message, &binding->listeners[i]);
+            held_save(&handover->message, &binding->listeners[i]);
         }
     }
+    partial_hellos_save(&handover->message, lane_state);
     LIST_EACH (link, &lane_state->sessions) {
         struct session *session = CONTAINER_OF(link, struct session, link);
         if (session->kind->catch_up)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 struct upstream_group {
@@ -61,6 +62,15 @@ size_t group_member_count(const struct upstream_group *group)
     return group->member_count;
 }
 
+void group_each(struct upstream_group *group,
+                void (*visit)(const struct upstream *upstream, void *context), void *context)
+{
+    pthread_mutex_lock(&group->lock);
+    for (size_t i = 0; i < group->member_count; i++)
+        visit(group->members[i].upstream, context);
+    pthread_mutex_unlock(&group->lock);
+}
+
 static long credit_of(const struct member *members, size_t count, const struct upstream *upstream)
 {
     for (size_t i = 0; i < count; i++)
@@ -108,6 +118,20 @@ struct upstream *group_choose(struct upstream_group *group, const struct balance
 
     pthread_mutex_unlock(&group->lock);
     return chosen;
+}
+
+struct upstream *group_enter_member(struct upstream_group *group, const char *address)
+{
+    struct upstream *found = NULL;
+
+    pthread_mutex_lock(&group->lock);
+    for (size_t i = 0; i < group->member_count && !found; i++)
+        if (strcmp(group->members[i].upstream->address.text, address) == 0)
+            found = group->members[i].upstream;
+    if (found)
+        upstream_enter(found);
+    pthread_mutex_unlock(&group->lock);
+    return found;
 }
 
 bool group_awaits_verdict(struct upstream_group *group, uint64_t now_ms)

@@ -18,6 +18,10 @@ void group_release(struct upstream_group *group);
 struct group_settings *group_settings(const struct upstream_group *group);
 size_t group_member_count(const struct upstream_group *group);
 
+/* Visits the upstreams of the moment, with the group's lock held. */
+void group_each(struct upstream_group *group,
+                void (*visit)(const struct upstream *upstream, void *context), void *context);
+
 /*
  * Replaces the members with 1 to BOUND_UPSTREAMS others, also while sessions choose. A member that
  * stays keeps its turn, and a session keeps an upstream that goes. Returns 0, or -ENOMEM with no
@@ -28,6 +32,10 @@ int group_set_members(struct upstream_group *group, const struct member *members
 /* The next upstream to try, or NULL. The caller ends its use with upstream_leave. */
 struct upstream *group_choose(struct upstream_group *group, const struct balance_request *request,
                               struct tried *tried);
+
+/* The same for the member with this address as written, whatever its state. NULL if there is none.
+ */
+struct upstream *group_enter_member(struct upstream_group *group, const char *address);
 
 /* Whether a choice now would give an upstream that is thought to work. */
 bool group_has_available(struct upstream_group *group, uint64_t now_ms);

@@ -9,6 +9,7 @@
  * If a file has that name followed by ".send-N" or ".receive-N", the process that is about to send
  * an upgrade's message of type N, or has received its header, removes the file and stops itself.
  */
+#include <bpf/bpf.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -23,6 +24,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -30,6 +32,7 @@
 
 enum {
     STOCK_BUFFER_BYTES = 212992,
+    BUSY_POLL_LOOKS = 12,
     HEADER_BYTES = 20, /* of an upgrade's messages */
 };
 
@@ -41,6 +44,7 @@ enum fault {
     FAULT_GSO_MESSAGE,   /* sending with UDP_SEGMENT: EIO, as on a route without checksum offload */
     FAULT_STALL,         /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
     FAULT_SMALL_BUFFERS, /* SO_RCVBUF and SO_SNDBUF: capped as on most machines */
+    FAULT_FULL_MAP,      /* bpf_map_update_elem of a new key: E2BIG */
     FAULT_COUNT,
 };
 
@@ -51,6 +55,7 @@ enum event {
     EVENT_SENDMMSG,
     EVENT_GRO,
     EVENT_GSO,
+    EVENT_BUSY_POLL, /* a run of empty looks at an epoll */
     EVENT_COUNT,
 };
 
@@ -58,12 +63,12 @@ static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_PIPE_SIZE] = "pipe_size",         [FAULT_MMSG] = "mmsg",
     [FAULT_GRO_OPTION] = "gro_option",       [FAULT_GSO_OPTION] = "gso_option",
     [FAULT_GSO_MESSAGE] = "gso_message",     [FAULT_STALL] = "stall",
-    [FAULT_SMALL_BUFFERS] = "small_buffers",
+    [FAULT_SMALL_BUFFERS] = "small_buffers", [FAULT_FULL_MAP] = "full_map",
 };
 
 static const char *const event_names[EVENT_COUNT] = {
     [EVENT_SPLICE] = "splice", [EVENT_RECVMMSG] = "recvmmsg", [EVENT_SENDMMSG] = "sendmmsg",
-    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",
+    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",           [EVENT_BUSY_POLL] = "busy_poll",
 };
 
 struct count {
@@ -84,12 +89,14 @@ static struct {
     __typeof__(fcntl) *fcntl;
     __typeof__(fcntl64) *fcntl64;
     __typeof__(splice) *splice;
+    __typeof__(epoll_wait) *epoll_wait;
     __typeof__(getsockopt) *getsockopt;
     __typeof__(setsockopt) *setsockopt;
     __typeof__(recvmsg) *recvmsg;
     __typeof__(recvmmsg) *recvmmsg;
     __typeof__(sendmsg) *sendmsg;
     __typeof__(sendmmsg) *sendmmsg;
+    __typeof__(bpf_map_update_elem) *bpf_map_update_elem;
 } real;
 
 static _Noreturn void give_up(const char *what)
@@ -141,12 +148,14 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(fcntl);
     FIND_REAL(fcntl64);
     FIND_REAL(splice);
+    FIND_REAL(epoll_wait);
     FIND_REAL(getsockopt);
     FIND_REAL(setsockopt);
     FIND_REAL(recvmsg);
     FIND_REAL(recvmmsg);
     FIND_REAL(sendmsg);
     FIND_REAL(sendmmsg);
+    FIND_REAL(bpf_map_update_elem);
     enable_faults(getenv("ARKNET_FAULTS"));
     counts_path = getenv("ARKNET_COUNTS");
     map_counts(counts_path);
@@ -232,6 +241,16 @@ ssize_t splice(int from, loff_t *from_offset, int to, loff_t *to_offset, size_t 
     return moved;
 }
 
+int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
+{
+    static _Thread_local unsigned empty_looks;
+    int count = real.epoll_wait(fd, events, room, timeout_ms);
+
+    empty_looks = count == 0 && timeout_ms == 0 ? empty_looks + 1 : 0;
+    note(EVENT_BUSY_POLL, empty_looks == BUSY_POLL_LOOKS);
+    return count;
+}
+
 int getsockopt(int fd, int level, int option, void *value, socklen_t *size)
 {
     if (level == IPPROTO_UDP && option == UDP_SEGMENT && strikes(FAULT_GSO_OPTION, ENOPROTOOPT))
@@ -311,3 +330,10 @@ int sendmmsg(int fd, struct mmsghdr *messages, unsigned length, int flags)
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+int bpf_map_update_elem(int fd, const void *key, const void *value, __u64 flags)
+{
+    if (flags == BPF_NOEXIST && strikes(FAULT_FULL_MAP, E2BIG))
+        return -E2BIG;
+    return real.bpf_map_update_elem(fd, key, value, flags);
+}

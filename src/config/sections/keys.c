@@ -36,6 +36,7 @@ static const struct key keys_io[] = {
     {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
     {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
     {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
+    {"busy_poll", value_boolean, IO(busy_poll)},
     {0},
 };
 
@@ -168,6 +169,7 @@ const struct key keys_endpoint[] = {
     {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"offload", value_boolean, ENDPOINT(offload)},
     {"log_sessions", value_boolean, ENDPOINT(log_sessions)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,
