@@ -54,6 +54,8 @@ def test_towards_upstreams_and_checks(pool_arknetd, net, keys, wanted):
 
 def test_dhe_cipher_works(pool_arknetd, net):
     cipher, context = "DHE-RSA-AES128-GCM-SHA256", client_context("TLSv1.2")
+    if cipher not in (each["name"] for each in context.get_ciphers()):
+        pytest.skip("this build of OpenSSL has no DHE ciphers")
     server = TlsEcho(pool_arknetd, net, {**identity(kind="rsa").files, "ciphers": cipher})
     assert agreed(lambda: server.connect(context)) == cipher
 

@@ -1,0 +1,148 @@
+"""The recipe that shares port 443, with curl, ngtcp2 and OpenSSH, through an upgrade."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+
+import pytest
+
+from harness.network import IPV4
+from harness.process import Process
+from harness.proxy import SIGNATURE
+from harness.recipes import recipe, serve
+from harness.streams import background, exchange, receive
+from harness.tls import as_client, as_server, authority, client_context, identity, server_context
+from harness.waiting import TIMEOUT_S, wait_until
+
+SITE, APP = "www.example.com", "app.example.org"
+SITE_ADDRESS, SSH_ADDRESS = ("192.0.2.10", 443), ("192.0.2.22", 22)
+ACME = "acme-tls/1"
+
+
+class Machine:
+    """Runs programs in the namespace, where they see hosts and users of the test's own."""
+
+    def __init__(self, net, directory, cleanup):
+        self.net, self.directory, self._cleanup = net, directory, cleanup
+        net.ip(*(f"address add {host}/32 dev lo" for host, _ in (SITE_ADDRESS, SSH_ADDRESS)))
+        (directory / "hosts").write_text(f"{IPV4} {SITE} {APP}\n")
+        (directory / "passwd").write_text(
+            "".join(f"{name}:x:{uid}:{uid}::{directory}:/bin/sh\n"
+                    for name, uid in (("root", 0), ("guest", 1000))))
+
+    def start(self, *command, **options):
+        script = 'mount --bind hosts /etc/hosts && mount --bind passwd /etc/passwd && exec "$@"'
+        process = Process(
+            [*self.net.command_prefix, "unshare", "--mount", "sh", "-c", script, "sh", *command],
+            cwd=self.directory, **{"stdin": subprocess.DEVNULL, **options})
+        self._cleanup.enter_context(process)
+        self._cleanup.callback(process.kill)
+        return process
+
+    def run(self, *command):
+        assert self.start(*command).wait(TIMEOUT_S) == 0
+
+
+@pytest.fixture
+def machine(private_net, directory):
+    with contextlib.ExitStack() as cleanup:
+        yield Machine(private_net, directory, cleanup)
+
+
+# Each of these yields once, in the middle of its session.
+
+def curl(machine, name, address, open_stream):
+    listener, body = machine.net.listen(address), os.urandom(20_000)
+    client = machine.start("curl", "-q", "-sS", "--noproxy", "*", "--cacert",
+                           authority().certificate, "-o", name, f"https://{name}/")
+    server = open_stream(machine.net.accept(listener))
+    assert server.recv(4096).startswith(b"GET / HTTP/1.1\r\n")
+    server.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:999])
+    yield
+    server.sendall(body[999:])
+    assert client.wait(TIMEOUT_S) == 0
+    assert (machine.directory / name).read_bytes() == body
+
+
+def without_proxy_header(server):
+    assert receive(server, 28).startswith(SIGNATURE)
+    return server
+
+
+def challenge(machine, listener, name):
+    own = identity(name, "challenge.test")
+    context = server_context(own=own)
+    context.set_alpn_protocols([ACME])
+    accepted = background(lambda: as_server(machine.net.accept(listener), context))
+    client = as_client(machine.net.connect((IPV4, 443)), client_context(alpn=[ACME]), name)
+    assert client.is_from(own) and client.tls.selected_alpn_protocol() == ACME
+    yield
+    exchange(client, accepted.result())
+
+
+def http3(machine, daemon):
+    """The window is so small that the download is far from over when the client is halted."""
+    site, body = machine.directory / "site", os.urandom(3_000_000)
+    site.mkdir()
+    (site / "file").write_bytes(body)
+    machine.start("/usr/sbin/gtlsserver", "-q", "-d", site, *map(str, SITE_ADDRESS),
+                  identity(SITE).key, identity(SITE).certificate)
+    wait_until(lambda: daemon.listeners("udp", 443), "gtlsserver")
+    client = machine.start("gtlsclient", "-q", "--exit-on-all-streams-close", "--download=.",
+                           "--handshake-timeout=30s", "--max-data=16K", "--max-window=16K",
+                           SITE, "443", f"https://{SITE}/file")
+    wait_until(lambda: any(each["protocol"] == "udp" and each["bytes_out"] > 20_000
+                           for each in daemon.control.sessions()), "the download to begin")
+    client.send_signal(signal.SIGSTOP)
+    yield
+    client.send_signal(signal.SIGCONT)
+    assert client.wait(TIMEOUT_S) == 0
+    assert (machine.directory / "file").read_bytes() == body
+
+
+def login(machine):
+    """An sshd that is not root needs no user and no directory for its privilege separation."""
+    directory = machine.directory
+    for name in "host", "guest":
+        machine.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name)
+    (directory / "known").write_text(f"[{SITE}]:443 " + (directory / "host.pub").read_text())
+    (directory / "sshd.conf").write_text(f"""
+        ListenAddress {SSH_ADDRESS[0]}:{SSH_ADDRESS[1]}
+        HostKey {directory}/host
+        AuthorizedKeysFile {directory}/guest.pub
+        PasswordAuthentication no
+        StrictModes no
+        PidFile none""")
+    machine.run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start")
+    machine.start("unshare", "--map-user=1000", "--map-group=1000", "/usr/sbin/sshd", "-De", "-f",
+                  directory / "sshd.conf").wait_for_listener("tcp", SSH_ADDRESS)
+    client = machine.start("ssh", "-F", "none", "-p", "443", "-i", "guest", "-oBatchMode=yes",
+                           "-oIdentityAgent=none", "-oUserKnownHostsFile=known", f"guest@{SITE}",
+                           "id -un; cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    assert select.select([client.stdout], [], [], TIMEOUT_S)[0]
+    assert client.stdout.readline() == b"guest\n"
+    yield
+    assert client.communicate(b"still here", TIMEOUT_S)[0] == b"still here"
+    assert client.returncode == 0
+
+
+def test_every_service_carries_on_through_an_upgrade(service, machine, directory):
+    identity(APP).bundle(directory / "app.pem")
+    daemon = serve(service, machine.net, directory, recipe("recipes.md", "Share port 443"))
+    acme = machine.net.listen((IPV4, 10443))
+    sessions = [
+        curl(machine, SITE, SITE_ADDRESS,
+             lambda server: as_server(server, server_context(own=identity(SITE)))),
+        curl(machine, APP, (IPV4, 8080), without_proxy_header),
+        challenge(machine, acme, APP), challenge(machine, acme, "new.example.net"),
+        login(machine), http3(machine, daemon)]
+    for session in sessions:
+        next(session)
+
+    old = daemon.upgrade()
+    assert (old.moved, old.kept) == (5, 1)
+    for session in sessions:
+        next(session, None)
+    old.expect_exit()
