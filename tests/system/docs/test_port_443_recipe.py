@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness.network import IPV4
+from harness.network import IPV4, PrivateNetwork
 from harness.process import Process
 from harness.proxy import SIGNATURE
 from harness.recipes import recipe, serve
@@ -22,11 +22,10 @@ ACME = "acme-tls/1"
 
 
 class Machine:
-    """Runs programs in the namespace, where they see hosts and users of the test's own."""
+    """Runs programs in a namespace, where they see hosts and users of the test's own."""
 
     def __init__(self, net, directory, cleanup):
         self.net, self.directory, self._cleanup = net, directory, cleanup
-        net.ip(*(f"address add {host}/32 dev lo" for host, _ in (SITE_ADDRESS, SSH_ADDRESS)))
         (directory / "hosts").write_text(f"{IPV4} {SITE} {APP}\n")
         (directory / "passwd").write_text(
             "".join(f"{name}:x:{uid}:{uid}::{directory}:/bin/sh\n"
@@ -41,28 +40,41 @@ class Machine:
         self._cleanup.callback(process.kill)
         return process
 
+    def wait_for_listener(self, protocol, address):
+        command = [*self.net.command_prefix, "ss", "-Hln", f"--{protocol}", f"sport {address[1]}"]
+        wait_until(lambda: subprocess.check_output(command), f"a listener at {address}")
+
     def run(self, *command):
         assert self.start(*command).wait(TIMEOUT_S) == 0
 
 
 @pytest.fixture
-def machine(private_net, directory):
+def machines(private_net, directory):
+    """One for arknetd and its clients, and one that has the addresses of the recipe's servers."""
     with contextlib.ExitStack() as cleanup:
-        yield Machine(private_net, directory, cleanup)
+        behind = PrivateNetwork(private_net.ports, directory, beside=private_net)
+        cleanup.callback(behind.close)
+        private_net.ip(f"link add lan type veth peer name lan netns {behind.pid}",
+                       "address add 192.0.2.1/24 dev lan", "link set lan up")
+        behind.ip(*(f"address add {host}/24 dev lan" for host, _ in (SITE_ADDRESS, SSH_ADDRESS)),
+                  "link set lan up")
+        yield Machine(private_net, directory, cleanup), Machine(behind, directory, cleanup)
 
 
 # Each of these yields once, in the middle of its session.
 
-def curl(machine, name, address, open_stream):
-    listener, body = machine.net.listen(address), os.urandom(20_000)
+def curl(machine, name, listener, open_stream):
+    body = os.urandom(20_000)
     client = machine.start("curl", "-q", "-sS", "--noproxy", "*", "--cacert",
                            authority().certificate, "-o", name, f"https://{name}/")
-    server = open_stream(machine.net.accept(listener))
+    connection = machine.net.accept(listener)
+    server = open_stream(connection)
     assert server.recv(4096).startswith(b"GET / HTTP/1.1\r\n")
     server.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:999])
     yield
     server.sendall(body[999:])
     assert client.wait(TIMEOUT_S) == 0
+    connection.close()
     assert (machine.directory / name).read_bytes() == body
 
 
@@ -82,14 +94,14 @@ def challenge(machine, listener, name):
     exchange(client, accepted.result())
 
 
-def http3(machine, daemon):
+def http3(machine, behind, daemon):
     """The window is so small that the download is far from over when the client is halted."""
     site, body = machine.directory / "site", os.urandom(3_000_000)
     site.mkdir()
     (site / "file").write_bytes(body)
-    machine.start("/usr/sbin/gtlsserver", "-q", "-d", site, *map(str, SITE_ADDRESS),
-                  identity(SITE).key, identity(SITE).certificate)
-    wait_until(lambda: daemon.listeners("udp", 443), "gtlsserver")
+    behind.start("/usr/sbin/gtlsserver", "-q", "-d", site, *map(str, SITE_ADDRESS),
+                 identity(SITE).key, identity(SITE).certificate)
+    behind.wait_for_listener("udp", SITE_ADDRESS)
     client = machine.start("gtlsclient", "-q", "--exit-on-all-streams-close", "--download=.",
                            "--handshake-timeout=30s", "--max-data=16K", "--max-window=16K",
                            SITE, "443", f"https://{SITE}/file")
@@ -102,7 +114,7 @@ def http3(machine, daemon):
     assert (machine.directory / "file").read_bytes() == body
 
 
-def login(machine):
+def login(machine, behind):
     """An sshd that is not root needs no user and no directory for its privilege separation."""
     directory = machine.directory
     for name in "host", "guest":
@@ -115,9 +127,10 @@ def login(machine):
         PasswordAuthentication no
         StrictModes no
         PidFile none""")
-    machine.run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start")
-    machine.start("unshare", "--map-user=1000", "--map-group=1000", "/usr/sbin/sshd", "-De", "-f",
-                  directory / "sshd.conf").wait_for_listener("tcp", SSH_ADDRESS)
+    behind.run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start")
+    behind.start("unshare", "--map-user=1000", "--map-group=1000", "/usr/sbin/sshd", "-De", "-f",
+                 directory / "sshd.conf")
+    behind.wait_for_listener("tcp", SSH_ADDRESS)
     client = machine.start("ssh", "-F", "none", "-p", "443", "-i", "guest", "-oBatchMode=yes",
                            "-oIdentityAgent=none", "-oUserKnownHostsFile=known", f"guest@{SITE}",
                            "id -un; cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
@@ -128,16 +141,17 @@ def login(machine):
     assert client.returncode == 0
 
 
-def test_every_service_carries_on_through_an_upgrade(service, machine, directory):
+def test_every_service_carries_on_through_an_upgrade(service, machines, directory):
+    machine, behind = machines
     identity(APP).bundle(directory / "app.pem")
     daemon = serve(service, machine.net, directory, recipe("recipes.md", "Share port 443"))
     acme = machine.net.listen((IPV4, 10443))
     sessions = [
-        curl(machine, SITE, SITE_ADDRESS,
+        curl(machine, SITE, behind.net.listen(SITE_ADDRESS),
              lambda server: as_server(server, server_context(own=identity(SITE)))),
-        curl(machine, APP, (IPV4, 8080), without_proxy_header),
+        curl(machine, APP, machine.net.listen((IPV4, 8080)), without_proxy_header),
         challenge(machine, acme, APP), challenge(machine, acme, "new.example.net"),
-        login(machine), http3(machine, daemon)]
+        login(machine, behind), http3(machine, behind, daemon)]
     for session in sessions:
         next(session)
 
