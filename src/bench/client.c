@@ -19,7 +19,7 @@ bool client_connect(struct client *client, int type, uint32_t events, watch_read
     if (!is_unix)
         ip_set_port(&ip, (uint16_t)(address->port + client->index % address->port_count));
     int result = is_unix ? socket_connect_unix(address->name)
-                         : outgoing_connect(&ip, type, &(struct ip_list){0}, false);
+                         : outgoing_connect(&ip, type, &(struct outgoing){0}, false);
     if (result >= 0) {
         stream_init(&client->stream, result, is_unix);
         result = watch_start(run->lane, &client->stream.watch, events, ready);

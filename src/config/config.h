@@ -79,6 +79,7 @@ struct endpoint_config {
 
     uint64_t handshake_ms;
     bool reuseport;
+    bool freebind;
 
     bool keep_tos;
     bool log_sessions;

@@ -4,6 +4,8 @@
 #include "base/ip.h"
 #include "config/check.h"
 
+#include <net/if.h>
+
 enum config_balance {
     CONFIG_BALANCE_ROUND_ROBIN,
     CONFIG_BALANCE_LEAST_SESSIONS,
@@ -58,7 +60,9 @@ struct route_settings {
     uint64_t slow_start_ms;
     uint64_t connect_ms;
     struct check_config check;
-    struct ip_list sources; /* sorted, and with port 0; if empty, the kernel chooses */
+    struct ip_list sources;          /* sorted, and with port 0; if empty, the kernel chooses */
+    char source_interface[IFNAMSIZ]; /* or empty */
+    bool transparent;
     struct replies_config replies;
     unsigned send_proxy; /* the version, or 0 */
     struct upstream_tls_config upstream_tls;

@@ -8,6 +8,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -333,4 +334,25 @@ bool value_name(struct reader *reader, const struct key *key, const config_setti
         *copy = errors_allocated(&reader->errors, strdup(name));
 
     return *copy;
+}
+
+bool value_interface(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                     void *field)
+{
+    const char *name = value_string(reader, setting, "the name of an interface, such as \"eth1\"");
+
+    (void)key;
+    if (!name)
+        return false;
+
+    size_t length = strlen(name);
+    if (length == 0 || length >= IFNAMSIZ || strpbrk(name, " /:") || !text_is_plain(name)) {
+        reader_report(reader, setting,
+                      "not the name of an interface; use 1 to %d bytes with no space, slash or "
+                      "colon, as \"ip link\" shows it",
+                      IFNAMSIZ - 1);
+        return false;
+    }
+    memcpy(field, name, length + 1);
+    return true;
 }

@@ -12,8 +12,9 @@ key_read_fn value_duration; /* uint64_t, in milliseconds; never 0 if key->min is
 key_read_fn value_keyword;  /* an enum: the index in key->keywords */
 key_read_fn value_hosts;    /* struct ip_list: up to `max` unicast addresses with no port, sorted */
 key_read_fn value_name;     /* char *, owned: printable text */
-key_read_fn value_group;    /* the struct of key->members */
-key_read_fn value_setting;  /* const config_setting_t *, to be read with the rest of its group */
+key_read_fn value_interface; /* char[IFNAMSIZ] */
+key_read_fn value_group;     /* the struct of key->members */
+key_read_fn value_setting;   /* const config_setting_t *, to be read with the rest of its group */
 
 /* Reports that `setting` is not what `wanted` describes. Returns false. */
 bool value_mismatch(struct reader *reader, const config_setting_t *setting, const char *wanted);

@@ -1,7 +1,6 @@
 #include "net/connect.h"
 
 #include "base/macros.h"
-#include "net/outgoing.h"
 #include "net/socket.h"
 
 #include <errno.h>
@@ -25,6 +24,14 @@ static void retire(struct connect_attempt *attempt, struct failure failure)
     attempt->connector = NULL;
     if (--connector->in_flight > 0)
         share_give(connector->share, RESOURCE_DESCRIPTORS, 1);
+}
+
+static void retire_started(struct connect_attempt *attempt, int error)
+{
+    const struct connector *connector = attempt->connector;
+
+    retire(attempt, outgoing_failure(&connector->outgoing, &connector->addresses[attempt->index],
+                                     attempt->watch.fd, error));
 }
 
 static void win(struct connect_attempt *attempt, uint32_t events)
@@ -66,11 +73,10 @@ static void cancel_attempts(struct branch *branch)
     timer_cancel(connector->lane, &connector->stagger);
     for (struct connect_attempt *attempt = connector->attempts; connector->in_flight > 0; attempt++)
         if (attempt->connector)
-            retire(attempt, failure_of_connection(connector->winner &&
-                                                          connector->winner <
-                                                              &connector->addresses[attempt->index]
-                                                      ? 0
-                                                      : -ETIMEDOUT));
+            retire_started(attempt, connector->winner && connector->winner <
+                                                             &connector->addresses[attempt->index]
+                                        ? 0
+                                        : -ETIMEDOUT);
 }
 
 static int start_attempt(struct connector *connector)
@@ -80,7 +86,7 @@ static int start_attempt(struct connector *connector)
     int fd =
         address->sa.sa_family == AF_UNIX
             ? socket_connect_unix(connector->path)
-            : outgoing_connect(address, SOCK_STREAM, connector->sources, connector->speaks_first);
+            : outgoing_connect(address, SOCK_STREAM, &connector->outgoing, connector->speaks_first);
 
     while (attempt->connector)
         attempt++;
@@ -135,7 +141,7 @@ static void on_attempt(struct watch *watch, uint32_t events)
     /* With bytes to read, the server did accept: it spoke, and was then reset. */
     if ((events & EPOLLERR) && !stream_has_unread(&stream)) {
         int error = socket_take_error(watch->fd);
-        retire(attempt, failure_of_connection(error ? error : -ECONNRESET));
+        retire_started(attempt, error ? error : -ECONNRESET);
         on_stagger(&connector->stagger);
         return;
     }

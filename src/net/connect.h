@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "base/ip.h"
-#include "net/failure.h"
+#include "net/outgoing.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
 
@@ -25,7 +24,7 @@ struct connector {
      */
     struct lane *lane;
     struct share *share;
-    const struct ip_list *sources;
+    struct outgoing outgoing;
     const char *path; /* for an address that is AF_UNIX */
     bool speaks_first;
     union ip addresses[CONNECT_ADDRESSES_MAX];

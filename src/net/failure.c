@@ -46,7 +46,9 @@ static const struct errno_rule {
     {EACCES, BLAME_ROUTE, BLAME_SERVER,
      "permission denied by this machine: check the socket file's mode, or the routes"},
     {ENETDOWN, BLAME_ROUTE, BLAME_ROUTE, NO_ROUTE},
-    {ENODEV, BLAME_ROUTE, BLAME_ROUTE, NO_ROUTE},
+    {ENODEV, BLAME_ROUTE, BLAME_ROUTE,
+     "this machine lacks the interface to send through; check its interfaces, and the key "
+     "source_interface"},
     {EINVAL, BLAME_ROUTE, BLAME_LOCAL, NO_ROUTE " from the source address"},
     {EAFNOSUPPORT, BLAME_ROUTE, BLAME_ROUTE, "this machine lacks that version of IP"},
     {EADDRNOTAVAIL, BLAME_ROUTE, BLAME_ROUTE,

@@ -1,9 +1,9 @@
 #include "net/outgoing.h"
 
-#include "net/socket.h"
 #include "net/system_limits.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Steps by the golden ratio fall in with no other rotation, such as that of the upstreams. */
@@ -15,9 +15,28 @@ static size_t next_start(size_t count)
     return (size_t)((uint64_t)position * count >> 32);
 }
 
-struct source_round source_round_begin(const struct ip_list *sources, const union ip *address)
+/* No answer could come back to any other client. */
+bool outgoing_is_transparent(const struct outgoing *outgoing, const union ip *address)
 {
-    struct source_round round = {.sources = sources, .family = address->sa.sa_family};
+    const union ip *client = outgoing->client;
+
+    if (!client || client->sa.sa_family != address->sa.sa_family || client->sa.sa_family == AF_UNIX)
+        return false;
+    if (ip_is_loopback(client))
+        return ip_is_loopback(address);
+    return !ip_is_wildcard(client) && !ip_is_group(client) && !ip_same_host(client, address) &&
+           !(client->sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&client->v6.sin6_addr));
+}
+
+struct source_round source_round_begin(const struct outgoing *outgoing, const union ip *address)
+{
+    struct source_round round = {.outgoing = *outgoing, .family = address->sa.sa_family};
+    const struct ip_list *sources = &round.outgoing.sources;
+
+    if (outgoing_is_transparent(outgoing, address))
+        round.outgoing.sources.count = 0;
+    else
+        round.outgoing.client = NULL;
 
     for (size_t i = 0; i < sources->count; i++)
         if (sources->addresses[i].sa.sa_family == round.family && round.count++ == 0)
@@ -26,14 +45,23 @@ struct source_round source_round_begin(const struct ip_list *sources, const unio
     return round;
 }
 
-bool source_round_next(struct source_round *round, union ip *source)
+bool source_round_next(struct source_round *round, struct socket_source *source)
 {
+    const struct outgoing *outgoing = &round->outgoing;
     size_t turn = round->taken++;
 
-    *source = (union ip){.v6.sin6_family = round->family};
-    if (turn < round->count)
-        *source = round->sources->addresses[round->first + (round->start + turn) % round->count];
-    return turn < round->count || (turn == 0 && round->sources->count == 0);
+    *source = (struct socket_source){.address.v6.sin6_family = round->family,
+                                     .is_foreign = outgoing->client};
+    if (outgoing->interface)
+        memcpy(source->interface, outgoing->interface, strlen(outgoing->interface));
+    if (outgoing->client) {
+        source->address = *outgoing->client;
+        ip_set_port(&source->address, 0);
+    } else if (turn < round->count) {
+        source->address =
+            outgoing->sources.addresses[round->first + (round->start + turn) % round->count];
+    }
+    return turn < round->count || (turn == 0 && outgoing->sources.count == 0);
 }
 
 bool outgoing_is_own(const union ip *own, const union ip *address)
@@ -55,7 +83,7 @@ static int connect_to_other(int fd, const union ip *address)
     return outgoing_is_own(&own, address) ? -ECONNREFUSED : 0;
 }
 
-int outgoing_try_source(const union ip *address, const union ip *source)
+int outgoing_try_source(const union ip *address, const struct socket_source *source)
 {
     int fd = socket_open_outgoing(source, SOCK_DGRAM);
 
@@ -66,17 +94,17 @@ int outgoing_try_source(const union ip *address, const union ip *source)
     return error;
 }
 
-int outgoing_try_sources(const union ip *address, const struct ip_list *sources)
+int outgoing_try_sources(const union ip *address, const struct outgoing *outgoing)
 {
-    struct source_round round = source_round_begin(sources, address);
+    struct source_round round = source_round_begin(outgoing, address);
     int error = -EADDRNOTAVAIL;
 
-    for (union ip source; error && source_round_next(&round, &source);)
+    for (struct socket_source source; error && source_round_next(&round, &source);)
         error = outgoing_try_source(address, &source);
     return error;
 }
 
-static int connect_from(const union ip *source, const union ip *address, int type,
+static int connect_from(const struct socket_source *source, const union ip *address, int type,
                         bool speaks_first)
 {
     int fd = socket_open_outgoing(source, type);
@@ -97,14 +125,29 @@ static int connect_from(const union ip *source, const union ip *address, int typ
     return error;
 }
 
-int outgoing_connect(const union ip *address, int type, const struct ip_list *sources,
+int outgoing_connect(const union ip *address, int type, const struct outgoing *outgoing,
                      bool speaks_first)
 {
-    struct source_round round = source_round_begin(sources, address);
+    struct source_round round = source_round_begin(outgoing, address);
     int fd = -EADDRNOTAVAIL;
 
-    for (union ip source;
+    for (struct socket_source source;
          (fd == -EADDRINUSE || fd == -EADDRNOTAVAIL) && source_round_next(&round, &source);)
         fd = connect_from(&source, address, type, speaks_first);
     return fd;
+}
+
+struct failure outgoing_failure(const struct outgoing *outgoing, const union ip *address, int fd,
+                                int error)
+{
+    struct socket_source source;
+
+    if (error && outgoing->interface && socket_get_source(fd, &source) == -ENODEV)
+        return failure_of_connection(-ENODEV);
+    /* The way back differs from client to client, so one of them could take a server from all. */
+    if (error == -ETIMEDOUT && outgoing_is_transparent(outgoing, address))
+        return (struct failure){error, BLAME_NOBODY,
+                                "no answer came to the client's address; if the upstream is up, "
+                                "check the routing that transparent needs"};
+    return failure_of_connection(error);
 }

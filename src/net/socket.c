@@ -107,7 +107,7 @@ static int ask_for_destinations(int fd, const union ip *address)
     return set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
 }
 
-int socket_listen(const union ip *address, int type, bool reuseport)
+int socket_listen(const union ip *address, int type, struct listen_options options)
 {
     int fd = open_tuned(address->sa.sa_family, type);
     if (fd < 0)
@@ -119,7 +119,8 @@ int socket_listen(const union ip *address, int type, bool reuseport)
     /* On UDP, SO_REUSEADDR would let a second daemon bind the same port unnoticed. */
     if ((stream ? set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
                 : ask_for_destinations(fd, address)) ||
-        (reuseport && set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+        (options.reuseport && set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+        (options.freebind && set_option(fd, IPPROTO_IP, IP_FREEBIND, 1)) ||
         (address->sa.sa_family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
         bind(fd, &address->sa, ip_length(address)) || (stream && listen(fd, INT_MAX)))
         return close_with_errno(fd);
@@ -206,9 +207,18 @@ void socket_share_port(int fd, bool shared)
     set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
-int socket_open_outgoing(const union ip *source, int type)
+int socket_bind_interface(int fd, const char *interface)
 {
-    int family = source->sa.sa_family;
+    socklen_t size = (socklen_t)strlen(interface);
+
+    return size > 0 && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, size) < 0 ? -errno
+                                                                                        : 0;
+}
+
+int socket_open_outgoing(const struct socket_source *source, int type)
+{
+    const union ip *address = &source->address;
+    int family = address->sa.sa_family;
     int fd = open_tuned(family, type);
 
     if (fd < 0)
@@ -218,11 +228,35 @@ int socket_open_outgoing(const union ip *source, int type)
     else
         set_option(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
                    family == AF_INET ? IP_RECVERR : IPV6_RECVERR, 1);
-    if (ip_is_wildcard(source))
+    /* The interface comes first, since an address of a VRF can be bound only within the VRF. */
+    if (socket_bind_interface(fd, source->interface) ||
+        (source->is_foreign && set_option(fd, IPPROTO_IP, IP_TRANSPARENT, 1)))
+        return close_with_errno(fd);
+    if (ip_is_wildcard(address))
         return fd;
     /* Choosing the port at connect time lets different upstreams share it. */
     set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-    return bind(fd, &source->sa, ip_length(source)) < 0 ? close_with_errno(fd) : fd;
+    return bind(fd, &address->sa, ip_length(address)) < 0 ? close_with_errno(fd) : fd;
+}
+
+int socket_get_source(int fd, struct socket_source *source)
+{
+    socklen_t size = sizeof source->interface;
+
+    *source = (struct socket_source){.address = socket_local_address(fd),
+                                     .is_foreign = get_option(fd, IPPROTO_IP, IP_TRANSPARENT) > 0};
+    ip_set_port(&source->address, 0);
+    return getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, source->interface, &size) < 0 ? -errno : 0;
+}
+
+bool socket_forbids_foreign_sources(void)
+{
+    struct socket_source source = {.address.v4.sin_family = AF_INET, .is_foreign = true};
+    int fd = socket_open_outgoing(&source, SOCK_DGRAM);
+
+    if (fd >= 0)
+        close(fd);
+    return fd == -EPERM;
 }
 
 void socket_delay_ack(int fd)

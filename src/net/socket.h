@@ -3,6 +3,7 @@
 
 #include "base/ip.h"
 
+#include <net/if.h>
 #include <sys/types.h>
 
 #define BUFFER_REMEDY "raise net.core.rmem_max and net.core.wmem_max to 4194304, and restart"
@@ -14,8 +15,20 @@ struct socket_file {
     ino_t inode;
 };
 
+/* Where an outgoing socket sends from. */
+struct socket_source {
+    union ip address;         /* without a port; it may be a wildcard */
+    char interface[IFNAMSIZ]; /* or empty */
+    bool is_foreign;          /* the address is a client's */
+};
+
+struct listen_options {
+    bool reuseport;
+    bool freebind;
+};
+
 /* `type` is SOCK_STREAM or SOCK_DGRAM. An IPv6 socket takes IPv6 only. */
-int socket_listen(const union ip *address, int type, bool reuseport);
+int socket_listen(const union ip *address, int type, struct listen_options options);
 
 /*
  * Replaces a socket file that nobody listens on; any other file is -EADDRINUSE. A private file is
@@ -54,11 +67,17 @@ bool socket_file_is_in_place(const struct socket_file *file);
 /* Unlinks the file if it is still the same one, and frees the path. Takes a zeroed one too. */
 void socket_file_remove(struct socket_file *file);
 
-/*
- * For connecting from `source`, which may be a wildcard and has no port. A stream resets on close,
- * and a UDP socket queues ICMP messages for failure_take_icmp.
- */
-int socket_open_outgoing(const union ip *source, int type);
+/* A stream resets on close, and a UDP socket queues ICMP messages for failure_take_icmp. */
+int socket_open_outgoing(const struct socket_source *source, int type);
+
+/* What such a socket sends from by now. -ENODEV means that its interface has been deleted. */
+int socket_get_source(int fd, struct socket_source *source);
+
+/* For a socket that is bound to none. An empty name does nothing. Returns 0 or a negative errno. */
+int socket_bind_interface(int fd, const char *interface);
+
+/* Whether the kernel refuses this process sockets with a foreign source. */
+bool socket_forbids_foreign_sources(void);
 
 /* Before connecting: the last packet of the handshake waits to go with the first bytes. */
 void socket_delay_ack(int fd);

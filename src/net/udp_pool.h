@@ -1,6 +1,6 @@
 /*
- * UDP sockets between two exchanges. They have no port, but stay open and watched, which saves an
- * exchange most of its system calls. One pool serves one lane.
+ * UDP sockets between two exchanges. They have no port and no interface, but stay open and watched,
+ * which saves an exchange most of its system calls. One pool serves one lane.
  */
 #pragma once
 

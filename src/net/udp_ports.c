@@ -141,7 +141,8 @@ bool udp_disconnect(int fd)
     return connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
 }
 
-int port_pool_connect(struct port_pool *pool, int fd, const union ip *address, uint64_t now_ms)
+int port_pool_connect(struct port_pool *pool, int fd, const char *interface,
+                      const union ip *address, uint64_t now_ms)
 {
     for (unsigned draws = 1;; draws++) {
         if (connect(fd, &address->sa, ip_length(address)) < 0)
@@ -151,6 +152,9 @@ int port_pool_connect(struct port_pool *pool, int fd, const union ip *address, u
         bool is_own = outgoing_is_own(&own, address);
         if (draws < DRAWS_MAX && (is_own || is_avoided(pool, ip_port(&own), now_ms))) {
             udp_disconnect(fd);
+            int error = socket_bind_interface(fd, interface);
+            if (error)
+                return error;
             continue;
         }
         /* Where others hold most ports, so many draws show that fewer are free than we count. */

@@ -52,13 +52,14 @@ void port_pool_note_exhausted(struct port_pool *pool, uint64_t now_ms);
 
 /*
  * Connects a socket from a random port, if possible not one that was released lately. Returns the
- * port, or a negative errno as outgoing_connect does.
+ * port, or a negative errno as outgoing_connect does. The socket is bound to `interface` already.
  */
-int port_pool_connect(struct port_pool *pool, int fd, const union ip *address, uint64_t now_ms);
+int port_pool_connect(struct port_pool *pool, int fd, const char *interface,
+                      const union ip *address, uint64_t now_ms);
 
 /* Before the socket is closed or disconnected. */
 void udp_ports_release(struct udp_ports *ports, uint16_t port, enum port_release release,
                        uint64_t now_ms);
 
-/* Frees its port. The next connect picks another. Returns whether that worked. */
+/* Frees its port and its interface. The next connect picks another port. Returns whether it did. */
 bool udp_disconnect(int fd);

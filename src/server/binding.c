@@ -55,8 +55,11 @@ static int bind_listener(struct binding *binding, struct lane_state *lane_state,
 {
     struct bind_spec *spec = &binding->spec;
     int type = spec->protocol == PROTOCOL_TCP ? SOCK_STREAM : SOCK_DGRAM;
-    int fd = spec->path ? socket_listen_unix(spec->path, spec->is_private, &binding->file)
-                        : socket_listen(&spec->address, type, spec->reuseport || beside);
+    int fd =
+        spec->path
+            ? socket_listen_unix(spec->path, spec->is_private, &binding->file)
+            : socket_listen(&spec->address, type,
+                            (struct listen_options){spec->reuseport || beside, spec->freebind});
     if (fd < 0)
         return fd;
 

@@ -13,6 +13,7 @@ struct bind_spec {
     union ip address; /* AF_UNIX for a file */
     const char *path; /* of the file */
     bool reuseport;
+    bool freebind;   /* for the sockets that are bound from now on, so it may change */
     bool is_private; /* only our user and group may open the file */
 };
 

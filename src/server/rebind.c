@@ -127,11 +127,12 @@ static int refuse(struct rebind *rebind, const struct bind_request *request, int
     bool is_service = request->target.service;
 
     snprintf(rebind->error_text->text, sizeof rebind->error_text->text,
-             "%s%s%s: cannot listen on %s (%s): %s%s", is_service ? "" : "endpoint \"",
+             "%s%s%s: cannot listen on %s (%s): %s%s%s", is_service ? "" : "endpoint \"",
              request->owner->name, is_service ? "" : "\"",
              by_name ? request->listen->text : ip_format(&request->spec.address).text,
              protocol_names[request->spec.protocol], cause ? cause : strerror(-error),
-             cause ? "" : remedy(error));
+             cause ? "" : remedy(error),
+             error == -EADDRNOTAVAIL && !is_service ? ", or set freebind = true" : "");
     return error;
 }
 
@@ -309,7 +310,9 @@ static int request_all(struct rebind *rebind, const struct endpoint_config *owne
         struct bind_request request = {
             .owner = owner,
             .listen = &owner->listen[i],
-            .spec = {.reuseport = owner->reuseport, .is_private = is_private},
+            .spec = {.reuseport = owner->reuseport,
+                     .freebind = owner->freebind,
+                     .is_private = is_private},
             .target = target,
         };
         if (owner->tcp)
@@ -353,6 +356,7 @@ static void commit(struct binding *binding)
     const struct listener_target *proposed = &binding->proposed;
 
     listener_target_set(&binding->wanted, *proposed);
+    binding->spec.freebind = proposed->endpoint && proposed->endpoint->config->freebind;
     if (binding->inherited_as && !proposed->endpoint && !proposed->service)
         log_line(LOG_LEVEL_WARNING,
                  "the %s socket %s from systemd is not served; give an endpoint that protocol and "

@@ -308,9 +308,37 @@ static struct monitor *create_monitor(struct server *server, const struct config
     return NULL;
 }
 
+static bool is_transparent(const struct endpoint_config *endpoint)
+{
+    for (size_t i = 0; i < endpoint->route_count; i++)
+        if (endpoint->routes[i].settings->transparent)
+            return true;
+    return false;
+}
+
+static bool lacks_capability(const struct config *config, struct error_text *error_text)
+{
+    size_t i = 0;
+
+    while (i < config->endpoint_count && !is_transparent(config->endpoints[i]))
+        i++;
+    if (i == config->endpoint_count || !socket_forbids_foreign_sources())
+        return false;
+    snprintf(
+        error_text->text, sizeof error_text->text,
+        "endpoint \"%s\": transparent needs the capability CAP_NET_RAW; copy the drop-in "
+        "transparent.conf from /usr/share/doc/arknetd/examples to "
+        "/etc/systemd/system/arknetd.service.d, run systemctl daemon-reload, and restart arknetd",
+        config->endpoints[i]->name);
+    return true;
+}
+
 int server_apply(struct server *server, const struct config *config, struct task *applied,
                  struct error_text *error_text)
 {
+    if (lacks_capability(config, error_text))
+        return -EPERM;
+
     struct endpoint_table *table =
         endpoint_table_create(config, server->endpoints, &server->shared);
     if (!table) {

@@ -187,3 +187,18 @@ void session_log_unreachable(const struct session *session, struct failure failu
         session->chosen ? session->chosen->address.text : ip_format(&session->upstream).text,
         failure.text);
 }
+
+void session_log_own_source(const struct session *session, const struct outgoing *outgoing)
+{
+    if (outgoing->client && session->upstream.sa.sa_family != AF_UNIX &&
+        !outgoing_is_transparent(outgoing, &session->upstream))
+        LOG_LIMITED(
+            LOG_LEVEL_WARNING,
+            "endpoint \"%s\": upstream %s sees this machine's address for client %s, since %s",
+            session_endpoint(session)->name, ip_format(&session->upstream).text,
+            ip_format(outgoing->client).text,
+            outgoing->client->sa.sa_family == AF_UNIX ||
+                    outgoing->client->sa.sa_family == session->upstream.sa.sa_family
+                ? "it could not answer to the client's"
+                : "their families differ; add an upstream of the client's family");
+}

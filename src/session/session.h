@@ -1,6 +1,7 @@
 /* What TCP and UDP sessions have in common: bookkeeping, their upstream, and the one way to end. */
 #pragma once
 
+#include "net/outgoing.h"
 #include "server/admission.h"
 #include "server/server.h"
 
@@ -64,6 +65,9 @@ bool session_choose(struct session *session, struct upstream_group *group,
 
 /* Gives back all that admission reserved. The caller then frees the session. */
 void session_finish(struct session *session, enum close_reason reason);
+
+/* Warns if `outgoing` has a client whose address the session's upstream does not get to see. */
+void session_log_own_source(const struct session *session, const struct outgoing *outgoing);
 
 /* The line of the session log. */
 void session_log_ended(const struct session *session, enum close_reason reason);

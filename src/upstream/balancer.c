@@ -83,6 +83,20 @@ static void find_candidates(struct member *members, size_t count,
     }
 }
 
+/* Only an upstream of the client's own family can be given the client's address. */
+static void prefer_family(struct candidates *best, sa_family_t family)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < best->count; i++) {
+        const struct address *address = &best->members[i]->upstream->address;
+        if (address->kind != ADDRESS_IP || address->ip.sa.sa_family == family)
+            best->members[kept++] = best->members[i];
+    }
+    if (kept > 0)
+        best->count = kept;
+}
+
 /* With slow_start it is counted in steps, and rises from one step when the upstream comes up. */
 static long weight_of(const struct member *member, const struct balance_request *request)
 {
@@ -153,6 +167,8 @@ struct upstream *balancer_choose(struct member *members, size_t count,
         tried->may_wait = best.rank != RANK_NONE;
         if (!can_be_chosen(best.rank))
             return NULL;
+        if (request->settings->transparent && request->client->sa.sa_family != AF_UNIX)
+            prefer_family(&best, request->client->sa.sa_family);
         chosen = best.count == 1 ? best.members[0] : pick(best.members, best.count, request);
     } while (!upstream_enter_below(chosen->upstream, chosen->max_sessions));
 

@@ -88,6 +88,15 @@ static unsigned interleave(const struct queues *queues, bool hashed, uint64_t tu
     return count;
 }
 
+/* An address of the other family could win the race, and would not see the client's address. */
+static void prefer_family(struct queues *queues, sa_family_t family)
+{
+    unsigned own = family != AF_INET6;
+
+    if (family != AF_UNIX && queues->counts[own] > 0)
+        queues->counts[!own] = 0;
+}
+
 static unsigned order_hosts(struct upstream *upstream, const struct balance_request *request,
                             union ip *addresses, unsigned max)
 {
@@ -105,8 +114,11 @@ static unsigned order_hosts(struct upstream *upstream, const struct balance_requ
         unsigned family = host->ip.sa.sa_family != AF_INET6;
         queue->addresses[family][queue->counts[family]++] = &host->ip;
     }
-    for (unsigned priority = 0; priority < PRIORITY_NEVER; priority++)
-        count += interleave(&queues[priority], hashed, turn, addresses + count, max - count);
+    for (struct queues *queue = queues; queue < queues + PRIORITY_NEVER; queue++) {
+        if (request->settings->transparent)
+            prefer_family(queue, request->client->sa.sa_family);
+        count += interleave(queue, hashed, turn, addresses + count, max - count);
+    }
     pthread_mutex_unlock(&upstream->lock);
     return count;
 }

@@ -156,7 +156,7 @@ static bool begin_connect(struct probe *probe)
     probe->connector = (struct connector){
         .lane = request->lane,
         .share = request->share,
-        .sources = &request->settings->sources,
+        .outgoing = group_settings_outgoing(request->settings, NULL),
         .path = request->upstream->address.name,
         .addresses = {probe->target},
         .count = 1,
@@ -168,7 +168,8 @@ static bool begin_connect(struct probe *probe)
 
 static int connect_datagrams(struct probe *probe)
 {
-    int fd = outgoing_connect(&probe->target, SOCK_DGRAM, &probe->request.settings->sources, false);
+    struct outgoing outgoing = group_settings_outgoing(probe->request.settings, NULL);
+    int fd = outgoing_connect(&probe->target, SOCK_DGRAM, &outgoing, false);
 
     if (fd < 0)
         return fd;

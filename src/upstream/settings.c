@@ -39,6 +39,7 @@ struct group_settings *group_settings_create(const struct route_config *route)
         .udp = check_config_is_udp(check, route->udp),
         .connect_ms = config->connect_ms,
         .sources.count = config->sources.count,
+        .transparent = config->transparent,
         .send_proxy = config->send_proxy,
         .tls = config->upstream_tls.own.context,
     };
@@ -46,6 +47,7 @@ struct group_settings *group_settings_create(const struct route_config *route)
     settings->sources.addresses =
         (void *)place(&space, (char *)config->sources.addresses, sources_size);
     settings->tls_server_name = place(&space, server_name, text_size(server_name));
+    memcpy(settings->source_interface, config->source_interface, IFNAMSIZ);
     probe_config_hold(check->probe);
     if (settings->tls)
         SSL_CTX_up_ref(settings->tls);

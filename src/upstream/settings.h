@@ -5,6 +5,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "net/outgoing.h"
 #include "net/tls/handshake.h"
 
 struct group_settings {
@@ -17,6 +18,8 @@ struct group_settings {
     bool udp; /* the checks go over UDP */
     uint64_t connect_ms;
     struct ip_list sources;
+    char source_interface[IFNAMSIZ];
+    bool transparent;
     unsigned send_proxy;    /* the version, or 0 */
     struct ssl_ctx_st *tls; /* or NULL */
     char *tls_server_name;  /* or NULL */
@@ -32,6 +35,15 @@ void group_settings_release(struct group_settings *settings);
 static inline bool group_settings_has_check(const struct group_settings *settings)
 {
     return settings->check.interval_ms > 0;
+}
+
+/* It points into the settings. A check has no client, and gives NULL. */
+static inline struct outgoing group_settings_outgoing(const struct group_settings *settings,
+                                                      const union ip *client)
+{
+    return (struct outgoing){settings->sources,
+                             *settings->source_interface ? settings->source_interface : NULL,
+                             settings->transparent ? client : NULL};
 }
 
 /* As tls_connect, for a stream to this upstream. */

@@ -317,9 +317,11 @@ void upstream_set_reason(struct upstream *upstream, const char *reason)
 }
 
 /* Sessions go to the other addresses of a name first, when this machine cannot reach one. */
-static bool counts_against(const struct upstream *upstream, enum blame blame)
+static bool counts_against(const struct upstream *upstream, struct failure failure)
 {
-    return blame == BLAME_SERVER || (blame == BLAME_ROUTE && upstream->hosts_up > 1);
+    /* A missing interface is the same for every address. */
+    return failure.blame == BLAME_SERVER ||
+           (failure.blame == BLAME_ROUTE && failure.error != -ENODEV && upstream->hosts_up > 1);
 }
 
 void upstream_note_attempt(struct upstream *upstream, const struct balance_request *request,
@@ -327,7 +329,7 @@ void upstream_note_attempt(struct upstream *upstream, const struct balance_reque
 {
     bool checked = group_settings_has_check(request->settings);
 
-    if (failure.error ? !counts_against(upstream, failure.blame)
+    if (failure.error ? !counts_against(upstream, failure)
                       : checked || upstream->hosts_up == upstream->host_count)
         return;
     upstream->failures += failure.blame == BLAME_SERVER;
@@ -392,7 +394,7 @@ void upstream_note_check(struct upstream *upstream, const struct group_settings 
     struct host *host = find(upstream, ip);
     if (host)
         remember_failure(upstream, ip, failure.text);
-    if (host && (!failure.error || counts_against(upstream, failure.blame))) {
+    if (host && (!failure.error || counts_against(upstream, failure))) {
         is_lost = judge(upstream, host, &settings->check, failure, now_ms);
     } else if (host && failure.blame == BLAME_ROUTE && !host->has_verdict) {
         /* No session can get there either, so none has to wait. It has not passed, though. */

@@ -248,8 +248,8 @@ bool fixture_open(struct fixture *fixture, const void *bytes, size_t size)
     *fixture = (struct fixture){0};
     for (unsigned i = 0; i < FIXTURE_LISTENERS - 1; i++) {
         union ip address = own_address(i / 2);
-        add_fd(&listeners,
-               socket_listen(&address, i == 0 || i == 2 ? SOCK_STREAM : SOCK_DGRAM, false));
+        add_fd(&listeners, socket_listen(&address, i == 0 || i == 2 ? SOCK_STREAM : SOCK_DGRAM,
+                                         (struct listen_options){0}));
     }
     add_fd(&listeners, socket(AF_INET, SOCK_STREAM, 0));
     while (fixture->peer_count < FIXTURE_PAIRS) {

@@ -74,6 +74,8 @@ class Container:
             stdin=subprocess.DEVNULL, stdout=self._console, stderr=subprocess.STDOUT)
         try:
             self._pid = wait_until(self._find_systemd, "the container's systemd")
+            # For this machine's programs, in the container's network.
+            self.command_prefix = ("nsenter", "--net", f"--target={self._pid}")
             wait_until(self._has_booted, "the container to boot")
         except BaseException:
             self.close()

@@ -121,15 +121,35 @@ static bool has_only_unix_upstreams(const struct route_config *routes, size_t co
     return true;
 }
 
+static bool listens_only_on(const struct endpoint_config *endpoint, unsigned kinds)
+{
+    for (size_t i = 0; i < endpoint->listen_count; i++)
+        if (!(kinds & 1U << endpoint->listen[i].kind))
+            return false;
+    return endpoint->listen_count > 0;
+}
+
+static bool can_have_ip_clients(const struct endpoint_config *endpoint)
+{
+    return endpoint->accept_proxy || !listens_only_on(endpoint, 1U << ADDRESS_UNIX);
+}
+
 /* For the keys that `group` itself has, which hold for these routes. */
 static void check_keys_have_use(struct reader *reader, const config_setting_t *group,
                                 const struct route_config *routes, size_t count, bool udp)
 {
+    static const char *const for_ip[] = {"source", "source_interface", "transparent"};
     static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
 
-    if (count > 0 && key_in_use(group, "source") && has_only_unix_upstreams(routes, count))
-        reader_report(reader, key_in_use(group, "source"),
-                      "has no use with a unix upstream; remove the key");
+    for (size_t i = 0; i < ARRAY_LENGTH(for_ip) && count > 0; i++)
+        if (key_in_use(group, for_ip[i]) && has_only_unix_upstreams(routes, count))
+            reader_report(reader, key_in_use(group, for_ip[i]),
+                          "has no use with a unix upstream; remove the key");
+    if (count > 0 && key_in_use(group, "transparent") &&
+        !can_have_ip_clients(reader->draft->endpoint))
+        reader_report(
+            reader, key_in_use(group, "transparent"),
+            "the client of a unix socket has no address; remove the key, or add accept_proxy");
     for (size_t i = 0; i < ARRAY_LENGTH(for_udp) && !udp; i++)
         if (key_in_use(group, for_udp[i]))
             reader_report(reader, key_in_use(group, for_udp[i]),
@@ -184,8 +204,9 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
     static const char *const for_upstreams[] = {
-        "source",  "balance",       "check",         "send_proxy", "upstream_tls", "replies",
-        "on_down", "when_all_down", "queue_timeout", "queue_size", "slow_start"};
+        "source",     "balance",     "check",           "send_proxy",    "upstream_tls",
+        "replies",    "on_down",     "when_all_down",   "queue_timeout", "queue_size",
+        "slow_start", "transparent", "source_interface"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++)
         if (key_in_use(group, for_upstreams[i]))
@@ -229,6 +250,10 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         return;
     check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
                         endpoint->udp);
+    if (endpoint->freebind && listens_only_on(endpoint, 1U << ADDRESS_UNIX | 1U << ADDRESS_SYSTEMD))
+        reader_report(reader, key_in_use(group, "freebind"),
+                      "has no use without an IP address in listen; remove the key, and give a "
+                      "socket unit FreeBind=yes");
     if (detect && !endpoint->route_index)
         reader_report(reader, detect, "has no use without routes; remove the key");
     else if (detect && endpoint->handshake_ms > 0 && endpoint->detect_ms >= endpoint->handshake_ms)

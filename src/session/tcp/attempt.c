@@ -76,7 +76,7 @@ void attempt_connect(struct setup *setup)
 
     connector->lane = session_lane(session);
     connector->share = share_of(setup);
-    connector->sources = &settings->sources;
+    connector->outgoing = group_settings_outgoing(settings, &session->client);
     connector->speaks_first = may_hold_back_handshake(setup);
     connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
     connector->ready = on_upstream;
@@ -103,6 +103,7 @@ bool attempt_connected(struct setup *setup)
         return false;
     }
     session->upstream = *connector->winner;
+    session_log_own_source(session, &connector->outgoing);
     stats_note_connect(session->counters, (uv_hrtime() - setup->connect_began_ns) / 1000);
     return true;
 }

@@ -13,6 +13,7 @@ enum {
     SOCKET_MS = 2000,
     FAILED_SOCKET_MS = 200,
     ADDRESSES_TRIED = 4,
+    CLIENT_SOCKETS_MAX = 512, /* on a lane; then a transparent one replaces the oldest */
 };
 
 /* Compared and hashed as bytes. */
@@ -20,6 +21,7 @@ struct socket_key {
     struct upstream_group *group; /* counted in a socket, as is the next */
     struct upstream *upstream;
     union ip address;
+    union ip client; /* with transparent, and then without its port */
 };
 
 struct shared_socket {
@@ -46,6 +48,7 @@ static struct session view(struct lane_state *lane_state, struct endpoint_core *
         .chosen = key->upstream,
         .started_ms = lane_now_ms(lane_state->lane),
         .upstream = key->address,
+        .client = key->client,
     };
 }
 
@@ -114,8 +117,12 @@ static int connect_socket(struct shared_socket *socket)
     if (!share_take(socket->core->share, RESOURCE_DESCRIPTORS, 1))
         return -EMFILE;
 
-    int fd = outgoing_connect(&socket->key.address, SOCK_DGRAM,
-                              &group_settings(socket->key.group)->sources, false);
+    struct outgoing outgoing =
+        group_settings_outgoing(group_settings(socket->key.group), &socket->key.client);
+    struct session session = view(socket->lane_state, socket->core, &socket->key);
+    session_log_own_source(&session, &outgoing);
+
+    int fd = outgoing_connect(&socket->key.address, SOCK_DGRAM, &outgoing, false);
     socket->watch.fd = MAX(fd, -1);
     socket->path = (struct udp_path){.fd = fd, .failed = on_send_failed};
 
@@ -132,8 +139,12 @@ static int connect_socket(struct shared_socket *socket)
 static struct shared_socket *open_socket(struct lane_state *lane_state, struct endpoint_core *core,
                                          const struct socket_key *key)
 {
-    struct shared_socket *socket = malloc(sizeof *socket);
+    struct table_entry *oldest = lane_state->one_way_sockets.entries;
 
+    if (key->client.sa.sa_family && HASH_COUNT(oldest) >= CLIENT_SOCKETS_MAX)
+        close_socket(&CONTAINER_OF(oldest, struct shared_socket, entry)->expiry);
+
+    struct shared_socket *socket = malloc(sizeof *socket);
     if (!socket)
         return NULL;
     *socket = (struct shared_socket){
@@ -174,6 +185,10 @@ static struct shared_socket *find_socket(struct listener *listener, const struct
     memset(&key, 0, sizeof key);
     key.group = group;
     key.upstream = upstream;
+    if (request->settings->transparent) {
+        memcpy(&key.client, request->client, ip_length(request->client));
+        ip_set_port(&key.client, 0);
+    }
     for (unsigned i = 0; i < count; i++) {
         key.address = addresses[i];
         if (ip_equal(&key.address, &client->local)) {

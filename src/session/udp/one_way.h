@@ -1,6 +1,7 @@
 /*
  * With `replies = 0` nothing is kept for a client. Each datagram is balanced by itself, and those
- * for one address share a socket, so that they can be batched and segmented.
+ * for one address share a socket, so that they can be batched and segmented. With `transparent`
+ * only those from one client address do.
  */
 #pragma once
 

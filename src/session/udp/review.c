@@ -32,8 +32,9 @@ static bool means_no_route(int error)
 }
 
 /*
- * A socket keeps the source address that it began with. Once that is gone, IPv4 refuses to send,
- * and IPv6 sends in vain. Where a new socket would do no better, the flow keeps its port and waits.
+ * A socket keeps the source address and the interface that it began with. Once one is gone, IPv4
+ * refuses to send, and IPv6 sends in vain. Where a new socket would do no better, the flow keeps
+ * its port and waits.
  */
 static bool has_lost_its_route(const struct udp_session *udp)
 {
@@ -43,13 +44,16 @@ static bool has_lost_its_route(const struct udp_session *udp)
     if (!udp->send_failed && session->upstream.sa.sa_family != AF_INET6)
         return false;
 
-    union ip source = socket_local_address(udp->upstream.fd);
-    ip_set_port(&source, 0);
-    return means_no_route(outgoing_try_source(&session->upstream, &source)) &&
-           (!group || group_member_count(group) > 1 || !session->chosen ||
-            session->chosen->hosts_up > 1 ||
-            !means_no_route(
-                outgoing_try_sources(&session->upstream, &group_settings(group)->sources)));
+    struct socket_source source;
+    int error = socket_get_source(udp->upstream.fd, &source);
+    if (!means_no_route(error ? error : outgoing_try_source(&session->upstream, &source)))
+        return false;
+    if (!group || group_member_count(group) > 1 || !session->chosen ||
+        session->chosen->hosts_up > 1)
+        return true;
+
+    struct outgoing outgoing = group_settings_outgoing(group_settings(group), &session->client);
+    return !means_no_route(outgoing_try_sources(&session->upstream, &outgoing));
 }
 
 enum close_reason udp_review(struct udp_session *udp)

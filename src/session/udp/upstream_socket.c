@@ -90,16 +90,17 @@ int upstream_socket_receive(struct udp_session *udp, const struct udp_message **
 }
 
 static int open_socket(struct udp_session *udp, const struct udp_connect *how,
-                       const union ip *source)
+                       const struct socket_source *source)
 {
     struct lane_state *lane_state = udp->session.lane_state;
-    struct udp_socket_kind kind = {*source, session_endpoint(&udp->session)->keep_tos};
+    struct udp_socket_kind kind = {source->address, session_endpoint(&udp->session)->keep_tos};
 
-    if (how->reusable) {
-        *how->reusable = kind;
-        if (udp_pool_lend(&lane_state->udp_sockets, &kind, &udp->upstream, how->ready))
-            return 0;
-    }
+    /* A socket with one client's address is of no use to the next exchange. */
+    if (how->reusable)
+        *how->reusable = source->is_foreign ? (struct udp_socket_kind){0} : kind;
+    if (how->reusable && !source->is_foreign &&
+        udp_pool_lend(&lane_state->udp_sockets, &kind, &udp->upstream, how->ready))
+        return socket_bind_interface(udp->upstream.fd, source->interface);
 
     int fd = socket_open_outgoing(source, SOCK_DGRAM);
     if (fd < 0)
@@ -107,7 +108,7 @@ static int open_socket(struct udp_session *udp, const struct udp_connect *how,
     if (kind.reports_tos)
         socket_report_tos(fd);
     if (how->reusable)
-        socket_report_port(fd, source->sa.sa_family);
+        socket_report_port(fd, source->address.sa.sa_family);
     udp->upstream.fd = fd;
     return watch_start(lane_state->lane, &udp->upstream, EPOLLIN, how->ready);
 }
@@ -115,19 +116,23 @@ static int open_socket(struct udp_session *udp, const struct udp_connect *how,
 static int connect_from_any(struct udp_session *udp, const struct udp_connect *how)
 {
     struct session *session = &udp->session;
-    struct source_round round =
-        source_round_begin(&group_settings(how->group)->sources, &session->upstream);
+    struct outgoing outgoing =
+        group_settings_outgoing(group_settings(how->group), &session->client);
+    struct source_round round = source_round_begin(&outgoing, &session->upstream);
     int result = -EADDRNOTAVAIL;
 
-    for (union ip source; (result == -EADDRINUSE || result == -EADDRNOTAVAIL) &&
-                          source_round_next(&round, &source);) {
+    for (struct socket_source source; (result == -EADDRINUSE || result == -EADDRNOTAVAIL) &&
+                                      source_round_next(&round, &source);) {
         result = open_socket(udp, how, &source);
         if (result == 0)
             result = port_pool_connect(session_endpoint(session)->udp->ports, udp->upstream.fd,
-                                       &session->upstream, lane_now_ms(session_lane(session)));
+                                       source.interface, &session->upstream,
+                                       lane_now_ms(session_lane(session)));
         if (result < 0)
             watch_close(session_lane(session), &udp->upstream);
     }
+    if (result >= 0)
+        session_log_own_source(session, &outgoing);
     return result;
 }
 

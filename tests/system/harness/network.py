@@ -170,21 +170,24 @@ class Network:
 class PrivateNetwork(Network):
     """A namespace with no way out, for wildcards, low ports, broadcast and multicast.
 
-    The test stays outside, and uses sockets that a process inside makes for it.
+    The test stays outside, and uses sockets that a process inside makes for it. Networks can be
+    linked if one was made `beside` the other.
     """
 
-    def __init__(self, ports, directory):
+    def __init__(self, ports, directory, beside=None):
         super().__init__(ports, directory)
         self._making = threading.Lock()
         self._channel, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
         helper = Path(__file__).with_name("netns_helper.py")
+        unshare = (*beside.command_prefix, "unshare", "-n") if beside else ("unshare", "-Urn")
         with inner:
-            self._helper = subprocess.Popen(["unshare", "-Urn", sys.executable, "-IS", helper],
+            self._helper = subprocess.Popen([*unshare, sys.executable, "-IS", helper],
                                             stdin=inner, stderr=subprocess.PIPE, text=True)
         if not self._channel.recv(16):
             self._channel.close()
             pytest.skip(f"no network namespace: {self._helper.communicate()[1].strip()}")
-        self.command_prefix = ("nsenter", f"--target={self._helper.pid}", "--user", "--net",
+        self.pid = self._helper.pid
+        self.command_prefix = ("nsenter", f"--target={self.pid}", "--user", "--net",
                                "--preserve-credentials")
         self.ip("link set lo up")
 
