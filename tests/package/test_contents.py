@@ -73,6 +73,11 @@ def test_the_unit_has_an_exposure_of_at_most_1_5(unpacked):
     run("systemd-analyze", "security", "--offline=true", "--threshold=15", unit)
 
 
+def test_systemd_accepts_the_routing_unit(unpacked):
+    unit = unpacked / "usr/share/doc/arknetd/examples/arknetd-transparent.service"
+    assert unit.name not in run("systemd-analyze", "verify", "--man=no", unit)
+
+
 def test_build_depends_names_every_library_of_dependencies_txt():
     """The build alone would not show one missing, since ./dev has installed them all."""
     libraries = {word for line in (SOURCE / "dependencies.txt").read_text().splitlines()

@@ -42,8 +42,8 @@ def test_every_kind_of_socket_goes_through_the_interface(pool_arknetd, private_n
     private_net.set_local_ports(40000, 40063)
     kinds = {"flow": {}, "exchange": {"replies": 1}, "one-way": {"replies": 0},
              "plain": {"replies": 1, "source_interface": False},
-             "tcp": {"check": {"port": 6000}},
-             "udp": {"check": {"port": 6000, "protocol": "udp", "send": "?"}}}
+             "tcp": {"check": {"port": 6000, "protocol": "tcp"}},
+             "udp": {"check": {"port": 6000, "protocol": "udp", "send": "?", "expect": ""}}}
     listen = {name: private_net.address() for name in kinds}
     streams, datagrams = chosen.listen(upstream(family)), chosen.udp(upstream(family))
     checked = [open_server(chosen, protocol, (upstream(family)[0], 6000))

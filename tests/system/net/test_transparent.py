@@ -135,9 +135,10 @@ def test_a_client_of_another_family_comes_from_the_machine(pool_arknetd, site):
                                    listen=[address_text(path), "127.0.0.1:5001"]),
                           net=site.gateway)
     servers = {protocol: open_server(site.upstreams, protocol, back(4)) for protocol in PROTOCOLS}
-    for protocol, client in (("tcp", site.client("tcp", 6)), ("udp", site.client("udp", 6)),
-                             ("tcp", site.gateway.connect(path))):
-        assert Conversation(client, site.upstreams, servers[protocol]).seen == "10.77.2.1"
+    for protocol, server in servers.items():
+        assert Conversation(site.client(protocol, 6), site.upstreams, server).seen == "10.77.2.1"
+    local = Conversation(site.gateway.connect(path), site.upstreams, servers["tcp"])
+    assert local.seen == "10.77.2.1"
     daemon.wait_for_log(r"sees this machine's address for client \[fd77:1::10\].*families differ")
 
 

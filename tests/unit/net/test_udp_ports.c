@@ -20,13 +20,13 @@ START_TEST(what_came_to_an_avoided_port_does_not_follow_the_socket)
     port_pool_refresh(pool, 0);
 
     /* The socket keeps this port for its first draw. */
-    int avoided = port_pool_connect(pool, session.fd, &address, 0);
+    int avoided = port_pool_connect(pool, session.fd, "", &address, 0);
     union ip own = socket_local_address(session.fd);
     udp_ports_release(&ports, (uint16_t)avoided, PORT_UNANSWERED, 0);
     ck_assert_int_eq(sendto(server, "late", 4, 0, &own.sa, ip_length(&own)), 4);
     ck_assert_int_eq(poll(&session, 1, -1), 1);
 
-    ck_assert_int_ne(port_pool_connect(pool, session.fd, &address, 0), avoided);
+    ck_assert_int_ne(port_pool_connect(pool, session.fd, "", &address, 0), avoided);
     ck_assert_int_eq(poll(&session, 1, 0), 0);
     close(session.fd);
     close(server);
