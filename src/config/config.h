@@ -82,6 +82,7 @@ struct endpoint_config {
     bool freebind;
 
     bool keep_tos;
+    bool offload;
     bool log_sessions;
     uint32_t max_sessions; /* 0: what the descriptor limit allows */
 
@@ -101,7 +102,7 @@ struct io_config {
     unsigned lanes;
     unsigned threads; /* that run lanes: 1 in single, `lanes` in pool */
     unsigned workers;
-    bool never_busy_polls;
+    bool busy_poll;
 };
 
 struct config {

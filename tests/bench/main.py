@@ -9,9 +9,12 @@ from pathlib import Path
 
 import page
 from bandwidth import bandwidth
+from lanes import accepting, light_load
 from load import FULL, SMOKE
+from offload import offload
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
+from routes import routes
 from studies import calls, contention, fairness, idle, memory, models, scaling
 from subjects import LOAD_HOST, SERVER_HOST
 from tls import tls_flood, tls_memory, tls_rates
@@ -20,8 +23,8 @@ from upgrade import upgrade
 ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
-    short_flows, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention, calls,
-    bandwidth, scaling, idle, upgrade)}
+    short_flows, routes, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention,
+    calls, accepting, light_load, bandwidth, scaling, idle, upgrade, offload)}
 
 
 def prepare_namespace():

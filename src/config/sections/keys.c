@@ -35,6 +35,7 @@ static const struct key keys_io[] = {
     {"lanes", value_count, IO(lanes), .min = 1, .max = BOUND_LANES},
     {"threads", value_count, IO(threads), .min = 1, .max = BOUND_THREADS},
     {"workers", value_count, IO(workers), .min = 1, .max = BOUND_THREADS},
+    {"busy_poll", value_boolean, IO(busy_poll)},
     {0},
 };
 
@@ -162,6 +163,7 @@ const struct key keys_endpoint[] = {
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
     {"freebind", value_boolean, ENDPOINT(freebind)},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"offload", value_boolean, ENDPOINT(offload)},
     {"log_sessions", value_boolean, ENDPOINT(log_sessions)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,

@@ -1,6 +1,7 @@
 #include "config/validate/endpoint.h"
 
 #include "config/validate/check.h"
+#include "config/validate/offload.h"
 #include "config/value.h"
 
 #include <string.h>
@@ -139,7 +140,8 @@ static void check_keys_have_use(struct reader *reader, const config_setting_t *g
                                 const struct route_config *routes, size_t count, bool udp)
 {
     static const char *const for_ip[] = {"source", "source_interface", "transparent"};
-    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
+    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos",
+                                          "offload"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_ip) && count > 0; i++)
         if (key_in_use(group, for_ip[i]) && has_only_unix_upstreams(routes, count))
@@ -241,6 +243,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
 
     check_action(reader, group, keys_right);
     check_listeners(reader);
+
     check_routes(reader, group, keys_right);
     if (endpoint->udp)
         check_udp_is_served(reader, group, keys_right);
@@ -248,6 +251,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         check_echo(reader, group);
     if (!keys_right)
         return;
+    validate_offload(reader, group);
     check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
                         endpoint->udp);
     if (endpoint->freebind && listens_only_on(endpoint, 1U << ADDRESS_UNIX | 1U << ADDRESS_SYSTEMD))

@@ -6,6 +6,7 @@
 #include "session/udp/evict.h"
 #include "session/udp/exchange.h"
 #include "session/udp/internal.h"
+#include "session/udp/offload.h"
 #include "session/udp/upstream_socket.h"
 
 #include <errno.h>
@@ -126,6 +127,9 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     struct datagram_run passed = *run;
     bool echo = udp->upstream.fd < 0;
 
+    if (udp->offload)
+        udp_offload_note(udp, side, run);
+
     if (side == SIDE_CLIENT && session->admission.source &&
         !udp_keep_to_rate(&session->admission, session->counters,
                           lane_now_ms(session_lane(session)), &passed))
@@ -140,6 +144,14 @@ void udp_session_pass(struct udp_session *udp, enum side side, const struct data
     udp_session_send(udp, echo ? SIDE_UPSTREAM : side, passed);
 }
 
+void udp_session_collect(struct session *session)
+{
+    struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    if (udp->offload)
+        udp_offload_collect(udp);
+}
+
 static uint64_t idle_limit_ms(const struct session_kind *kind, const struct endpoint_core *core)
 {
     return kind == &exchange_kind ? core->exchange_idle_ms : core->udp_idle_ms;
@@ -148,6 +160,8 @@ static uint64_t idle_limit_ms(const struct session_kind *kind, const struct endp
 static void check_quiet(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
+
+    udp_session_collect(session);
     uint64_t quiet_ms = lane_now_ms(session_lane(session)) - session->active_ms;
     uint64_t limit_ms = idle_limit_ms(session->kind, session_endpoint(session));
     bool draining = session->lane_state->draining;
@@ -169,8 +183,9 @@ void udp_session_drain(struct session *session)
 
 const char *udp_session_state(const struct session *session)
 {
-    (void)session;
-    return "open";
+    const struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    return udp->offload && udp_offload_is_active(udp) ? "offloaded" : "open";
 }
 
 static void on_frozen(struct watch *watch, uint32_t events)
@@ -190,7 +205,11 @@ static void retarget(struct udp_session *udp, uint32_t events, watch_ready *read
 
 bool udp_session_freeze(struct session *session)
 {
-    retarget(CONTAINER_OF(session, struct udp_session, session), EPOLLET, on_frozen);
+    struct udp_session *udp = CONTAINER_OF(session, struct udp_session, session);
+
+    if (udp->offload)
+        udp_offload_end(udp);
+    retarget(udp, EPOLLET, on_frozen);
     timer_cancel(session_lane(session), &session->timer);
     session->frozen = true;
     return true;
@@ -288,6 +307,8 @@ struct udp_session *udp_session_restore(const struct session_kind *kind, size_t 
 void udp_session_destroy(struct udp_session *udp, enum close_reason reason,
                          const struct udp_socket_kind *reusable)
 {
+    if (udp->offload)
+        udp_offload_end(udp);
     udp_tx_finish_path(udp->session.lane_state->udp_tx, &udp->to_client);
     upstream_socket_close(udp, reusable);
     udp_rank_set(udp, RANK_COUNT);

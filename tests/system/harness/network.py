@@ -174,12 +174,15 @@ class PrivateNetwork(Network):
     linked if one was made `beside` the other.
     """
 
+    UNSHARE = "-Urn"
+    ENTER = ("--user", "--net", "--preserve-credentials")
+
     def __init__(self, ports, directory, beside=None):
         super().__init__(ports, directory)
         self._making = threading.Lock()
         self._channel, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
         helper = Path(__file__).with_name("netns_helper.py")
-        unshare = (*beside.command_prefix, "unshare", "-n") if beside else ("unshare", "-Urn")
+        unshare = (*beside.command_prefix, "unshare", "-n") if beside else ("unshare", self.UNSHARE)
         with inner:
             self._helper = subprocess.Popen([*unshare, sys.executable, "-IS", helper],
                                             stdin=inner, stderr=subprocess.PIPE, text=True)
@@ -187,8 +190,7 @@ class PrivateNetwork(Network):
             self._channel.close()
             pytest.skip(f"no network namespace: {self._helper.communicate()[1].strip()}")
         self.pid = self._helper.pid
-        self.command_prefix = ("nsenter", f"--target={self.pid}", "--user", "--net",
-                               "--preserve-credentials")
+        self.command_prefix = ("nsenter", f"--target={self.pid}", *self.ENTER)
         self.ip("link set lo up")
 
     def close(self):
