@@ -22,6 +22,8 @@ static const char *route_conflict(const struct route_settings *settings)
 {
     if (settings->replies.is_set)
         return "replies, since the kernel carries only flows";
+    if (settings->transparent)
+        return "transparent, since the kernel carries only flows from this machine's addresses";
     return settings->send_proxy ? "send_proxy, since the kernel adds no header" : NULL;
 }
 

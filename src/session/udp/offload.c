@@ -125,7 +125,10 @@ static void check_route(struct udp_offload *flow, uint64_t now_ms)
                            udp->session.upstream},
     };
     struct offload_hop hops[2];
+    struct socket_source source;
 
+    if (socket_get_source(udp->upstream.fd, &source) == 0 && source.is_foreign)
+        return withdraw(flow, OFFLOAD_SETTINGS);
     ip_unmap(&sides[SIDE_CLIENT].local);
     ip_unmap(&sides[SIDE_CLIENT].peer);
     enum offload_state state = offload_find_hops(offload, sides, now_ms, hops);

@@ -207,6 +207,7 @@ def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arkn
     (LISTEN + 'protocol = "udp"; echo = true;', "cannot go with echo"),
     *((f'{FORWARD} protocol = "udp"; {key} = {value};', f"cannot go with {key}")
       for key, value in [("replies", 0), ("send_proxy", '"v2"'), ("accept_proxy", '"127.0.0.1"'),
+                         ("transparent", "true"),
                          ("datagram_rate_per_source", 5), ("bandwidth", '"1MB/s"'),
                          ("bandwidth_per_source", '"1MB/s"'),
                          ("bandwidth_per_session", '"1MB/s"')]),
