@@ -9,12 +9,14 @@ import re
 import shlex
 import socket
 import subprocess
+from pathlib import Path
 
 from .waiting import TIMEOUT_S
 
 CLIENTS, UPSTREAMS = 1, 2
 GATEWAY = 1
 FAMILIES = [4, 6]
+EXAMPLES = Path(__file__).resolve().parents[3] / "systemd"
 
 
 def host(family, network, number):
@@ -45,7 +47,7 @@ def link(gateway, machine, network, interface):
                *(f"route add default via {host(family, network, GATEWAY)}" for family in FAMILIES))
 
 
-def run_routing_unit(gateway, examples, key="ExecStart"):
+def run_routing_unit(gateway, examples=EXAMPLES, key="ExecStart"):
     """Runs these commands of arknetd-transparent.service, which is in the directory `examples`."""
     unit = (examples / "arknetd-transparent.service").read_text()
     for command in re.findall(rf"(?m)^{key}=-?(.*)", unit):

@@ -2,7 +2,6 @@
 
 import contextlib
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +17,6 @@ from harness.recipes import recipe, serve
 from harness.streams import is_readable
 from harness.waiting import wait_until
 
-EXAMPLES = Path(__file__).resolve().parents[3] / "systemd"
 PROTOCOLS = ["tcp", "udp"]
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all")
 ONLY_NET_RAW = ("setpriv", "--bounding-set=-all,+net_raw")
@@ -45,7 +43,7 @@ def site(private_net, ports, directory):
           contextlib.closing(PrivateNetwork(ports, directory, private_net)) as upstreams):
         link(private_net, clients, CLIENTS, "front")
         link(private_net, upstreams, UPSTREAMS, "back")
-        run_routing_unit(private_net, EXAMPLES)
+        run_routing_unit(private_net)
 
         def client(protocol, family, number=10):
             return clients.client(protocol, front(family), host(family, CLIENTS, number))
@@ -192,7 +190,7 @@ def test_missing_routing_is_not_blamed_on_the_upstream_but_a_refusal_is(pool_ark
         [upstream] = daemon.control.endpoints()["e"]["upstreams"]
         return upstream["state"], upstream["failures"]
 
-    run_routing_unit(site.gateway, EXAMPLES, "ExecStopPost")
+    run_routing_unit(site.gateway, key="ExecStopPost")
     assert "7707" not in subprocess.check_output([*site.gateway.command_prefix, "ip", "rule"],
                                                  text=True)
     with site.upstreams.listen(back(4)) as server:
@@ -201,7 +199,7 @@ def test_missing_routing_is_not_blamed_on_the_upstream_but_a_refusal_is(pool_ark
     daemon.wait_for_log("check the routing that transparent needs")
     assert health() == ("up", 0)
 
-    run_routing_unit(site.gateway, EXAMPLES)
+    run_routing_unit(site.gateway)
     site.client("udp", 4).send(b"?")
     wait_until(lambda: health() == ("down", 1), "the ICMP message to reach the flow")
 

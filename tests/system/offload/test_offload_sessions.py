@@ -6,6 +6,7 @@ import pytest
 
 from harness import ctl
 from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
+from harness.gateway import run_routing_unit
 from harness.network import address_text
 from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
 from harness.waiting import Stopwatch, ticks, wait_until
@@ -149,6 +150,15 @@ def test_a_session_from_before_the_key_keeps_its_rate_limit(site, pool_arknetd):
     flow.round_trip()
     daemon.reload(offloading(ADDRESS, flow.server.getsockname()))
     flow.expect_in_user_space("settings")
+
+
+def test_a_transparent_route_stays_in_user_space(site, pool_arknetd):
+    site.servers.route(1, 2, 1)
+    run_routing_unit(site.forwarder)
+    route = {"client": host(4, 1, 2), "forward": f"{host(4, 2, 2)}:{PORT}", "transparent": True}
+    _, flow = site.start(pool_arknetd, keys={"routes": [route]}, prefix=())
+    flow.expect_in_user_space("settings")
+    assert flow.sender[0] == host(4, 1, 2)
 
 
 def test_sessions_live_through_upgrades(site, service):
