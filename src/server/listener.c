@@ -246,6 +246,7 @@ void listener_apply(struct listener *listener)
         binding->wanted.endpoint->config->keep_tos)
         socket_report_tos(listener->watch.fd);
     listener->retired = false;
+    listener->was_applied = true;
     if ((wanted || listener->udp_sessions > 0) && !handed_over &&
         !watch_is_active(&listener->watch) && !timer_is_armed(&listener->pause))
         watch_socket(&listener->pause);
@@ -256,4 +257,19 @@ void listener_drop_udp_session(struct listener *listener)
 {
     listener->udp_sessions--;
     retire_if_unused(listener);
+}
+
+void listener_begin_hold(struct listener *listener)
+{
+    listener->udp_sessions++;
+    listener->lane_state->server->holds++;
+}
+
+void listener_end_hold(struct listener *listener)
+{
+    struct lane_state *lane_state = listener->lane_state;
+
+    listener_drop_udp_session(listener);
+    if (--lane_state->server->holds == 0 && lane_state->draining)
+        server_request_advance(lane_state->server);
 }

@@ -37,11 +37,13 @@ struct listener {
     struct timer pause;
     struct listener_target serving;
     enum listener_close close;
+    bool was_applied;      /* false in a new process until the upgrade has happened */
     bool backlog_untuned;  /* it may hold connections from before its options were set */
     bool proxied;          /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;    /* the kernel's count, as last seen */
     struct udp_hold *hold; /* of datagrams that wait for a first check, or NULL */
     size_t udp_sessions;   /* they answer through this socket, and so keep it open */
+    size_t quic_flows;     /* among those */
     atomic_bool retired;   /* not wanted, and the lane is done with it */
 };
 
@@ -56,3 +58,7 @@ void listener_pause(struct listener *listener);
 
 /* On its lane: a UDP session no longer needs the socket. */
 void listener_drop_udp_session(struct listener *listener);
+
+/* On its lane: datagrams that wait for a session keep the socket open, and a stop waiting. */
+void listener_begin_hold(struct listener *listener);
+void listener_end_hold(struct listener *listener);
