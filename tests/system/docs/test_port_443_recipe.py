@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from harness.gateway import run_routing_unit
 from harness.network import IPV4, PrivateNetwork
 from harness.process import Process
 from harness.proxy import SIGNATURE
@@ -18,6 +19,7 @@ from harness.waiting import TIMEOUT_S, wait_until
 
 SITE, APP = "www.example.com", "app.example.org"
 SITE_ADDRESS, SSH_ADDRESS = ("192.0.2.10", 443), ("192.0.2.22", 22)
+GATEWAY, CLIENT = "198.51.100.1", "198.51.100.7"
 ACME = "acme-tls/1"
 
 
@@ -26,7 +28,7 @@ class Machine:
 
     def __init__(self, net, directory, cleanup):
         self.net, self.directory, self._cleanup = net, directory, cleanup
-        (directory / "hosts").write_text(f"{IPV4} {SITE} {APP}\n")
+        (directory / "hosts").write_text(f"{GATEWAY} {SITE} {APP}\n")
         (directory / "passwd").write_text(
             "".join(f"{name}:x:{uid}:{uid}::{directory}:/bin/sh\n"
                     for name, uid in (("root", 0), ("guest", 1000))))
@@ -50,15 +52,20 @@ class Machine:
 
 @pytest.fixture
 def machines(private_net, directory):
-    """One for arknetd and its clients, and one that has the addresses of the recipe's servers."""
+    """That of the clients and that of the servers. `private_net` is the gateway between them."""
+    def attach(name, gateway, *hosts):
+        net = PrivateNetwork(private_net.ports, directory, beside=private_net)
+        cleanup.callback(net.close)
+        private_net.ip(f"link add {name} type veth peer name {name} netns {net.pid}",
+                       f"address add {gateway}/24 dev {name}", f"link set {name} up")
+        net.ip(*(f"address add {host}/24 dev {name}" for host in hosts), f"link set {name} up",
+               f"route add default via {gateway}")
+        return Machine(net, directory, cleanup)
+
+    run_routing_unit(private_net)
     with contextlib.ExitStack() as cleanup:
-        behind = PrivateNetwork(private_net.ports, directory, beside=private_net)
-        cleanup.callback(behind.close)
-        private_net.ip(f"link add lan type veth peer name lan netns {behind.pid}",
-                       "address add 192.0.2.1/24 dev lan", "link set lan up")
-        behind.ip(*(f"address add {host}/24 dev lan" for host, _ in (SITE_ADDRESS, SSH_ADDRESS)),
-                  "link set lan up")
-        yield Machine(private_net, directory, cleanup), Machine(behind, directory, cleanup)
+        yield (attach("wan", GATEWAY, CLIENT),
+               attach("lan", "192.0.2.1", SITE_ADDRESS[0], SSH_ADDRESS[0]))
 
 
 # Each of these yields once, in the middle of its session.
@@ -88,7 +95,7 @@ def challenge(machine, listener, name):
     context = server_context(own=own)
     context.set_alpn_protocols([ACME])
     accepted = background(lambda: as_server(machine.net.accept(listener), context))
-    client = as_client(machine.net.connect((IPV4, 443)), client_context(alpn=[ACME]), name)
+    client = as_client(machine.net.connect((GATEWAY, 443)), client_context(alpn=[ACME]), name)
     assert client.is_from(own) and client.tls.selected_alpn_protocol() == ACME
     yield
     exchange(client, accepted.result())
@@ -133,23 +140,24 @@ def login(machine, behind):
     behind.wait_for_listener("tcp", SSH_ADDRESS)
     client = machine.start("ssh", "-F", "none", "-p", "443", "-i", "guest", "-oBatchMode=yes",
                            "-oIdentityAgent=none", "-oUserKnownHostsFile=known", f"guest@{SITE}",
-                           "id -un; cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+                           "echo $USER $SSH_CLIENT; cat", stdin=subprocess.PIPE,
+                           stdout=subprocess.PIPE, bufsize=0)
     assert select.select([client.stdout], [], [], TIMEOUT_S)[0]
-    assert client.stdout.readline() == b"guest\n"
+    assert client.stdout.readline().decode().split()[:2] == ["guest", CLIENT]
     yield
     assert client.communicate(b"still here", TIMEOUT_S)[0] == b"still here"
     assert client.returncode == 0
 
 
-def test_every_service_carries_on_through_an_upgrade(service, machines, directory):
+def test_every_service_carries_on_through_an_upgrade(service, private_net, machines, directory):
     machine, behind = machines
     identity(APP).bundle(directory / "app.pem")
-    daemon = serve(service, machine.net, directory, recipe("recipes.md", "Share port 443"))
-    acme = machine.net.listen((IPV4, 10443))
+    daemon = serve(service, private_net, directory, recipe("recipes.md", "Share port 443"))
+    acme = private_net.listen((IPV4, 10443))
     sessions = [
         curl(machine, SITE, behind.net.listen(SITE_ADDRESS),
              lambda server: as_server(server, server_context(own=identity(SITE)))),
-        curl(machine, APP, machine.net.listen((IPV4, 8080)), without_proxy_header),
+        curl(machine, APP, private_net.listen((IPV4, 8080)), without_proxy_header),
         challenge(machine, acme, APP), challenge(machine, acme, "new.example.net"),
         login(machine, behind), http3(machine, behind, daemon)]
     for session in sessions:
