@@ -1,5 +1,8 @@
 """HAProxy and nginx read the headers that arknetd writes, and the other way round."""
 
+import re
+import subprocess
+
 import pytest
 
 from harness.daemon import forward
@@ -155,8 +158,18 @@ def tlvs_from(server):
 
 
 def test_nginx_takes_a_header_with_tlvs(pool_arknetd, net, nginx):
-    """The variables for TLVs are newer than Debian 12's nginx."""
     middle = net.address()
     nginx(middle, f'listen {address_text(middle)} proxy_protocol; return "$proxy_protocol_port";')
     client = terminated_client(pool_arknetd, net, middle)
     expect(client, str(client.socket.getsockname()[1]).encode())
+
+
+def test_nginx_reads_the_tlvs(pool_arknetd, net, nginx):
+    version = subprocess.check_output(["/usr/sbin/nginx", "-v"], stderr=subprocess.STDOUT)
+    if [*map(int, re.findall(rb"\d+", version))] < [1, 23, 2]:
+        pytest.skip("nginx has variables for TLVs from 1.23.2 on")
+    middle = net.address()
+    shown = " ".join(f"$proxy_protocol_tlv_{name}" for name in
+                     ("authority", "alpn", "ssl_verify", "ssl_version", "ssl_cn"))
+    nginx(middle, f'listen {address_text(middle)} proxy_protocol; return "{shown}";')
+    expect(terminated_client(pool_arknetd, net, middle), f"{NAME} h2 0 TLSv1.3 alice".encode())

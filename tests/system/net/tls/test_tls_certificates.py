@@ -76,6 +76,7 @@ def test_certificates_for_an_address_alone_belong_together(serve):
 def test_second_choice_resumes_and_counts_as_one_handshake(serve):
     rsa, context = identity(kind="rsa"), client_context("TLSv1.2")
     context.set_ciphers("aRSA")
+    context.set_alpn_protocols(["x" * 250] * 70)  # so that the hello takes two reads
     server = serve(identity(), rsa)
     first = ping(server.connect(context))
     assert first.is_from(rsa)
