@@ -2,10 +2,10 @@
 
 #include "config/tls/pem.h"
 
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <time.h>
-#include <openssl/err.h>
 
 enum {
     CA_LEVELS = 16 /* CAs that have signed one another have no top */
@@ -26,8 +26,10 @@ static bool is_current(const X509_CRL *list)
 static bool is_about_a_list(int error)
 {
     static const int errors[] = {
-        X509_V_ERR_UNABLE_TO_GET_CRL, X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER, X509_V_ERR_CRL_SIGNATURE_FAILURE,
-        X509_V_ERR_CRL_NOT_YET_VALID, X509_V_ERR_CRL_HAS_EXPIRED, X509_V_ERR_KEYUSAGE_NO_CRL_SIGN, X509_V_ERR_DIFFERENT_CRL_SCOPE};
+        X509_V_ERR_UNABLE_TO_GET_CRL,     X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER,
+        X509_V_ERR_CRL_SIGNATURE_FAILURE, X509_V_ERR_CRL_NOT_YET_VALID,
+        X509_V_ERR_CRL_HAS_EXPIRED,       X509_V_ERR_KEYUSAGE_NO_CRL_SIGN,
+        X509_V_ERR_DIFFERENT_CRL_SCOPE};
 
     for (size_t i = 0; i < ARRAY_LENGTH(errors); i++)
         if (error == errors[i])
@@ -53,11 +55,11 @@ static X509 *verify_chain(X509_STORE_CTX *check, STACK_OF(X509_CRL) * lists)
                                         X509_V_FLAG_CRL_CHECK_ALL);
     X509_STORE_CTX_set_verify_cb(check, excuse_top);
     /* What was excused must not stay in the queue, where it would fail the handshake. */
-ERR_set_mark();
-int verdict = X509_verify_cert(check);
-ERR_pop_to_mark();
-if (verdict <= 0)
-return NULL;
+    ERR_set_mark();
+    int verdict = X509_verify_cert(check);
+    ERR_pop_to_mark();
+    if (verdict <= 0)
+        return NULL;
 
     const STACK_OF(X509) *chain = X509_STORE_CTX_get0_chain(check);
     return sk_X509_value(chain, sk_X509_num(chain) - 1);
