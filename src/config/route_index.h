@@ -1,7 +1,8 @@
 /*
- * Finds the route of a client. The index is one sorted list of (selector, value, route). A search
- * picks the runs of that list which fit the client, and looks for the first route that is in a run
- * of every selector. So the number of routes hardly matters. Once sealed, it is for any thread.
+ * Finds the route of a client. The index is one sorted list of (shape, selector, value, route),
+ * where a route's shape says which selectors it has. For each shape, a search picks the runs of
+ * that list which fit the client, and looks for the first route that is in a run of every selector.
+ * So the number of routes hardly matters. Once sealed, the index is for any thread.
  */
 #pragma once
 

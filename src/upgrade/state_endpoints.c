@@ -101,7 +101,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
         pack_number(message, host->streak);
         pack_number(message, host->retry_ms > now_ms ? host->retry_ms - now_ms : 0);
         pack_number(message, host->has_verdict && !upstream->checks_ended);
-        pack_number(message, host->disabled);
+        pack_number(message, host->disabled && !removed);
         pack_number(message, host->failed_checks);
         pack_number(message, host->lost_ms > 0);
         pack_number(message, now_ms - MIN(host->lost_ms, now_ms));
@@ -321,7 +321,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     }
     if (handover->format > 1)
         load_routes(record, endpoint);
-    return endpoint;
+    return registry_spread_disabled(endpoint->upstreams) ? endpoint : NULL;
 }
 
 static size_t count_records(struct wire_message *message)

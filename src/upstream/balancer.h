@@ -10,6 +10,7 @@ struct member {
     unsigned weight;
     unsigned max_sessions; /* 0 for no cap */
     bool backup;
+    bool has_moved; /* in a registry: it was removed as its address got another scope */
     unsigned route; /* in a registry: the first that names it */
     long credit;    /* for round-robin */
 };

@@ -1,18 +1,9 @@
 #include "upstream/registry.h"
 
-#include <search.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/param.h>
+#include "upstream/upstream_list.h"
 
-struct upstream_list {
-    /* Both are tsearch trees of struct upstream_key, each inside its upstream. */
-    void *configured;
-    void *removed;
-    size_t configured_count;
-    size_t count;
-    struct member *members;
-};
+#include <stdlib.h>
+#include <sys/param.h>
 
 /* What it takes to follow SRV records. */
 struct srv_state {
@@ -44,177 +35,12 @@ static void unlock(const struct registry *registry)
         pthread_mutex_unlock(&registry->srv->lock);
 }
 
-/* A search with no scope finds the address in any. */
-static int compare_keys(const void *left, const void *right)
-{
-    const struct upstream_key *a = left;
-    const struct upstream_key *b = right;
-    int order = strcmp(a->address, b->address);
-
-    return order || !a->scope ? order : strcmp(a->scope, b->scope);
-}
-
-static struct upstream *find(void *const *tree, struct upstream_key key)
-{
-    struct upstream_key **found = tfind(&key, tree, compare_keys);
-
-    return found ? CONTAINER_OF(*found, struct upstream, key) : NULL;
-}
-
-static struct upstream_key key_of(const struct route_config *route,
-                                  const struct upstream_config *config)
-{
-    return (struct upstream_key){config->address.text, route_config_scope(route)};
-}
-
 struct upstream *registry_find(const struct registry *registry, struct upstream_key key)
 {
     lock(registry);
-    struct upstream *upstream = find(&registry->list.configured, key);
+    struct upstream *upstream = upstream_list_find(&registry->list, key);
     unlock(registry);
     return upstream;
-}
-
-static struct member member_of(struct upstream *upstream, const struct upstream_config *config)
-{
-    return (struct member){.upstream = upstream,
-                           .weight = config->weight,
-                           .max_sessions = config->max_sessions,
-                           .backup = config->backup};
-}
-
-/* Takes over the member's reference, for which there is room. Returns false when out of memory. */
-static bool insert(struct registry *registry, void **tree, struct member member)
-{
-    if (!member.upstream->queue)
-        member.upstream->queue = client_queue_hold(registry->queue);
-    registry->list.members[registry->list.count++] = member;
-    return tsearch(&member.upstream->key, tree, compare_keys);
-}
-
-/* Whether an upstream that was removed earlier can have no more sessions. */
-typedef bool is_gone_fn(const struct registry *registry, const struct upstream *upstream);
-
-static bool is_gone_at_reload(const struct registry *registry, const struct upstream *upstream)
-{
-    return upstream->sessions == 0 && !(registry->srv && registry->srv->is_pending);
-}
-
-/* A group that still has it holds a reference, as a session does. */
-static bool is_gone_at_update(const struct registry *registry, const struct upstream *upstream)
-{
-    return upstream->references == 1 && !registry->srv->has_adopted;
-}
-
-/* Nothing has checked it while it was removed. */
-static void forget_verdicts(struct upstream *upstream)
-{
-    pthread_mutex_lock(&upstream->lock);
-    for (unsigned i = 0; i < upstream->host_count; i++)
-        upstream->hosts[i].has_verdict = false;
-    pthread_mutex_unlock(&upstream->lock);
-    upstream_inherit_hosts(upstream, &(struct host){0}, 0); /* which counts the hosts again */
-}
-
-/* An upstream that comes back has its sessions, but is enabled and checked like a new one. */
-static struct upstream *take_over(const struct registry *previous, struct upstream_key key)
-{
-    struct upstream *upstream = find(&previous->list.configured, key);
-
-    if (upstream || !(upstream = find(&previous->list.removed, key)))
-        return upstream;
-    /* Its addresses may be of any age. */
-    if (previous->srv && is_gone_at_update(previous, upstream))
-        return NULL;
-    upstream->disabled = false;
-    if (upstream->removed)
-        forget_verdicts(upstream);
-    return upstream;
-}
-
-/* An address stays disabled when its route is renamed, or gets upstreams of its own. */
-static struct upstream *create(const char *endpoint_name, const char *scope,
-                               const struct address *address, const struct registry *previous)
-{
-    struct upstream *upstream = upstream_create(endpoint_name, scope, address);
-    const struct upstream *namesake =
-        find(&previous->list.configured, (struct upstream_key){address->text, NULL});
-
-    if (upstream && namesake)
-        upstream->disabled = namesake->disabled;
-    return upstream;
-}
-
-static bool add(struct registry *registry, const struct endpoint_config *endpoint, size_t route,
-                const struct upstream_config *config, const struct registry *previous)
-{
-    struct upstream_list *list = &registry->list;
-    struct upstream_key key = key_of(&endpoint->routes[route], config);
-
-    if (find(&list->configured, key))
-        return true;
-    struct upstream *upstream = take_over(previous, key);
-    upstream = upstream ? upstream_hold(upstream)
-                        : create(endpoint->name, key.scope, &config->address, previous);
-    struct member member = member_of(upstream, config);
-    member.route = (unsigned)route;
-    list->configured_count += upstream != NULL;
-    return upstream && insert(registry, &list->configured, member);
-}
-
-/* One that is only now being removed may still get a session. */
-static bool keep_removed(struct registry *registry, const struct registry *previous,
-                         is_gone_fn *is_gone)
-{
-    for (size_t i = 0; i < previous->list.count; i++) {
-        struct member member = previous->list.members[i];
-        if ((i >= previous->list.configured_count && is_gone(previous, member.upstream)) ||
-            find(&registry->list.configured, member.upstream->key))
-            continue;
-        upstream_hold(member.upstream);
-        if (!insert(registry, &registry->list.removed, member))
-            return false;
-    }
-    return true;
-}
-
-/* Fills an empty list. Returns false when out of memory. */
-static bool fill(struct registry *registry, const struct endpoint_config *config,
-                 const struct registry *previous, is_gone_fn *is_gone)
-{
-    struct expanded_route route;
-    size_t room = 1 + previous->list.count;
-
-    for (size_t r = 0; r < config->route_count; r++) {
-        srv_table_expand(registry_srv_table(registry), &config->routes[r], &route);
-        room += route.count;
-    }
-    bool whole = (registry->list.members = reallocarray(NULL, room, sizeof(struct member)));
-    for (size_t r = 0; r < config->route_count && whole; r++) {
-        srv_table_expand(registry_srv_table(registry), &config->routes[r], &route);
-        for (size_t i = 0; i < route.count && whole; i++)
-            whole = add(registry, config, r, &route.upstreams[i], previous);
-        if (route.cut)
-            log_line_limited(&route.cut->placeholder->log_limit, LOG_LEVEL_WARNING,
-                             "endpoint \"%s\": srv %s has too many targets; a forward uses at most "
-                             "%d upstreams",
-                             config->name, route.cut->placeholder->address.text, BOUND_UPSTREAMS);
-    }
-    return whole && keep_removed(registry, previous, is_gone);
-}
-
-static void keep_address(void *address)
-{
-    (void)address;
-}
-
-static void clear(struct upstream_list *list)
-{
-    tdestroy(list->configured, keep_address);
-    tdestroy(list->removed, keep_address);
-    for (size_t i = 0; i < list->count; i++)
-        upstream_release(list->members[i].upstream);
-    free(list->members);
 }
 
 /* Returns false when out of memory. */
@@ -240,6 +66,27 @@ static bool create_srv_state(struct registry *registry, const struct endpoint_co
     return true;
 }
 
+/* A group that still has an upstream holds a reference, as a session does. */
+static enum list_expiry expiry_by_references(const struct registry *registry)
+{
+    return registry->srv && !registry->srv->has_adopted ? EXPIRY_UNREFERENCED : EXPIRY_NEVER;
+}
+
+/* Returns false when out of memory. */
+static bool fill(struct upstream_list *list, const struct registry *registry,
+                 const struct endpoint_config *config, const struct registry *previous,
+                 enum list_expiry forget)
+{
+    return upstream_list_fill(list, &(struct list_change){
+                                        .config = config,
+                                        .srvs = registry_srv_table(registry),
+                                        .queue = registry->queue,
+                                        .previous = &previous->list,
+                                        .forget = forget,
+                                        .renew = expiry_by_references(previous),
+                                    });
+}
+
 struct registry *registry_create(const struct endpoint_config *config,
                                  const struct registry *previous)
 {
@@ -251,7 +98,8 @@ struct registry *registry_create(const struct endpoint_config *config,
     registry->queue = previous ? client_queue_hold(previous->queue) : client_queue_create();
     previous = previous ? previous : &empty;
     if (registry->queue && create_srv_state(registry, config, previous) &&
-        fill(registry, config, previous, is_gone_at_reload))
+        fill(&registry->list, registry, config, previous,
+             previous->srv && previous->srv->is_pending ? EXPIRY_NEVER : EXPIRY_IDLE))
         return registry;
     registry_destroy(registry);
     return NULL;
@@ -279,41 +127,21 @@ struct registry *registry_snapshot(const struct registry *registry)
     return NULL;
 }
 
-static struct upstream *add_removed(struct registry *registry, const char *endpoint_name,
-                                    struct upstream_key key)
-{
-    struct upstream_list *list = &registry->list;
-    struct member *members = reallocarray(list->members, list->count + 1, sizeof *members);
-    struct upstream *upstream = NULL;
-    struct address parsed;
-    const char *why;
-
-    if (!members)
-        return NULL;
-    list->members = members;
-    if (address_parse(key.address, &parsed, &why) < 0)
-        return NULL;
-    if (strcmp(parsed.text, key.address) == 0 && parsed.kind != ADDRESS_ANY &&
-        parsed.kind != ADDRESS_SYSTEMD)
-        upstream = upstream_create(endpoint_name, key.scope, &parsed);
-    address_clear(&parsed);
-    return upstream && insert(registry, &list->removed,
-                              (struct member){.upstream = upstream, .weight = 1})
-               ? upstream
-               : NULL;
-}
-
 struct upstream *registry_adopt(struct registry *registry, const char *endpoint_name,
                                 struct upstream_key key)
 {
     lock(registry);
-    struct upstream *upstream = find(&registry->list.configured, key);
-    if (!upstream && !(upstream = find(&registry->list.removed, key)))
-        upstream = add_removed(registry, endpoint_name, key);
+    struct upstream *upstream =
+        upstream_list_adopt(&registry->list, registry->queue, endpoint_name, key);
     if (registry->srv)
         registry->srv->has_adopted = true;
     unlock(registry);
     return upstream;
+}
+
+bool registry_spread_disabled(struct registry *registry)
+{
+    return upstream_list_spread_disabled(&registry->list);
 }
 
 void registry_destroy(struct registry *registry)
@@ -327,36 +155,9 @@ void registry_destroy(struct registry *registry)
         pthread_mutex_destroy(&registry->srv->lock);
         free(registry->srv);
     }
-    clear(&registry->list);
+    upstream_list_clear(&registry->list);
     client_queue_release(registry->queue);
     free(registry);
-}
-
-/* One whose route is gone keeps its setting. One that only has another scope now is not lost. */
-static bool closes_on_loss(const struct upstream_list *list, const struct endpoint_config *config,
-                           const struct upstream *upstream)
-{
-    const char *scope = upstream->key.scope;
-    const struct route_config *route = *scope ? config_find_route(config, scope) : NULL;
-    bool keeps_scope = route && route->has_own_upstreams;
-
-    if (upstream->removed && !keeps_scope &&
-        find(&list->configured, (struct upstream_key){upstream->key.address, NULL}))
-        return false;
-    if (*scope && !route)
-        return upstream->on_loss;
-    return (route ? route->settings : &config->settings)->on_down == CONFIG_ON_DOWN_CLOSE;
-}
-
-static void mark_upstreams(const struct upstream_list *list, size_t count,
-                           const struct endpoint_config *config, struct task *on_loss)
-{
-    for (size_t i = 0; i < count; i++) {
-        struct upstream *upstream = list->members[i].upstream;
-
-        upstream->removed = i >= list->configured_count;
-        upstream->on_loss = closes_on_loss(list, config, upstream) ? on_loss : NULL;
-    }
 }
 
 void registry_commit(struct registry *registry, const struct endpoint_config *config,
@@ -367,7 +168,7 @@ void registry_commit(struct registry *registry, const struct endpoint_config *co
         registry->srv->on_loss = on_loss;
         registry->srv->has_adopted = false;
     }
-    mark_upstreams(&registry->list, registry->list.count, config, on_loss);
+    upstream_list_mark(&registry->list, registry->list.count, config, on_loss);
     unlock(registry);
 }
 
@@ -425,8 +226,9 @@ static bool set_members(struct registry *registry, const struct route_config *co
 
     srv_table_expand(registry_srv_table(registry), config, &route);
     for (size_t i = 0; i < route.count; i++)
-        members[i] = member_of(registry_find(registry, key_of(config, &route.upstreams[i])),
-                               &route.upstreams[i]);
+        members[i] = upstream_list_member(
+            registry_find(registry, upstream_list_key(config, &route.upstreams[i])),
+            &route.upstreams[i]);
     if (route.first) {
         struct upstream_group **own =
             &registry->srv->groups[config - registry->srv->config->routes];
@@ -458,21 +260,21 @@ struct srv_table *registry_srv_table(const struct registry *registry)
 bool registry_update(struct registry *registry)
 {
     struct srv_state *srv = registry->srv;
-    struct registry next = {.queue = registry->queue, .srv = srv};
+    struct upstream_list next = {0};
     unsigned version = srv_table_version(srv->table);
 
     if (version == srv->version)
         return true;
     lock(registry);
-    bool whole = fill(&next, srv->config, registry, is_gone_at_update);
-    struct upstream_list unused = whole ? registry->list : next.list;
+    bool whole = fill(&next, registry, srv->config, registry, expiry_by_references(registry));
+    struct upstream_list unused = whole ? registry->list : next;
     if (whole) {
-        registry->list = next.list;
+        registry->list = next;
         srv->version = version;
         srv->is_pending = true;
     }
     unlock(registry);
-    clear(&unused);
+    upstream_list_clear(&unused);
     return whole;
 }
 
@@ -486,14 +288,14 @@ bool registry_activate(struct registry *registry)
         return true;
     /* A member that comes back must not count as removed once a session can choose it. */
     lock(registry);
-    mark_upstreams(&registry->list, registry->list.configured_count, srv->config, srv->on_loss);
+    upstream_list_mark(&registry->list, registry->list.configured_count, srv->config, srv->on_loss);
     unlock(registry);
     for (size_t i = 0; i < srv->config->route_count; i++)
         if (srv->groups[i] && !set_members(registry, &srv->config->routes[i], srv->groups[i]))
             return false;
     srv->is_pending = false;
     lock(registry);
-    mark_upstreams(&registry->list, registry->list.count, srv->config, srv->on_loss);
+    upstream_list_mark(&registry->list, registry->list.count, srv->config, srv->on_loss);
     unlock(registry);
     client_queue_serve(registry->queue);
     if (srv->on_loss && registry_closes_sessions(registry))

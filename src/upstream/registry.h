@@ -58,6 +58,12 @@ size_t registry_count_with_removed(const struct registry *registry);
 struct upstream *registry_adopt(struct registry *registry, const char *endpoint_name,
                                 struct upstream_key key);
 
+/*
+ * After the upstreams of another process are adopted: an address that was disabled there is so in
+ * every scope that it has here. Returns false when out of memory.
+ */
+bool registry_spread_disabled(struct registry *registry);
+
 /* The group of a route of the registry's configuration. Returns NULL when out of memory. */
 struct upstream_group *registry_create_group(struct registry *registry,
                                              const struct route_config *route,

@@ -162,17 +162,30 @@ static bool make_index(struct endpoint_config *endpoint, const struct route_sele
     return true;
 }
 
-/* `group` is NULL for `forward`. A name that is taken gets the route's place in the list. */
-static char *make_name(const struct table *names, const config_setting_t *group, size_t index)
+struct taken_name {
+    struct table_entry entry;
+    unsigned namesakes; /* the later routes that have had to add a number to it */
+};
+
+/*
+ * `group` is NULL for `forward`. Routes with one name are numbered among themselves, so that adding
+ * or removing another route cannot give one of them the name of the next.
+ */
+static char *make_name(const struct table *names, const config_setting_t *group)
 {
     char base[BOUND_NAME_BYTES - 16] = FORWARD_NAME;
     char name[BOUND_NAME_BYTES];
 
     if (group)
         describe(group, base, sizeof base);
-    strcpy(name, base); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
-    while (table_find(names, name, strlen(name)))
-        snprintf(name, sizeof name, "%s#%u", base, (unsigned)++index);
+    struct table_entry *entry = table_find(names, base, strlen(base));
+    if (!entry)
+        return strdup(base);
+
+    struct taken_name *first = CONTAINER_OF(entry, struct taken_name, entry);
+    do
+        snprintf(name, sizeof name, "%s#%u", base, 1 + ++first->namesakes);
+    while (table_find(names, name, strlen(name)));
     return strdup(name);
 }
 
@@ -181,7 +194,7 @@ static bool name_routes(struct reader *reader, const struct route_selectors *sel
                         size_t count)
 {
     struct endpoint_config *endpoint = reader->draft->endpoint;
-    struct table_entry *entries = calloc(endpoint->route_count, sizeof *entries);
+    struct taken_name *entries = calloc(endpoint->route_count, sizeof *entries);
     struct table names = {0};
     bool whole = entries && table_init(&names) == 0;
 
@@ -192,14 +205,14 @@ static bool name_routes(struct reader *reader, const struct route_selectors *sel
             reader_report(reader, config_setting_get_member(selectors[i].group, "name"),
                           "\"%s\" is the name of an earlier route; give each its own", name);
         else if (name)
-            whole = table_add(&names, &entries[i], name, strlen(name)) == 0;
+            whole = table_add(&names, &entries[i].entry, name, strlen(name)) == 0;
     }
     for (size_t i = 0; i < endpoint->route_count && whole; i++) {
         char **name = &endpoint->routes[i].name;
 
         if (!*name)
-            whole = (*name = make_name(&names, i < count ? selectors[i].group : NULL, i)) &&
-                    table_add(&names, &entries[i], *name, strlen(*name)) == 0;
+            whole = (*name = make_name(&names, i < count ? selectors[i].group : NULL)) &&
+                    table_add(&names, &entries[i].entry, *name, strlen(*name)) == 0;
     }
     while (names.entries)
         table_remove(&names, names.entries);

@@ -72,6 +72,28 @@ static const struct config_bytes *take_value(const struct sampling *sampling,
     return list->count > 0 ? &list->values[digit].value : &none;
 }
 
+static bool can_arrive(const struct sampling *sampling, const struct cidr_block *client)
+{
+    const struct cidr_set *deny = sampling->endpoint->deny;
+
+    for (size_t i = 0; i < sampling->family_count; i++)
+        if (sampling->everyone[i].family == client->family)
+            return !deny || !cidr_set_covers(deny, client);
+    return false;
+}
+
+/* A list file may be empty for now. */
+static bool has_possible_client(const struct sampling *sampling, const struct cidr_set *clients)
+{
+    for (size_t i = 0; i < cidr_set_count(clients); i++) {
+        struct cidr_block block = cidr_set_block(clients, i);
+
+        if (can_arrive(sampling, &block))
+            return true;
+    }
+    return cidr_set_count(clients) == 0;
+}
+
 /* Returns false if no client can speak that protocol and also be as the query has it so far. */
 static bool assume_protocol(struct route_query *query, enum detect protocol)
 {
@@ -150,6 +172,13 @@ static const char *why_no_client(const struct endpoint_config *endpoint,
                                  const struct route_config *route,
                                  const struct route_selectors *selectors)
 {
+    if (route->tcp && route->settings->tls.count > 0 && selectors->of[SELECTOR_START].count > 0)
+        return "with tls, the first bytes are those of a TLS handshake; for clients that begin "
+               "otherwise, write tls = false; in the route";
+    if (selectors_detect_mask(selectors) == 1U << DETECT_QUIC && endpoint->udp && !route->udp &&
+        !route->settings->replies.is_set)
+        return "QUIC needs udp, and the route serves only tcp; turn off its tls, upstream_tls or "
+               "version 1 of send_proxy, and forward to no unix socket";
     if (route->tcp || route->udp)
         return "no client can fit all of its selectors; keep those that go together";
     if (!endpoint->udp)
@@ -218,11 +247,19 @@ void validate_routes(struct reader *reader, const struct route_selectors *select
     list_families(&sampling);
     for (size_t i = 0; i < count && !errors_full(&reader->errors); i++) {
         const struct selector_values *names = &selectors[i].of[SELECTOR_NAME];
+        const struct route_config *route = &sampling.endpoint->routes[i];
 
         sampling.selectors = &selectors[i];
         sampling.number = i;
-        if (!check_detect_fits_tls(reader, &sampling.endpoint->routes[i], &selectors[i]))
+        if (!check_detect_fits_tls(reader, route, &selectors[i]))
             continue;
+        if (route->clients && !has_possible_client(&sampling, route->clients)) {
+            reader_warn(reader, selectors[i].group,
+                        "the route \"%s\" can never match: the endpoint denies its clients, or "
+                        "listens on no address of their family; change client, deny or listen",
+                        route->name);
+            continue;
+        }
         if (names->count == 0)
             check_reachable(reader, &sampling, selectors, NULL);
         for (size_t n = 0; n < names->count; n++)

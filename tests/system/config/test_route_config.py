@@ -28,6 +28,8 @@ def check(directory):
     ("", ['detect = "tls";', 'server_name = "a";']),
     ("", ['client = "127.0.0.0/24";', 'client = "127.0.0.0/8";', 'detect = "ssh";']),
     ("", ['starts_with = "ab";', 'starts_with = "a";']),
+    ('accept_proxy = "127.0.0.1";', ['client = "2001:db8::/32";']),
+    ('deny = "10.1.0.0/16";', ['client = ["::1", "10.0.0.0/8"];']),
     ("", ['detect = "ssh";', 'detect = ["ssh", "http"];']),
     ("", ['starts_with = "GET ";', 'detect = "http";']),
     ("", ['starts_with_hex = ["00", "01 02"]; starts_with = "a";']),
@@ -54,6 +56,10 @@ def test_accepted(check, keys, routes):
     ("", ['detect = "ssh"; server_name = "a";'], "no client can fit"),
     ("", ['detect = "silent"; starts_with = "a";'], "no client can fit"),
     ("", ['detect = "quic";'], "QUIC needs udp"),
+    (BOTH, ['detect = "quic"; TLS'], "turn off its tls"),
+    ("TLS", ['starts_with = "GET ";'], "tls = false"),
+    ("", ['client = "2001:db8::/32";'], "no address of their family"),
+    ('deny = "10.0.0.0/8";', ['client = "10.1.0.0/16";'], "denies its clients"),
     ('protocol = "udp";', ['detect = "ssh";'], "only tcp"),
     ('protocol = "udp";', ['server_name = "a"; TLS'], "only tcp"),
     ('protocol = "udp"; replies = 1;', ['server_name = "a";'], "replies = false"),
@@ -86,3 +92,9 @@ def test_route_that_can_never_match(check, keys, routes, words):
 ])
 def test_refused(check, keys, routes, line, words):
     assert_refused(check(keys, routes), f"{check.path}:{line}", words)
+
+
+def test_many_routes_with_different_selectors_in_turn(check):
+    """--check looks each route up as a connection does, and its CPU time is capped."""
+    assert_accepted(check("", [route for n in range(15000) for route in (
+        f'server_name = "{n}.test";', f'client = "10.0.{n // 256}.{n % 256}"; detect = "ssh";')]), 1)

@@ -183,7 +183,7 @@ def test_routes_are_named_after_their_selectors(pool_arknetd, net):
             {"alpn": "h2", "server_name": ["*.test", "b"]}, {"detect": "ssh"},
             {"detect": ["ssh", "http"]}, {"starts_with": "\n"})]})
     assert [each["name"] for each in daemon.control.endpoints()["a"]["routes"]] == [
-        "*.test+h2", "ssh", "ssh#3", r"\x0a"]
+        "*.test+h2", "ssh", "ssh#2", r"\x0a"]
 
 
 def test_route_with_its_own_check_has_its_own_health(service, net, upstream):
@@ -219,6 +219,63 @@ def test_route_with_its_own_check_has_its_own_health(service, net, upstream):
     daemon.control.ask("disable", endpoint="db", upstream=node.name)
     daemon.reload(endpoint("newer"))
     assert listed("state")["newer"] == listed("state")[None] == "disabled"
+
+
+def test_address_that_leaves_forward_is_lost_though_a_route_has_it(pool_arknetd, net, upstream):
+    old, new, address = upstream(), upstream(), net.address()
+
+    def endpoint(node, **route):
+        return {"name": "db", "listen": address, "forward": node.name, "on_down": "close",
+                "routes": [{"client": "127.0.0.2", "forward": old.name, **route}]}
+
+    daemon = pool_arknetd(endpoint(new))
+    routed = net.connect(address, source="127.0.0.2")
+    assert ask_name(routed) == old.name
+    daemon.reload(endpoint(new, on_down=False))
+    assert ask_name(routed) == old.name
+
+    daemon.reload(endpoint(old, on_down=False))
+    plain = net.connect(address)
+    assert ask_name(plain) == old.name
+    daemon.reload(endpoint(new, on_down=False))
+    assert receive_until_reset(plain) == b""
+
+
+def test_address_stays_disabled_whatever_its_route_is_called(service, net, upstream):
+    node, address = upstream(), net.address()
+
+    def endpoint(name):
+        return {"name": "db", "listen": address, "routes": [
+            {"name": name, "client": "127.0.0.1", "forward": node.name, "on_down": "keep"}]}
+
+    def state(name):
+        return {each["route"]: each["state"]
+                for each in daemon.control.endpoints()["db"]["upstreams"]}[name]
+
+    daemon = service(endpoint("a"))
+    assert ask_name(net.connect(address)) == node.name
+    daemon.control.ask("disable", endpoint="db", upstream=node.name)
+    for name in "b", "a":
+        daemon.reload(endpoint(name))
+        assert state(name) == "disabled"
+    daemon.configure(endpoint("c"))
+    daemon.upgrade()
+    assert state("c") == "disabled"
+
+
+def test_new_route_sends_no_queued_client_to_a_namesake(pool_arknetd, net):
+    address, first, second, third = net.address(), net.listen(), net.listen(), net.listen()
+    routes = [{"client": ["127.0.0.9", f"127.0.0.{number}"],
+               "forward": [{"address": address_text(listener.getsockname()), "max_sessions": 1}]}
+              for number, listener in enumerate((first, second, third), 2)]
+    endpoint = {"name": "db", "listen": address, "routes": routes}
+    daemon = pool_arknetd(endpoint)
+    for _ in range(2):
+        net.connect(address, source="127.0.0.4")
+    wait_until(lambda: "queued" in states(daemon), "a client to wait")
+    daemon.reload({**endpoint, "routes": [{"client": "127.0.0.7", "forward": net.address()},
+                                          *routes]})
+    assert [each["queued"] for each in daemon.control.endpoints()["db"]["routes"]] == [0, 0, 0, 1]
 
 
 def test_each_route_has_its_own_room_in_the_queue(pool_arknetd, net):
