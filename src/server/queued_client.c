@@ -4,13 +4,29 @@
 #include "server/endpoint_table.h"
 #include "server/internal.h"
 
+static bool terminates_tls(const struct endpoint *endpoint, size_t route)
+{
+    return endpoint->config->routes[route].settings->tls.count > 0;
+}
+
+/* A client's handshake cannot be undone, and its plain text is not for upstreams that expect TLS.
+ */
+static bool can_serve(const struct endpoint *endpoint, size_t route,
+                      const struct queued_client *client)
+{
+    return route != ROUTE_NONE && endpoint->config->routes[route].tcp &&
+           terminates_tls(endpoint, route) ==
+               terminates_tls(client->endpoint,
+                              endpoint_find_route(client->endpoint, client->route));
+}
+
 static struct upstream_group *regroup(struct waiter *waiter, void *context)
 {
     struct queued_client *client = CONTAINER_OF(waiter, struct queued_client, waiter);
     struct endpoint *endpoint = context;
     size_t route = endpoint_find_route(endpoint, client->route);
 
-    if (route == ROUTE_NONE)
+    if (!can_serve(endpoint, route, client))
         return waiter->group;
     endpoint_hold(endpoint);
     endpoint_release(client->endpoint);

@@ -13,6 +13,7 @@ struct setup {
     struct delay deadline;
     struct branch wakeup; /* of a stream, or of its handshake */
     uint64_t handshake_began_ms;
+    uint64_t header_ms; /* how long the PROXY header took, which detect_timeout leaves out */
     const char *state;
     struct setup_origin origin;
 

@@ -82,7 +82,8 @@ int preread_choose_route(struct setup *setup)
     route_query_set_stream(&query, bytes, size, size == 0 || !has_ended);
 
     size_t route = config_route_for(config, &query);
-    uint64_t waited_ms = lane_now_ms(session_lane(session)) - setup->handshake_began_ms;
+    uint64_t waited_ms =
+        lane_now_ms(session_lane(session)) - setup->handshake_began_ms - setup->header_ms;
     if (route == ROUTE_UNSETTLED && size == 0 && config->detect_ms > 0 &&
         (has_ended || waited_ms >= config->detect_ms))
         route = route_if_silent(config, &query);

@@ -94,6 +94,7 @@ static int begin_waiting(struct setup *setup)
     struct watch *watch = &client_of(setup)->watch;
     uint64_t limit_ms = setup->endpoint->config->handshake_ms;
     uint64_t spent_ms = lane_now_ms(lane) - setup->handshake_began_ms;
+    uint64_t silent_at_ms = setup->header_ms + setup->endpoint->config->detect_ms;
 
     if (limit_ms > 0 && spent_ms >= limit_ms)
         return -ETIMEDOUT;
@@ -101,15 +102,15 @@ static int begin_waiting(struct setup *setup)
     if (error)
         return error;
     branch_begin(&setup->wakeup, &setup->coroutine, NULL);
-    if (setup->route == ROUTE_UNSETTLED && spent_ms < setup->endpoint->config->detect_ms)
-        limit_ms = setup->endpoint->config->detect_ms;
+    if (setup->route == ROUTE_UNSETTLED && spent_ms < silent_at_ms &&
+        (limit_ms == 0 || silent_at_ms < limit_ms))
+        limit_ms = silent_at_ms;
     if (limit_ms > 0)
         delay_begin(&setup->deadline, &setup->coroutine, lane, limit_ms - spent_ms);
     return 0;
 }
 
-/* Takes a step until it no longer returns -EAGAIN, and leaves its result or -ETIMEDOUT in `error`.
- */
+/* Repeats a step while it returns -EAGAIN, and leaves its result or -ETIMEDOUT in `error`. */
 #define AWAIT_STEP(setup, error, step)                                                             \
     while (((error) = (step)) == -EAGAIN && !((error) = begin_waiting(setup)))                     \
     AWAIT_FIRST_OF(&(setup)->coroutine)
@@ -176,6 +177,7 @@ static void set_up(struct coroutine *coroutine)
             if (error)
                 return abandon(session, preread_header_failure(relay, error));
             setup->origin.awaits_header = false;
+            setup->header_ms = lane_now_ms(session_lane(session)) - setup->handshake_began_ms;
             if (!admission_screen(session->lane_state, config, &session->admission, PROTOCOL_TCP,
                                   &session->client))
                 return abandon(session, CLOSE_REFUSED);

@@ -111,6 +111,19 @@ def test_client_that_waits_for_the_server(shared, routes, wanted):
                   detect_timeout="20ms").route_of() == wanted
 
 
+def test_silence_counts_from_the_end_of_the_header(shared):
+    port = shared({"ssh": {"detect": "ssh"}, "quiet": {"detect": "silent"}},
+                  accept_proxy="127.0.0.1", handshake_timeout="5m")
+    late, prompt = port.connect(), port.connect()
+    sent = header("v2", ("127.0.0.9", 1), ("127.0.0.1", 2))
+    prompt.sendall(sent)
+    assert port.accept()[0] == "quiet"
+    late.sendall(sent)
+    port.daemon.control.settle()
+    late.sendall(b"SSH-")
+    assert port.accept()[0] == "ssh"
+
+
 def test_client_that_ends_its_stream_has_said_all(shared):
     port = shared({"long": {"starts_with": "abc"}, "quiet": {"detect": "silent"}}, **NEVER)
     for sent, wanted in (b"ab", "default"), (b"", "quiet"):
@@ -261,6 +274,42 @@ def test_address_stays_disabled_whatever_its_route_is_called(service, net, upstr
     daemon.configure(endpoint("c"))
     daemon.upgrade()
     assert state("c") == "disabled"
+
+
+def test_one_address_of_a_name_stays_disabled_in_a_new_route(service, net, upstream, dns):
+    first, address = upstream(), net.address()
+    second = upstream(("127.0.0.2", first.address[1]))
+    dns.set("db.test", "127.0.0.1", "127.0.0.2")
+
+    def endpoint(name):
+        return {"name": "db", "listen": address, "routes": [
+            {"name": name, "client": "127.0.0.1", "forward": f"db.test:{first.address[1]}",
+             "on_down": "keep"}]}
+
+    daemon = service(endpoint("a"), settings=dns.settings)
+    daemon.control.ask("disable", endpoint="db", upstream=first.name)
+    daemon.reload(endpoint("b"), settings=dns.settings)
+    assert {ask_name(net.connect(address)) for _ in range(4)} == {second.name}
+    daemon.configure(endpoint("c"), settings=dns.settings)
+    daemon.upgrade()
+    assert {ask_name(net.connect(address)) for _ in range(4)} == {second.name}
+
+
+def test_queued_client_is_not_passed_through_once_it_is_decrypted(pool_arknetd, net):
+    address, plain, secure = net.address(), net.listen(), net.listen()
+    endpoint = {"name": "web", "listen": address, "routes": [
+        {"server_name": NAME, "tls": identity().files,
+         "forward": [{"address": address_text(plain.getsockname()), "max_sessions": 1}]}]}
+    daemon = pool_arknetd(endpoint)
+    first = as_client(net.connect(address), name=NAME)
+    server = net.accept(plain)
+    queued = as_client(net.connect(address), name=NAME)
+    wait_until(lambda: "queued" in states(daemon), "a client to wait")
+    daemon.reload({**endpoint, "routes": [{"server_name": NAME, "forward": secure.getsockname()}]})
+    first.socket.close()
+    server.close()
+    assert select.select([plain, secure], [], [], TIMEOUT_S)[0] == [plain]
+    exchange(queued, net.accept(plain))
 
 
 def test_new_route_sends_no_queued_client_to_a_namesake(pool_arknetd, net):
