@@ -18,9 +18,10 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
     pthread_mutex_init(&shared->candidates.lock, NULL);
     list_init(&shared->candidates.queues);
     shared->spares = share_create(&shared->quotas);
-    
+
     censuses_init(&shared->censuses);
-    return blocklist_init(&shared->blocklist) == 0 && quic_connections_init(&shared->quic) == 0 && shared->spares;
+    return blocklist_init(&shared->blocklist) == 0 && quic_connections_init(&shared->quic) == 0 &&
+           shared->spares;
 }
 
 void server_shared_clear(struct server_shared *shared)

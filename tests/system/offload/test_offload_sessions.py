@@ -6,6 +6,7 @@ import pytest
 
 from harness import ctl
 from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
+from harness.gateway import run_routing_unit
 from harness.network import address_text
 from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
 from harness.waiting import Stopwatch, ticks, wait_until
@@ -151,6 +152,15 @@ def test_a_session_from_before_the_key_keeps_its_rate_limit(site, pool_arknetd):
     flow.expect_in_user_space("settings")
 
 
+def test_a_transparent_route_stays_in_user_space(site, pool_arknetd):
+    site.servers.route(1, 2, 1)
+    run_routing_unit(site.forwarder)
+    route = {"client": host(4, 1, 2), "forward": f"{host(4, 2, 2)}:{PORT}", "transparent": True}
+    _, flow = site.start(pool_arknetd, keys={"routes": [route]}, prefix=())
+    flow.expect_in_user_space("settings")
+    assert flow.sender[0] == host(4, 1, 2)
+
+
 def test_sessions_live_through_upgrades(site, service):
     daemon, flow = site.start(service)
     flow.offload()
@@ -207,6 +217,7 @@ def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arkn
     (LISTEN + 'protocol = "udp"; echo = true;', "cannot go with echo"),
     *((f'{FORWARD} protocol = "udp"; {key} = {value};', f"cannot go with {key}")
       for key, value in [("replies", 0), ("send_proxy", '"v2"'), ("accept_proxy", '"127.0.0.1"'),
+                         ("transparent", "true"),
                          ("datagram_rate_per_source", 5), ("bandwidth", '"1MB/s"'),
                          ("bandwidth_per_source", '"1MB/s"'),
                          ("bandwidth_per_session", '"1MB/s"')]),
