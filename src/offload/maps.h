@@ -36,7 +36,8 @@ struct offload_rule {
     __u32 address_change; /* of the checksum, as a one's complement sum */
     __u32 port_change;
     __u32 tos_mask;
-    __u32 state; /* the index of its offload_direction */
+    __u32 leaves_quic; /* a datagram that may begin a QUIC connection goes to the socket */
+    __u32 state;       /* the index of its offload_direction */
 };
 
 /* The daemon maps these into its memory. Each has a cache line of its own. */

@@ -28,6 +28,7 @@ const char *const offload_reason_names[] = {
     [OFFLOAD_UNCONFIRMED] = "unconfirmed",
     [OFFLOAD_UNAVAILABLE] = "unavailable",
     [OFFLOAD_SETTINGS] = "settings",
+    [OFFLOAD_QUIC] = "quic",
     [OFFLOAD_FAMILY] = "family",
     [OFFLOAD_NO_ROUTE] = "no_route",
     [OFFLOAD_NO_NEIGHBOUR] = "no_neighbour",
@@ -250,8 +251,7 @@ static void give_place(struct offload *offload, struct offload_entry *entry)
 }
 
 bool offload_add(struct offload *offload, struct offload_entry *entry,
-                 const struct offload_side sides[2], const struct offload_hop hops[2],
-                 bool keep_tos)
+                 const struct offload_side sides[2], const struct offload_hop hops[2])
 {
     entry->directions = take_place(offload);
     if (!entry->directions)
@@ -267,7 +267,8 @@ bool offload_add(struct offload *offload, struct offload_entry *entry,
         entry->directions[side] = (struct offload_direction){.released = UINT64_MAX};
 
         struct offload_rule rule = make_rule(&key->tuple, &sides[!side], &hops[!side]);
-        rule.tos_mask = keep_tos ? UINT8_MAX : 0;
+        rule.tos_mask = entry->keep_tos ? UINT8_MAX : 0;
+        rule.leaves_quic = entry->leaves_quic && side == 0;
         rule.state = (uint32_t)(&entry->directions[side] - offload->directions);
         if (bpf_map_update_elem(offload->rules, key, &rule, BPF_NOEXIST) == 0)
             continue;

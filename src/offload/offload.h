@@ -10,7 +10,7 @@
 #include "offload/route.h"
 
 enum {
-    OFFLOAD_DESCRIPTORS = 9
+    OFFLOAD_DESCRIPTORS = 10
 }; /* that it holds, and one that it needs for a moment */
 
 struct offload;
@@ -20,6 +20,9 @@ struct offload_entry {
     struct offload_direction *directions; /* two, or NULL while it has no rules */
     struct offload_key keys[2];
     struct offload_hop hops[2]; /* to each side */
+    /* Set these two before offload_add. */
+    bool keep_tos;
+    bool leaves_quic; /* of side 0 */
 };
 
 /* Also removes the filters that dead daemons have left. Returns NULL after logging the cause. */
@@ -38,8 +41,7 @@ enum offload_state offload_find_hops(struct offload *offload, const struct offlo
  * none before offload_release. Returns false if the maps are full.
  */
 bool offload_add(struct offload *offload, struct offload_entry *entry,
-                 const struct offload_side sides[2], const struct offload_hop hops[2],
-                 bool keep_tos);
+                 const struct offload_side sides[2], const struct offload_hop hops[2]);
 
 /* Afterwards the program takes no more of its datagrams. `last` gets the final counts. */
 void offload_remove(struct offload *offload, struct offload_entry *entry,

@@ -4,7 +4,6 @@
 #include "session/udp/exchange.h"
 #include "session/udp/flow.h"
 #include "session/udp/hold.h"
-#include "session/udp/offload.h"
 #include "session/udp/one_way.h"
 #include "session/udp/quic_dispatch.h"
 #include "session/udp/review.h"
@@ -123,13 +122,11 @@ void udp_deliver_plain(struct listener *listener, const struct udp_key *key, boo
     if (echo && (to_group || (!udp && echo_must_ignore(listener, &key->peer))))
         udp_count_drops(listener, DROP_IGNORED, datagram_run_count(run));
     else if (udp)
-        udp_session_pass(udp, SIDE_CLIENT, run);
+        udp_flow_pass(udp, run);
     else if (echo)
         open_flow(listener, key, ROUTE_NONE, run);
     else
         deliver_without_flow(listener, key, run);
-    if (udp && endpoint && endpoint->config->offload)
-        udp_offload_consider(udp);
 }
 
 void udp_deliver(struct listener *listener, const struct udp_key *key, bool to_group,

@@ -1,5 +1,6 @@
 #include "session/udp/flow.h"
 
+#include "server/endpoint.h"
 #include "session/udp/evict.h"
 #include "session/udp/internal.h"
 #include "session/udp/offload.h"
@@ -26,6 +27,8 @@ void udp_flow_pass(struct udp_session *udp, const struct datagram_run *run)
     /* A flow whose first datagram was over the rate has to give way too. */
     if (udp->rank == RANK_COUNT)
         udp_rank_set(udp, RANK_UNANSWERED);
+    if (udp->listener->serving.endpoint && udp->listener->serving.endpoint->config->offload)
+        udp_offload_consider(udp);
 }
 
 void udp_flow_relay_replies(struct udp_session *udp, uint32_t events, udp_inspect_fn *inspect)

@@ -10,6 +10,8 @@
 #include "offload/offload.h"
 #include "server/endpoint.h"
 #include "session/udp/evict.h"
+#include "session/udp/quic_dispatch.h"
+#include "session/udp/quic_flow.h"
 #include "session/udp/review.h"
 #include "session/udp/upstream_socket.h"
 
@@ -20,6 +22,7 @@ enum {
     ROUTE_CHECK_MS = 1000,
     ROUTE_CHECKS_PER_MS = 1,
 
+    POLL_GRID_MS = 20, /* so that many flows share one wake-up */
     CATCH_UP_MS = 500, /* after this long, taking the load matters more than the order */
 };
 
@@ -131,11 +134,14 @@ static void check_route(struct udp_offload *flow, uint64_t now_ms)
     enum offload_state state = offload_find_hops(offload, sides, now_ms, hops);
     if (state != OFFLOAD_ACTIVE)
         return withdraw(flow, state);
-    if (flow->entry.directions && memcmp(hops, flow->entry.hops, sizeof hops) == 0)
+    if (flow->entry.directions && flow->entry.leaves_quic == quic_is_expected(udp->listener) &&
+        memcmp(hops, flow->entry.hops, sizeof hops) == 0)
         return;
     withdraw(flow, OFFLOAD_UNCONFIRMED);
     memset(flow->progress, 0, sizeof flow->progress);
-    if (!offload_add(offload, &flow->entry, sides, hops, session_endpoint(&udp->session)->keep_tos))
+    flow->entry.keep_tos = session_endpoint(&udp->session)->keep_tos;
+    flow->entry.leaves_quic = quic_is_expected(udp->listener);
+    if (!offload_add(offload, &flow->entry, sides, hops))
         set_state(flow, OFFLOAD_FULL);
 }
 
@@ -188,6 +194,9 @@ static void advance(struct udp_offload *flow)
         return set_state(flow, OFFLOAD_UNAVAILABLE);
     if (needs_user_space(flow->udp))
         return withdraw(flow, OFFLOAD_SETTINGS);
+    /* The datagrams of such an address go by their connection ids. */
+    if (quic_flow_find(flow->udp->session.lane_state, &flow->udp->key))
+        return withdraw(flow, OFFLOAD_QUIC);
     /* In user space its next datagram moves it, or the next reply shows that the upstream is up. */
     if (!upstream_socket_is_up(flow->udp))
         return withdraw(flow, OFFLOAD_UPSTREAM_DOWN);
@@ -220,9 +229,12 @@ static void on_poll(struct timer *timer)
     flow->client_has_sent = false;
     flow->is_poll_urgent = false;
     advance(flow);
-    if (flow->state != OFFLOAD_UNAVAILABLE)
-        timer_start(session_lane(&udp->session), timer,
-                    MAX(POLL_MS, shared_of(flow)->offload_flows / POLLS_PER_MS), on_poll);
+    if (flow->state == OFFLOAD_UNAVAILABLE)
+        return;
+
+    struct lane *lane = session_lane(&udp->session);
+    uint64_t delay_ms = MAX(POLL_MS, shared_of(flow)->offload_flows / POLLS_PER_MS);
+    timer_start(lane, timer, delay_ms - (lane_now_ms(lane) + delay_ms) % POLL_GRID_MS, on_poll);
 }
 
 static void poll_soon(struct udp_offload *flow)

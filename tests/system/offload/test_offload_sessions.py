@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ctl
+from harness import ctl, quic
 from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
 from harness.network import address_text
 from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
@@ -128,6 +128,27 @@ def test_a_routed_session_keeps_its_route_when_its_upstream_fails(site, pool_ark
     wait_until(lambda: flow.client.send(b"x") and status(daemon)["closed"]["upstream_down"],
                "the flow to move")
     assert second.recv(16) == b"x"
+
+
+def test_quic_is_routed_in_user_space_even_from_the_port_of_an_offloaded_flow(site, pool_arknetd):
+    named = site.servers.udp((host(4, 2, 2), 443))
+    daemon, flow = site.start(pool_arknetd, keys={
+        "routes": [{"server_name": "a.test", "forward": named.getsockname()}]})
+    flow.offload()
+    [initial] = quic.flight("a.test")
+    flow.client.send(initial)
+    received, sender = named.recvfrom(2000)
+    assert received == initial
+
+    def both_are_in_user_space():
+        named.sendto(quic.opaque(quic.HANDSHAKE, b"", b"serverid"), sender)
+        flow.client.recv(2000)
+        flow.client.send(packet := quic.short(b"serverid"))
+        assert named.recv(2000) == packet
+        return reasons(daemon) == {"quic": 2}
+
+    wait_until(lambda: status(daemon)["offloaded"] == 0, "the flow to be taken back")
+    wait_until(both_are_in_user_space, "the reason")
 
 
 def test_a_reload_keeps_sessions_and_turns_offload_on_and_off(site, pool_arknetd):
