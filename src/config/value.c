@@ -5,9 +5,11 @@
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
+#include "config/annotation.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,10 +72,19 @@ bool value_boolean(struct reader *reader, const struct key *key, const config_se
 bool value_count(struct reader *reader, const struct key *key, const config_setting_t *setting,
                  void *field)
 {
-    if (config_setting_type(setting) != CONFIG_TYPE_INT64)
-        return value_mismatch(reader, setting, "a whole number, without quotes");
-
     long long count = config_setting_get_int64(setting);
+
+    /* A variable can stand only in a string. */
+    if (annotation_of(setting)->written) {
+        const char *text = config_setting_get_string(setting);
+        size_t digits = strspn(text, "0123456789");
+
+        if (digits == 0 || digits > 18 || text[digits] || (digits > 1 && *text == '0'))
+            return value_mismatch(reader, setting, "a whole number in the variable, with no leading zero");
+        count = strtoll(text, NULL, 10);
+    } else if (config_setting_type(setting) != CONFIG_TYPE_INT64) {
+        return value_mismatch(reader, setting, "a whole number, without quotes");
+    }
     if (count < key->min || count > key->max) {
         reader_report(reader, setting, "%lld is out of range; use %u to %u, or leave the key out",
                       count, key->min, key->max);
@@ -333,4 +344,25 @@ bool value_name(struct reader *reader, const struct key *key, const config_setti
         *copy = errors_allocated(&reader->errors, strdup(name));
 
     return *copy;
+}
+
+bool value_interface(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                     void *field)
+{
+    const char *name = value_string(reader, setting, "the name of an interface, such as \"eth1\"");
+
+    (void)key;
+    if (!name)
+        return false;
+
+    size_t length = strlen(name);
+    if (length == 0 || length >= IFNAMSIZ || strpbrk(name, " /:") || !text_is_plain(name)) {
+        reader_report(reader, setting,
+                      "not the name of an interface; use 1 to %d bytes with no space, slash or "
+                      "colon, as \"ip link\" shows it",
+                      IFNAMSIZ - 1);
+        return false;
+    }
+    memcpy(field, name, length + 1);
+    return true;
 }
