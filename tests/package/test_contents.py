@@ -30,6 +30,9 @@ def test_lintian_has_no_error_or_warning(deb):
     "usr/sbin/arknetctl",
     "usr/share/bash-completion/completions/arknetctl",
     "usr/share/doc/arknetd/README.md",
+    "usr/share/doc/arknetd/examples/arknetd-transparent.service",
+    "usr/share/doc/arknetd/examples/transparent.conf",
+    "usr/share/doc/arknetd/examples/transparent.nft",
     "usr/share/man/man1/arknet-bench.1.gz",
     "usr/share/man/man5/arknetd.conf.5.gz",
     "usr/share/man/man8/arknetctl.8.gz",
@@ -68,6 +71,11 @@ def test_make_installs_and_uninstalls_arknetctl_under_both_paths(deb, tmp_path, 
 def test_the_unit_has_an_exposure_of_at_most_1_5(unpacked):
     [unit] = unpacked.glob("**/arknetd.service")
     run("systemd-analyze", "security", "--offline=true", "--threshold=15", unit)
+
+
+def test_systemd_accepts_the_routing_unit(unpacked):
+    unit = unpacked / "usr/share/doc/arknetd/examples/arknetd-transparent.service"
+    assert unit.name not in run("systemd-analyze", "verify", "--man=no", unit)
 
 
 def test_build_depends_names_every_library_of_dependencies_txt():
