@@ -37,8 +37,7 @@ int daemon_apply(struct daemon *daemon, struct config *config, struct task *appl
     if (error)
         return error;
     daemon->config = config;
-    for (unsigned i = 0; i < server_lane_count(daemon->info.server); i++)
-        lane_allow_busy_poll(io_pool_lane(daemon->pool, i), config->io.busy_poll);
+    server_allow_busy_poll(daemon->info.server, config->io.busy_poll);
     log_set_level(config->log_level);
     log_set_format(config->log_format);
     if (config->warnings)

@@ -10,6 +10,12 @@
 #include <errno.h>
 #include <stdio.h>
 
+void server_allow_busy_poll(struct server *server, bool allowed)
+{
+    for (unsigned i = 0; i < server->lane_count; i++)
+        lane_allow_busy_poll(server->lane_states[i]->lane, allowed);
+}
+
 unsigned server_session_count(const struct server *server)
 {
     unsigned count = 0;

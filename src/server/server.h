@@ -72,6 +72,9 @@ void server_destroy(struct server *server);
 
 /* From any thread. */
 unsigned server_session_count(const struct server *server);
+
+/* For every lane. */
+void server_allow_busy_poll(struct server *server, bool allowed);
 unsigned server_lane_count(const struct server *server);
 struct lane_status server_lane_status(const struct server *server, unsigned index);
 struct server_shared *server_shared(struct server *server);
