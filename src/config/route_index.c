@@ -98,7 +98,8 @@ bool route_index_add(struct route_index *index, size_t route, enum selector sele
                      const void *value, size_t size)
 {
     uint8_t *copy = malloc(size);
-    struct entry entry = {copy, (uint32_t)route, (uint8_t)selector, KIND_VALUE, (uint8_t)size, true};
+    struct entry entry = {copy,       (uint32_t)route, (uint8_t)selector,
+                          KIND_VALUE, (uint8_t)size,   true};
 
     if (!copy || !append(index, entry)) {
         free(copy);

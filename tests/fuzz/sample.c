@@ -52,12 +52,12 @@ static void put_endpoint(struct wire_message *message, const char *name, bool ec
 {
     size_t start = pack_record(message, RECORD_ENDPOINT);
 
-    put(message, "tnnnnnn", name, 1, 1, echo, 0, 60000, 60000);
+    put(message, "tnnnnnnn", name, 1, 1, echo, 0, 60000, 60000, 60000);
     put(message, "tntt", "opened.0", 2, "", "");
     if (!echo)
-        put(message, "tnnnnnannnnnnnn", FIXTURE_UPSTREAM, 0, 2, 1, 50, 1, 7001, 1, 1, 100, 1, 0, 3,
-            1, 9);
-    put(message, "t", "");
+        put(message, "ttnnnntnannnnnnnn", FIXTURE_UPSTREAM, "", 0, 2, 1, 50, "refused", 1, 7001, 1,
+            1, 100, 1, 0, 3, 1, 9);
+    put(message, "tt", "", "");
     pack_record_end(message, start);
 }
 
@@ -65,8 +65,8 @@ static void put_session(struct wire_message *message, int endpoint, int id)
 {
     bool echo = endpoint != AT_RELAY;
 
-    put(message, "nntnaannnn", endpoint, echo, echo ? "" : FIXTURE_UPSTREAM, id, 7100 + id, 7001,
-        20, 10, 5, 5);
+    put(message, "nntnaannnntt", endpoint, echo, echo ? "" : FIXTURE_UPSTREAM, id, 7100 + id, 7001,
+        20, 10, 5, 5, "", "");
 }
 
 static void put_tcp(struct wire_message *message, int endpoint, int id, int fd)
