@@ -2,10 +2,10 @@
 
 #include "base/duration.h"
 #include "base/text.h"
+#include "config/annotation.h"
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
-#include "config/annotation.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -80,7 +80,8 @@ bool value_count(struct reader *reader, const struct key *key, const config_sett
         size_t digits = strspn(text, "0123456789");
 
         if (digits == 0 || digits > 18 || text[digits] || (digits > 1 && *text == '0'))
-            return value_mismatch(reader, setting, "a whole number in the variable, with no leading zero");
+            return value_mismatch(reader, setting,
+                                  "a whole number in the variable, with no leading zero");
         count = strtoll(text, NULL, 10);
     } else if (config_setting_type(setting) != CONFIG_TYPE_INT64) {
         return value_mismatch(reader, setting, "a whole number, without quotes");
