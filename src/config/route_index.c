@@ -108,7 +108,7 @@ bool route_index_add(struct route_index *index, size_t route, enum selector sele
                      const void *value, size_t size)
 {
     uint8_t *copy = malloc(size);
-    struct entry entry = {copy, (uint32_t)route, 0, selector, KIND_VALUE, (uint8_t)size};
+    struct entry entry = {copy, (uint32_t)route, 0, (uint8_t)selector, KIND_VALUE, (uint8_t)size};
 
     if (!copy || !append(index, entry)) {
         free(copy);
@@ -179,8 +179,9 @@ static bool add_blanks(struct route_index *index, uint32_t route, uint8_t shape)
 
     for (size_t i = 0; i < ARRAY_LENGTH(awaited); i++)
         if (has_selector(shape, awaited[i]) &&
-            !append(index,
-                    (struct entry){.route = route, .selector = awaited[i], .kind = KIND_PARTIAL}))
+            !append(index, (struct entry){.route = route,
+                                          .selector = (uint8_t)awaited[i],
+                                          .kind = KIND_PARTIAL}))
             return false;
     return has_selector(shape, SELECTOR_NAME) ||
            append(index,
@@ -236,7 +237,7 @@ static void pick(struct search *search, enum selector selector, enum kind kind, 
 {
     const struct route_index *index = search->index;
     const struct entry *end = index->entries + index->count;
-    struct entry wanted = {value, 0, search->shape, selector, kind, (uint8_t)size};
+    struct entry wanted = {value, 0, search->shape, (uint8_t)selector, kind, (uint8_t)size};
 
     if (match == MATCH_NO || (match == MATCH_MAYBE && search->only_sure) || size > UINT8_MAX ||
         search->counts[selector] == RUNS_MAX)
@@ -290,8 +291,9 @@ static void pick_all_but_names(struct search *search)
     if (has_selector(search->shape, SELECTOR_CLIENT))
         pick_clients(search);
     if (has_selector(search->shape, SELECTOR_DETECT))
-        for (uint8_t protocol = 0; protocol < DETECT_COUNT; protocol++)
-            pick(search, SELECTOR_DETECT, KIND_VALUE, &protocol, 1, query->detected[protocol]);
+        for (enum detect protocol = 0; protocol < DETECT_COUNT; protocol++)
+            pick(search, SELECTOR_DETECT, KIND_VALUE, &(uint8_t){(uint8_t)protocol}, 1,
+                 query->detected[protocol]);
     if (has_selector(search->shape, SELECTOR_START))
         pick_starts(search);
     if (has_selector(search->shape, SELECTOR_PROTOCOL))

@@ -190,13 +190,16 @@ def test_route_is_named_everywhere_also_after_a_reload_and_an_upgrade(service, n
         line.split()[:5] for line in output(run(daemon.control.path, "status")).splitlines()]
 
 
-def test_routes_are_named_after_their_selectors(pool_arknetd, net):
+def test_routes_are_named_after_their_selectors(pool_arknetd, net, directory):
+    office = directory / "office.txt"
+    office.write_text("127.0.0.2\n")
     daemon = pool_arknetd({"name": "a", "listen": net.address(), "routes": [
         {**selectors, "forward": net.address()} for selectors in (
             {"alpn": "h2", "server_name": ["*.test", "b"]}, {"detect": "ssh"},
-            {"detect": ["ssh", "http"]}, {"starts_with": "\n"})]})
+            {"detect": ["ssh", "http"]}, {"starts_with": "\n"},
+            {"client": [{"file": str(office)}]})]})
     assert [each["name"] for each in daemon.control.endpoints()["a"]["routes"]] == [
-        "*.test+h2", "ssh", "ssh#2", r"\x0a"]
+        "*.test+h2", "ssh", "ssh#2", r"\x0a", str(office)]
 
 
 def test_route_with_its_own_check_has_its_own_health(service, net, upstream):
