@@ -96,5 +96,6 @@ def test_refused(check, keys, routes, line, words):
 
 def test_many_routes_with_different_selectors_in_turn(check):
     """--check looks each route up as a connection does, and its CPU time is capped."""
-    assert_accepted(check("", [route for n in range(15000) for route in (
-        f'server_name = "{n}.test";', f'client = "10.0.{n // 256}.{n % 256}"; detect = "ssh";')]), 1)
+    routes = [route for n in range(15000) for route in (
+        f'server_name = "{n}.test";', f'client = "10.0.{n // 256}.{n % 256}"; detect = "ssh";')]
+    assert_accepted(check("", routes), 1)
