@@ -9,15 +9,18 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <stdatomic.h>
+#include <malloc.h>
 
 enum {
     IPV4_BITS = 32,
     IPV6_BITS = 128,
-    SLOT_RANGES_MAX = 4
+    SLOT_RANGES_MAX = 4,
+    LARGE_SET_RANGES = 65536
 };
 
 /* An address as a number. */
@@ -124,17 +127,37 @@ static void clear_family(struct family *family)
     free(family->ranges);
 }
 
+static void free_own(struct cidr_set *set)
+{
+
+    clear_family(&set->v4);
+    clear_family(&set->v6);
+    free(set->parts);
+    free(set);
+}
+
+static void *free_and_trim(void *set)
+{
+    free_own(set);
+    malloc_trim(0);
+    return NULL;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): a part has no parts.
 void cidr_set_destroy(struct cidr_set *set)
 {
+    pthread_t thread;
+
     if (!set || atomic_fetch_sub(&set->references, 1) > 1)
         return;
     for (uint32_t i = 0; i < set->part_count; i++)
         cidr_set_destroy(set->parts[i]);
-    free(set->parts);
-    clear_family(&set->v4);
-    clear_family(&set->v6);
-    free(set);
+    /* The last holder may be a session, and giving back a million blocks takes milliseconds. */
+    if (set->v4.range_count + set->v6.range_count >= LARGE_SET_RANGES &&
+        pthread_create(&thread, NULL, free_and_trim, set) == 0)
+        pthread_detach(thread);
+    else
+        free_own(set);
 }
 
 /* Each parser here returns NULL, or what is wrong. */
@@ -317,7 +340,8 @@ static int fill_slots(struct family *family, struct node node)
         while (end < node.end && slot_of(&node, family->ranges[end].first) == slot)
             end++;
         bool is_crowded = end - begin > SLOT_RANGES_MAX;
-        family->slots[node.first_slot + slot] = (struct slot){begin, is_crowded ? family->node_count : 0};
+        family->slots[node.first_slot + slot] =
+            (struct slot){begin, is_crowded ? family->node_count : 0};
         if (is_crowded && add_node(family, begin, end) < 0)
             return -ENOMEM;
     }

@@ -98,7 +98,8 @@ bool route_index_add(struct route_index *index, size_t route, enum selector sele
                      const void *value, size_t size)
 {
     uint8_t *copy = malloc(size);
-    struct entry entry = {copy, (uint32_t)route, selector, KIND_VALUE, (uint8_t)size, true};
+    struct entry entry = {copy,       (uint32_t)route, (uint8_t)selector,
+                          KIND_VALUE, (uint8_t)size,   true};
 
     if (!copy || !append(index, entry)) {
         free(copy);
@@ -204,7 +205,7 @@ static void pick(struct search *search, enum selector selector, enum kind kind, 
 {
     const struct route_index *index = search->index;
     const struct entry *end = index->entries + index->starts[selector + 1];
-    struct entry wanted = {value, 0, selector, kind, (uint8_t)size, false};
+    struct entry wanted = {value, 0, (uint8_t)selector, kind, (uint8_t)size, false};
 
     if (match == MATCH_NO || (match == MATCH_MAYBE && search->only_sure) || size > UINT8_MAX ||
         search->counts[selector] == RUNS_MAX)

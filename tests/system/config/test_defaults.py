@@ -44,6 +44,8 @@ def check(directory):
     ('protocol = "both";', ECHO + TLS.replace("a.pem", "../a.pem")),
     ('forward = "127.0.0.1:8"; routes = { alpn = "h2"; forward = "127.0.0.1:9"; };', ECHO),
     ('forward = "127.0.0.1:8";', LISTEN),
+    ("offload = true;", UDP + 'send_proxy = "v2";'),
+    ('send_proxy = "v2";', UDP + "offload = true;"),
     ("echo = true;", FORWARD),
     ("echo = true;", LISTEN),
     ('handshake_timeout = "1s";',
@@ -93,6 +95,13 @@ def test_tcp_is_not_left_in_the_clear_in_silence(check):
         result = check("upstream_tls = true;", body)
         assert result.returncode == 0
         assert re.fullmatch(r".*b.conf:2: .*default upstream_tls does not fit.*\n", result.stderr)
+
+
+def test_a_guard_does_not_give_way_in_silence(check, directory):
+    body = UDP + "offload = true;"
+    assert_refused(check('accept_proxy = "::1";', body), f"{directory}/sub/b.conf:2", "accept_proxy")
+    result = check('bandwidth = "1MB/s";', body)
+    assert result.returncode == 0 and "default bandwidth does not fit" in result.stderr
 
 
 def test_a_loop_is_reported_at_the_default(check):

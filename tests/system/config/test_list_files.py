@@ -77,10 +77,10 @@ def test_trusted_proxies(pool_arknetd, net, directory):
     assert net.is_refused(address, source=HOSTS[1])
 
 
-@pytest.mark.parametrize("padding", [0, 300], ids=["indexed", "long"])
+@pytest.mark.parametrize("padding", [0, 70000], ids=["indexed", "long"])
 def test_routes(pool_arknetd, net, directory, padding):
     address, chosen, other = net.address(), net.listen(), net.listen()
-    clients = "".join(f"10.{i >> 8}.{i & 255}.0/24\n" for i in range(padding)) + HOSTS[0]
+    clients = "".join(f"10.{i >> 16}.{i >> 8 & 255}.{i & 255}\n" for i in range(padding)) + HOSTS[0]
     routes = [{"client": listed(directory / "none", ""), "forward": other.getsockname()},
               {"client": [listed(directory / "a", clients), HOSTS[1],
                           listed(directory / "b", f"{HOSTS[0]}\n{HOSTS[2]}")],
