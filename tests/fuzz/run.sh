@@ -22,6 +22,7 @@ seed_config() {
     awk -v corpus="$1" '/^```/ { file = /libconfig/ ? corpus "/seed-" ++count : ""; next }
         file { print >file }' "$source"/docs/*.md
     # The variables and the list file are those of config.c.
+    # shellcheck disable=SC2016
     printf '%s\f%b' 'environment = true; defaults = { deny = { file = "${D}"; }; replies = "${B}"; };
         endpoints = { name = "${A:-a}$${"; listen = "${C}:7"; echo = true; allow = { file = "list"; }; };' \
         '\xef\xbb\xbf10.0.0.0/8\r\n\n ::1 # a\nunix' >"$1/seed-sources"

@@ -10,7 +10,7 @@
 void file_set_clear(struct file_set *set);
 
 /*
- * Returns the contents, to free, or NULL after an error or for a file that is in reader->files already.
+ * Returns the contents, to free, or NULL after an error or for a file that has been read already.
  * `included_at` is NULL for the main file, which alone may be a pipe.
  */
 char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at, size_t *length);

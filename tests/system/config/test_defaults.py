@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness.config_check import FORWARD, LISTEN, assert_accepted, assert_refused, endpoints, run_check
+from harness.config_check import (FORWARD, LISTEN, assert_accepted, assert_refused,
+                                  endpoints, run_check)
 from harness.daemon import SANITIZER, echo, forward
 from harness.streams import exchange, transfer
 from harness.tls import as_client, identity
@@ -34,7 +35,8 @@ def check(directory):
 @pytest.mark.parametrize("defaults, body", [
     (TLS, ECHO),
     (TLS + 'upstream_tls = true; send_proxy = "v1";', UDP),
-    ('check = {}; balance = "source-hash"; upstream_tls = true; source = "::1"; queue_size = 1;', ECHO),
+    ('check = {}; balance = "source-hash"; upstream_tls = true; source = "::1"; queue_size = 1;',
+     ECHO),
     ("keep_tos = true; replies = 1; datagram_rate_per_source = 5; detect_timeout = 2;", FORWARD),
     ('check = { interval = "1s"; };', UDP),
     ('check = { port = 8; }; source = "127.0.0.1";', TO_UNIX),
@@ -51,7 +53,8 @@ def check(directory):
     ('handshake_timeout = "1s";',
      LISTEN + 'detect_timeout = "2s"; routes = { detect = "ssh"; forward = "127.0.0.1:9"; };'),
     (TLS + 'allow = "::1"; max_sessions = 1; idle_timeout = 1;',
-     ECHO + 'protocol = "both"; tls = false; allow = false; max_sessions = false; idle_timeout = false;'),
+     ECHO + 'protocol = "both"; tls = false; allow = false; max_sessions = false;'
+     'idle_timeout = false;'),
 ])
 def test_a_default_fits_or_is_skipped(check, defaults, body):
     assert_accepted(check(defaults, body), 1)
@@ -76,7 +79,8 @@ def test_a_mistake_is_reported_once_where_it_stands(check, defaults, words):
 def test_a_warning_is_given_once(check):
     result = check("idle_timeout = 5000;", ECHO, 'listen = "*:9"; echo = true;')
     assert result.returncode == 0
-    assert re.fullmatch(r".*a.conf:2: defaults.idle_timeout: the unit is seconds.*\n", result.stderr)
+    assert re.fullmatch(r".*a.conf:2: defaults.idle_timeout: the unit is seconds.*\n",
+                        result.stderr)
 
 
 @pytest.mark.parametrize("body, words", [
@@ -99,7 +103,8 @@ def test_tcp_is_not_left_in_the_clear_in_silence(check):
 
 def test_a_guard_does_not_give_way_in_silence(check, directory):
     body = UDP + "offload = true;"
-    assert_refused(check('accept_proxy = "::1";', body), f"{directory}/sub/b.conf:2", "accept_proxy")
+    assert_refused(check('accept_proxy = "::1";', body), f"{directory}/sub/b.conf:2",
+                   "accept_proxy")
     result = check('bandwidth = "1MB/s";', body)
     assert result.returncode == 0 and "default bandwidth does not fit" in result.stderr
 
@@ -161,4 +166,5 @@ def test_ten_thousand_endpoints_hold_a_default_once(check):
     blocks = ", ".join(f'"10.{i >> 8}.{i & 255}.0/24"' for i in range(20000))
     certificates = '{ certificate = "a.pem"; },' * 20
     bodies = [f'listen = "127.0.0.1:{port}"; echo = true;' for port in range(10000, 20000)]
-    assert_accepted(check(f"deny = [{blocks}]; tls = ({certificates}); check = {{}};", *bodies), 10000)
+    assert_accepted(check(f"deny = [{blocks}]; tls = ({certificates}); check = {{}};", *bodies),
+                    10000)

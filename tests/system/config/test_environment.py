@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness.config_check import ECHO, FORWARD, LISTEN, assert_accepted, assert_refused, endpoints, run_check
+from harness.config_check import (ECHO, FORWARD, LISTEN, assert_accepted, assert_refused,
+                                  endpoints, run_check)
 from harness.daemon import echo
 from harness.streams import transfer
 
@@ -70,7 +71,8 @@ def test_numbers(check, value, words):
 @pytest.mark.parametrize("keys", [
     'check = "${S}";', 'check = { send_hex = "${S}"; };', 'check = { http = "${S}"; };',
     'check = { steps = "${S}"; };', 'check = { dns = "${S}"; };', 'check = { port = "${S}"; };',
-    'check = { send = ["${S}"]; };', 'check = { send = "${S} ${"; };', 'check = { protocol = "${S}"; };',
+    'check = { send = ["${S}"]; };', 'check = { send = "${S} ${"; };',
+    'check = { protocol = "${S}"; };',
     'check = { tls = { ca = "${S}"; }; };', 'tls = { certificate = "${S}"; };',
 ])
 def test_no_message_shows_a_secret(check, keys):

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from harness.config_check import FORWARD, LISTEN, assert_accepted, assert_refused, endpoints, run_check
+from harness.config_check import (FORWARD, LISTEN, assert_accepted, assert_refused,
+                                  endpoints, run_check)
 from harness.daemon import SANITIZER, echo
 from harness.proxy import header
 from harness.streams import exchange, transfer
@@ -19,7 +20,8 @@ HOSTS = [f"127.0.0.{number}" for number in range(2, 7)]
 def check(directory):
     def run(entries, *bodies):
         if entries is not None:
-            (directory / "list").write_bytes(entries.encode() if isinstance(entries, str) else entries)
+            data = entries.encode() if isinstance(entries, str) else entries
+            (directory / "list").write_bytes(data)
         (directory / "a.conf").write_text(endpoints(*bodies))
         return run_check("a.conf", cwd=directory)
     return run
@@ -97,7 +99,8 @@ def test_upstreams_take_the_keys_beside_the_file(pool_arknetd, net, directory):
         listed(directory / "none", ""), "127.0.0.1:1", {**spares, "backup": True, "weight": 3}]})
     assert [(each["address"], each["weight"], each["backup"])
             for each in daemon.control.endpoints()["a"]["upstreams"]] == [
-        ("127.0.0.1:1", 1, False), ("127.0.0.1:2", 3, True), (f"unix:{directory}/sub/a b.sock", 3, True)]
+        ("127.0.0.1:1", 1, False), ("127.0.0.1:2", 3, True),
+        (f"unix:{directory}/sub/a b.sock", 3, True)]
 
 
 @pytest.mark.parametrize("body, entries, line, words", [
@@ -112,7 +115,8 @@ def test_upstreams_take_the_keys_beside_the_file(pool_arknetd, net, directory):
     (TO_LIST, "a:1\na:1", 2, "repeats"),
 ])
 def test_a_mistake_is_reported_once_at_its_line(check, directory, body, entries, line, words):
-    assert_refused(check(entries, body, body.replace(":7", ":9")), f"{directory}/list:{line}", words)
+    assert_refused(check(entries, body, body.replace(":7", ":9")),
+                   f"{directory}/list:{line}", words)
 
 
 @pytest.mark.parametrize("keys, entry, words", [

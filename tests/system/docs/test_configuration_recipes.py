@@ -39,7 +39,8 @@ def test_list_files(pool_arknetd, private_net, directory):
 
 def test_environment(pool_arknetd, private_net, directory):
     net, path = private_net, directory / "recipe.conf"
-    path.write_text(recipe("recipes.md", "Take settings from the environment") + 'drain_timeout = "20ms";')
+    text = recipe("recipes.md", "Take settings from the environment")
+    path.write_text(text + 'drain_timeout = "20ms";')
     server = net.listen(("127.0.0.2", 5432))
     pool_arknetd(arguments=["-c", path], net=net,
                  environment={"PORT": None, "DB_HOST": "127.0.0.2", "DB_SESSIONS": 1})

@@ -170,7 +170,8 @@ def problems(directory):
             (directory / path).parent.mkdir(exist_ok=True)
             identity().bundle(directory / path)
         for path in re.findall(r'file = "(.*?)"', text):
-            (directory / path).write_text("192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24")
+            entry = "192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24"
+            (directory / path).write_text(entry)
         result = run(program("arknetd"), "--check", "-c", directory / "example.conf")
         assert result.returncode == (78 if result.stderr else 0), result.stderr
         return result.stderr
