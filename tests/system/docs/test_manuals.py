@@ -169,6 +169,8 @@ def problems(directory):
         for path in re.findall(r'"(\w[\w./]*\.pem)"', text):
             (directory / path).parent.mkdir(exist_ok=True)
             identity().bundle(directory / path)
+            if "crl" in path:
+                (directory / path).write_bytes(identity().issuer.revocation_list())
         for path in re.findall(r'file = "(.*?)"', text):
             entry = "192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24"
             (directory / path).write_text(entry)
