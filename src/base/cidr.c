@@ -9,12 +9,12 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <malloc.h>
 
 enum {
     IPV4_BITS = 32,

@@ -1,4 +1,5 @@
-/* What the reader knows about a setting, beside what libconfig does. It lives as long as the tree. */
+/* What the reader knows about a setting, beside what libconfig does. It lives as long as the tree.
+ */
 #pragma once
 
 #include "config/errors.h"

@@ -77,13 +77,14 @@ static bool may_be_secret(const config_setting_t *setting)
 }
 
 /*
- * Puts `written` in place of the value, if that is what the message quotes first. The value may have
- * been cut short there, or made into a path.
+ * Puts `written` in place of the value, if that is what the message quotes first. The value may
+ * have been cut short there, or made into a path.
  */
 static void hide_value(char *message, size_t size, const char *value, const char *written)
 {
     char *quote = strchr(message, '"');
-    const char *own = quote && quote[1] == '/' ? memmem(quote, strlen(quote), value, strnlen(value, 4)) : NULL;
+    const char *own =
+        quote && quote[1] == '/' ? memmem(quote, strlen(quote), value, strnlen(value, 4)) : NULL;
     char rest[MESSAGE_BYTES];
 
     if (!quote || (quote[1] != '/' && quote[1] != *value))
@@ -133,7 +134,8 @@ __attribute__((format(printf, 4, 0))) static void add(struct reader *reader, str
         hide_value(message, sizeof message, text, annotation->written);
     else if (text && strstr(text, "${") && !reader->expands && reader->main &&
              !strstr(message, "environment"))
-        snprintf(note, sizeof note, " (to expand ${...}, set environment = true; in the main file)");
+        snprintf(note, sizeof note,
+                 " (to expand ${...}, set environment = true; in the main file)");
     else
         note_non_ascii(setting, note, sizeof note);
 

@@ -73,7 +73,7 @@ bool schema_read(struct reader *reader, const struct key *keys, const config_set
         const struct key *key = find(keys, config_setting_name(setting));
         const struct key *end = end_of(keys);
         size_t base = 0;
-bool is_setting = !key && end->members;
+        bool is_setting = !key && end->members;
 
         if (is_setting) {
             key = find(end->members, config_setting_name(setting));

@@ -77,7 +77,8 @@ static bool read_group(struct reader *reader, const config_setting_t *group)
         config_setting_t *member = config_setting_get_elem(group, (unsigned)i);
 
         if (is_called(member, "name") || is_called(member, "listen"))
-            reader_report(reader, member, "no two endpoints can share it; move it into an endpoint");
+            reader_report(reader, member,
+                          "no two endpoints can share it; move it into an endpoint");
         else
             merged_add(&merged, member);
     }
@@ -300,7 +301,7 @@ void defaults_read_endpoint(struct reader *reader, const config_setting_t *group
     uint64_t taken = kept;
     unsigned count = drop_blamed(&fitting, &taken);
     if (count > 0 && count < UINT_MAX && drop_causes(&fitting, count, &kept)) {
-taken = kept;
+        taken = kept;
         count = drop_blamed(&fitting, &taken);
     }
     if (count == 0)

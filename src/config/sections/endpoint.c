@@ -2,12 +2,12 @@
 
 #include "base/text.h"
 #include "config/schema.h"
+#include "config/sections/defaults.h"
 #include "config/sections/keys.h"
 #include "config/sections/routes.h"
 #include "config/sections/upstreams.h"
 #include "config/validate/endpoint.h"
 #include "config/value.h"
-#include "config/sections/defaults.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -198,9 +198,11 @@ bool endpoint_read_draft(struct reader *reader, const config_setting_t *group)
     free(draft->listen_lines);
     draft->endpoint = endpoint;
     draft->listen_lines = NULL;
-    endpoint->has_default_routes = routes && config_setting_parent(routes) == reader->defaults.group;
+    endpoint->has_default_routes =
+        routes && config_setting_parent(routes) == reader->defaults.group;
 
-    bool keys_right = schema_read(reader, keys_endpoint, group, endpoint) && !reader->defaults.is_wrong;
+    bool keys_right =
+        schema_read(reader, keys_endpoint, group, endpoint) && !reader->defaults.is_wrong;
     keys_right &= routes_read(reader, group, keys_right);
     /* Which defaults fit is known only once the keys are right. */
     if (keys_right || !reader->defaults.group)
@@ -215,7 +217,8 @@ bool endpoint_read_draft(struct reader *reader, const config_setting_t *group)
 static void read_endpoint(struct reader *reader, const config_setting_t *group)
 {
     reader->draft = &reader->drafts[reader->draft_count++];
-    *reader->draft = (struct draft){.file = errors_allocated(&reader->errors, strdup(reader->file))};
+    *reader->draft =
+        (struct draft){.file = errors_allocated(&reader->errors, strdup(reader->file))};
     /* The one endpoint of a command line has no line, and needs no label. */
     reader->endpoint = config_setting_source_line(group) > 0 ? find_label(group) : NULL;
     defaults_read_endpoint(reader, group);
@@ -244,7 +247,7 @@ bool endpoint_read_all(struct reader *reader, const struct key *key,
     if (!errors_allocated(errors, drafts))
         return false;
     reader->drafts = drafts;
-defaults_load(reader);
+    defaults_load(reader);
 
     for (unsigned i = 0; i < count && !errors_full(errors); i++) {
         const config_setting_t *element = value_element(setting, i);

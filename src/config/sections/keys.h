@@ -8,6 +8,6 @@ extern const struct key keys_endpoint[];       /* struct endpoint_config */
 extern const struct key keys_route[];          /* struct route_keys */
 extern const struct key keys_route_settings[]; /* struct route_settings */
 extern const struct key keys_upstream[];       /* struct upstream_config */
-extern const struct key keys_source_file[]; /* const config_setting_t * */
+extern const struct key keys_source_file[];    /* const config_setting_t * */
 
 extern const struct key_section keys_sections[];

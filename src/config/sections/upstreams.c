@@ -3,8 +3,8 @@
 #include "config/name_map.h"
 #include "config/schema.h"
 #include "config/sections/keys.h"
-#include "config/value.h"
 #include "config/syntax/list_file.h"
+#include "config/value.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -192,7 +192,8 @@ static bool read_element(struct reader *reader, const config_setting_t *setting,
 
     if (!config_setting_is_group(setting))
         return add_entry(reader, setting, &listed);
-    if (!keys_agree(reader, setting) || !schema_read(reader, keys_upstream, setting, &listed.keys)) {
+    if (!keys_agree(reader, setting) ||
+        !schema_read(reader, keys_upstream, setting, &listed.keys)) {
         address_clear(&listed.keys.address);
         return false;
     }

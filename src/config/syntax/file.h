@@ -13,7 +13,8 @@ void file_set_clear(struct file_set *set);
  * Returns the contents, to free, or NULL after an error or for a file that has been read already.
  * `included_at` is NULL for the main file, which alone may be a pipe.
  */
-char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at, size_t *length);
+char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at,
+                size_t *length);
 
 /*
  * Returns the length of `text`, which a NUL follows, or a negative errno: -EFBIG past `limit`.

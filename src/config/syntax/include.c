@@ -15,7 +15,7 @@
 static void include_file(struct reader *reader, const struct key *key,
                          const config_setting_t *setting, const char *path)
 {
-    
+
     size_t length;
 
     if (++reader->include_count > BOUND_FILES) {

@@ -309,7 +309,8 @@ static bool pass_value(struct normalize *pass)
     if (pass->token.kind == TOKEN_STRING)
         emit(pass, pass->token.text, (size_t)pass->token.length);
     else if (pass->token.kind == TOKEN_WORD && *pass->token.text == '$')
-        return unexpected(pass, "write a variable in quotes, as in \"${NAME}\", and set environment = true; in the main file");
+        return unexpected(pass, "write a variable in quotes, as in \"${NAME}\", and set "
+                                "environment = true; in the main file");
     else if (pass->token.kind == TOKEN_WORD)
         pass_word(pass);
     else if (!at_mark(pass, "{(["))
@@ -326,14 +327,16 @@ bool normalize_is_text(struct errors *errors, const char *file, const char *text
     const char *nul = memchr(text, '\0', length);
 
     if (length >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
-        errors_add(errors, (struct place){.file = file, .line = 1}, "the file is UTF-16 or UTF-32; save it as UTF-8");
+        errors_add(errors, (struct place){.file = file, .line = 1},
+                   "the file is UTF-16 or UTF-32; save it as UTF-8");
         return false;
     }
     if (nul) {
         unsigned line = 1;
         for (const char *at = text; at < nul; at++)
             line += *at == '\n';
-        errors_add(errors, (struct place){.file = file, .line = line}, "a NUL byte, as in binary or UTF-16 files; save it as UTF-8 text");
+        errors_add(errors, (struct place){.file = file, .line = line},
+                   "a NUL byte, as in binary or UTF-16 files; save it as UTF-8 text");
     }
     return !nul;
 }
@@ -351,7 +354,8 @@ char *normalize_text(struct errors *errors, const char *file, const char *text, 
 
     if (!result)
         return NULL;
-    if (normalize_is_text(errors, file, text, length) && pass_settings(&pass) && pass.token.kind != TOKEN_END)
+    if (normalize_is_text(errors, file, text, length) && pass_settings(&pass) &&
+        pass.token.kind != TOKEN_END)
         unexpected(&pass, "no bracket is open here, so remove it");
     if (errors->count > count_before || errors_full(errors)) {
         free(result);

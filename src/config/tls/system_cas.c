@@ -66,12 +66,13 @@ bool system_cas_trust(struct reader *reader, const config_setting_t *setting, SS
             reader->errors.out_of_memory = true;
             return false;
         }
-        reader->lacks_system_cas = !store_has_ca(reader->system_cas) && !default_directories_have_ca();
+        reader->lacks_system_cas =
+            !store_has_ca(reader->system_cas) && !default_directories_have_ca();
     }
     if (reader->lacks_system_cas && !errors_have(&reader->warnings, NO_CAS))
         reader_warn(reader, setting,
                     NO_CAS ", so no upstream can be verified; install the "
-                    "ca-certificates package, or set ca = \"FILE\"; in this group");
+                           "ca-certificates package, or set ca = \"FILE\"; in this group");
     SSL_CTX_set1_cert_store(context, reader->system_cas);
     return true;
 }

@@ -50,8 +50,8 @@ static void report(struct reader *reader, const struct node *node)
     struct place place = draft_place(node->draft, node->via->line);
 
     if (node->via->file)
- place.file = node->via->file;
-if (next->draft == node->draft)
+        place.file = node->via->file;
+    if (next->draft == node->draft)
         errors_add(&reader->errors, place,
                    "forward: \"%.200s\" is the endpoint's own address \"%.200s\", so traffic "
                    "would loop; forward to another address or port",
