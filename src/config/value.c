@@ -2,13 +2,14 @@
 
 #include "base/duration.h"
 #include "base/text.h"
+#include "config/annotation.h"
 #include "config/errors.h"
 #include "config/name_map.h"
 #include "config/schema.h"
-#include "config/annotation.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,7 +80,8 @@ bool value_count(struct reader *reader, const struct key *key, const config_sett
         size_t digits = strspn(text, "0123456789");
 
         if (digits == 0 || digits > 18 || text[digits] || (digits > 1 && *text == '0'))
-            return value_mismatch(reader, setting, "a whole number in the variable, with no leading zero");
+            return value_mismatch(reader, setting,
+                                  "a whole number in the variable, with no leading zero");
         count = strtoll(text, NULL, 10);
     } else if (config_setting_type(setting) != CONFIG_TYPE_INT64) {
         return value_mismatch(reader, setting, "a whole number, without quotes");
@@ -343,4 +345,25 @@ bool value_name(struct reader *reader, const struct key *key, const config_setti
         *copy = errors_allocated(&reader->errors, strdup(name));
 
     return *copy;
+}
+
+bool value_interface(struct reader *reader, const struct key *key, const config_setting_t *setting,
+                     void *field)
+{
+    const char *name = value_string(reader, setting, "the name of an interface, such as \"eth1\"");
+
+    (void)key;
+    if (!name)
+        return false;
+
+    size_t length = strlen(name);
+    if (length == 0 || length >= IFNAMSIZ || strpbrk(name, " /:") || !text_is_plain(name)) {
+        reader_report(reader, setting,
+                      "not the name of an interface; use 1 to %d bytes with no space, slash or "
+                      "colon, as \"ip link\" shows it",
+                      IFNAMSIZ - 1);
+        return false;
+    }
+    memcpy(field, name, length + 1);
+    return true;
 }

@@ -32,6 +32,7 @@ static const char *const check_protocols[] = {"tcp", "udp", NULL};
 static const char *const on_down_actions[] = {"keep", "close", NULL};
 static const char *const all_down_actions[] = {"try", "refuse", "queue", NULL};
 static const char *const proxy_versions[] = {"v1", "v2", NULL};
+static const char *const tls_versions[] = {"1.2", "1.3", NULL};
 
 static const struct key keys_io[] = {
     {"model", value_keyword, IO(model), .keywords = config_model_names},
@@ -62,6 +63,8 @@ static const struct key keys_check_tls[] = {
     {"server_name", value_setting, TLS(server_name)},
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {"verify", value_boolean, TLS(verify)},
     {0},
 };
@@ -90,7 +93,10 @@ static const struct key keys_tls[] = {
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
     {"client_ca", value_setting, TLS(ca)},
+    {"crl", value_setting, TLS(crl)},
     {"alpn", value_setting, TLS(alpn)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {0},
 };
 
@@ -99,6 +105,8 @@ static const struct key keys_upstream_tls[] = {
     {"server_name", value_setting, TLS(server_name)},
     {"certificate", value_setting, TLS(certificate)},
     {"key", value_setting, TLS(key)},
+    {"min_version", value_keyword, TLS(min_version), .keywords = tls_versions},
+    {"ciphers", value_setting, TLS(ciphers)},
     {0},
 };
 
@@ -106,6 +114,8 @@ const struct key keys_route_settings[] = {
     {"tls", tls_read, SETTING(tls), .members = keys_tls},
     {"connect_timeout", value_duration, SETTING(connect_ms)},
     {"source", value_hosts, SETTING(sources), .max = BOUND_SOURCES, .parts_upstreams = true},
+    {"source_interface", value_interface, SETTING(source_interface), .parts_upstreams = true},
+    {"transparent", value_boolean, SETTING(transparent)},
     {"replies", endpoint_read_replies, SETTING(replies), .max = BOUND_REPLIES},
     {"balance", value_keyword, SETTING(balance), .keywords = config_balance_names},
     {"check", health_read, SETTING(check), .members = keys_check, .parts_upstreams = true},
@@ -117,6 +127,7 @@ const struct key keys_route_settings[] = {
     {"slow_start", value_duration, SETTING(slow_start_ms)},
     {"send_proxy", endpoint_read_send_proxy, SETTING(send_proxy), .keywords = proxy_versions,
      .parts_upstreams = true},
+    {"send_proxy_tlvs", value_boolean, SETTING(send_proxy_tlvs)},
     {"upstream_tls", tls_read_upstream, SETTING(upstream_tls), .members = keys_upstream_tls,
      .parts_upstreams = true},
     {0},
@@ -164,6 +175,7 @@ const struct key keys_endpoint[] = {
     {"half_close_timeout", value_duration, ENDPOINT(half_close_ms)},
     {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
+    {"freebind", value_boolean, ENDPOINT(freebind)},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
     {"offload", value_boolean, ENDPOINT(offload)},
     {"log_sessions", value_boolean, ENDPOINT(log_sessions)},

@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from harness import ctl
+from harness import ctl, quic
 from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run_check
+from harness.gateway import run_routing_unit
 from harness.network import address_text
 from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
 from harness.waiting import Stopwatch, ticks, wait_until
@@ -130,6 +131,27 @@ def test_a_routed_session_keeps_its_route_when_its_upstream_fails(site, pool_ark
     assert second.recv(16) == b"x"
 
 
+def test_quic_is_routed_in_user_space_even_from_the_port_of_an_offloaded_flow(site, pool_arknetd):
+    named = site.servers.udp((host(4, 2, 2), 443))
+    daemon, flow = site.start(pool_arknetd, keys={
+        "routes": [{"server_name": "a.test", "forward": named.getsockname()}]})
+    flow.offload()
+    [initial] = quic.flight("a.test")
+    flow.client.send(initial)
+    received, sender = named.recvfrom(2000)
+    assert received == initial
+
+    def both_are_in_user_space():
+        named.sendto(quic.opaque(quic.HANDSHAKE, b"", b"serverid"), sender)
+        flow.client.recv(2000)
+        flow.client.send(packet := quic.short(b"serverid"))
+        assert named.recv(2000) == packet
+        return reasons(daemon) == {"quic": 2}
+
+    wait_until(lambda: status(daemon)["offloaded"] == 0, "the flow to be taken back")
+    wait_until(both_are_in_user_space, "the reason")
+
+
 def test_a_reload_keeps_sessions_and_turns_offload_on_and_off(site, pool_arknetd):
     daemon, flow = site.start(pool_arknetd, keys={"offload": False})
     flow.round_trip()
@@ -149,6 +171,15 @@ def test_a_session_from_before_the_key_keeps_its_rate_limit(site, pool_arknetd):
     flow.round_trip()
     daemon.reload(offloading(ADDRESS, flow.server.getsockname()))
     flow.expect_in_user_space("settings")
+
+
+def test_a_transparent_route_stays_in_user_space(site, pool_arknetd):
+    site.servers.route(1, 2, 1)
+    run_routing_unit(site.forwarder)
+    route = {"client": host(4, 1, 2), "forward": f"{host(4, 2, 2)}:{PORT}", "transparent": True}
+    _, flow = site.start(pool_arknetd, keys={"routes": [route]}, prefix=())
+    flow.expect_in_user_space("settings")
+    assert flow.sender[0] == host(4, 1, 2)
 
 
 def test_sessions_live_through_upgrades(site, service):
@@ -207,6 +238,7 @@ def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arkn
     (LISTEN + 'protocol = "udp"; echo = true;', "cannot go with echo"),
     *((f'{FORWARD} protocol = "udp"; {key} = {value};', f"cannot go with {key}")
       for key, value in [("replies", 0), ("send_proxy", '"v2"'), ("accept_proxy", '"127.0.0.1"'),
+                         ("transparent", "true"),
                          ("datagram_rate_per_source", 5), ("bandwidth", '"1MB/s"'),
                          ("bandwidth_per_source", '"1MB/s"'),
                          ("bandwidth_per_session", '"1MB/s"')]),

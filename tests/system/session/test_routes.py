@@ -111,6 +111,19 @@ def test_client_that_waits_for_the_server(shared, routes, wanted):
                   detect_timeout="20ms").route_of() == wanted
 
 
+def test_silence_counts_from_the_end_of_the_header(shared):
+    port = shared({"ssh": {"detect": "ssh"}, "quiet": {"detect": "silent"}},
+                  accept_proxy="127.0.0.1", handshake_timeout="5m")
+    late, prompt = port.connect(), port.connect()
+    sent = header("v2", ("127.0.0.9", 1), ("127.0.0.1", 2))
+    prompt.sendall(sent)
+    assert port.accept()[0] == "quiet"
+    late.sendall(sent)
+    port.daemon.control.settle()
+    late.sendall(b"SSH-")
+    assert port.accept()[0] == "ssh"
+
+
 def test_client_that_ends_its_stream_has_said_all(shared):
     port = shared({"long": {"starts_with": "abc"}, "quiet": {"detect": "silent"}}, **NEVER)
     for sent, wanted in (b"ab", "default"), (b"", "quiet"):
@@ -177,13 +190,16 @@ def test_route_is_named_everywhere_also_after_a_reload_and_an_upgrade(service, n
         line.split()[:5] for line in output(run(daemon.control.path, "status")).splitlines()]
 
 
-def test_routes_are_named_after_their_selectors(pool_arknetd, net):
+def test_routes_are_named_after_their_selectors(pool_arknetd, net, directory):
+    office = directory / "office.txt"
+    office.write_text("127.0.0.2\n")
     daemon = pool_arknetd({"name": "a", "listen": net.address(), "routes": [
         {**selectors, "forward": net.address()} for selectors in (
             {"alpn": "h2", "server_name": ["*.test", "b"]}, {"detect": "ssh"},
-            {"detect": ["ssh", "http"]}, {"starts_with": "\n"})]})
+            {"detect": ["ssh", "http"]}, {"starts_with": "\n"},
+            {"client": [{"file": str(office)}]})]})
     assert [each["name"] for each in daemon.control.endpoints()["a"]["routes"]] == [
-        "*.test+h2", "ssh", "ssh#3", r"\x0a"]
+        "*.test+h2", "ssh", "ssh#2", r"\x0a", str(office)]
 
 
 def test_route_with_its_own_check_has_its_own_health(service, net, upstream):
@@ -219,6 +235,99 @@ def test_route_with_its_own_check_has_its_own_health(service, net, upstream):
     daemon.control.ask("disable", endpoint="db", upstream=node.name)
     daemon.reload(endpoint("newer"))
     assert listed("state")["newer"] == listed("state")[None] == "disabled"
+
+
+def test_address_that_leaves_forward_is_lost_though_a_route_has_it(pool_arknetd, net, upstream):
+    old, new, address = upstream(), upstream(), net.address()
+
+    def endpoint(node, **route):
+        return {"name": "db", "listen": address, "forward": node.name, "on_down": "close",
+                "routes": [{"client": "127.0.0.2", "forward": old.name, **route}]}
+
+    daemon = pool_arknetd(endpoint(new))
+    routed = net.connect(address, source="127.0.0.2")
+    assert ask_name(routed) == old.name
+    daemon.reload(endpoint(new, on_down=False))
+    assert ask_name(routed) == old.name
+
+    daemon.reload(endpoint(old, on_down=False))
+    plain = net.connect(address)
+    assert ask_name(plain) == old.name
+    daemon.reload(endpoint(new, on_down=False))
+    assert receive_until_reset(plain) == b""
+
+
+def test_address_stays_disabled_whatever_its_route_is_called(service, net, upstream):
+    node, address = upstream(), net.address()
+
+    def endpoint(name):
+        return {"name": "db", "listen": address, "routes": [
+            {"name": name, "client": "127.0.0.1", "forward": node.name, "on_down": "keep"}]}
+
+    def state(name):
+        return {each["route"]: each["state"]
+                for each in daemon.control.endpoints()["db"]["upstreams"]}[name]
+
+    daemon = service(endpoint("a"))
+    assert ask_name(net.connect(address)) == node.name
+    daemon.control.ask("disable", endpoint="db", upstream=node.name)
+    for name in "b", "a":
+        daemon.reload(endpoint(name))
+        assert state(name) == "disabled"
+    daemon.configure(endpoint("c"))
+    daemon.upgrade()
+    assert state("c") == "disabled"
+
+
+def test_one_address_of_a_name_stays_disabled_in_a_new_route(service, net, upstream, dns):
+    first, address = upstream(), net.address()
+    second = upstream(("127.0.0.2", first.address[1]))
+    dns.set("db.test", "127.0.0.1", "127.0.0.2")
+
+    def endpoint(name):
+        return {"name": "db", "listen": address, "routes": [
+            {"name": name, "client": "127.0.0.1", "forward": f"db.test:{first.address[1]}",
+             "on_down": "keep"}]}
+
+    daemon = service(endpoint("a"), settings=dns.settings)
+    daemon.control.ask("disable", endpoint="db", upstream=first.name)
+    daemon.reload(endpoint("b"), settings=dns.settings)
+    assert {ask_name(net.connect(address)) for _ in range(4)} == {second.name}
+    daemon.configure(endpoint("c"), settings=dns.settings)
+    daemon.upgrade()
+    assert {ask_name(net.connect(address)) for _ in range(4)} == {second.name}
+
+
+def test_queued_client_is_not_passed_through_once_it_is_decrypted(pool_arknetd, net):
+    address, plain, secure = net.address(), net.listen(), net.listen()
+    endpoint = {"name": "web", "listen": address, "routes": [
+        {"server_name": NAME, "tls": identity().files,
+         "forward": [{"address": address_text(plain.getsockname()), "max_sessions": 1}]}]}
+    daemon = pool_arknetd(endpoint)
+    first = as_client(net.connect(address), name=NAME)
+    server = net.accept(plain)
+    queued = as_client(net.connect(address), name=NAME)
+    wait_until(lambda: "queued" in states(daemon), "a client to wait")
+    daemon.reload({**endpoint, "routes": [{"server_name": NAME, "forward": secure.getsockname()}]})
+    first.socket.close()
+    server.close()
+    assert select.select([plain, secure], [], [], TIMEOUT_S)[0] == [plain]
+    exchange(queued, net.accept(plain))
+
+
+def test_new_route_sends_no_queued_client_to_a_namesake(pool_arknetd, net):
+    address, first, second, third = net.address(), net.listen(), net.listen(), net.listen()
+    routes = [{"client": ["127.0.0.9", f"127.0.0.{number}"],
+               "forward": [{"address": address_text(listener.getsockname()), "max_sessions": 1}]}
+              for number, listener in enumerate((first, second, third), 2)]
+    endpoint = {"name": "db", "listen": address, "routes": routes}
+    daemon = pool_arknetd(endpoint)
+    for _ in range(2):
+        net.connect(address, source="127.0.0.4")
+    wait_until(lambda: "queued" in states(daemon), "a client to wait")
+    daemon.reload({**endpoint, "routes": [{"client": "127.0.0.7", "forward": net.address()},
+                                          *routes]})
+    assert [each["queued"] for each in daemon.control.endpoints()["db"]["routes"]] == [0, 0, 0, 1]
 
 
 def test_each_route_has_its_own_room_in_the_queue(pool_arknetd, net):
