@@ -162,7 +162,7 @@ static int compare_entries(const void *left, const void *right)
     const struct entry *b = right;
     int order = rank_of(a) - rank_of(b);
 
-    if (order == 0 && a->size > 0)
+    if (order == 0 && a->value && b->value)
         order = memcmp(a->value, b->value, a->size);
     return order ? order : COMPARE(a->route, b->route);
 }
@@ -367,7 +367,8 @@ static struct candidate intersect(const struct search *search, size_t route)
 static struct candidate find_in_shape(struct search *search, enum kind kind, const char *name,
                                       size_t size)
 {
-    memset(search->counts, 0, sizeof search->counts);
+    for (enum selector selector = 0; selector < SELECTOR_COUNT; selector++)
+        search->counts[selector] = 0;
     if (has_selector(search->shape, SELECTOR_NAME) == (kind != KIND_NAMELESS))
         pick(search, SELECTOR_NAME, kind, name, size,
              kind == KIND_PARTIAL ? MATCH_MAYBE : MATCH_YES);
