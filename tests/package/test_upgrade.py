@@ -1,12 +1,14 @@
 """Installing a newer package over the service, under a real systemd."""
 
 import re
+import shutil
 import socket
 from pathlib import Path
 
 import pytest
 
 from container import run
+from harness.release import last_release
 from harness.streams import exchange, transfer
 from harness.tls import as_client, identity
 from harness.waiting import ticks, wait_until
@@ -37,13 +39,9 @@ def newer(deb, tmp_path_factory):
 
 
 @pytest.fixture
-def older(deb, tmp_path):
-    """A lower version with the layout of 0.1.0, which has arknetctl in /usr/sbin only."""
-    unpack(deb, tree := tmp_path / "tree", "~1")
-    (tree / "usr/bin/arknetctl").replace(tree / "usr/sbin/arknetctl")
-    for file in (tree / "DEBIAN/md5sums", *tree.glob("**/arknetd.service")):
-        file.write_text(file.read_text().replace("usr/bin/arknetctl", "usr/sbin/arknetctl"))
-    pack(tree, path := deb.with_name("older.deb"))
+def older(deb):
+    """The package of the last release, where the container can see it."""
+    shutil.copy(last_release("arknetd.deb"), path := deb.with_name("older.deb"))
     yield path
     path.unlink()
 
@@ -115,17 +113,45 @@ def test_sessions_outlive_the_upgrade_and_systemd_follows(service, container, ne
     assert service.show("ActiveState") == "active"
 
 
-def test_an_override_that_names_arknetctl_in_sbin_outlives_the_move(service, container, deb, older):
+def test_the_last_release_upgrades_with_its_sessions_and_an_edited_file(service, container, deb,
+                                                                        older):
+    versions = [run("dpkg-deb", "--field", each, "Version").strip() for each in (older, deb)]
     container.run("dpkg", "--purge", "arknetd")
     container.install(older)
     assert not container.path("/usr/bin/arknetctl").exists()
     service.override("ExecReload=", "ExecReload=/usr/sbin/arknetctl reload")
+    listener, address = service.upstream()
+    endpoints = ECHO, f'listen = "127.0.0.1:7"; forward = "{address}";'
+    tls = serve_tls(service, *endpoints)
     clients = echo_clients(service)
+    exchange(*(forwarded := (service.connect(7), service.accept(listener))))
+    edited, before = service.conf.read_text(), service.status()
+    invocation = service.show("InvocationID")
+    assert before["version"] == versions[0] != versions[1]
 
-    assert "moved 2 sessions" in container.install(deb)
+    # The shipped file has changed too, so dpkg asks which one to keep. Its default is the answer.
+    said = container.install(deb, "--option=Dpkg::Options::=--force-confdef")
+    report = re.search(r"upgraded to version (\S+), pid (\d+): moved 3 sessions .*; 1 stay", said)
+    assert report and report[1] == versions[1], said
+    assert service.conf.read_text() == edited
+    service.wait_for("MainPID", new := report[2])
+    assert runs_the_installed_file(service)
+    assert service.status()["predecessors"] == [
+        {"pid": before["pid"], "version": versions[0], "sessions": 1}]
+    check([*clients, tls])
+    exchange(*forwarded)
+
+    # The override still finds arknetctl, and the new process knows the new keys.
     assert container.run("realpath", "/usr/sbin/arknetctl") == "/usr/bin/arknetctl\n"
+    service.configure(TLS, *endpoints, 'listen = "127.0.0.1:9"; echo = true; bandwidth = "1MB/s";')
     service.systemctl("reload")
+    check([*clients, tls, service.connect(9), as_client(service.connect(TLS_PORT))])
+
+    tls.socket.close()
+    wait_until(lambda: processes(container) == {new}, "the old process to exit")
     check(clients)
+    exchange(*forwarded)
+    assert service.show("InvocationID") == invocation
 
 
 @pytest.mark.parametrize("last", ["moved", "left behind"])

@@ -2,29 +2,20 @@
 
 import functools
 import signal
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from harness.balancer import Balancer, name_of
 from harness.daemon import MODELS, SANITIZER
 from harness.relay import TcpRelay
+from harness.release import last_release
 from harness.session_mix import SessionMix
 from harness.streams import receive_until_reset
 from harness.upgrade import stable_fields
 
-NO_HISTORY = 2
-
 
 @pytest.fixture(scope="module")
 def release():
-    script = Path(__file__).resolve().parents[2] / "build-release.sh"
-    built = subprocess.run([script], capture_output=True, text=True)
-    if built.returncode == NO_HISTORY:
-        pytest.skip(built.stderr.strip())
-    assert built.returncode == 0, built.stderr
-    return Path(built.stdout.strip())
+    return last_release("arknetd")
 
 
 @pytest.mark.parametrize("model", ["pool"] if SANITIZER else MODELS)
