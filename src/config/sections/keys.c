@@ -160,6 +160,7 @@ const struct key keys_endpoint[] = {
     {"handshake_timeout", value_duration, ENDPOINT(handshake_ms)},
     {"reuseport", value_boolean, ENDPOINT(reuseport)},
     {"keep_tos", value_boolean, ENDPOINT(keep_tos)},
+    {"offload", value_boolean, ENDPOINT(offload)},
     {"log_sessions", value_boolean, ENDPOINT(log_sessions)},
     {"max_sessions", value_count, ENDPOINT(max_sessions), .min = 1, .max = BOUND_SESSIONS},
     {"max_sessions_per_source", value_count, ENDPOINT(max_sessions_per_source), .min = 1,

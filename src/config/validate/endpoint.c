@@ -1,6 +1,7 @@
 #include "config/validate/endpoint.h"
 
 #include "config/validate/check.h"
+#include "config/validate/offload.h"
 #include "config/value.h"
 
 #include <string.h>
@@ -125,7 +126,8 @@ static bool has_only_unix_upstreams(const struct route_config *routes, size_t co
 static void check_keys_have_use(struct reader *reader, const config_setting_t *group,
                                 const struct route_config *routes, size_t count, bool udp)
 {
-    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos"};
+    static const char *const for_udp[] = {"datagram_rate_per_source", "replies", "keep_tos",
+                                          "offload"};
 
     if (count > 0 && key_in_use(group, "source") && has_only_unix_upstreams(routes, count))
         reader_report(reader, key_in_use(group, "source"),
@@ -220,6 +222,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
 
     check_action(reader, group, keys_right);
     check_listeners(reader);
+
     check_routes(reader, group, keys_right);
     if (endpoint->udp)
         check_udp_is_served(reader, group, keys_right);
@@ -227,6 +230,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         check_echo(reader, group);
     if (!keys_right)
         return;
+    validate_offload(reader, group);
     check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
                         endpoint->udp);
     if (detect && !endpoint->route_index)
