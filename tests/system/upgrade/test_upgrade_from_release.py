@@ -2,6 +2,7 @@
 
 import functools
 import signal
+
 import pytest
 
 from harness.balancer import Balancer, name_of
