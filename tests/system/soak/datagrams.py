@@ -7,39 +7,57 @@ import select
 import threading
 import time
 
-from harness.daemon import echo, forward
+from harness import quic
+from harness.network import address_text
 from harness.streams import KIB, background
 from harness.traffic import send_run
 
 from .peer import any_size
 
 ID_BYTES = 8
-CLIENTS_PER_ENDPOINT = 6
+CLIENTS_PER_ROUTE = 4
 LARGEST_SEGMENT = 500
+TAG = b"\1soak"
+SITES = "a.test", "b.test"
+
+# `upstream` is None for echo. The client of a site speaks QUIC. Others start with their `greeting`.
+Client = collections.namedtuple("Client", "socket upstream greeting is_answered")
 
 
 class Datagrams:
-    """Both the clients and an upstream that echoes. Each datagram starts with its id."""
+    """Both the clients and upstreams that echo. No two datagrams are alike."""
 
     def __init__(self, link, rng):
-        net = link.net
-        self._largest = link.largest_datagram
+        self._link = link
         self._noise = rng.randbytes(128 * KIB)
         self._ids = itertools.count()
         self._sent = {}
         self._forwarded, self._returned = set(), set()
-        self._upstream = net.udp(net.address(link.test_host))
-        addresses = [net.address(link.daemon_host) for _ in range(4)]
-        keys = {"protocol": "udp", "idle_timeout": "150ms", "reuseport": rng.random() < 0.5}
-        self.endpoints = [echo(addresses[0], name="udp-echo", **keys),
-                          forward(addresses[1], self._upstream.getsockname(), name="udp-forward",
-                                  **keys),
-                          *(forward(addresses[2 + replies], self._upstream.getsockname(),
-                                    name=f"udp-replies-{replies}", replies=replies, **keys)
-                            for replies in (0, 1))]
-        self._clients = [net.udp_client(address, link.test_host)
-                         for address in addresses * CLIENTS_PER_ENDPOINT]
-        self._one_way = set(self._clients[2::len(addresses)])
+        self._upstreams = {name: link.net.udp(link.net.address(link.test_host))
+                           for name in ("plain", "tagged", "other", *SITES)}
+        self._reuseport = rng.random() < 0.5
+        self._clients = []
+        self.endpoints = []
+
+        to = self._to
+        self._add_clients(self._endpoint("udp-echo", echo=True), None)
+        self._add_clients(self._endpoint("udp-forward", **to("plain")), "plain")
+        for replies in 0, 1:
+            self._add_clients(self._endpoint(f"udp-replies-{replies}", **to("plain"),
+                                             replies=replies), "plain", is_answered=replies > 0)
+        # With no `forward`, the short headers of a connection that has expired are dropped.
+        shared = self._endpoint("udp-shared", routes=[
+            *(to(site, server_name=site) for site in SITES),
+            to("other", client=link.other_host, replies=1),
+            to("tagged", starts_with_hex=TAG.hex())])
+        self._add_clients(shared, "other", source=link.other_host)
+        self._add_clients(shared, "tagged", TAG)
+        for site in SITES:
+            self._add_clients(shared, site)
+        if link.privileged:
+            for key in "offload", "transparent":
+                endpoint = self._endpoint(f"udp-{key}", **to("plain"), **{key: True})
+                self._add_clients(endpoint, "plain", source=link.other_host)
 
     @contextlib.contextmanager
     def serving(self):
@@ -52,34 +70,67 @@ class Datagrams:
         receiving.result()
 
     def burst(self, rng):
-        """Send from one client: a run that the kernel keeps together, or separate datagrams."""
+        """Send from one client: QUIC, a run that the kernel keeps together, or single datagrams."""
         client = rng.choice(self._clients)
         with contextlib.suppress(ConnectionRefusedError, BlockingIOError):
-            if rng.random() < 0.4:
+            if client.upstream in SITES:
+                self._speak_quic(client, rng)
+            elif rng.random() < 0.4:
                 size = any_size(rng, LARGEST_SEGMENT)
                 sizes = [size] * rng.randint(1, 30) + [rng.randint(0, size)]
-                send_run(client, [self._make(client, each) for each in sizes])
+                send_run(client.socket, [self._make(client, each) for each in sizes])
             else:
-                sizes = [any_size(rng, self._largest - ID_BYTES) - 1 for _ in range(2)]
+                largest = self._link.largest_datagram - ID_BYTES - len(client.greeting)
+                sizes = [any_size(rng, largest) - 1 for _ in range(2)]
                 for size in rng.choices(sizes, k=rng.randint(1, 8)):
-                    client.send(self._make(client, size))
-        time.sleep(rng.uniform(0, 0.03))
+                    client.socket.send(self._make(client, size))
+                    # The kernel takes over a session only after a few turns of each side.
+                    time.sleep(rng.choice([0, 0, 0.002]))
+        time.sleep(rng.uniform(0, 0.02))
 
     def outcomes(self):
-        awaited = sum(client not in self._one_way for client, _ in self._sent.values())
-        return collections.Counter(returned=len(self._returned), lost=awaited - len(self._returned))
+        awaited = sum(client.is_answered for client in self._sent.values())
+        return collections.Counter(
+            returned=len(self._returned), lost=awaited - len(self._returned),
+            quic=sum(self._sent[data].upstream in SITES for data in self._returned))
 
-    def _content(self, number, size):
-        at = number * 257 % (64 * KIB)
-        return number.to_bytes(ID_BYTES, "big") + self._noise[at:at + size]
+    def _to(self, upstream, **keys):
+        return {"forward": address_text(self._upstreams[upstream].getsockname()), **keys}
+
+    def _endpoint(self, name, **keys):
+        address = self._link.net.address(self._link.daemon_host)
+        self.endpoints.append({"name": name, "listen": address, "protocol": "udp",
+                               "idle_timeout": "150ms", "reuseport": self._reuseport, **keys})
+        return self.endpoints[-1]
+
+    def _add_clients(self, endpoint, upstream, greeting=b"", source=None, is_answered=True):
+        for _ in range(CLIENTS_PER_ROUTE):
+            sock = self._link.net.udp_client(endpoint["listen"], source or self._link.test_host)
+            self._clients.append(Client(sock, upstream, greeting, is_answered))
 
     def _make(self, client, size):
         number = next(self._ids)
-        self._sent[number] = client, size
-        return self._content(number, size)
+        at = number * 257 % (64 * KIB)
+        data = client.greeting + number.to_bytes(ID_BYTES, "big") + self._noise[at:at + size]
+        self._sent[data] = client
+        return data
+
+    def _speak_quic(self, client, rng):
+        """A hello in any order, perhaps with a gap. Then short headers, perhaps from a new port."""
+        connection = rng.randbytes(8)
+        hello = quic.flight(client.upstream, connection, parts=rng.randint(1, 3),
+                            version=rng.choice([quic.V1, quic.V2]))
+        moved = rng.choice([each for each in self._clients if each.upstream == client.upstream])
+        datagrams = [(client, data) for data in rng.sample(hello, len(hello))]
+        datagrams += [(sender, quic.short(connection)) for sender in (client, client, moved)]
+        for sender, data in datagrams[rng.random() < 0.1:]:
+            self._sent[data] = sender
+            sender.socket.send(data)
+            time.sleep(rng.choice([0, 0.005]))
 
     def _receive(self, closing):
-        sockets = {sock.fileno(): sock for sock in (self._upstream, *self._clients)}
+        sockets = {sock.fileno(): sock for sock in (*self._upstreams.values(),
+                                                    *(client.socket for client in self._clients))}
         poller = select.poll()
         for descriptor, sock in sockets.items():
             # A send may take the error that woke the poll.
@@ -92,15 +143,13 @@ class Datagrams:
 
     def _take(self, sock):
         data, sender = sock.recvfrom(64 * KIB)
-        number = int.from_bytes(data[:ID_BYTES], "big")
-        assert number in self._sent, f"a datagram that nobody sent: {data[:32]}"
-        client, size = self._sent[number]
-        assert data == self._content(number, size), \
-            f"datagram {number} was altered: {ID_BYTES + size} bytes became {len(data)}"
-        seen = self._forwarded if sock is self._upstream else self._returned
-        assert number not in seen, f"datagram {number} came twice"
-        seen.add(number)
-        if sock is self._upstream:
+        what = f"the datagram {data[:24].hex()} of {len(data)} bytes"
+        assert data in self._sent, f"{what} was altered, or nobody sent it"
+        client = self._sent[data]
+        seen = self._returned if sock is client.socket else self._forwarded
+        assert sock in (client.socket, self._upstreams.get(client.upstream)), \
+            f"{what} from {client} went to {sock}"
+        assert data not in seen, f"{what} came twice"
+        seen.add(data)
+        if sock is not client.socket:
             sock.sendto(data, sender)
-        else:
-            assert sock is client, f"datagram {number} went to another client"

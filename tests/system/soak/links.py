@@ -19,9 +19,14 @@ WAYS_TO_LOSE = (
 
 
 class Loopback:
-    """`net` makes the test's sockets, at `test_host`. `command_prefix` places the daemon."""
+    """`net` makes the test's sockets, at `test_host`. `command_prefix` places the daemon.
+
+    Some clients come from `other_host`. A `privileged` daemon uses `offload` and `transparent`.
+    """
 
     test_host = daemon_host = IPV4
+    other_host = "127.0.0.2"
+    privileged = False
     command_prefix = ()
     lossy = False
     largest_stream = 4 << 20
@@ -31,10 +36,21 @@ class Loopback:
         self.net = net
 
 
+class PrivilegedLoopback(Loopback):
+    """The loopback of a `Machine`, where the daemon may attach its eBPF program."""
+
+    privileged = True
+
+    def __init__(self, net):
+        super().__init__(net)
+        self.command_prefix = net.command_prefix
+
+
 class LossyLink:
     """The same for a veth pair, from a `PrivateNetwork` to a namespace of the daemon's own."""
 
-    test_host, daemon_host = "10.0.0.1", "10.0.0.2"
+    test_host, daemon_host, other_host = "10.0.0.1", "10.0.0.2", "10.0.0.3"
+    privileged = False
     lossy = True
     largest_stream = 64 << 10
     largest_datagram = 4 * MTU
@@ -59,6 +75,7 @@ class LossyLink:
             self._run(end, "ip", f"address add {host}/24 dev wire\n"
                                  f"link set wire mtu {MTU} gso_max_segs 1 up")
             self._run(end, "/sbin/tc", *WAYS_TO_LOSE)
+        self._run(self.net, "ip", f"address add {self.other_host}/24 dev wire")
 
     @staticmethod
     def _run(end, tool, *alternatives):

@@ -15,6 +15,7 @@ from harness.waiting import wait_until
 
 from .chaos import Chaos
 from .datagrams import Datagrams
+from .settings import Settings, stranger
 from .streams import Streams
 
 CLIENTS = 8
@@ -36,6 +37,7 @@ class Scenario:
         self._chaos = Chaos(directory, rng.getrandbits(64))
         self._streams = Streams(link, rng, self._running)
         self._datagrams = Datagrams(link, rng)
+        self._settings = Settings(link, directory, rng)
         reuseport = rng.random() < 0.3
         self._endpoints = [*({**each, "reuseport": reuseport} for each in self._streams.endpoints),
                            *self._datagrams.endpoints]
@@ -43,10 +45,11 @@ class Scenario:
         # While a lost packet is awaited, a session in mid-stream looks quiet to a stop.
         drain = "25s" if link.lossy else rng.choice(["1ms", "20ms", "300ms"])
         missing = [feature for feature in FEATURES if rng.random() < 0.15]
-        print(f"{launcher.io} {odds=} {missing=} {reuseport=} {drain=}")
-        self._service = launcher(*self._endpoints, net=link, faults=missing,
-                                 environment=self._chaos.environment,
-                                 settings={"drain_timeout": drain, "log": {"sessions": False}})
+        log = {"format": "json", "sessions": rng.random() < 0.5}
+        print(f"{launcher.io} {odds=} {missing=} {reuseport=} {drain=} {log=}")
+        self._service = launcher(
+            *self._endpoints, net=link, faults=missing, environment=self._chaos.environment,
+            settings={"drain_timeout": drain, "log": log, **self._settings.top_level})
         self._processes = [self._service]
 
     def run(self, seconds):
@@ -57,11 +60,13 @@ class Scenario:
         self._assert_nothing_leaked(at_start)
 
         with self._traffic():
+            self._reload()
             time.sleep(self._rng.uniform(0.05, 0.2))
             self._service.begin_stop()
         self._service.expect_exit()
         self._streams.verify(stopped=True)
         self.counts += self._chaos.injected()
+        self._assert_log_parses()
 
     @contextlib.contextmanager
     def _traffic(self):
@@ -72,7 +77,8 @@ class Scenario:
                 action(rng)
 
         self._chaos.set_odds(*self._odds)
-        with self._streams.serving(), self._datagrams.serving(), contextlib.ExitStack() as workers:
+        with (self._settings.serving(), self._streams.serving(), self._datagrams.serving(),
+              contextlib.ExitStack() as workers):
             for action in [self._streams.run_client] * CLIENTS + [self._datagrams.burst]:
                 rng = random.Random(self._rng.getrandbits(64))
                 workers.callback(background(repeat, action, rng).result)
@@ -81,7 +87,8 @@ class Scenario:
 
     def _operate(self, until):
         """Every operation happens at least once."""
-        operations = [self._reload, self._reload, self._upgrade, self._report, self._assert_idles]
+        operations = [self._reload, self._reload, self._upgrade, self._block, self._report,
+                      self._assert_idles]
         while True:
             for operation in self._rng.sample(operations, len(operations)):
                 time.sleep(self._rng.uniform(0, 0.3))
@@ -89,20 +96,19 @@ class Scenario:
             if time.monotonic() >= until:
                 return
 
-    def _ask(self, command):
+    def _ask(self, command, **fields):
         """The body of the reply, or None if a fault made the request fail or cut the reply."""
         verdict, body = "cut", ""
         with (contextlib.suppress(ConnectionError, AssertionError, ValueError),
-              self._service.control.send(command) as sock):
+              self._service.control.send(command, **fields) as sock):
             verdict, body = read_reply(sock)
         assert verdict == "ok" or self._odds[1], f"{command} with no harsh fault: {verdict} {body}"
         return body if verdict == "ok" else None
 
     def _reconfigure(self):
-        """An endpoint may come or go, and others change names, so their sessions outlive them."""
-        endpoints = [{**each, "name": each["name"] + self._rng.choice(["", "", "-2"])}
-                     for each in self._endpoints]
-        self._service.configure(*endpoints, *[self._spare] * self._rng.randrange(2))
+        """An endpoint may come or go, and the others change."""
+        self._service.configure(*self._settings.vary(self._endpoints),
+                                *[self._spare] * self._rng.randrange(2))
 
     def _reload(self):
         self._reconfigure()
@@ -119,9 +125,27 @@ class Scenario:
             self._processes.append(self._service.pass_to(pid))
             self.counts["upgrades"] += 1
 
+    def _block(self):
+        """A block looks at every session, and must end none. It may expire, or be lifted."""
+        source, duration = stranger(self._rng), self._rng.choice(["50ms", "1h"])
+        if answer := self._ask("block", source=source, **{"for": duration}):
+            assert "ended 0 sessions" in answer, answer
+            self.counts["blocks"] += 1
+            if duration == "1h" and self._rng.random() < 0.5:
+                self._ask("unblock", source=source)
+
     def _report(self):
-        for command in "status", "sessions", "metrics":
+        for command in "sessions", "metrics", "blocks":
             self._ask(command)
+        for endpoint in json.loads(self._ask("status") or "{}").get("endpoints", []):
+            self.counts.update(queued=endpoint["queue"]["waits"], offloaded=endpoint["offloaded"])
+
+    def _assert_log_parses(self):
+        for line in self._service.log().splitlines():
+            try:
+                assert {"time", "level"} <= json.loads(line).keys(), line
+            except ValueError:
+                raise AssertionError(f"a line of the log is not JSON: {line}") from None
 
     def _assert_idles(self):
         """With every peer held wherever it happens to be, the daemon must come to use no CPU."""

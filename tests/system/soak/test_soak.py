@@ -1,7 +1,8 @@
 """A random scenario under random faults: for a few seconds, or for ARKNET_SOAK_MINUTES.
 
 Each stream must arrive whole, or as a prefix followed by an error. Datagrams are never altered,
-merged or duplicated. The daemon never crashes, spins or leaks. No endpoint starves another.
+merged or duplicated. Both take the right route. The daemon never crashes, spins or leaks, and its
+log stays JSON. No endpoint starves another.
 """
 
 import collections
@@ -14,11 +15,13 @@ import pytest
 
 from harness.daemon import MODELS, Launcher
 from harness.network import Network, PrivateNetwork
+from harness.offload import Machine
 from harness.upgrade import Service, adopting_orphans
 from soak.chaos import FAULTS
-from soak.links import Loopback, LossyLink
+from soak.links import Loopback, LossyLink, PrivilegedLoopback
 from soak.neighbours import Neighbours
 from soak.scenario import Scenario
+from soak.streams import UPSTREAMS
 
 pytestmark = pytest.mark.threads
 
@@ -53,6 +56,9 @@ def assert_tested(counts, record_property):
     assert all(counts[fault] for fault in ("interrupt", "again", "short")), counts
     assert counts["whole"] > counts["broken"], counts
     assert counts["returned"] > counts["lost"], counts
+    routes = [f"to {upstream}" for upstream in UPSTREAMS if upstream != "transparent"]
+    unseen = [each for each in (*routes, "quic", "queued", "blocks") if not counts[each]]
+    assert SECONDS < 60 or not unseen, counts
 
 
 def test_faults_in_every_model(ports, directory, rng, record_property):
@@ -76,6 +82,15 @@ def test_faults_across_a_lossy_link_with_a_small_mtu(ports, directory, rng, reco
                           reassembled=net.counter("Ip", "ReasmOKs"))
     assert_tested(counts, record_property)
     assert counts["retransmitted"] and counts["reassembled"], counts
+
+
+def test_faults_with_offload_and_transparent(ports, directory, rng, record_property):
+    counts = collections.Counter()
+    for model, odds in schedule(rng, 1):
+        with contextlib.closing(Machine(ports, directory)) as net:
+            counts += run_scenario(PrivilegedLoopback(net), model, odds, directory, rng)
+    assert_tested(counts, record_property)
+    assert SECONDS < 60 or counts["offloaded"] and counts["to transparent"], counts
 
 
 def test_quiet_endpoint_beside_hostile_neighbours(pool_arknetd, private_net, record_property):
