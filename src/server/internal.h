@@ -20,6 +20,7 @@ struct server {
     struct session_handlers sessions;
     pthread_mutex_t endpoints_lock;
     struct endpoint_table *endpoints;
+    atomic_uint holds; /* see listener_begin_hold */
     atomic_bool advance_posted;
     struct task advance;
 

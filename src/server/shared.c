@@ -18,8 +18,9 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
     pthread_mutex_init(&shared->candidates.lock, NULL);
     list_init(&shared->candidates.queues);
     shared->spares = share_create(&shared->quotas);
+    
     censuses_init(&shared->censuses);
-    return blocklist_init(&shared->blocklist) == 0 && shared->spares;
+    return blocklist_init(&shared->blocklist) == 0 && quic_connections_init(&shared->quic) == 0 && shared->spares;
 }
 
 void server_shared_clear(struct server_shared *shared)
@@ -27,6 +28,7 @@ void server_shared_clear(struct server_shared *shared)
     offload_destroy(shared->offload);
     share_release(shared->spares);
     udp_ports_clear(&shared->local_ports);
+    quic_connections_clear(&shared->quic);
     pthread_mutex_destroy(&shared->candidates.lock);
     pthread_mutex_destroy(&shared->blocklist.lock);
     pthread_mutex_destroy(&shared->censuses.lock);

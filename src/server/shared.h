@@ -1,6 +1,7 @@
 /* What the sessions of all lanes share. Any lane may use it. */
 #pragma once
 
+#include "net/quic/connections.h"
 #include "net/quota.h"
 #include "net/tls/handshake.h"
 #include "server/blocklist.h"
@@ -13,6 +14,7 @@ struct server_shared {
     struct share *spares; /* of the pipes and sockets that lanes keep for reuse */
     struct udp_ports local_ports;
     struct eviction_candidates candidates;
+    struct quic_connections quic;
     _Atomic(struct offload *) offload; /* NULL until an endpoint asks for it, or if it failed */
     bool has_tried_offload;            /* for lane 0 */
     atomic_uint offload_flows;         /* that are offloaded, or are candidates */

@@ -12,6 +12,7 @@ from bandwidth import bandwidth
 from lanes import accepting, light_load
 from load import FULL, SMOKE
 from offload import offload
+from quic import quic
 from races import RACES, Outcome, headline_table, peers_table, release_table
 from replies import short_flows
 from routes import routes
@@ -23,8 +24,8 @@ from upgrade import upgrade
 ROOT = Path(__file__).resolve().parents[2]
 PEER_PACKAGES = {"haproxy": "HAProxy", "nginx": "nginx", "socat": "socat", "libasio-dev": "Asio"}
 STUDIES = {study.__name__.replace("_", "-"): study for study in (
-    short_flows, routes, memory, tls_rates, tls_memory, tls_flood, models, fairness, contention,
-    calls, accepting, light_load, bandwidth, scaling, idle, upgrade, offload)}
+    short_flows, routes, quic, memory, tls_rates, tls_memory, tls_flood, models, fairness,
+    contention, calls, accepting, light_load, bandwidth, scaling, idle, upgrade, offload)}
 
 
 def prepare_namespace():
