@@ -133,8 +133,10 @@ class Streams:
                 if receiver.saw_end and not whole:
                     assert stopped and receiver.received in sender.rests, \
                         f"a cut stream ended cleanly: {session}"
-                outcomes["whole" if whole and receiver.saw_end else
-                         "interrupted" if interrupted else "broken"] += 1
+                outcome = ("whole" if whole and receiver.saw_end else
+                           "interrupted" if interrupted else "broken")
+                outcomes[outcome] += 1
+                outcomes[f"broken at {route.endpoint['name']}"] += outcome == "broken"
             outcomes[f"to {route.upstream}"] += bool(server.received and route.upstream)
         self._sessions.clear()
         return outcomes

@@ -36,7 +36,8 @@ def run_scenario(link, model, odds, directory, rng):
     with adopting_orphans(), contextlib.closing(Launcher(model, directory, Service)) as launcher:
         scenario = Scenario(launcher, link, directory, rng, odds)
         scenario.run(SCENARIO_S)
-    assert odds[1] or not scenario.counts["broken"], f"mild faults broke streams: {scenario.counts}"
+    broken = {name: count for name, count in scenario.counts.items() if name.startswith("broken")}
+    assert odds[1] or not broken, f"mild faults broke streams: {broken}"
     return scenario.counts
 
 
