@@ -4,10 +4,13 @@
 #include "config/schema.h"
 #include "config/sections/bandwidth.h"
 #include "config/sections/check.h"
+#include "config/sections/defaults.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/global.h"
 #include "config/sections/routes.h"
+#include "config/sections/sources.h"
 #include "config/sections/upstreams.h"
+#include "config/syntax/environment.h"
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
 #include "config/value.h"
@@ -123,7 +126,7 @@ const struct key keys_route[] = {
     {"name", value_name, ROUTE(route.name)},
     {"server_name", selector_read_names, ROUTE(selectors)},
     {"alpn", selector_read_alpn, ROUTE(selectors)},
-    {"client", endpoint_read_cidrs, ROUTE(route.clients), .min = 1},
+    {"client", sources_read, ROUTE(route.clients), .min = 1},
     {"detect", selector_read_detect, ROUTE(selectors), .keywords = detect_names},
     {"starts_with", selector_read_text, ROUTE(selectors)},
     {"starts_with_hex", selector_read_hex, ROUTE(selectors)},
@@ -146,6 +149,8 @@ const struct key keys_main[] = {
     {"control", service_read_control, TOP(control)},
     {"metrics", service_read_metrics, TOP(metrics)},
     {"nameservers", .read = nameservers_read},
+    {"defaults", .read = defaults_read},
+    {"environment", .read = environment_read},
     {0},
 };
 
@@ -172,9 +177,9 @@ const struct key keys_endpoint[] = {
     {"bandwidth", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_ENDPOINT])},
     {"bandwidth_per_source", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SOURCE])},
     {"bandwidth_per_session", bandwidth_read, ENDPOINT(bandwidth[BANDWIDTH_SESSION])},
-    {"allow", endpoint_read_cidrs, ENDPOINT(allow), .min = 1},
-    {"deny", endpoint_read_cidrs, ENDPOINT(deny)},
-    {"accept_proxy", endpoint_read_cidrs, ENDPOINT(accept_proxy), .min = 1},
+    {"allow", sources_read, ENDPOINT(allow), .min = 1},
+    {"deny", sources_read, ENDPOINT(deny)},
+    {"accept_proxy", sources_read, ENDPOINT(accept_proxy), .min = 1},
     {"routes", routes_defer, .members = keys_route},
     {"detect_timeout", value_duration, ENDPOINT(detect_ms), .min = 1},
     {ENDPOINT(settings), .members = keys_route_settings},
@@ -183,9 +188,15 @@ const struct key keys_endpoint[] = {
 const struct key keys_upstream[] = {
     {"address", .read = forward_read_address},
     {"srv", .read = forward_read_srv},
+    {"file", .read = forward_defer_file},
     {"weight", value_count, UPSTREAM(weight), .min = 1, .max = BOUND_WEIGHT},
     {"backup", value_boolean, UPSTREAM(backup)},
     {"max_sessions", value_count, UPSTREAM(max_sessions), .min = 1, .max = BOUND_SESSIONS},
+    {0},
+};
+
+const struct key keys_source_file[] = {
+    {"file", .read = value_setting},
     {0},
 };
 

@@ -1,6 +1,8 @@
 #include "config/syntax/file.h"
 
+#include "config/annotation.h"
 #include "config/schema.h"
+#include "config/syntax/environment.h"
 #include "config/syntax/normalize.h"
 
 #include <errno.h>
@@ -11,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -39,9 +40,9 @@ static ssize_t read_all(int fd, off_t size, size_t limit, char **text)
     size_t length = 0;
     size_t capacity = 0;
 
-    while (length <= limit) {
+    while (length <= limit && size <= (off_t)limit) {
         if (length == capacity) {
-            capacity = capacity ? 2 * capacity : (size_t)MIN(size, (off_t)limit) + 4096;
+            capacity = capacity ? 2 * capacity : (size_t)size + 4096;
             char *larger = realloc(*text, capacity);
             if (!larger)
                 return -ENOMEM;
@@ -102,6 +103,7 @@ static int inspect(const char *path, bool pipe_allowed, struct stat *status)
 
 static ssize_t open_and_read(const char *path, off_t size, size_t limit, char **text)
 {
+
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0)
@@ -140,7 +142,7 @@ const char *file_explain(int error, char *buffer, size_t size)
     return error == ENODEV ? "it is not a regular file" : strerror_r(error, buffer, size);
 }
 
-static void report(struct errors *errors, const char *path, const struct place *included_at,
+static void report(struct reader *reader, const char *path, const config_setting_t *included_at,
                    int error)
 {
     char buffer[128];
@@ -164,15 +166,16 @@ static void report(struct errors *errors, const char *path, const struct place *
     }
 
     if (included_at)
-        errors_add(errors, *included_at, "include: cannot read \"%.512s\": %s; %s", path, why,
-                   remedy);
+        reader_report(reader, included_at, "cannot read \"%.512s\": %s; %s", path, why, remedy);
     else
-        errors_add(errors, (struct place){.file = path}, "cannot be read: %s; %s", why, remedy);
+        errors_add(&reader->errors, (struct place){.file = path}, "cannot be read: %s; %s", why,
+                   remedy);
 }
 
-char *file_read(struct errors *errors, struct file_set *set, const char *path,
-                const struct place *included_at, size_t *length)
+char *file_read(struct reader *reader, const char *path, const config_setting_t *included_at,
+                size_t *length)
 {
+    struct file_set *set = &reader->files;
     char *text = NULL;
     ssize_t result = read_path(set, path, !included_at, &text);
 
@@ -183,10 +186,24 @@ char *file_read(struct errors *errors, struct file_set *set, const char *path,
     }
     free(text);
     if (result == -ENOMEM)
-        errors->out_of_memory = true;
+        reader->errors.out_of_memory = true;
     else if (result != -EALREADY)
-        report(errors, path, included_at, (int)-result);
+        report(reader, path, included_at, (int)-result);
     return NULL;
+}
+
+static void read_tree(struct reader *reader, config_t *tree, const struct key *keys)
+{
+    config_setting_t *root = config_root_setting(tree);
+
+    if (!annotation_set_file(&reader->errors, tree, reader->file))
+        return;
+    if (!reader->main)
+        reader->main = root;
+    environment_expand(reader, root);
+    schema_read(reader, keys, root, reader->config);
+    if (reader->main == root)
+        reader->main = reader->defaults.group = NULL;
 }
 
 void file_parse(struct reader *reader, const char *file, const char *text, size_t length,
@@ -199,9 +216,9 @@ void file_parse(struct reader *reader, const char *file, const char *text, size_
     if (!clean)
         return;
     reader->file = file;
-    config_init(&tree);
+    annotation_init_tree(&tree);
     if (config_read_string(&tree, clean))
-        schema_read(reader, keys, config_root_setting(&tree), reader->config);
+        read_tree(reader, &tree, keys);
     else
         errors_add(&reader->errors,
                    (struct place){.file = file, .line = (unsigned)config_error_line(&tree)},
