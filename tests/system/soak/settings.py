@@ -60,8 +60,9 @@ class Settings:
                 endpoint["check"] = {"port": self._health.getsockname()[1], "http": "/", "rise": 1,
                                      "fall": 1, "timeout": "5s",
                                      "interval": rng.choice(["30ms", "80ms"])}
-        # The sessions of an endpoint that changes its name outlive it.
-        endpoint["name"] += rng.choice(["", "", "-2"])
+        else:
+            # Sessions outlive an endpoint that changes its name, but its checks end with it.
+            endpoint["name"] += rng.choice(["", "", "-2"])
         return endpoint
 
     def _list(self, name, entries):
