@@ -123,6 +123,21 @@ static bool has_only_unix_upstreams(const struct route_config *routes, size_t co
     return true;
 }
 
+static void check_tlvs(struct reader *reader, const config_setting_t *setting,
+                       const struct route_config *routes, size_t count)
+{
+    bool has_v2 = false;
+
+    for (size_t r = 0; r < count; r++) {
+        if (routes[r].settings->send_proxy == 2 && routes[r].tcp)
+            return;
+        has_v2 |= routes[r].settings->send_proxy == 2;
+    }
+    reader_report(reader, setting, "%s",
+                  has_v2 ? "has no use without tcp, since datagrams carry no TLVs; remove the key"
+                         : "has no use without a header of version 2; add send_proxy = \"v2\";");
+}
+
 static bool listens_only_on(const struct endpoint_config *endpoint, unsigned kinds)
 {
     for (size_t i = 0; i < endpoint->listen_count; i++)
@@ -153,6 +168,8 @@ static void check_keys_have_use(struct reader *reader, const config_setting_t *g
         reader_report(
             reader, key_in_use(group, "transparent"),
             "the client of a unix socket has no address; remove the key, or add accept_proxy");
+    if (count > 0 && key_in_use(group, "send_proxy_tlvs"))
+        check_tlvs(reader, key_in_use(group, "send_proxy_tlvs"), routes, count);
     for (size_t i = 0; i < ARRAY_LENGTH(for_udp) && !udp; i++)
         if (key_in_use(group, for_udp[i]))
             reader_report(reader, key_in_use(group, for_udp[i]),
@@ -207,9 +224,9 @@ static void check_routes(struct reader *reader, const config_setting_t *group, b
 static void check_echo(struct reader *reader, const config_setting_t *group)
 {
     static const char *const for_upstreams[] = {
-        "source",     "balance",     "check",           "send_proxy",    "upstream_tls",
-        "replies",    "on_down",     "when_all_down",   "queue_timeout", "queue_size",
-        "slow_start", "transparent", "source_interface"};
+        "source",     "balance",         "check",         "send_proxy",      "upstream_tls",
+        "replies",    "on_down",         "when_all_down", "queue_timeout",   "queue_size",
+        "slow_start", "send_proxy_tlvs", "transparent",   "source_interface"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(for_upstreams); i++)
         if (key_in_use(group, for_upstreams[i]))
@@ -259,7 +276,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
         reader_report(reader, key_in_use(group, "freebind"),
                       "has no use without an IP address in listen; remove the key, and give a "
                       "socket unit FreeBind=yes");
-    if (detect && !endpoint->route_index)
+    if (detect && !endpoint->route_index && (!endpoint->sends_tlvs || endpoint->terminates_tls))
         reader_report(reader, detect, "has no use without routes; remove the key");
     else if (detect && endpoint->handshake_ms > 0 && endpoint->detect_ms >= endpoint->handshake_ms)
         reader_report(
