@@ -103,6 +103,8 @@ bool attempt_connected(struct setup *setup)
         return false;
     }
     session->upstream = *connector->winner;
+    setup->header_sent = 0;
+    setup->handshake_began_ms = lane_now_ms(session_lane(session));
     session_log_own_source(session, &connector->outgoing);
     stats_note_connect(session->counters, (uv_hrtime() - setup->connect_began_ns) / 1000);
     return true;
@@ -116,9 +118,10 @@ static void add_tlvs(const struct setup *setup, struct proxy_tlvs *tlvs)
     proxy_tlvs_pass_on(tlvs, setup->origin.tlvs.bytes, queue_size(&setup->origin.tlvs));
 }
 
-/* A new socket has room for it, unless it has failed already. */
-bool attempt_send_header(struct setup *setup)
+/* The header is the same each time, so only the number of bytes that have gone is kept. */
+int attempt_send_header(struct setup *setup)
 {
+    struct stream *upstream = &setup->relay->streams[SIDE_UPSTREAM];
     struct session *session = session_of(setup);
     struct proxy_header header = {session->client, setup->origin.destination};
     struct proxy_tlvs out;
@@ -130,14 +133,19 @@ bool attempt_send_header(struct setup *setup)
     out.has_tls = false;
     if (route_settings_send_tlvs(settings_of(setup)))
         add_tlvs(setup, &out);
-    return stream_write(&setup->relay->streams[SIDE_UPSTREAM], out.header, out.size) == out.size;
+    do
+        setup->header_sent +=
+            stream_write(upstream, out.header + setup->header_sent, out.size - setup->header_sent);
+    while (setup->header_sent < out.size && upstream->writable && upstream->fault == STREAM_OK);
+    if (setup->header_sent == out.size)
+        return 0;
+    return upstream->fault == STREAM_OK ? -EAGAIN : -EPIPE;
 }
 
 int attempt_start_tls(struct setup *setup)
 {
     struct session *session = session_of(setup);
 
-    setup->handshake_began_ms = lane_now_ms(session_lane(session));
     if (!share_take(share_of(setup), RESOURCE_UPSTREAM_HANDSHAKES, 1))
         return -EAGAIN;
     return group_settings_start_tls(group_settings(setup->group),

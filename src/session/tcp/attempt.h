@@ -17,7 +17,8 @@ void attempt_connect(struct setup *setup);
 /* Tells the upstream which of its addresses failed, and returns whether one answered. */
 bool attempt_connected(struct setup *setup);
 
-bool attempt_send_header(struct setup *setup);
+/* Returns 0, -EAGAIN while the socket has no room for the rest, or -EPIPE. */
+int attempt_send_header(struct setup *setup);
 
 /* As tls_connect, or -EAGAIN when the endpoint has used up its share of handshakes. */
 int attempt_start_tls(struct setup *setup);

@@ -27,6 +27,7 @@ struct setup {
     enum close_reason failure; /* of the last attempt */
     bool is_slow;              /* connecting has taken so long that the client is watched */
     uint64_t connect_began_ns;
+    size_t header_sent; /* of the PROXY header to the upstream */
     struct connector connector;
 };
 

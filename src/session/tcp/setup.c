@@ -235,8 +235,12 @@ static void set_up(struct coroutine *coroutine)
             AWAIT_FIRST_OF(coroutine);
             if (!attempt_connected(setup))
                 continue;
-            if (group_settings(setup->group)->send_proxy && !attempt_send_header(setup))
-                return abandon(session, CLOSE_UPSTREAM_RESET);
+            if (group_settings(setup->group)->send_proxy) {
+                AWAIT_STEP(setup, error, attempt_send_header(setup));
+                if (error)
+                    return abandon(session, error == -ETIMEDOUT ? CLOSE_HANDSHAKE_TIMEOUT
+                                                                : CLOSE_UPSTREAM_RESET);
+            }
             if (group_settings(setup->group)->tls && !(error = attempt_start_tls(setup)))
                 AWAIT_STEP(setup, error, continue_handshake(setup, SIDE_UPSTREAM));
             if (error == -EAGAIN)

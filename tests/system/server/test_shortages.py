@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness.daemon import echo, forward
+from harness.proxy import header
 from harness.streams import MIB, expect, receive_until_reset, transfer
 from harness.tls import as_client, identity
 from harness.traffic import ping
@@ -26,6 +27,20 @@ def test_an_upstream_that_cannot_be_watched_is_reset(pool_arknetd, net, chaos):
     chaos.set_odds(harsh=1, faults=["watch"])
     assert net.is_refused(address)
     assert receive_until_reset(net.accept(upstream)) == b""
+
+
+@pytest.mark.parametrize("fault", ["interrupt", "again", "short"])
+def test_a_proxy_header_that_the_kernel_does_not_take_at_once_arrives(pool_arknetd, net, chaos,
+                                                                      fault):
+    address, upstream = net.address(), net.listen()
+    pool_arknetd(forward(address, upstream.getsockname(), send_proxy="v2"),
+                 environment=chaos.environment)
+    chaos.set_odds(mild=2, faults=[fault])
+    for _ in range(20):
+        client = net.connect(address)
+        client.sendall(b"data")
+        expect(net.accept(upstream), header("v2", client.getsockname(), address) + b"data")
+    assert chaos.injected()[fault]
 
 
 def test_a_client_that_cannot_be_watched_is_reset_and_others_carry_on(pool_arknetd, net, chaos):

@@ -55,8 +55,10 @@ class Datagrams:
         for site in SITES:
             self._add_clients(shared, site)
         if link.privileged:
-            for key in "offload", "transparent":
-                endpoint = self._endpoint(f"udp-{key}", **to("plain"), **{key: True})
+            # An offloaded session must last from one burst of its client to the next.
+            for key, idle in ("offload", "2s"), ("transparent", "150ms"):
+                endpoint = self._endpoint(f"udp-{key}", **to("plain"), idle_timeout=idle,
+                                          **{key: True})
                 self._add_clients(endpoint, "plain", source=link.other_host)
 
     @contextlib.contextmanager

@@ -60,7 +60,6 @@ class Scenario:
         self._assert_nothing_leaked(at_start)
 
         with self._traffic():
-            self._reload()
             time.sleep(self._rng.uniform(0.05, 0.2))
             self._service.begin_stop()
         self._service.expect_exit()
@@ -76,6 +75,9 @@ class Scenario:
             while self._running.wait() and not ending.is_set():
                 action(rng)
 
+        # Few reloads get through harsh faults, so the first change comes ahead of those.
+        self._reconfigure()
+        self._service.control.ask("reload")
         self._chaos.set_odds(*self._odds)
         with (self._settings.serving(), self._streams.serving(), self._datagrams.serving(),
               contextlib.ExitStack() as workers):
@@ -138,7 +140,8 @@ class Scenario:
         for command in "sessions", "metrics", "blocks":
             self._ask(command)
         for endpoint in json.loads(self._ask("status") or "{}").get("endpoints", []):
-            self.counts.update(queued=endpoint["queue"]["waits"], offloaded=endpoint["offloaded"])
+            self.counts["queued"] += endpoint["queue"]["waits"] > 0
+            self.counts["offloaded"] += endpoint["offloaded_datagrams"] > 0
 
     def _assert_log_parses(self):
         for line in self._service.log().splitlines():
