@@ -55,13 +55,19 @@ int preread_read_hello(struct relay *relay, struct client_hello *hello)
     return result == -EPROTO ? 0 : unless_ended(&relay->streams[SIDE_CLIENT], result);
 }
 
+/* How long the client has had to begin to speak. */
+static uint64_t waited_ms(const struct setup *setup)
+{
+    return lane_now_ms(session_lane(session_of(setup))) - setup->handshake_began_ms -
+           setup->header_ms;
+}
+
 int preread_read_name(struct setup *setup)
 {
     uint64_t detect_ms = setup->endpoint->config->detect_ms;
-    uint64_t waited_ms = lane_now_ms(session_lane(session_of(setup))) - setup->handshake_began_ms;
     int error = preread_read_hello(setup->relay, &setup->hello);
 
-    if (error == -EAGAIN && detect_ms > 0 && waited_ms >= detect_ms &&
+    if (error == -EAGAIN && detect_ms > 0 && waited_ms(setup) >= detect_ms &&
         !stream_has_unread(client_of(setup)))
         return 0;
     return error;
@@ -99,9 +105,8 @@ int preread_choose_route(struct setup *setup)
     route_query_set_stream(&query, bytes, size, size == 0 || !has_ended);
 
     size_t route = config_route_for(config, &query);
-    uint64_t waited_ms = lane_now_ms(session_lane(session)) - setup->handshake_began_ms;
     if (route == ROUTE_UNSETTLED && size == 0 && config->detect_ms > 0 &&
-        (has_ended || waited_ms >= config->detect_ms))
+        (has_ended || waited_ms(setup) >= config->detect_ms))
         route = route_if_silent(config, &query);
     if (route != ROUTE_UNSETTLED) {
         setup->route = route;

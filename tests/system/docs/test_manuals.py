@@ -172,7 +172,8 @@ def problems(directory):
             if "crl" in path:
                 (directory / path).write_bytes(identity().issuer.revocation_list())
         for path in re.findall(r'file = "(.*?)"', text):
-            (directory / path).write_text("192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24")
+            entry = "192.0.2.10:80" if "upstreams" in path else "192.0.2.0/24"
+            (directory / path).write_text(entry)
         result = run(program("arknetd"), "--check", "-c", directory / "example.conf")
         assert result.returncode == (78 if result.stderr else 0), result.stderr
         return result.stderr
