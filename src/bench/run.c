@@ -295,7 +295,7 @@ static int open_target(struct run *run, unsigned index)
         clients[i] = (struct client){
             .target = target,
             .index = i,
-            .position = options->hello_size > 0 ? 0 : (i * TARGETS_MAX + index) * 7919,
+            .position = (i * TARGETS_MAX + index) * 7919,
             .messages = messages + i * options->places,
             .returned = histories + i * history_size,
             .stream.watch.fd = -1,

@@ -45,6 +45,10 @@ static void flush(struct client *client)
     const struct run *run = client->target->run;
     uint64_t total = client->issued * run->options->size;
 
+    /* The hello is at the start of the pattern, and is the message of every connection. */
+    if (run->options->hello_size > 0 && client->stream.watch.fd < 0)
+        client->position = -client->written;
+
     if (client->stream.watch.fd < 0 &&
         (client->in_flight == 0 || !client_connect(client, SOCK_STREAM, STREAM_EVENTS, on_ready)))
         return;

@@ -528,3 +528,13 @@ def test_progress_shows_on_a_terminal_only(serve):
 def test_bad_arguments(net, arguments, cause):
     output, said = Bench(arguments.replace("@", address_text(net.address()))).finish(2)
     assert output == "" and cause in said and said.count("\n") == 1
+
+
+def test_hello_takes_the_route_of_its_name_on_every_connection(pool_arknetd, net):
+    address, upstream = net.address(), net.address()
+    daemon = pool_arknetd(echo(upstream), {"name": "shared", "listen": address, "routes": [
+        {"server_name": "a.test", "forward": upstream}]})
+    [target] = Bench("connect --hello a.test -c 2 -n 10 --json", address).targets()
+    [route] = daemon.control.endpoints()["shared"]["routes"]
+    assert target["completed"] == route["sessions_total"] == 10
+    assert "whole message" in Bench("tcp --hello a.test", address).finish(2)[1]
