@@ -237,7 +237,8 @@ static void pick(struct search *search, enum selector selector, enum kind kind, 
 {
     const struct route_index *index = search->index;
     const struct entry *end = index->entries + index->count;
-    struct entry wanted = {value, 0, search->shape, (uint8_t)selector, kind, (uint8_t)size};
+    struct entry wanted = {value,        0, search->shape, (uint8_t)selector, (uint8_t)kind,
+                           (uint8_t)size};
 
     if (match == MATCH_NO || (match == MATCH_MAYBE && search->only_sure) || size > UINT8_MAX ||
         search->counts[selector] == RUNS_MAX)

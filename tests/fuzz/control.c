@@ -29,7 +29,14 @@ void fuzz_prepare(const char *program)
         "{\"command\":\"kill\",\"id\":2}\n",
         "{\"command\":\"sessions\"}\n",
         "{\"command\":\"block\",\"source\":\"127.0.0.0/8\",\"for\":\"1m\"}\n",
-        "{\"command\":\"unblock\",\"source\":\"::1\"}\n",
+        "{\"command\":\"block\",\"source\":\"unix\",\"json\":true}\n",
+        ("{\"command\":\"unblock\",\"source\":\"" SAMPLE_BLOCK "\"}\n"),
+        "{\"command\":\"sources\"}\n",
+        "{\"command\":\"kill\",\"endpoint\":\"relay\",\"client\":\"127.0.0.0/8\"}\n",
+        "{\"command\":\"kill\",\"upstream\":\"127.64.0.0\",\"json\":true}\n",
+        ("{\"command\":\"sessions\",\"upstream\":\"" FIXTURE_UPSTREAM "\",\"client\":\"::/0\"}\n"),
+        ("{\"command\":\"drain\",\"endpoint\":\"relay\",\"upstream\":\"" FIXTURE_UPSTREAM "\"}\n"),
+        "{\"command\":\"disable\",\"all\":true,\"upstream\":\"a.test:7001\",\"json\":true}\n",
         "{\"command\":\"blocks\"}\n",
         "{\"command\":\"sessions\",\"endpoint\":\"relay\"}\n",
         "{\"command\":\"enable\",\"endpoint\":\"echo\",\"upstream\":\"\"}\n",
@@ -80,6 +87,20 @@ static bool check_reply(const char *reply, size_t size)
     return ok;
 }
 
+/* The number of sessions in the reply to kill, drain or block, or else 0. */
+static unsigned long said_to_have_ended(const char *reply)
+{
+    static const char *const leads[] = {"\nkilled ", "{\"killed\":", "{\"moved\":", "; ended ",
+                                        "\"ended\":"};
+
+    if (strstr(reply, "\nkilled session "))
+        return 1;
+    for (size_t i = 0; i < ARRAY_LENGTH(leads); i++)
+        if (strstr(reply, leads[i]))
+            return strtoul(strstr(reply, leads[i]) + strlen(leads[i]), NULL, 10);
+    return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static char reply[REPLY_MAX + 1];
@@ -108,10 +129,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     reply[length] = '\0';
     bool ok = length > 0 && check_reply(reply, (size_t)length);
     unsigned ended = SAMPLE_SESSIONS - server_session_count(fixture.daemon.info.server);
-    if (server_shared(fixture.daemon.info.server)->blocklist.count > 0)
-        REQUIRE(ok && strstr(reply, "ended"));
-    else
-        REQUIRE(ended == (ok && strstr(reply, "\nkilled ")));
+    REQUIRE(ended == (ok ? said_to_have_ended(reply) : 0));
 
     close(pair[0]);
     fixture_close(&fixture);

@@ -3,6 +3,7 @@
 #include "fuzz.h"
 
 #include "config/load/load.h"
+#include "net/resolver.h"
 #include "net/socket.h"
 #include "server/admission.h"
 #include "server/internal.h"
@@ -31,10 +32,22 @@ enum {
         fuzz_fail(__FILE__, __LINE__, "nothing calls " #name);                                     \
     }
 
-FORBID(connect)
 FORBID(sendmmsg)
 FORBID(spawn_successor)
 FORBID(config_load)
+
+/* A session that was still being set up goes on to its upstream. */
+WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t size)
+{
+    (void)fd, (void)address, (void)size;
+    errno = ECONNREFUSED;
+    return -1;
+}
+
+WRAP(void, resolver_ask, struct resolver *resolver, struct query *query)
+{
+    (void)resolver, (void)query;
+}
 
 static struct context *context;
 static struct config *config;
@@ -107,6 +120,10 @@ void fixture_prepare(void)
                      "{ name = \"echo\"; listen = \"%s\"; protocol = \"both\"; echo = true; },"
                      "{ name = \"relay\"; listen = \"%s\"; protocol = \"both\";"
                      "  forward = [\"" FIXTURE_UPSTREAM "\", \"" FIXTURE_BACKUP "\"];"
+                     "  routes = ({ name = \"" FIXTURE_ROUTE "\"; server_name = \"h3.test\";"
+                     "    forward = \"" FIXTURE_UPSTREAM "\"; on_down = \"close\"; },"
+                     "    { starts_with = \"db\"; forward = ({ srv = \"" FIXTURE_SRV "\"; }); });"
+                     "  detect_timeout = \"1h\"; handshake_timeout = 0;"
                      "  max_sessions_per_source = 2; });",
                      ip_format(&echo).text, ip_format(&relay).text) > 0);
     REQUIRE(config_parse("fixture", text, strlen(text), &config, &errors) == 0);

@@ -1,6 +1,7 @@
 /*
- * A daemon with no thread, which starts as a successor does: from a state. It can neither connect,
- * send a datagram, start a process nor read a file; trying to is a failure.
+ * A daemon with no thread, which starts as a successor does: from a state. Its connects are
+ * refused, and its look-ups get no answer. Sending a datagram, starting a process or a reload is a
+ * failure.
  */
 #pragma once
 
@@ -9,12 +10,14 @@
 enum {
     FIXTURE_LANES = 3,
     FIXTURE_LISTENERS = 6,
-    FIXTURE_PAIRS = 8,
+    FIXTURE_PAIRS = 10,
 };
 
 /* The upstreams of the endpoint "relay". They are only names, since nothing connects. */
 #define FIXTURE_UPSTREAM "127.64.0.0:7001"
 #define FIXTURE_BACKUP "127.64.0.0:7002"
+#define FIXTURE_SRV "_db._tcp.test"
+#define FIXTURE_ROUTE "h3"
 
 struct fixture {
     struct daemon daemon;

@@ -10,11 +10,11 @@ seconds=$2
 shift 2
 
 declare -rA SHORT_RUNS=([address]=50000 [cidr]=10000 [config]=10000 [control]=1000 [hello]=20000
-    [dns_reply]=20000 [proxy]=20000 [quic]=20000 [state]=1500)
+    [dns_reply]=20000 [proxy]=20000 [quic]=20000 [route]=10000 [state]=1500)
 
 # Past the limit of each parser that has a small one.
 declare -rA LONGEST=([address]=512 [cidr]=2048 [config]=8192 [control]=5000 [hello]=24000
-    [dns_reply]=4096 [proxy]=5000 [quic]=2048 [state]=2048)
+    [dns_reply]=4096 [proxy]=5000 [quic]=2048 [route]=9000 [state]=2048)
 
 # The other targets write their own seeds.
 seed_config() {

@@ -2,8 +2,10 @@
 
 #include "upgrade/wire.h"
 
+#define SAMPLE_BLOCK "127.65.0.0/16"
+
 enum {
-    SAMPLE_SESSIONS = 6 /* whose ids count from 1 */
+    SAMPLE_SESSIONS = 8 /* whose ids count from 1 */
 };
 
 /* A state for fixture_open with every kind of record that it loads. Clear it after use. */

@@ -8,6 +8,33 @@
 
 #include <stdlib.h>
 
+static unsigned count_records(struct wire_message *message, enum record_kind kind)
+{
+    struct wire_reader all = unpack(message);
+    struct wire_reader record;
+    unsigned count = 0;
+
+    while (unpack_record(&all, kind, &record))
+        count++;
+    return count;
+}
+
+/* What the fixture has really taken from the seed, it passes on. It drops held datagrams. */
+static void check_passed_on(struct fixture *fixture, struct wire_message *sample)
+{
+    static const enum record_kind kinds[] = {
+        RECORD_ENDPOINT, RECORD_TCP, RECORD_UDP,  RECORD_DAEMON, RECORD_PREDECESSOR,
+        RECORD_SETUP,    RECORD_SRV, RECORD_QUIC, RECORD_BLOCK,  RECORD_BANDWIDTH};
+    struct wire_message *state = &fixture->daemon.new_process.handover.message;
+    struct fixture next;
+
+    REQUIRE(fixture_upgrade(fixture, &next));
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
+        REQUIRE(count_records(sample, kinds[i]) > 0 &&
+                count_records(state, kinds[i]) == count_records(sample, kinds[i]));
+    fixture_close(&next);
+}
+
 void fuzz_prepare(const char *program)
 {
     struct wire_message sample = sample_state();
@@ -17,6 +44,7 @@ void fuzz_prepare(const char *program)
     fixture_prepare();
     REQUIRE(fixture_open(&fixture, sample.bytes.bytes, sample.bytes.end));
     REQUIRE(server_session_count(fixture.daemon.info.server) == SAMPLE_SESSIONS);
+    check_passed_on(&fixture, &sample);
     fixture_close(&fixture);
     fuzz_seed(sample.bytes.bytes, sample.bytes.end);
     wire_clear(&sample);

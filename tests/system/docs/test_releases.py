@@ -42,6 +42,7 @@ def test_its_configurations_pass_the_check(release, directory):
     directory.chmod(0o700)
     identity().bundle(directory / "site.pem")
     shutil.copyfile(authority().certificate, directory / "ca.pem")
+    (directory / "crl.pem").write_bytes(authority().revocation_list())
     paths = sorted(directory.glob("*.conf"))
     assert paths
     for path in paths:
