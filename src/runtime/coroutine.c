@@ -25,6 +25,8 @@ static void detach(struct branch *branch)
 
 void coroutine_abandon(struct coroutine *coroutine)
 {
+    if (!coroutine->body)
+        return;
     LIST_EACH (link, &coroutine->branches) {
         struct branch *branch = CONTAINER_OF(link, struct branch, link);
         detach(branch);

@@ -58,7 +58,10 @@ struct step {
 /* Runs the body up to its first wait. */
 void coroutine_start(struct coroutine *coroutine, void (*body)(struct coroutine *coroutine));
 
-/* At any wait: cancels the branches, after which the body never runs and the owner may be freed. */
+/*
+ * At any wait, or on a zeroed coroutine that has not started: cancels the branches, after which the
+ * body never runs and the owner may be freed.
+ */
 void coroutine_abandon(struct coroutine *coroutine);
 
 /* For the macros. Returns whether there is anything to wait for. */

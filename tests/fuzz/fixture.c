@@ -291,12 +291,13 @@ bool fixture_open(struct fixture *fixture, const void *bytes, size_t size)
 
 static void offer(struct fixture *fixture)
 {
-
     handover_offer(handover_of(fixture));
 }
 
+/* The successor has the same endpoints, so PREPARED is what this daemon would send itself. */
 static void freeze_sessions(struct fixture *fixture)
 {
+    endpoint_names_save(handover_of(fixture));
     handover_pause(handover_of(fixture), &stepped);
 }
 

@@ -51,10 +51,13 @@ static void put_bindings(struct wire_message *message)
     pack_record_end(message, start);
 }
 
+/* The upstream of FIXTURE_ROUTE is up, since that route would close its sessions. */
 static void put_upstream(struct wire_message *message, const char *address, const char *scope)
 {
-    put(message, "ttnnnnt", address, scope, 0, 2, 1, 50, "connection refused");
-    put(message, "nannnnnnnn", 1, 7001, 1, 1, 100, 1, 0, 3, 1, 9);
+    bool down = !*scope;
+
+    put(message, "ttnnnnt", address, scope, 0, 2, 1, 50, down ? "connection refused" : "");
+    put(message, "nannnnnnnn", 1, 7001, down, 1, 100, 1, 0, 3, down, 9);
 }
 
 static void put_endpoint(struct wire_message *message, const char *name, bool echo)

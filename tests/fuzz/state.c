@@ -72,8 +72,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         check_report(metrics_report(info), fuzz_lines_are_plain);
         info->stats.upgrades_succeeded = 0; /* it may be at the format's limit */
         REQUIRE(fixture_upgrade(&fixture, &next));
-        REQUIRE(server_session_count(next.daemon.info.server) ==
-                server_session_count(info->server));
+
+        /* Only a session that is being set up for a removed endpoint may stay behind. */
+        struct wire_message input = {.bytes = {(char *)data, .end = size}};
+        unsigned kept =
+            server_session_count(info->server) - server_session_count(next.daemon.info.server);
+        REQUIRE(kept <= count_records(&input, RECORD_SETUP));
         fixture_close(&next);
     }
     fixture_close(&fixture);

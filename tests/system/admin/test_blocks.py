@@ -8,6 +8,7 @@ import pytest
 
 from harness.admission import AdmissionEcho
 from harness.ctl import output, run
+from harness.control import read_reply
 from harness.daemon import echo, forward
 from harness.network import IPV6, UNIX
 from harness.proxy import TRUSTED
@@ -194,3 +195,25 @@ def test_the_recipe(pool_arknetd, private_net):
     assert source in ctl(server.daemon, *listing) and not server.try_open("tcp", source)
     ctl(server.daemon, *unblock)
     assert server.try_open("tcp", source)
+
+
+def test_a_block_that_overtakes_a_connection_on_its_way_to_a_lane(pool_arknetd, net):
+    """The second UDP socket is on the lane to which the accepting lane hands connections."""
+    address = net.address()
+    daemon = pool_arknetd(echo(net.address(), protocol="udp"), echo(address, protocol="both"),
+                          faults=["stall"])
+    flow = ping(net.udp_client(address))
+    assert daemon.control.sessions()[0]["lane"] == 2
+    stalls = daemon.count("stall")
+    with daemon.stalling():
+        flow.send(b"stuck")
+        wait_until(lambda: daemon.count("stall") > stalls, "the lane to be stuck")
+        clients = [net.connect(address, source=BAD) for _ in range(20)]
+        wait_until(lambda: daemon.control.status()["sessions"] == 21, "all to be admitted")
+        request = daemon.control.send("block", source=BAD)
+        wait_until(lambda: blocks(daemon), "the block")
+    with request:
+        assert read_reply(request)[0] == "ok"
+    for client in clients:
+        assert receive_until_reset(client) == b""
+    assert daemon.reasons(20) == ["blocked"] * 20
