@@ -7,7 +7,6 @@ import shlex
 import pytest
 
 from harness.admission import AdmissionEcho
-from harness.control import read_reply
 from harness.ctl import output, run
 from harness.control import read_reply
 from harness.daemon import echo, forward
