@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 from harness.admission import AdmissionEcho
-from harness.ctl import output, run
 from harness.control import read_reply
+from harness.ctl import output, run
 from harness.daemon import echo, forward
 from harness.network import IPV6, UNIX
 from harness.proxy import TRUSTED
