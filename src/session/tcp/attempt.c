@@ -58,14 +58,21 @@ bool attempt_would_loop(const struct setup *setup)
     return false;
 }
 
-/* Until our first write the upstream may still refuse, and then it is too late to try another. */
-static bool may_hold_back_handshake(const struct setup *setup)
+static bool has_spoken(struct setup *setup)
 {
-    const struct group_settings *settings = group_settings(setup->group);
     const struct stream *client = client_of(setup);
 
+    setup->has_unread = !client->layer && (setup->has_unread || stream_has_unread(client));
+    return setup->has_unread;
+}
+
+/* Until our first write the upstream may still refuse, and then it is too late to try another. */
+static bool may_hold_back_handshake(struct setup *setup)
+{
+    const struct group_settings *settings = group_settings(setup->group);
+
     return group_member_count(setup->group) == 1 && setup->connector.count == 1 &&
-           (settings->send_proxy || settings->tls || (!client->layer && stream_has_unread(client)));
+           (settings->send_proxy || settings->tls || has_spoken(setup));
 }
 
 void attempt_connect(struct setup *setup)

@@ -26,6 +26,7 @@ struct setup {
     struct queue_place *place; /* while it is queued */
     struct branch queued;
     enum close_reason failure; /* of the last attempt */
+    bool has_unread;           /* bytes are known to wait in the client's socket */
     bool is_slow;              /* connecting has taken so long that the client is watched */
     uint64_t connect_began_ns;
     size_t header_sent; /* of the PROXY header to the upstream */

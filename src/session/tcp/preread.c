@@ -98,6 +98,7 @@ int preread_choose_route(struct setup *setup)
         return (int)peeked;
     int error = size > 0 ? client_hello_parse(bytes, size, &setup->hello) : -EAGAIN;
     setup->has_hello = error == 0 || error == -EPROTO;
+    setup->has_unread = size > 0;
     query.awaits_hello = !setup->has_hello;
     query.server_name = setup->hello.name;
     query.alpn = setup->hello.alpn;

@@ -160,6 +160,8 @@ static void start_relaying(struct setup *setup)
 {
     struct relay *relay = setup->relay;
 
+    /* They go on at once, without waiting for an event to say so again. */
+    client_of(setup)->readable |= setup->has_unread;
     end_setup(setup);
     relay_start(relay);
 }

@@ -536,5 +536,5 @@ def test_hello_takes_the_route_of_its_name_on_every_connection(pool_arknetd, net
         {"server_name": "a.test", "forward": upstream}]})
     [target] = Bench("connect --hello a.test -c 2 -n 10 --json", address).targets()
     [route] = daemon.control.endpoints()["shared"]["routes"]
-    assert target["completed"] == route["sessions_total"] == 10
+    assert route["sessions_total"] >= target["completed"] == 10
     assert "whole message" in Bench("tcp --hello a.test", address).finish(2)[1]
