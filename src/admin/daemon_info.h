@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/server.h"
-#include "server/stats.h"
+#include "server/stats/stats.h"
 #include "upgrade/draining.h"
 
 struct daemon_info {

@@ -2,7 +2,7 @@
 
 #include "admin/endpoint_cursor.h"
 #include "base/text.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "server/shared.h"
 
 #include <inttypes.h>

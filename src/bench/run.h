@@ -10,8 +10,8 @@
 #include "bench/pattern.h"
 #include "bench/tls.h"
 #include "net/stream.h"
-#include "net/udp_rx.h"
-#include "net/udp_tx.h"
+#include "net/udp/rx.h"
+#include "net/udp/tx.h"
 
 enum {
     /* A copy of a datagram is recognised among at least this many of its flow's latest. */

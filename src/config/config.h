@@ -7,8 +7,8 @@
 #include "base/address.h"
 #include "base/cidr.h"
 #include "base/log.h"
-#include "config/route_index.h"
 #include "config/route_settings.h"
+#include "config/routing/route_index.h"
 
 #include <stdatomic.h>
 #include <stddef.h>

@@ -3,7 +3,7 @@
 
 #include "base/ip.h"
 #include "config/check.h"
-#include "config/name_map.h"
+#include "config/routing/name_map.h"
 
 #include <net/if.h>
 

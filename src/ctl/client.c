@@ -1,6 +1,6 @@
 #include "ctl/client.h"
 
-#include "admin/control.h"
+#include "admin/control/control.h"
 #include "ctl/print.h"
 
 #include <ctype.h>

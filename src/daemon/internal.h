@@ -1,7 +1,7 @@
 /* The running daemon, for the files of this folder. While threads run, it belongs to lane 0. */
 #pragma once
 
-#include "admin/control.h"
+#include "admin/control/control.h"
 #include "admin/daemon_info.h"
 #include "admin/http.h"
 #include "daemon/heap_trim.h"

@@ -1,7 +1,7 @@
 /* Reads the file again off the lanes, and applies all of it or nothing. For lane 0. */
 #pragma once
 
-#include "admin/control.h"
+#include "admin/control/control.h"
 #include "runtime/executor.h"
 
 struct daemon;

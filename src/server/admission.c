@@ -31,9 +31,9 @@ bool admission_refuse(struct lane_state *here, const struct endpoint_core *core,
     static struct log_limit limits[REFUSAL_COUNT];
 
     counter_add(&stats_counters(core->stats, here->index, protocol)->refused[refusal], 1);
-    if (censuses_are_listening(&here->shared->censuses))
-        censuses_note(&here->shared->censuses,
-                      (struct census_sample){.client = client, .is_refusal = true});
+    if (source_meters_are_listening(&here->shared->meters))
+        source_meters_note(&here->shared->meters,
+                           (struct meter_sample){.client = client, .is_refusal = true});
     log_line_limited(&limits[refusal], LOG_LEVEL_WARNING,
                      "endpoint \"%s\": refused a %s client: %s (from %s)", core->name,
                      protocol_names[protocol], causes[refusal], ip_format(client).text);

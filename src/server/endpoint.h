@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/endpoint_core.h"
-#include "server/route_stats.h"
+#include "server/stats/route_stats.h"
 #include "upstream/registry.h"
 
 struct endpoint {

@@ -6,10 +6,10 @@
 
 #include "config/config.h"
 #include "net/quota.h"
-#include "server/bandwidth.h"
+#include "server/limits/bandwidth.h"
+#include "server/limits/source_limits.h"
 #include "server/shared.h"
-#include "server/source_limits.h"
-#include "server/stats.h"
+#include "server/stats/stats.h"
 
 struct endpoint_core {
     atomic_uint references;

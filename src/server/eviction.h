@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "net/udp_ports.h"
+#include "net/udp/ports.h"
 #include "runtime/lane.h"
 
 #include <pthread.h>

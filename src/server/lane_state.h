@@ -4,9 +4,9 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "net/pipe_pool.h"
-#include "net/udp_pool.h"
-#include "net/udp_rx.h"
-#include "net/udp_tx.h"
+#include "net/udp/pool.h"
+#include "net/udp/rx.h"
+#include "net/udp/tx.h"
 #include "runtime/channel.h"
 #include "server/shared.h"
 

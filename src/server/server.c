@@ -5,7 +5,7 @@
 #include "server/internal.h"
 #include "server/queued_client.h"
 #include "server/rebind.h"
-#include "upstream/monitor.h"
+#include "upstream/monitor/monitor.h"
 
 #include <errno.h>
 #include <stdio.h>

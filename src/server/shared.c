@@ -19,7 +19,7 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
     list_init(&shared->candidates.queues);
     shared->spares = share_create(&shared->quotas);
 
-    censuses_init(&shared->censuses);
+    source_meters_init(&shared->meters);
     return blocklist_init(&shared->blocklist) == 0 && quic_connections_init(&shared->quic) == 0 &&
            shared->spares;
 }
@@ -32,7 +32,7 @@ void server_shared_clear(struct server_shared *shared)
     quic_connections_clear(&shared->quic);
     pthread_mutex_destroy(&shared->candidates.lock);
     pthread_mutex_destroy(&shared->blocklist.lock);
-    pthread_mutex_destroy(&shared->censuses.lock);
+    pthread_mutex_destroy(&shared->meters.lock);
 }
 
 void server_shared_enable_offload(struct server_shared *shared)

@@ -5,8 +5,8 @@
 #include "net/quota.h"
 #include "net/tls/handshake.h"
 #include "server/blocklist.h"
-#include "server/census.h"
 #include "server/eviction.h"
+#include "server/stats/source_meter.h"
 
 struct server_shared {
     struct quotas quotas;
@@ -19,7 +19,7 @@ struct server_shared {
     bool has_tried_offload;            /* for lane 0 */
     atomic_uint offload_flows;         /* that are offloaded, or are candidates */
     struct blocklist blocklist;
-    struct censuses censuses;
+    struct source_meters meters;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

@@ -105,9 +105,9 @@ void session_log_ended(const struct session *session, enum close_reason reason)
     log_record("session", fields, ARRAY_LENGTH(fields));
 }
 
-struct census_sample session_sample(const struct session *session)
+struct meter_sample session_sample(const struct session *session)
 {
-    return (struct census_sample){
+    return (struct meter_sample){
         .client = &session->client,
         .id = session->id,
         .age_ms = lane_now_ms(session_lane(session)) - session->started_ms,
@@ -120,8 +120,8 @@ void session_finish(struct session *session, enum close_reason reason)
     if (session->lane_state->shared->log_sessions && session_endpoint(session)->log_sessions &&
         !session->frozen)
         session_log_ended(session, reason);
-    if (censuses_are_listening(&session->lane_state->shared->censuses) && !session->frozen)
-        censuses_note(&session->lane_state->shared->censuses, session_sample(session));
+    if (source_meters_are_listening(&session->lane_state->shared->meters) && !session->frozen)
+        source_meters_note(&session->lane_state->shared->meters, session_sample(session));
     timer_cancel(session_lane(session), &session->timer);
     throttle_clear(session);
     counter_add(&session->counters->closed[reason], 1);

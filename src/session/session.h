@@ -74,7 +74,7 @@ void session_log_own_source(const struct session *session, const struct outgoing
 /* The line of the session log. */
 void session_log_ended(const struct session *session, enum close_reason reason);
 
-struct census_sample session_sample(const struct session *session);
+struct meter_sample session_sample(const struct session *session);
 
 /* For struct session_handlers. */
 void session_notify_all(struct lane_state *lane_state, enum session_event event);

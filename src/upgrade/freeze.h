@@ -6,7 +6,7 @@
 
 #include "server/foreach.h"
 #include "server/server.h"
-#include "server/stats.h"
+#include "server/stats/stats.h"
 #include "upgrade/draining.h"
 #include "upgrade/wire.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "server/endpoint_table.h"
-#include "upstream/check.h"
+#include "upstream/check/check.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The balancing methods: which member of a group gets a session. */
 #pragma once
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "upstream/upstream.h"
 
 /* An upstream's place in a group. */

@@ -1,7 +1,6 @@
 #include "upstream/srv.h"
 
 #include "base/macros.h"
-#include "upstream/lookup.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -191,7 +190,7 @@ static void answered(struct query *query, const struct answer *answer)
     srv->failure = failure;
     srv->failures = failure ? srv->failures + 1 : 0;
 
-    unsigned next_s = failure ? lookup_retry_s(srv->failures) : lookup_refresh_s(answer);
+    unsigned next_s = failure ? answer_retry_s(srv->failures) : answer_refresh_s(answer);
     timer_start(srv->lane, &srv->timer, next_s * 1000ULL, ask);
     if (srv->is_awaited) {
         srv->is_awaited = false;

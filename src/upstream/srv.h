@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "runtime/timer.h"
 #include "upstream/upstream.h"
 

@@ -1,6 +1,6 @@
 #include "upstream/upstream.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "upstream/client_queue.h"
 
 #include <errno.h>

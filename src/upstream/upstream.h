@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "net/dns/resolver.h"
 #include "net/failure.h"
-#include "net/resolver.h"
 #include "upstream/settings.h"
 
 #include <pthread.h>

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "config/config.h"
 #include "config/load/load.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "config/syntax/normalize.h"
 
 #include <errno.h>

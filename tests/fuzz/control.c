@@ -117,7 +117,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fixture_call(&fixture, answer_queued);
     fixture_call(&fixture, answer_queued);
     /* The command "sources" takes a second. */
-    while (server_shared(fixture.daemon.info.server)->censuses.count > 0) {
+    while (server_shared(fixture.daemon.info.server)->meters.count > 0) {
         usleep(100000);
         fixture_call(&fixture, answer_queued);
     }

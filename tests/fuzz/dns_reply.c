@@ -1,7 +1,7 @@
 /* An input is a DNS reply. What is read from it must be a sorted set of hosts of bounded size. */
 #include "fuzz.h"
 
-#include "net/dns_reply.h"
+#include "net/dns/reply.h"
 
 #include <stdlib.h>
 #include <string.h>

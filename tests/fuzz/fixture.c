@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "config/load/load.h"
-#include "net/resolver.h"
+#include "net/dns/resolver.h"
 #include "net/socket.h"
 #include "server/admission.h"
 #include "server/internal.h"

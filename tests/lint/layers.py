@@ -6,10 +6,13 @@ from pathlib import PurePath
 
 # A folder may include itself and the folders before it.
 LAYERS = [
-    "base", "runtime", "net", "net/tls", "net/quic", "offload",
-    "config", "config/syntax", "config/tls", "config/validate", "config/sections", "config/load",
-    "upstream", "server", "session", "session/tcp", "session/udp",
-    "upgrade", "admin", "daemon", "ctl", "bench",
+    "base", "runtime", "net", "net/dns", "net/udp", "net/tls", "net/quic", "offload",
+    "config/routing", "config", "config/reader", "config/syntax", "config/tls", "config/validate",
+    "config/sections", "config/load",
+    "upstream", "upstream/check", "upstream/monitor",
+    "server/stats", "server/limits", "server",
+    "session", "session/tcp", "session/udp",
+    "upgrade", "admin", "admin/control", "daemon", "ctl", "bench",
 ]
 
 # Folders that stand side by side: the first, with its subfolders, may not include the second.

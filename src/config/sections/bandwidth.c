@@ -1,8 +1,8 @@
 #include "config/sections/bandwidth.h"
 
 #include "base/macros.h"
-#include "config/reader.h"
-#include "config/value.h"
+#include "config/reader/reader.h"
+#include "config/reader/value.h"
 
 #include <ctype.h>
 #include <string.h>

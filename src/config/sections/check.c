@@ -1,7 +1,7 @@
 #include "config/sections/check.h"
 
 #include "base/hash.h"
-#include "config/value.h"
+#include "config/reader/value.h"
 
 #include <arpa/nameser.h>
 #include <ctype.h>

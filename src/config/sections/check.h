@@ -1,7 +1,7 @@
 /* The key check: how the health of upstreams is checked. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 /* The group as written, before its keys are weighed against each other. */
 struct check_keys {

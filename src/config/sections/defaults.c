@@ -6,11 +6,11 @@
  */
 #include "config/sections/defaults.h"
 
+#include "config/reader/value.h"
 #include "config/sections/endpoint.h"
 #include "config/sections/keys.h"
 #include "config/sections/routes.h"
 #include "config/validate/check.h"
-#include "config/value.h"
 
 #include <limits.h>
 #include <string.h>

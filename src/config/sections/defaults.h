@@ -1,7 +1,7 @@
 /* The key defaults: endpoint keys for every endpoint that does not set them. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 /* Reads the defaults of the main file, wherever they stand in it, unless that has been done. */
 void defaults_load(struct reader *reader);

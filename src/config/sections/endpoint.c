@@ -1,13 +1,13 @@
 #include "config/sections/endpoint.h"
 
 #include "base/text.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/sections/defaults.h"
 #include "config/sections/keys.h"
 #include "config/sections/routes.h"
 #include "config/sections/upstreams.h"
 #include "config/validate/endpoint.h"
-#include "config/value.h"
 
 #include <stdlib.h>
 #include <string.h>

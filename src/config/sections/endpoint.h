@@ -1,7 +1,7 @@
 /* Reads endpoints into the reader's drafts, and checks each on its own. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 key_read_fn endpoint_read_all;
 

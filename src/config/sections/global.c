@@ -1,9 +1,9 @@
 #include "config/sections/global.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/sections/cpus.h"
 #include "config/sections/endpoint.h"
-#include "config/value.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The top-level keys that describe the daemon itself: io, control, metrics and nameservers. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 key_read_fn io_read; /* struct io_config */
 

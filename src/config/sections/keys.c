@@ -1,7 +1,8 @@
 #include "config/sections/keys.h"
 
-#include "config/errors.h"
-#include "config/schema.h"
+#include "config/reader/errors.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/sections/bandwidth.h"
 #include "config/sections/check.h"
 #include "config/sections/defaults.h"
@@ -13,7 +14,6 @@
 #include "config/syntax/environment.h"
 #include "config/syntax/include.h"
 #include "config/tls/settings.h"
-#include "config/value.h"
 
 #define TOP(field) .offset = offsetof(struct config, field)
 #define IO(field) .offset = offsetof(struct io_config, field)

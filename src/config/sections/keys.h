@@ -1,7 +1,7 @@
 /* The table of keys: every name that a file may hold, and how its value is read. */
 #pragma once
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 
 extern const struct key keys_main[];           /* struct config */
 extern const struct key keys_endpoint[];       /* struct endpoint_config */

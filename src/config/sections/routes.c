@@ -3,9 +3,9 @@
 #include "base/macros.h"
 #include "base/table.h"
 #include "base/text.h"
-#include "config/reader.h"
+#include "config/reader/reader.h"
+#include "config/reader/value.h"
 #include "config/sections/keys.h"
-#include "config/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 #include "config/sections/selectors.h"
 
-#include "config/name_map.h"
-#include "config/reader.h"
+#include "config/reader/reader.h"
+#include "config/reader/value.h"
+#include "config/routing/name_map.h"
 #include "config/sections/check.h"
 #include "config/tls/settings.h"
-#include "config/value.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The keys of a route that say which clients it takes. */
 #pragma once
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "config/validate/routes.h"
 
 /* Each adds to a struct route_selectors. */

@@ -1,8 +1,8 @@
 #include "config/sections/sources.h"
 
+#include "config/reader/value.h"
 #include "config/sections/keys.h"
 #include "config/syntax/list_file.h"
-#include "config/value.h"
 
 #include <errno.h>
 

@@ -1,10 +1,10 @@
 #include "config/sections/upstreams.h"
 
-#include "config/name_map.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
+#include "config/routing/name_map.h"
 #include "config/sections/keys.h"
 #include "config/syntax/list_file.h"
-#include "config/value.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The key forward: the upstreams of an endpoint or of a route. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 /* struct route_config. After a problem it holds the upstreams that were right. */
 key_read_fn forward_read;

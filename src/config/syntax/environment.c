@@ -1,8 +1,8 @@
 /* No message here shows more of a string than the name of a variable, as it may be a password. */
 #include "config/syntax/environment.h"
 
-#include "config/annotation.h"
-#include "config/value.h"
+#include "config/reader/annotation.h"
+#include "config/reader/value.h"
 
 #include <ctype.h>
 #include <stdlib.h>

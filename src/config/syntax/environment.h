@@ -1,7 +1,7 @@
 /* The key environment: variables in strings. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 /* Expands every string of a file that has just been parsed, if the main file asks for that. */
 void environment_expand(struct reader *reader, config_setting_t *root);

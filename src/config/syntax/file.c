@@ -1,7 +1,7 @@
 #include "config/syntax/file.h"
 
-#include "config/annotation.h"
-#include "config/schema.h"
+#include "config/reader/annotation.h"
+#include "config/reader/schema.h"
 #include "config/syntax/environment.h"
 #include "config/syntax/normalize.h"
 

@@ -1,7 +1,7 @@
 /* Reads a configuration's files, and parses them. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 #include <sys/types.h>
 

@@ -1,9 +1,9 @@
 #include "config/syntax/include.h"
 
 #include "base/path.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/syntax/file.h"
-#include "config/value.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -1,6 +1,6 @@
 /* The include key: files that add endpoints. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 key_read_fn include_read;

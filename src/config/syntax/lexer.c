@@ -1,6 +1,6 @@
 #include "config/syntax/lexer.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Cuts a configuration's text into tokens, dropping comments and white space. */
 #pragma once
 
-#include "config/errors.h"
+#include "config/reader/errors.h"
 
 enum token_kind {
     TOKEN_END,

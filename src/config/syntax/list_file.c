@@ -1,9 +1,9 @@
 #include "config/syntax/list_file.h"
 
-#include "config/annotation.h"
+#include "config/reader/annotation.h"
+#include "config/reader/value.h"
 #include "config/syntax/file.h"
 #include "config/syntax/normalize.h"
-#include "config/value.h"
 
 #include <ctype.h>
 #include <errno.h>

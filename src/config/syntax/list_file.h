@@ -1,7 +1,7 @@
 /* List files, which hold one entry a line. Each is read once in a load, under whatever path. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 struct list_entry {
     const char *text;

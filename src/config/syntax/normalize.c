@@ -1,6 +1,6 @@
 #include "config/syntax/normalize.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
 #include "config/syntax/lexer.h"
 
 #include <ctype.h>

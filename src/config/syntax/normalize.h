@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "config/errors.h"
+#include "config/reader/errors.h"
 
 /* Adds an error, and returns false, for a file that is binary or UTF-16. */
 bool normalize_is_text(struct errors *errors, const char *file, const char *text, size_t length);

@@ -1,6 +1,6 @@
 #include "config/tls/ciphers.h"
 
-#include "config/value.h"
+#include "config/reader/value.h"
 
 #include <stdio.h>
 #include <string.h>

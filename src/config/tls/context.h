@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 #include <openssl/ssl.h>
 

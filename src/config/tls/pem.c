@@ -1,8 +1,8 @@
 #include "config/tls/pem.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/syntax/file.h"
-#include "config/value.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 #include <openssl/x509.h>
 

@@ -1,13 +1,13 @@
 #include "config/tls/settings.h"
 
-#include "config/schema.h"
+#include "config/reader/schema.h"
+#include "config/reader/value.h"
 #include "config/tls/ciphers.h"
 #include "config/tls/context.h"
 #include "config/tls/names.h"
 #include "config/tls/pem.h"
 #include "config/tls/revocation.h"
 #include "config/tls/system_cas.h"
-#include "config/value.h"
 
 #include <arpa/inet.h>
 #include <openssl/err.h>

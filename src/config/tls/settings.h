@@ -1,7 +1,7 @@
 /* The keys tls, upstream_tls and check.tls. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 /* These leave OpenSSL's error queue empty. */
 key_read_fn tls_read;          /* struct tls_config */

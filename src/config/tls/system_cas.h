@@ -1,7 +1,7 @@
 /* The CAs that OpenSSL trusts by default, which SSL_CERT_FILE and SSL_CERT_DIR can replace. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 #include <openssl/ssl.h>
 

@@ -1,6 +1,6 @@
 #include "config/validate/check.h"
 
-#include "config/value.h"
+#include "config/reader/value.h"
 
 static void require_datagrams(struct reader *reader, const config_setting_t *setting,
                               const struct probe_step *step)

@@ -1,8 +1,8 @@
 #include "config/validate/endpoint.h"
 
+#include "config/reader/value.h"
 #include "config/validate/check.h"
 #include "config/validate/offload.h"
-#include "config/value.h"
 
 #include <string.h>
 

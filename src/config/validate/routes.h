@@ -1,7 +1,7 @@
 /* Checks that each route of an endpoint can get a client. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 struct selector_value {
     struct config_bytes value; /* as the index takes it, and followed by a NUL */

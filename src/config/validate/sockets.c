@@ -1,7 +1,7 @@
 #include "config/validate/sockets.h"
 
 #include "base/path.h"
-#include "config/schema.h"
+#include "config/reader/schema.h"
 
 #include <errno.h>
 #include <stdlib.h>

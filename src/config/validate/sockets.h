@@ -1,7 +1,7 @@
 /* Every socket that a configuration would bind, sorted so that a range of ports is one run. */
 #pragma once
 
-#include "config/reader.h"
+#include "config/reader/reader.h"
 
 #include "base/macros.h"
 

@@ -1,7 +1,7 @@
 /* The parts of QUIC packets that are not encrypted (RFC 8999, RFC 9000 and RFC 9369). */
 #pragma once
 
-#include "net/datagram.h"
+#include "net/udp/datagram.h"
 
 #include <stdbool.h>
 #include <stddef.h>

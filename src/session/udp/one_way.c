@@ -219,10 +219,10 @@ static void count_sent(const struct shared_socket *socket, struct route_stats *r
     counter_add(&socket->counters->closed[CLOSE_FINISHED], 1);
     counter_add(&socket->counters->datagrams[SIDE_CLIENT], 1);
     counter_add(&socket->counters->bytes[SIDE_CLIENT], size);
-    if (censuses_are_listening(&shared->censuses))
-        censuses_note(&shared->censuses, (struct census_sample){.client = client,
-                                                                .id = CENSUS_NEW_ID,
-                                                                .bytes[SIDE_CLIENT] = size});
+    if (source_meters_are_listening(&shared->meters))
+        source_meters_note(&shared->meters, (struct meter_sample){.client = client,
+                                                                  .id = METER_NEW_ID,
+                                                                  .bytes[SIDE_CLIENT] = size});
     if (!shared->log_sessions || !socket->core->log_sessions)
         return;
 

@@ -292,7 +292,7 @@ def test_default_durations():
 def test_every_bound_is_stated():
     stated = {name: entry.limit for name, _, entry in every_key()}
     stated.update(tag.split(" Ta ") for tag, _ in items("arknetd.conf", "LIMITS"))
-    bounds = dict(re.findall(r"BOUND_(\w+) = (\d+)", source("src/config/schema.h")))
+    bounds = dict(re.findall(r"BOUND_(\w+) = (\d+)", source("src/config/reader/schema.h")))
     assert bounds.keys() == BOUND_PLACES.keys()
     for bound, place in BOUND_PLACES.items():
         assert int(bounds[bound]) in numbers(stated[place]), bound

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "config/name_map.h"
+#include "config/routing/name_map.h"
 
 #include <errno.h>
 #include <stdio.h>

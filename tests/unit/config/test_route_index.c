@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/macros.h"
-#include "config/route_index.h"
+#include "config/routing/route_index.h"
 #include "support.h"
 
 #include <stdio.h>

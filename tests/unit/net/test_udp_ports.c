@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "net/socket.h"
-#include "net/udp_ports.h"
+#include "net/udp/ports.h"
 
 #include <poll.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
 #include "support.h"
 #include "unit.h"
 
-#include "upstream/monitor.h"
+#include "upstream/monitor/monitor.h"
 
 #include <poll.h>
 #include <sched.h>

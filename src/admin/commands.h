@@ -1,7 +1,0 @@
-/* What can be asked over the control socket. */
-#pragma once
-
-#include "admin/control.h"
-
-/* On lane 0. The caller gets its reply now or later. */
-void command_run(struct control_client *client, const char *request, size_t size);

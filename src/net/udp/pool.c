@@ -1,0 +1,90 @@
+#include "net/udp/pool.h"
+
+#include "base/macros.h"
+#include "net/failure.h"
+#include "net/socket.h"
+#include "net/udp/ports.h"
+
+#include <sys/param.h>
+
+enum {
+    TRIM_MS = 500,
+    FREE_PART_MIN = 8, /* with less of the descriptors free, sessions have more need of them */
+};
+
+static void discard_late_input(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    failure_take_icmp(watch->fd);
+    socket_discard(watch->fd);
+}
+
+static void remove_spare(struct udp_pool *pool, struct spare_udp_socket *spare)
+{
+    const struct spare_udp_socket *last = &pool->spare[--pool->count];
+
+    if (spare != last) {
+        *spare = *last;
+        watch_moved(pool->lane, &spare->watch, discard_late_input);
+    }
+    pool->unused = MIN(pool->unused, pool->count);
+    share_give(pool->share, RESOURCE_DESCRIPTORS, 1);
+}
+
+bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch,
+                   watch_ready *ready)
+{
+    for (unsigned i = pool->count; i-- > 0;) {
+        if (pool->spare[i].kind.reports_tos == kind->reports_tos &&
+            ip_same_host(&pool->spare[i].kind.source, &kind->source)) {
+            *watch = pool->spare[i].watch;
+            watch_moved(pool->lane, watch, ready);
+            remove_spare(pool, &pool->spare[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void close_spares(struct udp_pool *pool, unsigned count)
+{
+    while (count-- > 0) {
+        watch_close(pool->lane, &pool->spare[count].watch);
+        remove_spare(pool, &pool->spare[count]);
+    }
+}
+
+static void trim(struct timer *timer)
+{
+    struct udp_pool *pool = CONTAINER_OF(timer, struct udp_pool, trim);
+
+    close_spares(pool, pool->unused);
+    pool->unused = pool->count;
+    if (pool->count > 0)
+        timer_start(pool->lane, timer, TRIM_MS, trim);
+}
+
+void udp_pool_offer(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch)
+{
+    const struct quotas *quotas = pool->share->quotas;
+
+    if (pool->count == UDP_POOL_MAX ||
+        quota_left(quotas, RESOURCE_DESCRIPTORS) * FREE_PART_MIN <
+            quotas->of[RESOURCE_DESCRIPTORS].capacity ||
+        !udp_disconnect(watch->fd))
+        return;
+
+    struct spare_udp_socket *spare = &pool->spare[pool->count++];
+    *spare = (struct spare_udp_socket){*watch, *kind};
+    *watch = (struct watch){.fd = -1};
+    watch_moved(pool->lane, &spare->watch, discard_late_input);
+    share_give(pool->share, RESOURCE_DESCRIPTORS, -1);
+    if (!timer_is_armed(&pool->trim))
+        timer_start(pool->lane, &pool->trim, TRIM_MS, trim);
+}
+
+void udp_pool_clear(struct udp_pool *pool)
+{
+    timer_cancel(pool->lane, &pool->trim);
+    close_spares(pool, pool->count);
+}
