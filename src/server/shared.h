@@ -6,7 +6,7 @@
 #include "net/tls/handshake.h"
 #include "server/blocklist.h"
 #include "server/eviction.h"
-#include "server/stats/source_meter.h"
+#include "server/stats/census.h"
 
 struct server_shared {
     struct quotas quotas;
@@ -19,7 +19,7 @@ struct server_shared {
     bool has_tried_offload;            /* for lane 0 */
     atomic_uint offload_flows;         /* that are offloaded, or are candidates */
     struct blocklist blocklist;
-    struct source_meters meters;
+    struct censuses censuses;
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;

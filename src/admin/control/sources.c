@@ -13,7 +13,7 @@ enum {
 struct measurement {
     struct control_client *client;
     struct server *server;
-    struct source_meter *meter;
+    struct census *census;
     struct foreach_session iterator;
     struct timer interval;
     uint64_t started_ms;
@@ -30,7 +30,7 @@ static json_int_t per_second(const struct measurement *measurement, uint64_t amo
     return (json_int_t)((amount * 1000 + measurement->took_ms / 2) / measurement->took_ms);
 }
 
-static json_t *describe(const struct measurement *measurement, const struct metered_source *source)
+static json_t *describe(const struct measurement *measurement, const struct census_source *source)
 {
     const struct blocklist *blocklist = &server_shared(measurement->server)->blocklist;
 
@@ -49,8 +49,8 @@ static json_t *describe(const struct measurement *measurement, const struct mete
 static void reply(struct foreach_session *iterator)
 {
     struct measurement *measurement = measurement_of(iterator);
-    struct metered_source busiest[SOURCES_LISTED];
-    size_t count = source_meter_busiest(measurement->meter, busiest, SOURCES_LISTED);
+    struct census_source busiest[SOURCES_LISTED];
+    size_t count = census_busiest(measurement->census, busiest, SOURCES_LISTED);
     json_t *sources = json_array();
 
     for (size_t i = 0; i < count; i++)
@@ -59,14 +59,14 @@ static void reply(struct foreach_session *iterator)
                                              ? json_pack("{sO}", "sources", sources)
                                              : NULL);
     json_decref(sources);
-    server_shared(measurement->server)->meters.count--;
-    free(measurement->meter);
+    server_shared(measurement->server)->censuses.count--;
+    free(measurement->census);
     free(measurement);
 }
 
 static void note_at_end(struct foreach_session *iterator, struct session *session)
 {
-    source_meter_note_at_end(measurement_of(iterator)->meter, session_sample(session));
+    census_note_at_end(measurement_of(iterator)->census, session_sample(session));
 }
 
 static void end_interval(struct timer *timer)
@@ -74,7 +74,7 @@ static void end_interval(struct timer *timer)
     struct measurement *measurement = CONTAINER_OF(timer, struct measurement, interval);
     struct server *server = measurement->server;
 
-    source_meter_stop_listening(measurement->meter, &server_shared(server)->meters);
+    census_stop_listening(measurement->census, &server_shared(server)->censuses);
     measurement->took_ms = lane_now_ms(server_lane(server)) - measurement->started_ms;
     measurement->iterator = (struct foreach_session){
         .visit = note_at_end, .finish = reply, .last_id = server_shared(server)->last_session_id};
@@ -86,13 +86,13 @@ static void begin_interval(struct foreach_session *iterator)
     struct measurement *measurement = measurement_of(iterator);
     struct server *server = measurement->server;
 
-    source_meter_listen(measurement->meter, &server_shared(server)->meters);
+    census_listen(measurement->census, &server_shared(server)->censuses);
     timer_start(server_lane(server), &measurement->interval, INTERVAL_MS, end_interval);
 }
 
 static void note_at_start(struct foreach_session *iterator, struct session *session)
 {
-    source_meter_note_at_start(measurement_of(iterator)->meter, session_sample(session));
+    census_note_at_start(measurement_of(iterator)->census, session_sample(session));
 }
 
 void sources_measure(struct control_client *client, const json_t *request)
@@ -102,24 +102,23 @@ void sources_measure(struct control_client *client, const json_t *request)
     uint64_t last_id = shared->last_session_id;
 
     (void)request;
-    if (shared->meters.count == SOURCE_METERS_MAX)
+    if (shared->censuses.count == CENSUSES_MAX)
         return control_refuse_busy(client, "too many arknetctl top commands are running");
 
     struct measurement *measurement = malloc(sizeof *measurement);
-    struct source_meter *meter =
-        source_meter_create(server_session_count(server), last_id, INTERVAL_MS);
-    if (!measurement || !meter) {
+    struct census *census = census_create(server_session_count(server), last_id, INTERVAL_MS);
+    if (!measurement || !census) {
         free(measurement);
-        free(meter);
+        free(census);
         return control_reply(client, false, NULL);
     }
     *measurement = (struct measurement){
         .client = client,
         .server = server,
-        .meter = meter,
+        .census = census,
         .iterator = {.visit = note_at_start, .finish = begin_interval, .last_id = last_id},
         .started_ms = lane_now_ms(server_lane(server)),
     };
-    shared->meters.count++;
+    shared->censuses.count++;
     foreach_session_start(&measurement->iterator, server);
 }

@@ -7,7 +7,6 @@
 enum {
     TTL_NONE_S = 5, /* as from the hosts file */
     TTL_MAX_S = 3600,
-    RETRY_DOUBLINGS = 3,
 };
 
 /* The family that has more than half of the places is the one that holds the middle place. */
@@ -70,5 +69,5 @@ unsigned answer_refresh_s(const struct answer *answer)
 
 unsigned answer_retry_s(unsigned failures)
 {
-    return 1U << MIN(failures - 1, RETRY_DOUBLINGS);
+    return 1U << MIN(failures - 1, ANSWER_RETRY_DOUBLINGS);
 }

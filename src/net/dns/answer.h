@@ -5,6 +5,7 @@
 
 enum {
     ANSWER_ADDRESSES_MAX = 64,
+    ANSWER_RETRY_DOUBLINGS = 3,
     FAMILY_SRV = AF_MAX, /* in place of an address family, asks for SRV records */
     SRV_TARGET_BYTES = 254,
 };

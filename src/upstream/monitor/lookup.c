@@ -58,7 +58,7 @@ static unsigned take_addresses(struct lookup *lookup, const struct answer *answe
         log_addresses(lookup->upstream);
     check_new_addresses(lookup->upstream->check);
     lookup->failures = 0;
-    return answer->open_family ? MIN(ttl_s, 1U << RETRY_DOUBLINGS) : ttl_s;
+    return answer->open_family ? MIN(ttl_s, 1U << ANSWER_RETRY_DOUBLINGS) : ttl_s;
 }
 
 static unsigned note_failure(struct lookup *lookup, const char *failure)
