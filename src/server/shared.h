@@ -5,8 +5,8 @@
 #include "net/quota.h"
 #include "net/tls/handshake.h"
 #include "server/blocklist.h"
-#include "server/census.h"
 #include "server/eviction.h"
+#include "server/stats/census.h"
 
 struct server_shared {
     struct quotas quotas;
