@@ -1,6 +1,7 @@
 #include "admin/status.h"
 
 #include "admin/endpoint_cursor.h"
+#include "runtime/clock.h"
 #include "server/shared.h"
 #include "upstream/srv_table.h"
 
@@ -228,7 +229,7 @@ static json_t *describe_daemon(const struct daemon_info *info)
         "version", PACKAGE_VERSION,
         "pid", getpid(),
         "state", info->draining ? "draining" : "running",
-        "uptime_ms", (json_int_t)(uv_hrtime() / 1000000 - info->started_ms),
+        "uptime_ms", (json_int_t)(clock_now_ms() - info->started_ms),
         "config", report_string(info->path),
         "model", config_model_names[info->io.model],
         "threads", info->io.threads,

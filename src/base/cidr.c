@@ -14,11 +14,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
-    IPV4_BITS = 32,
-    IPV6_BITS = 128,
     SLOT_RANGES_MAX = 4,
     LARGE_SET_RANGES = 65536
 };
@@ -160,88 +157,35 @@ void cidr_set_destroy(struct cidr_set *set)
         free_own(set);
 }
 
-/* Each parser here returns NULL, or what is wrong. */
-
-static const char *parse_host(const char *text, size_t length, union ip *ip)
+static struct range range_of(const struct cidr_block *block)
 {
-    char host[INET6_ADDRSTRLEN] = "";
-    bool bracketed = length >= 2 && text[0] == '[' && text[length - 1] == ']';
-    size_t inner = bracketed ? length - 2 : length;
-    const char *colon = memchr(text, ':', length);
+    unsigned bits = block->host_bits;
+    uint64_t words[2];
 
-    if (inner < sizeof host)
-        memcpy(host, text + bracketed, inner);
-    ip->sa.sa_family = colon || bracketed ? AF_INET6 : AF_INET;
-    if (ip->sa.sa_family == AF_INET6 ? inet_pton(AF_INET6, host, &ip->v6.sin6_addr) == 1
-                                     : inet_pton(AF_INET, host, &ip->v4.sin_addr) == 1)
-        return NULL;
-
-    if (strncasecmp(text, "unix:", strlen("unix:")) == 0)
-        return "clients of unix sockets have no path; write just unix";
-    if (strchr(text, '%'))
-        return "a block holds on every interface; remove the % and what follows it";
-    if (colon && (strstr(text, "]:") || !strchr(colon + 1, ':')))
-        return "a block takes no port; write it as in 127.0.0.1, 10.0.0.0/8 or ::1";
-    if (colon)
-        return "not an IPv6 address; write it as in ::1 or fd00::/8";
-    if (length > 0 && strspn(text, "0123456789.") == length)
-        return "not an IPv4 address; write four numbers from 0 to 255 with no leading zeros, as in "
-               "10.0.0.0/8";
-    return "not an IP address or a block; write it as in 127.0.0.1, 10.0.0.0/8, fd00::/8 or unix, "
-           "and 0.0.0.0/0 and ::/0 for every address";
-}
-
-static const char *parse_block(const char *text, union ip *ip, struct range *range)
-{
-    const char *slash = strchrnul(text, '/');
-
-    if (strpbrk(text, ", \t"))
-        return "a block cannot hold a comma or a space; give each on its own, as in "
-               "[\"127.0.0.1\", \"10.0.0.0/8\"]";
-    const char *why = parse_host(text, (size_t)(slash - text), ip);
-    if (why)
-        return why;
-
-    unsigned bits = ip->sa.sa_family == AF_INET ? IPV4_BITS : IPV6_BITS;
-    unsigned long prefix = *slash ? strtoul(slash + 1, NULL, 10) : bits;
-    if (*slash && (!slash[1] || slash[1 + strspn(slash + 1, "0123456789")] || prefix > bits))
-        return bits == IPV4_BITS ? "not a prefix length; put 0 to 32 after the /, as in 10.0.0.0/8"
-                                 : "not a prefix length; put 0 to 128 after the /, as in fd00::/8";
-
-    unsigned host_bits = bits - (unsigned)prefix;
-    ip_unmap(ip);
-    if (ip->sa.sa_family == AF_INET && host_bits > IPV4_BITS)
-        return "the prefix of a mapped address is 96 to 128; write the IPv4 block, as in "
-               "10.0.0.0/8";
-
-    struct key mask = {host_bits > 64 ? ones(host_bits - 64) : 0, ones(host_bits)};
-    struct key first = key_of(ip);
-    if ((first.high & mask.high) || (first.low & mask.low))
-        return "bits are set after the prefix, so this may mean a host or its network; remove the "
-               "prefix, or write the block's first address, as in 10.1.2.0/24";
-    *range = (struct range){first, {first.high | mask.high, first.low | mask.low}};
-    return NULL;
+    memcpy(words, block->address, sizeof words);
+    struct key first = {be64toh(words[0]), be64toh(words[1])};
+    return (struct range){first,
+                          {first.high | (bits > 64 ? ones(bits - 64) : 0), first.low | ones(bits)}};
 }
 
 int cidr_set_add(struct cidr_set *set, const char *text, const char **why)
 {
-    union ip ip = {0};
-    struct range range;
+    struct cidr_block block;
 
-    if (strcasecmp(text, "unix") == 0) {
+    *why = cidr_block_parse(text, &block);
+    if (*why)
+        return -EINVAL;
+    if (block.family == CIDR_UNIX) {
         set->has_unix = true;
         return 0;
     }
-    *why = parse_block(text, &ip, &range);
-    if (*why)
-        return -EINVAL;
 
-    struct family *family = ip.sa.sa_family == AF_INET ? &set->v4 : &set->v6;
+    struct family *family = block.family == CIDR_IPV4 ? &set->v4 : &set->v6;
     struct range *ranges = grow(family->ranges, family->range_count, sizeof *ranges);
     if (!ranges)
         return -ENOMEM;
     family->ranges = ranges;
-    ranges[family->range_count++] = range;
+    ranges[family->range_count++] = range_of(&block);
     return 0;
 }
 
@@ -254,17 +198,6 @@ int cidr_set_add_part(struct cidr_set *set, struct cidr_set *part)
     set->parts = parts;
     parts[set->part_count++] = cidr_set_hold(part);
     return 0;
-}
-
-const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits)
-{
-    struct range range;
-
-    *first = (union ip){0};
-    const char *why = parse_block(text, first, &range);
-    if (!why)
-        *host_bits = bit_length(subtract(range.last, range.first));
-    return why;
 }
 
 static int compare_ranges(const void *left, const void *right)
@@ -405,28 +338,6 @@ bool cidr_set_contains(const struct cidr_set *set, const union ip *ip)
     return own_contain(set, ip);
 }
 
-struct cidr_block cidr_block_of(const union ip *ip)
-{
-    struct cidr_block block = {.family = (uint8_t)ip->sa.sa_family};
-
-    if (block.family == AF_INET) {
-        block.bits = IPV4_BITS;
-        memcpy(block.address, &ip->v4.sin_addr, IPV4_BITS / 8);
-    } else if (block.family == AF_INET6) {
-        block.bits = IPV6_BITS;
-        memcpy(block.address, &ip->v6.sin6_addr, IPV6_BITS / 8);
-    }
-    return block;
-}
-
-struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits)
-{
-    block.bits = (uint8_t)bits;
-    for (unsigned i = bits / 8; i < sizeof block.address; i++)
-        block.address[i] &= (uint8_t)(i == bits / 8 ? 0xff00U >> bits % 8 : 0);
-    return block;
-}
-
 static size_t own_count(const struct cidr_set *set)
 {
     return (size_t)set->v4.range_count + set->v6.range_count + set->has_unix;
@@ -447,13 +358,12 @@ static struct cidr_block own_block(const struct cidr_set *set, size_t index)
     bool is_v4 = index < set->v4.range_count;
 
     if (index == (size_t)set->v4.range_count + set->v6.range_count)
-        return (struct cidr_block){.family = AF_UNIX};
+        return (struct cidr_block){.family = CIDR_UNIX};
     struct range range =
         is_v4 ? set->v4.ranges[index] : set->v6.ranges[index - set->v4.range_count];
-    unsigned bits = (is_v4 ? IPV4_BITS : IPV6_BITS) - bit_length(subtract(range.last, range.first));
-    uint64_t words[] = {htobe64(is_v4 ? range.first.low << IPV4_BITS : range.first.high),
-                        htobe64(is_v4 ? 0 : range.first.low)};
-    struct cidr_block block = {.family = is_v4 ? AF_INET : AF_INET6, .bits = (uint8_t)bits};
+    uint64_t words[] = {htobe64(range.first.high), htobe64(range.first.low)};
+    struct cidr_block block = {.family = is_v4 ? CIDR_IPV4 : CIDR_IPV6,
+                               .host_bits = (uint8_t)bit_length(subtract(range.last, range.first))};
 
     memcpy(block.address, words, sizeof words);
     return block;
@@ -469,21 +379,14 @@ struct cidr_block cidr_set_block(const struct cidr_set *set, size_t index)
 
 static bool own_cover(const struct cidr_set *set, const struct cidr_block *block)
 {
-    bool is_v4 = block->family == AF_INET;
-    const struct family *family = is_v4 ? &set->v4 : &set->v6;
-    uint64_t words[2];
+    if (block->family == CIDR_UNIX)
+        return set->has_unix;
 
-    if (!is_v4 && block->family != AF_INET6)
-        return block->family == AF_UNIX && set->has_unix;
-    memcpy(words, block->address, sizeof words);
-    struct key key = is_v4 ? (struct key){0, be64toh(words[0]) >> IPV4_BITS}
-                           : (struct key){be64toh(words[0]), be64toh(words[1])};
-    uint32_t count = family->nodes ? count_started(family, key) : 0;
-    const struct range *range = count > 0 ? &family->ranges[count - 1] : NULL;
+    const struct family *family = block->family == CIDR_IPV4 ? &set->v4 : &set->v6;
+    struct range wanted = range_of(block);
+    uint32_t count = family->nodes ? count_started(family, wanted.first) : 0;
 
-    return range && !is_below(range->last, key) &&
-           bit_length(subtract(range->last, range->first)) + block->bits >=
-               (is_v4 ? IPV4_BITS : IPV6_BITS);
+    return count > 0 && !is_below(family->ranges[count - 1].last, wanted.last);
 }
 
 bool cidr_set_covers(const struct cidr_set *set, const struct cidr_block *block)

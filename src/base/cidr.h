@@ -1,7 +1,7 @@
 /* A set of address blocks, whose size hardly matters to a look-up. Immutable once it is sealed. */
 #pragma once
 
-#include "base/ip.h"
+#include "base/cidr_block.h"
 
 struct cidr_set;
 
@@ -23,31 +23,11 @@ int cidr_set_add(struct cidr_set *set, const char *text, const char **why);
 /* Adds all of a sealed set that has no parts itself, by holding it. Returns 0 or -ENOMEM. */
 int cidr_set_add_part(struct cidr_set *set, struct cidr_set *part);
 
-/* One address or block, other than "unix". Returns NULL, or what cidr_set_add would say. */
-const char *cidr_parse(const char *text, union ip *first, unsigned *host_bits);
-
 /* Once, after the last addition. Returns 0 or -ENOMEM. */
 int cidr_set_seal(struct cidr_set *set);
 
 /* `ip` is unmapped already. */
 bool cidr_set_contains(const struct cidr_set *set, const union ip *ip);
-
-enum {
-    CIDR_BITS_MAX = 128
-};
-
-/* One block, or the clients of unix sockets. It can be compared as bytes. */
-struct cidr_block {
-    uint8_t family;
-    uint8_t bits;
-    uint8_t address[CIDR_BITS_MAX / 8];
-};
-
-/* The block of this one address, which is unmapped already. */
-struct cidr_block cidr_block_of(const union ip *ip);
-
-/* The block with a shorter prefix that holds it. */
-struct cidr_block cidr_block_widen(struct cidr_block block, unsigned bits);
 
 /* The blocks of a sealed set. One lies within another only if they come from different parts. */
 size_t cidr_set_count(const struct cidr_set *set);

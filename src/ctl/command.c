@@ -3,7 +3,6 @@
 #include "base/duration.h"
 #include "ctl/drain.h"
 #include "ctl/top.h"
-#include "ctl/view_blocks.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -17,3 +17,6 @@ view view_upstream_addresses; /* of such an endpoint, or of a whole status reply
 
 view view_sessions;
 view view_session_ids; /* of a sessions reply */
+
+view view_blocks;
+view view_blocked_sources; /* of a blocks reply */

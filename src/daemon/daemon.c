@@ -3,7 +3,7 @@
 #include "daemon/internal.h"
 #include "daemon/systemd.h"
 #include "net/system_limits.h"
-#include "net/tls/handshake.h"
+#include "runtime/clock.h"
 #include "server/shared.h"
 #include "session/session.h"
 #include "session/tcp/setup.h"
@@ -368,7 +368,7 @@ int daemon_run(struct config *config, const char *path, char **arguments)
         .info = {.path = path,
                  .io = config->io,
                  .stats.started = time(NULL),
-                 .started_ms = uv_hrtime() / 1000000},
+                 .started_ms = clock_now_ms()},
         .config = config,
         .signals.watch.fd = -1,
         .old_process.arguments = arguments,

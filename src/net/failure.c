@@ -116,7 +116,7 @@ struct failure failure_of_connection(int error)
     return judge_errno(error, false);
 }
 
-struct failure failure_of_icmp(const struct sock_extended_err *message)
+static struct failure failure_of_icmp(const struct sock_extended_err *message)
 {
     int error = -(int)message->ee_errno;
 

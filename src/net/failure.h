@@ -4,8 +4,6 @@
  */
 #pragma once
 
-struct sock_extended_err;
-
 /* In rising order of weight. */
 enum blame {
     BLAME_NOBODY, /* one packet was lost, and the next may pass */
@@ -26,8 +24,6 @@ struct failure failure_of_call(int error);
 
 /* For what the kernel has reported later about a connection, and for our own time-outs. */
 struct failure failure_of_connection(int error);
-
-struct failure failure_of_icmp(const struct sock_extended_err *message);
 
 /* Empties the error queue of a UDP socket, and returns the weightiest ICMP message in it. */
 struct failure failure_take_icmp(int fd);

@@ -1,6 +1,7 @@
 /* The tasks of a lane, and one turn of it. loop.c says when the turns run. */
 #include "runtime/lane.h"
 
+#include "runtime/clock.h"
 #include "runtime/internal.h"
 #include "runtime/timer.h"
 
@@ -20,7 +21,7 @@ bool lane_any_is_current(void)
 
 uint64_t lane_now_ms(const struct lane *lane)
 {
-    return lane->now_ms ? lane->now_ms : uv_hrtime() / 1000000;
+    return lane->now_ms ? lane->now_ms : clock_now_ms();
 }
 
 uint64_t lane_busy_ns(const struct lane *lane)

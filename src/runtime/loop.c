@@ -8,6 +8,7 @@
 #include "runtime/internal.h"
 
 #include "base/macros.h"
+#include "runtime/clock.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -90,7 +91,7 @@ void loop_run(struct lane *lane)
 /* Like the clock, it is only ever brought forward, and not by the millisecond of rounding. */
 static void set_timer_fd(struct lane *lane, int timeout_ms)
 {
-    uint64_t now_ms = uv_hrtime() / 1000000;
+    uint64_t now_ms = clock_now_ms();
     uint64_t due_ms = now_ms + (unsigned)timeout_ms;
 
     if (lane->timer_fd_due_ms > now_ms && lane->timer_fd_due_ms <= due_ms + 1)

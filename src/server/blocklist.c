@@ -14,14 +14,14 @@ int blocklist_init(struct blocklist *blocklist)
     return table_init(&blocklist->table);
 }
 
-struct block *blocklist_find(const struct blocklist *blocklist, const struct prefix *source)
+struct block *blocklist_find(const struct blocklist *blocklist, const struct cidr_block *source)
 {
-    unsigned most = source->family == PREFIX_IPV6 ? PREFIX_HOST_BITS_MAX : 32;
+    unsigned most = cidr_family_bits(source->family);
 
     for (unsigned host_bits = source->host_bits; host_bits <= most; host_bits++) {
         if (blocklist->by_size[source->family][host_bits] == 0)
             continue;
-        struct prefix around = prefix_widen(*source, host_bits);
+        struct cidr_block around = cidr_block_widen(*source, host_bits);
         struct table_entry *entry = table_find(&blocklist->table, &around, sizeof around);
         if (entry)
             return CONTAINER_OF(entry, struct block, entry);
@@ -31,7 +31,7 @@ struct block *blocklist_find(const struct blocklist *blocklist, const struct pre
 
 bool blocklist_look_up(struct blocklist *blocklist, const union ip *client)
 {
-    struct prefix source = prefix_of(client);
+    struct cidr_block source = cidr_block_of(client);
 
     pthread_mutex_lock(&blocklist->lock);
     struct block *block = blocklist_find(blocklist, &source);
@@ -60,12 +60,13 @@ static void expire(struct timer *timer)
     struct block *block = CONTAINER_OF(timer, struct block, expiry);
 
     if (!server_shared(block->server)->is_predecessor)
-        log_line(LOG_LEVEL_INFO, "the block of %s has expired", prefix_format(&block->source).text);
+        log_line(LOG_LEVEL_INFO, "the block of %s has expired",
+                 cidr_block_format(&block->source).text);
     block_remove(block);
 }
 
 /* Returns NULL when out of memory. */
-static struct block *create(struct server *server, const struct prefix *source)
+static struct block *create(struct server *server, const struct cidr_block *source)
 {
     struct blocklist *blocklist = &server_shared(server)->blocklist;
     struct block *block = malloc(sizeof *block);
@@ -89,7 +90,7 @@ static struct block *create(struct server *server, const struct prefix *source)
     return block;
 }
 
-int blocklist_add(struct server *server, const struct prefix *source, uint64_t duration_ms)
+int blocklist_add(struct server *server, const struct cidr_block *source, uint64_t duration_ms)
 {
     const struct blocklist *blocklist = &server_shared(server)->blocklist;
     struct block *block = blocklist_find(blocklist, source);

@@ -1,9 +1,9 @@
 /* The sources that an operator has blocked for a while. Lane 0 changes it, and any lane asks it. */
 #pragma once
 
+#include "base/cidr_block.h"
 #include "base/counter.h"
 #include "base/list.h"
-#include "base/prefix.h"
 #include "base/table.h"
 #include "runtime/timer.h"
 
@@ -20,7 +20,7 @@ struct block {
     struct table_entry entry;
     struct list link;
     struct server *server;
-    struct prefix source;
+    struct cidr_block source;
     struct timer expiry;
     uint64_t started_ms;
     counter refused;
@@ -31,7 +31,7 @@ struct blocklist {
     atomic_uint count;
     pthread_mutex_t lock; /* for changes, and for look-ups on other lanes */
     struct table table;
-    uint16_t by_size[PREFIX_FAMILY_COUNT][PREFIX_HOST_BITS_MAX + 1];
+    uint16_t by_size[CIDR_FAMILY_COUNT][CIDR_HOST_BITS_MAX + 1];
     struct list blocks; /* oldest first; for lane 0 */
     bool closed;
 };
@@ -50,13 +50,13 @@ static inline bool blocklist_refuses(struct blocklist *blocklist, const union ip
 /* The rest is for lane 0. */
 
 /* The smallest block that holds all of `source`, or NULL. */
-struct block *blocklist_find(const struct blocklist *blocklist, const struct prefix *source);
+struct block *blocklist_find(const struct blocklist *blocklist, const struct cidr_block *source);
 
 /*
  * Blocks the source for so long from now, whether or not it was blocked before. Returns 0, -ENOMEM,
  * -ENOSPC at BLOCKS_MAX, or -ESHUTDOWN.
  */
-int blocklist_add(struct server *server, const struct prefix *source, uint64_t duration_ms);
+int blocklist_add(struct server *server, const struct cidr_block *source, uint64_t duration_ms);
 
 void block_remove(struct block *block);
 

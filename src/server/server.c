@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include "net/system_limits.h"
 #include "server/binding.h"
 #include "server/internal.h"
 #include "server/queued_client.h"

@@ -4,7 +4,7 @@ static void end_if_blocked(struct foreach_session *iterator, struct session *ses
 {
     struct block_sweep *sweep = CONTAINER_OF(iterator, struct block_sweep, iterator);
 
-    if (prefix_contains(&sweep->source, &session->client) && !session->frozen) {
+    if (cidr_block_contains(&sweep->source, &session->client) && !session->frozen) {
         sweep->ended++;
         session_close(session, CLOSE_BLOCKED);
     }

@@ -1,11 +1,11 @@
 /* Ends the sessions of a source that has been blocked, a few in each turn. */
 #pragma once
 
-#include "base/prefix.h"
+#include "base/cidr_block.h"
 #include "session/foreach.h"
 
 struct block_sweep {
-    struct prefix source;
+    struct cidr_block source;
     void (*finish)(struct block_sweep *sweep); /* on lane 0; may free the sweep */
     unsigned ended;
     struct foreach_session iterator;

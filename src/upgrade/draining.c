@@ -105,7 +105,7 @@ void predecessors_pause(struct predecessors *predecessors)
         watch_stop(predecessors->lane, &CONTAINER_OF(link, struct predecessor, link)->channel);
 }
 
-void predecessors_block(struct predecessors *predecessors, const struct prefix *source)
+void predecessors_block(struct predecessors *predecessors, const struct cidr_block *source)
 {
     LIST_EACH (link, &predecessors->all)
         send(CONTAINER_OF(link, struct predecessor, link)->channel.fd, source, sizeof *source,

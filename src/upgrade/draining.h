@@ -1,8 +1,8 @@
 /* Earlier processes that are still finishing sessions. Lane 0 changes them; any thread may list. */
 #pragma once
 
+#include "base/cidr_block.h"
 #include "base/list.h"
-#include "base/prefix.h"
 #include "net/quota.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
@@ -45,7 +45,7 @@ void predecessors_listen(struct predecessors *predecessors);
 void predecessors_pause(struct predecessors *predecessors);
 
 /* Tells each to end the sessions of this source. */
-void predecessors_block(struct predecessors *predecessors, const struct prefix *source);
+void predecessors_block(struct predecessors *predecessors, const struct cidr_block *source);
 
 /* Tells each to drain. */
 void predecessors_stop(struct predecessors *predecessors);

@@ -13,8 +13,8 @@
 /* An endpoint of the process before, for its sessions to belong to. */
 struct restored_endpoint {
     struct endpoint *endpoint; /* counted */
-    struct endpoint_core
-        *opposite; /* counted; for sessions that echo if it forwards, or the reverse */
+    /* Counted. It is for sessions that echo if the endpoint forwards, or the reverse. */
+    struct endpoint_core *opposite;
 };
 
 /* The owner sets the first three fields, and zeroes the rest. */

@@ -73,7 +73,7 @@ static void free_sweep(struct block_sweep *sweep)
     free(sweep);
 }
 
-static void end_sessions_of(struct old_process *old, const struct prefix *source)
+static void end_sessions_of(struct old_process *old, const struct cidr_block *source)
 {
     struct block_sweep *sweep = malloc(sizeof *sweep);
 
@@ -88,7 +88,7 @@ static void end_sessions_of(struct old_process *old, const struct prefix *source
 static void on_request(struct watch *watch, uint32_t events)
 {
     struct old_process *old = CONTAINER_OF(watch, struct old_process, requests);
-    struct prefix source;
+    struct cidr_block source;
     ssize_t size = recv(watch->fd, &source, sizeof source, MSG_DONTWAIT);
 
     (void)events;

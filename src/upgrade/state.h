@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "session/udp/quic_flow.h"
+#include "session/session.h"
 #include "upgrade/freeze.h"
 
 void format_save(struct wire_message *message);
@@ -46,14 +46,6 @@ void session_save(struct wire_message *message, struct session *session);
 /* Takes those that belong on this lane. */
 void sessions_load(struct handover *handover, struct lane_state *lane_state);
 
-/* Parts of the records of UDP sessions. The text of `target` points into the message. */
-void udp_key_save(struct wire_message *message, const struct udp_key *key);
-void udp_key_load(struct wire_reader *record, struct udp_key *key);
-void quic_save(struct wire_message *message, const struct quic_flow *flow);
-void quic_load(struct wire_reader *record, struct quic_progress *progress,
-               struct quic_target *target);
-
-/* The datagrams that have no session yet. The loader returns 0 or -ENOMEM. */
+/* The datagrams that have no session yet. */
 void held_save(struct wire_message *message, const struct listener *listener);
 void partial_hellos_save(struct wire_message *message, struct lane_state *lane_state);
-int held_load(struct handover *handover, struct listener *listener, struct wire_reader *record);

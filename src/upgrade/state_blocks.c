@@ -10,7 +10,7 @@ void blocks_save(struct handover *handover)
         const struct block *block = CONTAINER_OF(link, struct block, link);
         size_t start = pack_record(message, RECORD_BLOCK);
 
-        pack_text(message, prefix_format(&block->source).text);
+        pack_text(message, cidr_block_format(&block->source).text);
         pack_number(message, block_left_ms(block));
         pack_number(message, now_ms - block->started_ms);
         pack_number(message, block->refused);
@@ -25,8 +25,8 @@ void blocks_load(struct handover *handover)
     struct wire_reader record;
 
     while (!handover->error && unpack_record(&all, RECORD_BLOCK, &record)) {
-        struct prefix source;
-        const char *why = prefix_parse(unpack_text(&record), &source);
+        struct cidr_block source;
+        const char *why = cidr_block_parse(unpack_text(&record), &source);
         /* A timer rounds up. */
         uint64_t left_ms = unpack_number(&record, (BLOCK_DAYS_MAX + UINT64_C(1)) * DAY_MS);
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "server/endpoint_table.h"
+#include "upgrade/state_counters.h"
 #include "upstream/check/check.h"
 
 #include <errno.h>
@@ -9,75 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    COUNTERS = sizeof(struct counters) / sizeof(counter),
-    COUNTER_NAME_BYTES = 48,
-};
-
 #define DURATION_MAX_MS (BOUND_DURATION_DAYS * UINT64_C(86400000))
-
-/* Counters travel by name, so that a release can add some. */
-struct counter_names {
-    char names[COUNTERS][COUNTER_NAME_BYTES];
-};
-
-static void name_counters(struct counter_names *out, size_t offset, size_t size, const char *group,
-                          const char *const *members)
-{
-    for (size_t i = 0; i < size / sizeof(counter); i++) {
-        char *name = out->names[offset / sizeof(counter) + i];
-        if (members)
-            snprintf(name, COUNTER_NAME_BYTES, "%s.%s", group, members[i]);
-        else
-            snprintf(name, COUNTER_NAME_BYTES, "%s.%zu", group, i);
-    }
-}
-
-static void name_all_counters(struct counter_names *out)
-{
-#define NAME(field, members)                                                                       \
-    name_counters(out, offsetof(struct counters, field), sizeof((struct counters *)NULL)->field,   \
-                  #field, members)
-    NAME(bytes, NULL);
-    NAME(datagrams, NULL);
-    NAME(opened, NULL);
-    NAME(closed, close_reason_names);
-    NAME(refused, refusal_names);
-    NAME(dropped, drop_reason_names);
-    NAME(connects, NULL);
-    NAME(connect_us, NULL);
-    NAME(offloaded, NULL);
-    NAME(queue_waits, NULL);
-    NAME(queue_wait_ms, NULL);
-    NAME(handshakes, NULL);
-}
-
-static void save_counters(struct wire_message *message, const struct counter_names *names,
-                          const struct endpoint_stats *stats, enum protocol protocol)
-{
-    struct counters sum = {0};
-
-    stats_sum(stats, protocol, &sum);
-    for (size_t i = 0; i < COUNTERS; i++) {
-        uint64_t value = ((counter *)&sum)[i];
-        if (value > 0) {
-            pack_text(message, names->names[i]);
-            pack_number(message, value);
-        }
-    }
-    pack_text(message, "");
-}
-
-static void load_counters(struct wire_reader *record, const struct counter_names *names,
-                          struct endpoint_stats *stats, enum protocol protocol)
-{
-    for (const char *name; *(name = unpack_text(record));) {
-        uint64_t value = unpack_number(record, UINT64_MAX);
-        for (size_t i = 0; i < COUNTERS; i++)
-            if (strcmp(name, names->names[i]) == 0)
-                counter_add((counter *)stats_counters(stats, 0, protocol) + i, value);
-    }
-}
 
 static void save_upstream(struct wire_message *message, struct upstream *upstream, bool removed,
                           uint64_t now_ms)
@@ -166,7 +99,7 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     pack_number(message, config->half_close_ms);
     pack_number(message, config->exchange_idle_ms);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-        save_counters(message, names, endpoint->core->stats, protocol);
+        counters_save(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
         save_upstream(message, registry_get(endpoint->upstreams, i).upstream,
                       i >= registry_count(endpoint->upstreams), now_ms);
@@ -251,7 +184,7 @@ void endpoints_save(struct handover *handover)
     const struct endpoint_table *table = server_current_endpoints(handover->server);
     struct counter_names names;
 
-    name_all_counters(&names);
+    counter_names_init(&names);
     for (size_t i = 0; i < table->count; i++) {
         const struct srv_table *srvs = registry_srv_table(table->by_name[i]->upstreams);
 
@@ -310,7 +243,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
         return NULL;
 
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-        load_counters(record, names, endpoint->core->stats, protocol);
+        counters_load(record, names, endpoint->core->stats, protocol);
     for (const char *address; *(address = unpack_text(record));) {
         struct upstream_key key = {address, handover->format > 1 ? unpack_text(record) : ""};
 
@@ -347,7 +280,7 @@ static long load_all(struct handover *handover, struct endpoint **removed)
     while (unpack_record(&all, RECORD_SRV, &record))
         load_srv(handover, &record);
     all = unpack(&handover->message);
-    name_all_counters(&names);
+    counter_names_init(&names);
     while (unpack_record(&all, RECORD_ENDPOINT, &record)) {
         const char *name = unpack_text(&record);
         if (!unpack_expect(&record, strcmp(previous, name) < 0 && text_is_plain(name) &&

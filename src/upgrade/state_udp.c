@@ -1,13 +1,17 @@
-#include "upgrade/state.h"
-
+/* The records of UDP sessions, QUIC flows and the datagrams that have no session yet. */
 #include "server/binding.h"
-
+#include "session/udp/evict.h"
+#include "session/udp/exchange.h"
+#include "session/udp/flow.h"
+#include "session/udp/quic_flow.h"
 #include "session/udp/quic_partial.h"
+#include "upgrade/state_sessions.h"
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
-void quic_save(struct wire_message *message, const struct quic_flow *flow)
+static void quic_save(struct wire_message *message, const struct quic_flow *flow)
 {
     const struct quic_target *target = quic_connection_target(flow->connection);
     struct quic_progress progress;
@@ -58,8 +62,8 @@ static void load_hello(struct wire_reader *record, struct client_hello *hello)
     unpack_expect(record, at == hello->alpn_size);
 }
 
-void quic_load(struct wire_reader *record, struct quic_progress *progress,
-               struct quic_target *target)
+static void quic_load(struct wire_reader *record, struct quic_progress *progress,
+                      struct quic_target *target)
 {
     load_hello(record, &progress->hello);
     target->upstream = unpack_text(record);
@@ -73,7 +77,7 @@ void quic_load(struct wire_reader *record, struct quic_progress *progress,
     }
 }
 
-void udp_key_save(struct wire_message *message, const struct udp_key *key)
+static void udp_key_save(struct wire_message *message, const struct udp_key *key)
 {
     pack_ip(message, &key->peer);
     pack_ip(message, &key->local);
@@ -81,12 +85,104 @@ void udp_key_save(struct wire_message *message, const struct udp_key *key)
     pack_ip(message, &key->named.destination);
 }
 
-void udp_key_load(struct wire_reader *record, struct udp_key *key)
+static void udp_key_load(struct wire_reader *record, struct udp_key *key)
 {
     key->peer = unpack_ip(record);
     key->local = unpack_ip(record);
     key->named.client = unpack_ip(record);
     key->named.destination = unpack_ip(record);
+}
+
+void udp_session_save(struct wire_message *message, const struct udp_session *udp)
+{
+    static const struct exchange_progress of_a_flow;
+    const struct exchange_progress *progress =
+        udp->session.kind == &exchange_kind ? exchange_progress(udp) : &of_a_flow;
+
+    pack_number(message, udp->listener->number);
+    if (udp->session.kind == &quic_flow_kind)
+        quic_save(message, CONTAINER_OF(udp, struct quic_flow, udp));
+    session_save_common(message, &udp->session);
+    udp_key_save(message, &udp->key);
+    pack_number(message, progress->port_offset);
+    pack_number(message, udp->overflows);
+    pack_number(message, udp->sends_header);
+    pack_fd(message, udp->upstream.fd);
+    pack_number(message, MIN(udp->rank, RANK_STEADY));
+    pack_number(message, progress->replies_left);
+    pack_number(message, progress->has_request);
+    pack_number(message, progress->request.tos);
+    pack_bytes(message, progress->request.bytes,
+               progress->has_request ? progress->request.size : 0);
+}
+
+static void load_progress(struct wire_reader *record, struct exchange_progress *progress)
+{
+    progress->replies_left = (unsigned)unpack_number(record, BOUND_REPLIES);
+    progress->has_request = unpack_flag(record);
+    progress->request.tos = (uint8_t)unpack_number(record, UINT8_MAX);
+    progress->request.bytes = (char *)unpack_bytes(record, &progress->request.size);
+    progress->request.segment = progress->request.size;
+}
+
+/* Format 1 has no rank. */
+static enum udp_rank guess_rank(const struct session *fields)
+{
+    if (fields->active_ms - fields->started_ms >= UDP_STEADY_FROM_MS)
+        return RANK_STEADY;
+    return fields->bytes[SIDE_UPSTREAM] > 0 ? RANK_ANSWERED : RANK_UNANSWERED;
+}
+
+/* `quic` and `target` are NULL for a plain session. */
+static int load_udp_fields(struct handover *handover, struct listener *listener,
+                           struct wire_reader *record, const struct quic_progress *quic,
+                           const struct quic_target *target)
+{
+    struct saved_session saved = {0};
+    struct exchange_progress progress = {0};
+    struct udp_adoption adoption = {.listener = listener};
+
+    if (!session_load_common(handover, listener->lane_state, record, PROTOCOL_UDP, false, &saved))
+        return 0;
+    adoption.admission = saved.admission;
+    adoption.id = saved.fields.id;
+    udp_key_load(record, &adoption.key);
+    progress.port_offset = (uint16_t)unpack_number(record, UINT16_MAX);
+    uint32_t overflows = (uint32_t)unpack_number(record, UINT32_MAX);
+    adoption.sends_header = unpack_flag(record);
+    adoption.fd = unpack_fd(record);
+    adoption.rank = handover->format > 1 ? (enum udp_rank)unpack_number(record, RANK_STEADY)
+                                         : guess_rank(&saved.fields);
+    if (handover->format > 1)
+        load_progress(record, &progress);
+    if (!unpack_expect(record, listener->binding->spec.protocol == PROTOCOL_UDP &&
+                                   (adoption.fd < 0) == saved.admission.core->echo &&
+                                   (adoption.fd >= 0 || (progress.replies_left == 0 && !quic))))
+        return 0;
+
+    struct udp_session *udp = quic                        ? quic_flow_adopt(&adoption, quic, target)
+                              : progress.replies_left > 0 ? exchange_adopt(&adoption, &progress)
+                                                          : udp_flow_adopt(&adoption);
+    if (!udp)
+        return -ENOMEM;
+    session_restore_common(&udp->session, &saved);
+    udp->overflows = overflows;
+    return 0;
+}
+
+int udp_session_load(struct handover *handover, struct listener *listener,
+                     struct wire_reader *record)
+{
+    return load_udp_fields(handover, listener, record, NULL, NULL);
+}
+
+int quic_flow_load(struct handover *handover, struct listener *listener, struct wire_reader *record)
+{
+    struct quic_progress progress;
+    struct quic_target target;
+
+    quic_load(record, &progress, &target);
+    return load_udp_fields(handover, listener, record, &progress, &target);
 }
 
 static void save_held(void *context, const struct listener *listener, const struct held_run *held)

@@ -1,10 +1,10 @@
 #include "upstream/client_queue.h"
 
 #include "base/macros.h"
+#include "runtime/clock.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
-#include <uv.h>
 
 /* Its lock is taken before that of a group, and never while an upstream's is held. */
 struct client_queue {
@@ -71,7 +71,7 @@ static bool has_tried_any(const struct tried *tried)
 /* The pass ends when all that are left belong to groups that have no upstream to give. */
 static void serve_and_unlock(struct client_queue *queue)
 {
-    uint64_t now_ms = uv_hrtime() / 1000000;
+    uint64_t now_ms = clock_now_ms();
     unsigned blocked = 0;
 
     queue->pass++;
@@ -149,7 +149,7 @@ unsigned client_queue_depth(const struct client_queue *queue)
 
 uint64_t client_queue_longest_ms(struct client_queue *queue)
 {
-    uint64_t now_ms = uv_hrtime() / 1000000;
+    uint64_t now_ms = clock_now_ms();
     uint64_t since_ms = now_ms;
 
     pthread_mutex_lock(&queue->lock);

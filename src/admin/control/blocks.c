@@ -21,10 +21,11 @@ struct blocking {
 };
 
 /* Each reader returns false after replying what is wrong. */
-static bool read_source(struct control_client *client, const json_t *request, struct prefix *source)
+static bool read_source(struct control_client *client, const json_t *request,
+                        struct cidr_block *source)
 {
     const char *text = json_string_value(json_object_get(request, "source"));
-    const char *why = text ? prefix_parse(text, source) : NULL;
+    const char *why = text ? cidr_block_parse(text, source) : NULL;
 
     if (!text)
         control_say(client, false, "the request must name a \"source\"");
@@ -56,7 +57,7 @@ static bool read_duration(struct blocking *blocking, const json_t *request)
 static void reply_to_block(struct block_sweep *sweep)
 {
     struct blocking *blocking = CONTAINER_OF(sweep, struct blocking, sweep);
-    struct ip_text source = prefix_format(&sweep->source);
+    struct ip_text source = cidr_block_format(&sweep->source);
     char result[256];
 
     snprintf(result, sizeof result, "blocked %s for %s; ended %u session%s", source.text,
@@ -108,12 +109,12 @@ void blocks_add(struct control_client *client, const json_t *request)
 void blocks_remove(struct control_client *client, const json_t *request)
 {
     const struct blocklist *blocklist = &server_shared(client->control->info->server)->blocklist;
-    struct prefix source;
+    struct cidr_block source;
 
     if (!read_source(client, request, &source))
         return;
 
-    struct ip_text name = prefix_format(&source);
+    struct ip_text name = cidr_block_format(&source);
     struct block *block = blocklist_find(blocklist, &source);
     if (!block)
         return control_say(client, false, "there is no block of %s; arknetctl blocks lists them",
@@ -121,12 +122,12 @@ void blocks_remove(struct control_client *client, const json_t *request)
     if (block->source.host_bits != source.host_bits)
         return control_say(client, false,
                            "%s is blocked only as a part of %s; unblock that instead", name.text,
-                           prefix_format(&block->source).text);
+                           cidr_block_format(&block->source).text);
     block_remove(block);
     log_line(LOG_LEVEL_INFO, "unblocked %s", name.text);
 
     const struct block *wider = blocklist_find(blocklist, &source);
-    struct ip_text within = wider ? prefix_format(&wider->source) : (struct ip_text){""};
+    struct ip_text within = wider ? cidr_block_format(&wider->source) : (struct ip_text){""};
     if (wants_json(request))
         reply_with_json(client, json_pack("{ss ss?}", "source", name.text, "still_within",
                                           wider ? within.text : NULL));
@@ -141,7 +142,7 @@ struct listing {
     size_t count;
     size_t written;
     struct record {
-        struct prefix source;
+        struct cidr_block source;
         uint64_t age_ms;
         uint64_t left_ms;
         uint64_t refused;
@@ -159,7 +160,7 @@ static enum report_state write_block(struct report *report, FILE *out)
         return REPORT_FINISHED;
     }
     const struct record *record = &listing->records[listing->written++];
-    json_t *object = json_pack("{ss sI sI sI}", "source", prefix_format(&record->source).text,
+    json_t *object = json_pack("{ss sI sI sI}", "source", cidr_block_format(&record->source).text,
                                "age_ms", (json_int_t)record->age_ms, "left_ms",
                                (json_int_t)record->left_ms, "refused", (json_int_t)record->refused);
     if (listing->written > 1)

@@ -3,7 +3,6 @@
 #include "admin/control/filter.h"
 #include "admin/control/reply.h"
 #include "admin/report.h"
-#include "base/text.h"
 #include "server/endpoint_table.h"
 #include "session/foreach.h"
 #include "session/udp/exchange.h"

@@ -36,7 +36,7 @@ static json_t *describe(const struct measurement *measurement, const struct cens
 
     /* clang-format off */
     return json_pack("{ss sb sI sI sI sI sI}",
-        "source", prefix_format(&source->source).text,
+        "source", cidr_block_format(&source->source).text,
         "blocked", blocklist_find(blocklist, &source->source) != NULL,
         "sessions", (json_int_t)source->sessions,
         "new_per_s", per_second(measurement, source->opened),

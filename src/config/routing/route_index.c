@@ -48,8 +48,8 @@ struct route_index {
     unsigned used;               /* a bit for each selector */
     uint8_t shapes[SHAPE_COUNT]; /* that some route has */
     unsigned shape_count;
-    bool has_start[UINT8_MAX + 1];      /* of this length */
-    bool has_prefix[CIDR_BITS_MAX + 1]; /* a block of clients */
+    bool has_start[UINT8_MAX + 1];          /* of this length */
+    bool has_block[CIDR_HOST_BITS_MAX + 1]; /* of clients, with so many host bits */
 };
 
 /* Entries with one shape and one value, in the order of their routes. */
@@ -144,7 +144,7 @@ bool route_index_add_clients(struct route_index *index, size_t route, const stru
     for (size_t i = 0; i < count; i++) {
         struct cidr_block block = cidr_set_block(set, i);
 
-        index->has_prefix[block.bits] = true;
+        index->has_block[block.host_bits] = true;
         if (!route_index_add(index, route, SELECTOR_CLIENT, &block, sizeof block))
             return false;
     }
@@ -254,8 +254,8 @@ static void pick_clients(struct search *search)
 {
     const struct cidr_block *client = &search->query->client;
 
-    for (unsigned bits = 0; bits <= client->bits; bits++) {
-        if (search->index->has_prefix[bits]) {
+    for (unsigned bits = client->host_bits; bits <= cidr_family_bits(client->family); bits++) {
+        if (search->index->has_block[bits]) {
             struct cidr_block block = cidr_block_widen(*client, bits);
             pick(search, SELECTOR_CLIENT, KIND_VALUE, &block, sizeof block, MATCH_YES);
         }

@@ -18,7 +18,8 @@ struct sampling {
     const struct endpoint_config *endpoint;
     const struct route_selectors *selectors;
     size_t number;
-    struct cidr_block everyone[3]; /* a block for each family that a client can have */
+    struct cidr_block
+        everyone[CIDR_FAMILY_COUNT]; /* a block for each family that a client can have */
     size_t family_count;
 };
 
@@ -34,10 +35,11 @@ unsigned selectors_detect_mask(const struct route_selectors *selectors)
 
 static void list_families(struct sampling *sampling)
 {
-    static const uint8_t families[] = {AF_INET, AF_INET6, AF_UNIX};
+    static const uint8_t families[] = {
+        [CIDR_IPV4] = AF_INET, [CIDR_IPV6] = AF_INET6, [CIDR_UNIX] = AF_UNIX};
     const struct endpoint_config *endpoint = sampling->endpoint;
 
-    for (size_t f = 0; f < ARRAY_LENGTH(families); f++) {
+    for (enum cidr_family f = 0; f < CIDR_FAMILY_COUNT; f++) {
         bool is_possible = endpoint->accept_proxy && families[f] != AF_UNIX;
 
         for (size_t i = 0; i < endpoint->listen_count; i++) {
@@ -48,8 +50,8 @@ static void list_families(struct sampling *sampling)
                            listen->kind == (families[f] == AF_UNIX ? ADDRESS_UNIX : ADDRESS_ANY);
         }
         if (is_possible)
-            sampling->everyone[sampling->family_count++] =
-                (struct cidr_block){.family = families[f]};
+            sampling->everyone[sampling->family_count++] = (struct cidr_block){
+                .family = (uint8_t)f, .host_bits = (uint8_t)cidr_family_bits(f)};
     }
 }
 

@@ -1,9 +1,8 @@
 /* Every socket that a configuration would bind, sorted so that a range of ports is one run. */
 #pragma once
 
-#include "config/reader/reader.h"
-
 #include "base/macros.h"
+#include "config/reader/reader.h"
 
 /* One address of one endpoint's `listen`. */
 struct entry {

@@ -34,7 +34,7 @@ struct message {
 };
 
 /* What goes in front of each datagram of a run. */
-struct prefix {
+struct cidr_block {
     size_t size;
     char bytes[PROXY_WRITE_MAX];
 };
@@ -46,7 +46,7 @@ struct udp_tx {
     size_t queued;
     struct udp_path *paths[DATAGRAM_BATCH];
     struct datagram_run runs[DATAGRAM_BATCH];
-    struct prefix prefixes[DATAGRAM_BATCH];
+    struct cidr_block prefixes[DATAGRAM_BATCH];
 
     /* The call being put together, all for one socket. */
     unsigned message_count;
@@ -76,7 +76,7 @@ void udp_tx_add(struct udp_tx *udp_tx, struct udp_path *path, const struct datag
     if (udp_tx->queued == DATAGRAM_BATCH)
         udp_tx_flush(udp_tx);
 
-    struct prefix *prefix = &udp_tx->prefixes[udp_tx->queued];
+    struct cidr_block *prefix = &udp_tx->prefixes[udp_tx->queued];
     prefix->size = header ? proxy_write(prefix->bytes, 2, SOCK_DGRAM, header) : 0;
     udp_tx->paths[udp_tx->queued] = path;
     udp_tx->runs[udp_tx->queued++] = *run;
@@ -313,7 +313,7 @@ static void add_vector(struct udp_tx *udp_tx, struct message *message, const cha
 }
 
 static void pack_run(struct udp_tx *udp_tx, struct udp_path *path, const struct datagram_run *run,
-                     const struct prefix *prefix)
+                     const struct cidr_block *prefix)
 {
     size_t offset = 0;
 

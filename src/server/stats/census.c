@@ -102,7 +102,8 @@ static uint64_t weight(const struct census_source *source)
 static struct census_source *find_source(struct census *census, const union ip *client)
 {
     bool is_subnet = client->sa.sa_family == AF_INET6 && !ip_is_loopback(client);
-    struct prefix prefix = prefix_widen(prefix_of(client), is_subnet ? IPV6_HOST_BITS : 0);
+    struct cidr_block prefix =
+        cidr_block_widen(cidr_block_of(client), is_subnet ? IPV6_HOST_BITS : 0);
     struct census_source *bucket =
         census->sources[hash_bytes(&census->key, &prefix, sizeof prefix) % BUCKETS];
     struct census_source *lightest = bucket;

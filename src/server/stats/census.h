@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "base/cidr_block.h"
 #include "base/list.h"
-#include "base/prefix.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -37,7 +37,7 @@ struct census_sample {
 
 /* An IPv6 source is a /64. */
 struct census_source {
-    struct prefix source;
+    struct cidr_block source;
     uint32_t sessions; /* open at the end */
     uint32_t opened;
     uint32_t refused;

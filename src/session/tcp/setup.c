@@ -1,7 +1,6 @@
 #include "session/tcp/setup.h"
 
 #include "base/text.h"
-#include "net/socket.h"
 #include "session/tcp/attempt.h"
 #include "session/tcp/preread.h"
 #include "session/tcp/queue.h"

@@ -1,7 +1,0 @@
-/* Ways to show the reply to `blocks`. */
-#pragma once
-
-#include "ctl/view.h"
-
-view view_blocks;
-view view_blocked_sources;
