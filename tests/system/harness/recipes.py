@@ -7,7 +7,7 @@ from .manuals import source
 
 def recipe(page, heading, language="libconfig"):
     """The first block in that language under a heading."""
-    section = re.search(rf"(?ms)^## {heading}\n(.*?)(?=^## |\Z)", source(f"docs/{page}"))[1]
+    section = re.search(rf"(?ms)^###? {heading}\n(.*?)(?=^##|\Z)", source(f"docs/{page}"))[1]
     return re.search(rf"(?ms)^```{language}\n(.*?)^```$", section)[1]
 
 
