@@ -1,6 +1,5 @@
 #include "net/quota.h"
 
-#include <stdint.h>
 #include <stdlib.h>
 
 enum {
@@ -32,12 +31,11 @@ void share_release(struct share *share)
         free(share);
 }
 
-static bool is_fair(const struct share *share, enum resource resource, int64_t left)
+bool share_is_fair(const struct share *share, int64_t held, int64_t left, int64_t capacity)
 {
-    bool is_last_part = left * LAST_PART < share->quotas->of[resource].capacity;
+    bool is_last_part = left * LAST_PART < capacity;
 
-    return share->held[resource] < left * (is_last_part ? 1 : HELD_PER_FREE) ||
-           share == share->quotas->sole;
+    return held < left * (is_last_part ? 1 : HELD_PER_FREE) || share == share->quotas->sole;
 }
 
 static bool take_within(struct share *share, enum resource resource, long count, long capacity)
@@ -46,7 +44,8 @@ static bool take_within(struct share *share, enum resource resource, long count,
     long used = quota->used;
 
     do {
-        if (used + count > capacity || !is_fair(share, resource, capacity - used))
+        if (used + count > capacity ||
+            !share_is_fair(share, share->held[resource], capacity - used, quota->capacity))
             return false;
     } while (!atomic_compare_exchange_weak(&quota->used, &used, used + count));
     share->held[resource] += count;

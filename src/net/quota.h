@@ -9,6 +9,7 @@
 #include "base/fair_queue.h"
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 enum resource {
     RESOURCE_DESCRIPTORS,
@@ -65,6 +66,9 @@ static inline void quota_charge(struct quotas *quotas, enum resource resource, l
 struct share *share_create(struct quotas *quotas);
 struct share *share_hold(struct share *share);
 void share_release(struct share *share); /* takes NULL */
+
+/* The rule by itself, for what is counted elsewhere. */
+bool share_is_fair(const struct share *share, int64_t held, int64_t left, int64_t capacity);
 
 /* Takes all or nothing. */
 bool share_take(struct share *share, enum resource resource, long count);

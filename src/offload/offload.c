@@ -110,10 +110,7 @@ static int set_up(struct offload *offload)
     if (offload->claim < 0)
         return offload->claim;
     offload->netlink = netlink_open();
-    if (offload->netlink < 0)
-        return offload->netlink;
-    tc_remove_unclaimed(offload->netlink);
-    return 0;
+    return offload->netlink < 0 ? offload->netlink : 0;
 }
 
 static const char *remedy_for(int error)
@@ -124,6 +121,17 @@ static const char *remedy_for(int error)
     if (error == -EMFILE || error == -ENOMEM)
         return "raise the limit, and restart";
     return "it needs Linux 6.1 or later, with eBPF";
+}
+
+void offload_remove_leftovers(void)
+{
+    int netlink = netlink_open();
+
+    if (netlink < 0)
+        return;
+    libbpf_set_print(NULL);
+    tc_remove_unclaimed(netlink);
+    close(netlink);
 }
 
 struct offload *offload_create(void)

@@ -25,7 +25,10 @@ struct offload_entry {
     bool leaves_quic; /* of side 0 */
 };
 
-/* Also removes the filters that dead daemons have left. Returns NULL after logging the cause. */
+/* Removes the filters that dead daemons have left, as far as the privileges allow. */
+void offload_remove_leftovers(void);
+
+/* Returns NULL after logging the cause. */
 struct offload *offload_create(void);
 
 /* Removes the filters. Takes NULL. */

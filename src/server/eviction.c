@@ -63,6 +63,7 @@ struct eviction_queue *udp_holdings_queue(struct udp_holdings *holdings,
         return queue;
     *queue = (struct eviction_queue){.lane_state = lane_state, .holdings = holdings};
     list_init(&queue->link);
+    list_init(&queue->hello_account.hellos);
     for (int rank = 0; rank < RANK_COUNT; rank++)
         list_init(&queue->sessions[rank]);
     holdings->queues[lane_state->index] = queue;

@@ -22,6 +22,15 @@ enum __attribute__((packed)) udp_rank {
     RANK_COUNT
 };
 
+/* What one endpoint has of the QUIC hellos that a lane holds and decrypts. For that lane. */
+struct hello_account {
+    struct list hellos; /* oldest first */
+    unsigned count;
+    size_t bytes;
+    uint64_t window_ms; /* the lane's, in which `work` was done */
+    size_t work;
+};
+
 /* The UDP sessions of one endpoint on one lane. Other lanes only read the counts. */
 struct eviction_queue {
     struct list link; /* among the candidates, while `listed` */
@@ -31,6 +40,7 @@ struct eviction_queue {
     struct list sessions[RANK_COUNT]; /* oldest first */
     atomic_uint counts[RANK_COUNT];
     atomic_uint_fast64_t spared_until_ms; /* it had nothing to evict just now */
+    struct hello_account hello_account;
 };
 
 /* What an endpoint's UDP sessions hold. It goes with the name, and so outlives reloads. Counted. */

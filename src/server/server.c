@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "net/system_limits.h"
+#include "offload/offload.h"
 #include "server/binding.h"
 #include "server/internal.h"
 #include "server/queued_client.h"
@@ -258,6 +259,7 @@ int server_create(const struct server_setup *setup, struct server **server)
     created->cut = (struct foreach_lane){.visit = cut_on_lane, .finish = advance_after_foreach};
     created->close = (struct foreach_lane){.visit = close_on_lane, .finish = closed};
     bool has_shared = server_shared_init(&created->shared, lane_count, setup->executor);
+    offload_remove_leftovers();
     created->sessions = setup->sessions;
     created->control = setup->control;
     created->metrics = setup->metrics;

@@ -125,11 +125,13 @@ struct upstream *group_enter_member(struct upstream_group *group, const char *ad
     struct upstream *found = NULL;
 
     pthread_mutex_lock(&group->lock);
-    for (size_t i = 0; i < group->member_count && !found; i++)
-        if (strcmp(group->members[i].upstream->address.text, address) == 0)
-            found = group->members[i].upstream;
-    if (found)
-        upstream_enter(found);
+    for (size_t i = 0; i < group->member_count && !found; i++) {
+        struct upstream *upstream = group->members[i].upstream;
+
+        if (strcmp(upstream->address.text, address) == 0 &&
+            upstream_enter_below(upstream, group->members[i].max_sessions))
+            found = upstream;
+    }
     pthread_mutex_unlock(&group->lock);
     return found;
 }

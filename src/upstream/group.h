@@ -33,7 +33,7 @@ int group_set_members(struct upstream_group *group, const struct member *members
 struct upstream *group_choose(struct upstream_group *group, const struct balance_request *request,
                               struct tried *tried);
 
-/* The same for the member with this address as written, whatever its state. NULL if there is none.
+/* The same for the member with this address as written, whatever its state. NULL if full or none.
  */
 struct upstream *group_enter_member(struct upstream_group *group, const char *address);
 

@@ -247,10 +247,11 @@ static void poll_soon(struct udp_offload *flow)
     flow->is_poll_urgent = true;
 }
 
-/* A flow of one query and its reply is not worth a rule. */
+/* A flow of one query and its reply is not worth a rule, and a QUIC flow can never have one. */
 void udp_offload_consider(struct udp_session *udp)
 {
-    if (udp->offload || udp->rank < RANK_BRIEF || udp->session.bytes[SIDE_UPSTREAM] == 0)
+    if (udp->offload || udp->rank < RANK_BRIEF || udp->session.bytes[SIDE_UPSTREAM] == 0 ||
+        udp->session.kind == &quic_flow_kind)
         return;
     udp->offload = calloc(1, sizeof *udp->offload);
     if (!udp->offload)

@@ -28,8 +28,7 @@ static struct quic_flow *newest_flow(const struct arrival *arrival)
     return quic_flow_find(arrival->listener->lane_state, arrival->key);
 }
 
-/* The member of the route that the connection leads to, entered, or NULL if that is gone or down.
- */
+/* The member of the route that the connection leads to, entered. NULL if gone, full or down. */
 static struct upstream *enter_target(const struct listener *listener, size_t route,
                                      const struct quic_connection *connection)
 {
@@ -155,7 +154,7 @@ static bool read_hello(const struct arrival *arrival)
         partial_hello_keep(partial, &arrival->datagram);
     } else {
         start(arrival, route, &hello, partial_hello_datagrams(partial));
-        partial_hello_finish(partial);
+        partial_hello_finish(partial, udp_route_awaits_check(listener, route));
     }
     return true;
 }

@@ -44,6 +44,7 @@ static bool link_flow(struct quic_flow *flow)
     if (!replace_newest(flow->older, flow, &lane_state->quic_flows))
         return false;
     flow->udp.listener->quic_flows++;
+    session_endpoint(&flow->udp.session)->stats->offload[OFFLOAD_QUIC]++;
     return true;
 }
 
@@ -54,6 +55,7 @@ static void unlink_flow(struct quic_flow *flow)
     struct quic_flow *newer = quic_flow_find(lane_state, &flow->udp.key);
 
     flow->udp.listener->quic_flows--;
+    session_endpoint(&flow->udp.session)->stats->offload[OFFLOAD_QUIC]--;
     if (newer == flow) {
         if (!replace_newest(flow, flow->older, &lane_state->quic_flows))
             table_remove(&lane_state->quic_flows, &flow->udp.entry);

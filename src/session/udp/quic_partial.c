@@ -28,12 +28,15 @@ struct partial_hello {
     struct list link;
     struct partial_key key;
     struct listener *listener;
+    struct endpoint_core *core; /* counted, which keeps the account */
+    struct hello_account *account;
+    struct list account_link;
     uint64_t began_ms;
     struct crypto_stream stream;
     struct list datagrams;
     unsigned datagram_count;
     size_t datagram_bytes;
-    size_t charged; /* to the bytes of the lane */
+    size_t charged; /* to the bytes of the lane and of the account */
 };
 
 struct partial_hellos {
@@ -62,15 +65,33 @@ static struct partial_hellos *hellos_of(struct lane_state *lane_state)
     return lane_state->partial_hellos = hellos;
 }
 
+/* Returns NULL when out of memory. */
+static struct hello_account *account_of(const struct listener *listener)
+{
+    struct eviction_queue *queue =
+        udp_holdings_queue(listener->serving.endpoint->core->udp, listener->lane_state);
+
+    return queue ? &queue->hello_account : NULL;
+}
+
+/* Whether the endpoint may have `own` of the `all` that its lane has. */
+static bool is_within_share(const struct endpoint_core *core, size_t own, size_t all, size_t limit)
+{
+    return all <= limit &&
+           share_is_fair(core->share, (int64_t)own, (int64_t)(limit - all), (int64_t)limit);
+}
+
 bool partial_hellos_admit(struct listener *listener, const struct udp_key *key,
                           const struct datagram_run *datagram)
 {
     struct lane_state *lane_state = listener->lane_state;
     struct partial_hellos *hellos = hellos_of(lane_state);
+    struct hello_account *account = account_of(listener);
     uint64_t now_ms = lane_now_ms(lane_state->lane);
 
-    if (!hellos || !admission_follows_rules(lane_state, listener->serving.endpoint, PROTOCOL_UDP,
-                                            &key->peer, udp_key_client(key))) {
+    if (!hellos || !account ||
+        !admission_follows_rules(lane_state, listener->serving.endpoint, PROTOCOL_UDP, &key->peer,
+                                 udp_key_client(key))) {
         udp_count_drops(listener, DROP_REFUSED, 1);
         return false;
     }
@@ -78,7 +99,12 @@ bool partial_hellos_admit(struct listener *listener, const struct udp_key *key,
         hellos->window_ms = now_ms;
         hellos->work = 0;
     }
-    if (hellos->work >= WORK_PER_WINDOW) {
+    if (account->window_ms != hellos->window_ms) {
+        account->window_ms = hellos->window_ms;
+        account->work = 0;
+    }
+    if (!is_within_share(listener->serving.endpoint->core, account->work, hellos->work + 1,
+                         WORK_PER_WINDOW)) {
         udp_count_drops(listener, DROP_QUIC_RATE, 1);
         LOG_LIMITED(LOG_LEVEL_WARNING,
                     "endpoint \"%s\": dropped a datagram of %s: too many new QUIC connections for "
@@ -86,8 +112,27 @@ bool partial_hellos_admit(struct listener *listener, const struct udp_key *key,
                     listener->serving.endpoint->core->name, ip_format(udp_key_client(key)).text);
         return false;
     }
-    hellos->work += (datagram->size + WORK_BYTES - 1) / WORK_BYTES;
+
+    size_t work = (datagram->size + WORK_BYTES - 1) / WORK_BYTES;
+    hellos->work += work;
+    account->work += work;
     return true;
+}
+
+static void charge(struct partial_hello *partial, size_t bytes)
+{
+    partial->listener->lane_state->partial_hellos->bytes += bytes - partial->charged;
+    partial->account->bytes += bytes - partial->charged;
+    partial->charged = bytes;
+}
+
+static void free_datagrams(struct partial_hello *partial)
+{
+    LIST_EACH (link, &partial->datagrams)
+        free(CONTAINER_OF(link, struct held_run, link));
+    list_init(&partial->datagrams);
+    partial->datagram_count = 0;
+    partial->datagram_bytes = 0;
 }
 
 static void destroy(struct partial_hello *partial)
@@ -98,11 +143,13 @@ static void destroy(struct partial_hello *partial)
 
     table_remove(&hellos->table, &partial->entry);
     list_remove(&partial->link);
-    hellos->bytes -= partial->charged;
+    charge(partial, 0);
+    list_remove(&partial->account_link);
+    partial->account->count--;
+    endpoint_core_release(partial->core);
     if (--hellos->count == 0)
         timer_cancel(lane_state->lane, &hellos->sweep);
-    LIST_EACH (link, &partial->datagrams)
-        free(CONTAINER_OF(link, struct held_run, link));
+    free_datagrams(partial);
     crypto_stream_clear(&partial->stream);
     free(partial);
     listener_end_hold(listener);
@@ -157,6 +204,10 @@ struct partial_hello *partial_hello_get(struct listener *listener, const struct 
     }
     list_init(&partial->datagrams);
     list_insert(&hellos->all, &partial->link);
+    partial->core = endpoint_core_hold(listener->serving.endpoint->core);
+    partial->account = account_of(listener);
+    list_insert(&partial->account->hellos, &partial->account_link);
+    partial->account->count++;
     if (hellos->count++ == 0)
         timer_start(lane_state->lane, &hellos->sweep, SWEEP_MS, sweep);
     listener_begin_hold(listener);
@@ -183,24 +234,33 @@ static void hold(struct partial_hello *partial, const struct datagram_run *datag
     partial->datagram_bytes += datagram->size;
 }
 
+/* An endpoint makes room only among its own hellos, and this one may be the oldest of those. */
+static void keep_to_share(struct partial_hello *partial)
+{
+    const struct partial_hellos *hellos = partial->listener->lane_state->partial_hellos;
+    struct endpoint_core *core = endpoint_core_hold(partial->core);
+    const struct hello_account *account = partial->account;
+
+    charge(partial, sizeof *partial + crypto_stream_memory(&partial->stream) +
+                        partial->datagram_count * sizeof(struct held_run) +
+                        partial->datagram_bytes);
+    LIST_EACH (link, &account->hellos) {
+        if (is_within_share(core, account->count, hellos->count, HELLOS_MAX) &&
+            is_within_share(core, account->bytes, hellos->bytes, BYTES_MAX))
+            break;
+        give_up(CONTAINER_OF(link, struct partial_hello, account_link));
+    }
+    endpoint_core_release(core);
+}
+
 void partial_hello_keep(struct partial_hello *partial, const struct datagram_run *datagram)
 {
-    struct partial_hellos *hellos = partial->listener->lane_state->partial_hellos;
-
     if (datagram)
         hold(partial, datagram);
     if (partial->datagram_count == 0)
-        return destroy(partial);
-
-    hellos->bytes -= partial->charged;
-    partial->charged = sizeof *partial + crypto_stream_memory(&partial->stream) +
-                       partial->datagram_count * sizeof(struct held_run) + partial->datagram_bytes;
-    hellos->bytes += partial->charged;
-    LIST_EACH (link, &hellos->all) {
-        if (hellos->count <= HELLOS_MAX && hellos->bytes <= BYTES_MAX)
-            break;
-        give_up(CONTAINER_OF(link, struct partial_hello, link));
-    }
+        destroy(partial);
+    else
+        keep_to_share(partial);
 }
 
 const struct list *partial_hello_datagrams(const struct partial_hello *partial)
@@ -208,11 +268,14 @@ const struct list *partial_hello_datagrams(const struct partial_hello *partial)
     return &partial->datagrams;
 }
 
-void partial_hello_finish(struct partial_hello *partial)
+void partial_hello_finish(struct partial_hello *partial, bool route_waits)
 {
     if (partial->datagram_count > 0)
         udp_tx_flush(partial->listener->lane_state->udp_tx);
-    destroy(partial);
+    if (!route_waits)
+        return destroy(partial);
+    free_datagrams(partial);
+    keep_to_share(partial);
 }
 
 void partial_hellos_visit(struct lane_state *lane_state, udp_held_fn *visit, void *context)

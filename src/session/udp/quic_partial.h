@@ -1,6 +1,7 @@
 /*
  * QUIC hellos that have not all come yet, with their datagrams. Anyone can forge them, so each lane
- * bounds their number, their bytes, their age and the rate at which it decrypts.
+ * bounds their number, their bytes, their age and the rate at which it decrypts, and gives each
+ * endpoint a fair share.
  */
 #pragma once
 
@@ -30,8 +31,11 @@ void partial_hello_keep(struct partial_hello *partial, const struct datagram_run
 /* Its struct held_run, in the order in which they came. */
 const struct list *partial_hello_datagrams(const struct partial_hello *partial);
 
-/* Sends whatever has been queued of its datagrams, and frees it. */
-void partial_hello_finish(struct partial_hello *partial);
+/*
+ * Sends whatever has been queued of its datagrams, and frees it. While its route waits for a first
+ * check, the hello stays without them, so that later datagrams find the route and wait behind them.
+ */
+void partial_hello_finish(struct partial_hello *partial, bool route_waits);
 
 /* Visits every datagram that the lane holds. */
 void partial_hellos_visit(struct lane_state *lane_state, udp_held_fn *visit, void *context);

@@ -1,6 +1,7 @@
 """Offloaded sessions are counted, ended and handed over like any others."""
 
 import signal
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from harness.config_check import FORWARD, LISTEN, assert_refused, endpoints, run
 from harness.gateway import run_routing_unit
 from harness.network import address_text
 from harness.offload import CONFINED, PORT, Flow, host, offloading, reasons, status
+from harness.quic_sites import Sites
 from harness.waiting import Stopwatch, ticks, wait_until
 
 ADDRESS = host(4, 1, 1), PORT
@@ -152,6 +154,14 @@ def test_quic_is_routed_in_user_space_even_from_the_port_of_an_offloaded_flow(si
     wait_until(both_are_in_user_space, "the reason")
 
 
+def test_a_quic_session_gives_its_reason_from_the_start(private_net, pool_arknetd):
+    rig = Sites(partial(pool_arknetd, net=private_net), private_net, offload=True, name="udp")
+    rig.carry(rig.client(), "a", *quic.flight("a.test"))
+    assert reasons(rig.daemon) == {"quic": 1}
+    rig.daemon.control.ask("kill", endpoint="udp")
+    assert reasons(rig.daemon) == {}
+
+
 def test_a_reload_keeps_sessions_and_turns_offload_on_and_off(site, pool_arknetd):
     daemon, flow = site.start(pool_arknetd, keys={"offload": False})
     flow.round_trip()
@@ -201,7 +211,8 @@ def test_sessions_live_through_upgrades(site, service):
     assert len(site.forwarder.filters("net1")) == 1
 
 
-def test_daemons_share_an_interface_and_leave_nothing_behind(site, pool_arknetd):
+@pytest.mark.parametrize("offload", [True, False])
+def test_daemons_share_an_interface_and_leave_nothing_behind(site, pool_arknetd, offload):
     forwarder = site.forwarder
     forwarder.run("tc", "qdisc", "add", "dev", "net1", "clsact")
     forwarder.run(*"tc filter add dev net1 ingress pref 65520 bpf bytecode".split(), "1,6 0 0 0")
@@ -215,7 +226,8 @@ def test_daemons_share_an_interface_and_leave_nothing_behind(site, pool_arknetd)
     killed.expect_exit(-signal.SIGKILL)
     wait_until(lambda: lost.server.sendto(b"x", lost.sender) and forwarder.counter(
         "Udp", "NoPorts"), "forwarding to end")
-    following = pool_arknetd(killed.endpoint, net=forwarder, prefix=CONFINED)
+    following = pool_arknetd({**killed.endpoint, "offload": offload}, net=forwarder,
+                             prefix=CONFINED)
     assert (len(forwarder.filters("net1")), len(forwarder.filters("net2"))) == (2, 1)
     following.stop()
     assert flow.carried() == 2

@@ -14,6 +14,7 @@ from harness.waiting import wait_until
 
 RESERVED, DRAFT_29, UNKNOWN = 0x1A2A3A4A, 0xFF00001D, 0x51303530
 HELLOS_HELD = 1024
+ONE_LANE = {"io": {"model": "single"}}
 
 
 @pytest.fixture
@@ -141,6 +142,17 @@ def test_a_new_address_keeps_the_upstream_and_leaves_the_old_its_replies(arknetd
         rig.answer("a", new_peer, new, b"\x40for the new one")
     assert {each["server_name"] for each in rig.daemon.control.sessions()} == {"a.test"}
     rig.carry(rig.client(), "other", quic.short(os.urandom(20)))
+
+
+def test_new_addresses_keep_to_the_limit_of_the_upstream(sites):
+    rig = sites()
+    rig.endpoint["routes"][0]["forward"] = [{"address": rig.upstream("a"), "max_sessions": 2}]
+    rig.daemon.reload(rig.endpoint)
+    _, _, server_id = rig.connect("a")
+    rig.carry(rig.client(), "a", quic.short(server_id))
+    rig.client().send(quic.short(server_id))
+    rig.settle()
+    assert dropped(rig) == {"refused": 1}
 
 
 def test_ids_last_as_long_as_any_session_of_their_connection(sites):
@@ -297,12 +309,61 @@ def test_a_flood_of_initials_is_not_all_decrypted(sites):
     wait_until(flood, "Initials over the rate")
 
 
+def beside_another_endpoint(rig, net):
+    """Returns a client of a second endpoint with the same routes."""
+    address = net.address()
+    rig.daemon.reload(rig.endpoint, {**rig.endpoint, "name": "second", "listen": address},
+                      settings=ONE_LANE)
+    return net.udp_client(address)
+
+
+@pytest.mark.parametrize("size", [40, 60000])
+def test_a_flood_drops_no_hello_of_another_endpoint(sites, net, size):
+    rig = sites(settings=ONE_LANE)
+    neighbour, datagrams = beside_another_endpoint(rig, net), quic.flight("a.test", parts=2)
+    client, _, server_id = rig.connect("a")
+    neighbour.send(datagrams[0])
+
+    def flood():
+        for _ in range(12):
+            for _ in range(1 + 4000 // size):
+                client.send(quic.opaque(quic.ZERO_RTT, os.urandom(8), size=size))
+            rig.carry(client, "a", quic.short(server_id))
+        return dropped(rig).get("quic_incomplete", 0) > 20
+
+    wait_until(flood, "the oldest to give way")
+    neighbour.send(datagrams[1])
+    rig.expect("a", *datagrams)
+
+
+def test_a_flood_leaves_another_endpoint_its_decryptions(sites, net):
+    rig = sites(fallback=False, settings=ONE_LANE)
+    neighbour = beside_another_endpoint(rig, net)
+    (client, _, server_id), flooder = rig.connect("a"), rig.client()
+    forged = [quic.opaque(quic.INITIAL, os.urandom(8)) for _ in range(64)]
+
+    def flood():
+        [hello] = quic.flight("b.test")
+        with rig.daemon.frozen():
+            for _ in range(60):
+                send_run(flooder, forged)
+            client.send(datagram := quic.short(server_id))
+        rig.expect("a", datagram)
+        rig.carry(neighbour, "b", hello)
+        return dropped(rig).get("quic_rate")
+
+    wait_until(flood, "Initials over the rate")
+    for _ in range(4):
+        flood()
+
+
 def test_a_hello_waits_for_the_first_check_of_its_route(sites, net):
-    rig, health = sites(), net.listen()
+    rig, health, first_id = sites(), net.listen(), os.urandom(8)
     rig.endpoint["routes"][0]["check"] = {"port": health.getsockname()[1], "protocol": "tcp",
                                           "expect": "fine", "timeout": "30s"}
     rig.daemon.reload(rig.endpoint)
-    probe, client, datagrams = net.accept(health), rig.client(), quic.flight("a.test", parts=3)
+    probe, client, datagrams = net.accept(health), rig.client(), quic.flight("a.test", first_id, 3)
+    datagrams.append(quic.opaque(quic.ZERO_RTT, first_id))
     for datagram in datagrams:
         client.send(datagram)
     rig.settle()
