@@ -1,6 +1,7 @@
 #include "admin/status.h"
 
 #include "admin/endpoint_cursor.h"
+#include "config/tls/names.h"
 #include "server/shared.h"
 #include "upstream/srv_table.h"
 
@@ -136,6 +137,17 @@ static json_t *describe_route(const struct endpoint *endpoint, size_t index)
     /* clang-format on */
 }
 
+/* For the certificate that the cursor has just passed. The last of each place is for upstreams. */
+static bool is_superseded(const struct endpoint_config *config, struct certificate_cursor cursor)
+{
+    const struct tls_config *tls = cursor.settings > 0
+                                       ? &config->routes[cursor.settings - 1].settings->tls
+                                       : &config->settings.tls;
+    bool inherits = cursor.settings > 0 && tls->certificates == config->settings.tls.certificates;
+
+    return !inherits && cursor.index <= tls->count && tls_is_superseded(tls, cursor.index - 1);
+}
+
 /* A file that serves twice is listed once. */
 static json_t *describe_certificates(const struct endpoint_config *config)
 {
@@ -145,6 +157,8 @@ static json_t *describe_certificates(const struct endpoint_config *config)
 
     for (const struct certificate_config *each;
          (each = config_next_certificate(config, &cursor));) {
+        if (is_superseded(config, cursor))
+            continue;
         if (!json_object_get(listed, each->path))
             append(&certificates, json_pack("{so sI}", "path", report_string(each->path), "expires",
                                             (json_int_t)each->expires));

@@ -264,7 +264,7 @@ static bool is_missed(const struct endpoint_config *endpoint, const config_setti
 {
     const char *name = config_setting_name(setting);
 
-    if (is_called(setting, "upstream_tls"))
+    if (is_called(setting, "upstream_tls") || is_called(setting, "send_proxy"))
         return endpoint->tcp && !endpoint->echo;
     return !was_blamed && (strstr(name, "bandwidth") || strstr(name, "_per_source") ||
                            is_called(setting, "max_sessions") || is_called(setting, "tls"));

@@ -3,6 +3,7 @@
 #include "base/macros.h"
 #include "base/table.h"
 #include "base/text.h"
+#include "config/annotation.h"
 #include "config/reader.h"
 #include "config/sections/keys.h"
 #include "config/value.h"
@@ -62,6 +63,9 @@ static void describe(const config_setting_t *group, char *name, size_t size)
         const char *text = config_setting_get_string(first);
         if (config_setting_is_group(first))
             config_setting_lookup_string(first, "file", &text);
+        /* The first bytes may be a password, and the name is shown to all who see the metrics. */
+        if (strstr(selector_keys[i], "starts_with") && annotation_of(first)->written)
+            text = annotation_of(first)->written;
         snprintf(joined + used, sizeof joined - used, "%s%s", used > 0 ? "+" : "",
                  text ? text : selector_keys[i]);
     }

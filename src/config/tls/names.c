@@ -7,11 +7,16 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-/* Goes through the names of one certificate. Everything here returns false when out of memory. */
+enum {
+    KEY_KINDS_MAX = 16
+};
+
+/* Goes through the names of one certificate. The visit fails if `take` does, or memory runs out. */
 struct visit {
     bool (*take)(const struct visit *visit, const char *name);
-    struct tls_config *tls;
+    const struct tls_config *tls;
     size_t index;
 };
 
@@ -108,4 +113,25 @@ bool tls_index_names(struct tls_config *tls)
         if (defaults->values[i])
             defaults->values[defaults->count++] = i;
     return true;
+}
+
+static bool is_never_chosen(const struct visit *visit, const char *name)
+{
+    SSL_CTX *contexts[KEY_KINDS_MAX];
+    size_t count = tls_config_contexts(visit->tls, name, contexts, KEY_KINDS_MAX);
+
+    for (size_t i = 0; i < count; i++)
+        if (contexts[i] == visit->tls->certificates[visit->index].context)
+            return false;
+    return true;
+}
+
+bool tls_is_superseded(const struct tls_config *tls, size_t index)
+{
+    struct visit visit = {is_never_chosen, tls, index};
+    bool superseded = tls->certificates[index].expires <= time(NULL) &&
+                      is_never_chosen(&visit, "") && visit_names(&visit);
+
+    ERR_clear_error();
+    return superseded;
 }

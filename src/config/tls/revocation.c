@@ -18,9 +18,14 @@ static bool has_expired(const X509_CRL *list)
     return end && X509_cmp_current_time(end) <= 0;
 }
 
+static bool has_begun(const X509_CRL *list)
+{
+    return X509_cmp_current_time(X509_CRL_get0_lastUpdate(list)) < 0;
+}
+
 static bool is_current(const X509_CRL *list)
 {
-    return !has_expired(list) && X509_cmp_current_time(X509_CRL_get0_lastUpdate(list)) < 0;
+    return has_begun(list) && !has_expired(list);
 }
 
 static bool is_about_a_list(int error)
@@ -88,16 +93,17 @@ static int verify_client(X509_STORE_CTX *check, void *lists)
 
 /*
  * Resuming verifies nothing. A session resumes only in the id context in which it began, so each
- * list that expires sends every client through a full handshake.
+ * list that begins or expires sends every client through a full handshake.
  * NOLINTNEXTLINE(readability-non-const-parameter) */
 static int outdate_sessions(SSL *ssl, int *alert, void *lists)
 {
-    int expired = 0;
+    int changes = 0;
 
     (void)alert;
     for (int i = 0; i < sk_X509_CRL_num(lists); i++)
-        expired += has_expired(sk_X509_CRL_value(lists, i));
-    return SSL_set_session_id_context(ssl, (const unsigned char *)&expired, sizeof expired)
+        changes +=
+            has_begun(sk_X509_CRL_value(lists, i)) + has_expired(sk_X509_CRL_value(lists, i));
+    return SSL_set_session_id_context(ssl, (const unsigned char *)&changes, sizeof changes)
                ? SSL_CLIENT_HELLO_SUCCESS
                : SSL_CLIENT_HELLO_ERROR;
 }
@@ -120,20 +126,46 @@ static void register_lists_index(void)
     lists_index = SSL_CTX_get_ex_new_index(0, NULL, NULL, NULL, free_lists);
 }
 
+static bool has_lists_index(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, register_lists_index);
+    return lists_index >= 0;
+}
+
 /* Returns the context's own stack, or NULL when out of memory. */
 static STACK_OF(X509_CRL) * keep_lists(SSL_CTX *context, const STACK_OF(X509_CRL) * lists)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     STACK_OF(X509_CRL) *kept = sk_X509_CRL_dup(lists);
 
-    pthread_once(&once, register_lists_index);
-    if (!kept || lists_index < 0 || !SSL_CTX_set_ex_data(context, lists_index, kept)) {
+    if (!kept || !has_lists_index() || !SSL_CTX_set_ex_data(context, lists_index, kept)) {
         sk_X509_CRL_free(kept);
         return NULL;
     }
     for (int i = 0; i < sk_X509_CRL_num(kept); i++)
         X509_CRL_up_ref(sk_X509_CRL_value(kept, i));
     return kept;
+}
+
+/* OpenSSL would take a delta list for the newest full one, and forget what that one revokes. */
+static bool are_full(struct reader *reader, const struct pem *pem, const STACK_OF(X509_CRL) * lists)
+{
+    for (int i = 0; i < sk_X509_CRL_num(lists); i++) {
+        if (X509_CRL_get_ext_by_NID(sk_X509_CRL_value(lists, i), NID_delta_crl, -1) >= 0) {
+            reader_report(reader, pem->setting,
+                          "list %d in \"%.400s\" is a delta list, which names only the latest "
+                          "revocations; give only the full list of each CA",
+                          i + 1, pem->path);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool revocation_is_required(const SSL_CTX *context)
+{
+    return has_lists_index() && SSL_CTX_get_ex_data(context, lists_index);
 }
 
 bool revocation_require(struct reader *reader, const struct tls_keys *keys, SSL_CTX *context)
@@ -146,8 +178,9 @@ bool revocation_require(struct reader *reader, const struct tls_keys *keys, SSL_
     }
     const STACK_OF(X509_CRL) *lists =
         pem_open(reader, keys->crl, &pem) ? pem_lists(reader, &pem) : NULL;
-    STACK_OF(X509_CRL) *kept =
-        lists ? errors_allocated(&reader->errors, keep_lists(context, lists)) : NULL;
+    STACK_OF(X509_CRL) *kept = lists && are_full(reader, &pem, lists)
+                                   ? errors_allocated(&reader->errors, keep_lists(context, lists))
+                                   : NULL;
 
     pem_close(&pem);
     if (!kept)

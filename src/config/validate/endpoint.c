@@ -1,6 +1,7 @@
 #include "config/validate/endpoint.h"
 
 #include "config/validate/check.h"
+#include "config/validate/client_ca.h"
 #include "config/validate/offload.h"
 #include "config/value.h"
 
@@ -270,6 +271,7 @@ void validate_endpoint(struct reader *reader, const config_setting_t *group, boo
     if (!keys_right)
         return;
     validate_offload(reader, group);
+    validate_client_ca(reader, group);
     check_keys_have_use(reader, group, endpoint->routes, endpoint->echo ? 0 : endpoint->route_count,
                         endpoint->udp);
     if (endpoint->freebind && listens_only_on(endpoint, 1U << ADDRESS_UNIX | 1U << ADDRESS_SYSTEMD))

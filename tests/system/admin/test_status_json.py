@@ -49,6 +49,18 @@ def test_it_stays_whole_through_reloads(arknetd, net):
     assert (served.keys(), served["endpoints"]) == (asked.keys(), asked["endpoints"])
 
 
+def test_an_expired_certificate_is_listed_while_a_client_can_get_it(pool_arknetd, net):
+    past = {"days": (-9, -2)}
+    replaced = [identity("a.test", **past), identity("*.w.test", **past),
+                identity("x.w.test", **past)]
+    served = [identity("a.test"), identity("*.w.test"), identity("a.test", "b.test", **past),
+              identity("a.test", kind="p384", **past)]
+    daemon = pool_arknetd(
+        echo(net.address(), name="a", tls=[each.files for each in replaced + served]))
+    assert [each["path"] for each in daemon.control.endpoints()["a"]["certificates"]] == [
+        each.certificate for each in served]
+
+
 def test_certificates_are_listed_once(pool_arknetd, net):
     own, client = identity(days=(-1, 5)), identity(days=(-1, 9))
     daemon = pool_arknetd(*(

@@ -101,6 +101,12 @@ def test_tcp_is_not_left_in_the_clear_in_silence(check):
         assert re.fullmatch(r".*b.conf:2: .*default upstream_tls does not fit.*\n", result.stderr)
 
 
+def test_tcp_does_not_lose_its_proxy_header_in_silence(check):
+    """An upstream that expects a header would believe one that the client has written."""
+    result = check('send_proxy = "v1";', FORWARD + 'protocol = "both";')
+    assert result.returncode == 0 and "default send_proxy does not fit" in result.stderr
+
+
 def test_a_guard_does_not_give_way_in_silence(check, directory):
     body = UDP + "offload = true;"
     assert_refused(check('accept_proxy = "::1";', body), f"{directory}/sub/b.conf:2",

@@ -81,6 +81,16 @@ def test_no_message_shows_a_secret(check, keys):
         assert result.returncode == 78 and "hunter" not in result.stderr
 
 
+def test_no_route_is_named_after_a_secret(pool_arknetd, net):
+    routes = [{key: value, "forward": net.address()} for key, value in [
+        ("starts_with", "${S}"), ("starts_with_hex", "${H}"), ("server_name", "${N}")]]
+    daemon = pool_arknetd({"name": "a", "listen": net.address(), "routes": routes},
+                          settings={"environment": True},
+                          environment={"S": SECRET, "H": "c0ffee", "N": "a.test"})
+    assert [each["name"] for each in daemon.control.endpoints()["a"]["routes"]] == [
+        "${S}", "${H}", "a.test"]
+
+
 @pytest.mark.parametrize("text", [
     endpoints(LISTEN + 'forward = "${DB}:5432";'),
     endpoints('listen = "*:${PORT}"; echo = true;'),

@@ -87,12 +87,14 @@ class Identity:
         path.write_bytes(Path(self.certificate).read_bytes() + Path(self.key).read_bytes())
         return str(path)
 
-    def revocation_list(self, *revoked, days=(-1, 30)):
+    def revocation_list(self, *revoked, days=(-1, 30), is_delta=False):
         """The PEM text of this CA's list, which is valid between two `days` from now."""
         now = datetime.datetime.now(datetime.timezone.utc)
         start, end = (now + datetime.timedelta(days=count) for count in days)
         entries = [x509.RevokedCertificateBuilder(each._serial, start).build() for each in revoked]
         draft = x509.CertificateRevocationListBuilder(self._subject, start, end, [], entries)
+        if is_delta:
+            draft = draft.add_extension(x509.DeltaCRLIndicator(1), critical=True)
         return draft.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 

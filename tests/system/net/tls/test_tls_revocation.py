@@ -119,6 +119,40 @@ def test_no_session_resumes_once_a_list_has_expired(pool_arknetd, net, pki):
         assert_turned_away(server, context, "CRL has expired", session)
 
 
+def test_no_session_resumes_once_a_newer_list_has_begun(pool_arknetd, net, pki):
+    server, alice = TlsEcho(pool_arknetd, net, pki.keys), client_context(own=pki.alice)
+    pki.crl.write_bytes(pki.crl.read_bytes()
+                        + pki.lower.revocation_list(pki.alice, days=(5 / 86400, 30)))
+    begins = time.time() + 5
+    server.daemon.control.ask("reload")
+    session = ping(server.connect(alice)).tls.session
+    wait_until(lambda: time.time() > begins, "the list to begin")
+    assert_turned_away(server, alice, "certificate revoked", session)
+
+
+def test_delta_list_does_not_stand_in_for_the_full_one(pool_arknetd, net, pki):
+    pki.publish(pki.alice)
+    server = TlsEcho(pool_arknetd, net, pki.keys)
+    pki.crl.write_bytes(pki.crl.read_bytes()
+                        + pki.lower.revocation_list(pki.bob, days=(-0.5, 1), is_delta=True))
+    assert "is a delta list" in server.daemon.control.refusal("reload")
+    assert_turned_away(server, client_context(own=pki.alice), "certificate revoked")
+
+
+def test_route_that_leads_past_the_check_gets_a_warning(check, pki):
+    def run(**keys):
+        route = {"server_name": "b.test", "forward": ("db", 8), **keys}
+        return check(forward(ADDRESS, ("db", 8), tls=pki.keys, routes=[route]))
+
+    bare, unlisted = identity().files, {**identity().files, "client_ca": str(pki.ca)}
+    tlvs = {"send_proxy": "v2", "send_proxy_tlvs": True}
+    for tls in bare, False:
+        assert_warned(run(tls=tls), '"b.test" reaches "db:8" without the client_ca of the route')
+    assert_warned(run(tls=unlisted, **tlvs), "without the crl of the route")
+    for keys in {"tls": pki.keys}, {"forward": ("db", 9)}, {"client": "127.0.0.1"}, tlvs:
+        assert_accepted(run(**{"tls": bare, **keys}), 1)
+
+
 def test_warnings_of_the_lists(check, pki):
     endpoint = echo(ADDRESS, tls=[pki.keys, pki.keys])
     assert_accepted(check(endpoint), 1)
