@@ -66,6 +66,10 @@ static void blame(struct defaults *defaults, const config_setting_t *member, con
 /* A check may send a password, and a private key may have been given in place of its path. */
 static bool may_be_secret(const config_setting_t *setting)
 {
+    const char *own = config_setting_name(setting);
+
+    if (own && (strcmp(own, "tls") == 0 || strcmp(own, "upstream_tls") == 0))
+        return true;
     for (; setting; setting = config_setting_parent(setting)) {
         const char *name = config_setting_name(setting);
 

@@ -74,6 +74,7 @@ def test_numbers(check, value, words):
     'check = { send = ["${S}"]; };', 'check = { send = "${S} ${"; };',
     'check = { protocol = "${S}"; };',
     'check = { tls = { ca = "${S}"; }; };', 'tls = { certificate = "${S}"; };',
+    'tls = "${S}";', 'upstream_tls = "${S}";',
 ])
 def test_no_message_shows_a_secret(check, keys):
     for secret in SECRET, f'"{SECRET}', SECRET * 30:
