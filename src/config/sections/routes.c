@@ -3,10 +3,10 @@
 #include "base/macros.h"
 #include "base/table.h"
 #include "base/text.h"
-#include "config/annotation.h"
-#include "config/reader.h"
+#include "config/reader/annotation.h"
+#include "config/reader/reader.h"
+#include "config/reader/value.h"
 #include "config/sections/keys.h"
-#include "config/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "config/validate/client_ca.h"
 
 #include "base/macros.h"
+#include "config/reader/value.h"
 #include "config/tls/revocation.h"
-#include "config/value.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -1,9 +1,9 @@
 #include "config/validate/endpoint.h"
 
+#include "config/reader/value.h"
 #include "config/validate/check.h"
 #include "config/validate/client_ca.h"
 #include "config/validate/offload.h"
-#include "config/value.h"
 
 #include <string.h>
 
