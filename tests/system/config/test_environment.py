@@ -74,11 +74,22 @@ def test_numbers(check, value, words):
     'check = { send = ["${S}"]; };', 'check = { send = "${S} ${"; };',
     'check = { protocol = "${S}"; };',
     'check = { tls = { ca = "${S}"; }; };', 'tls = { certificate = "${S}"; };',
+    'tls = "${S}";', 'upstream_tls = "${S}";',
 ])
 def test_no_message_shows_a_secret(check, keys):
     for secret in SECRET, f'"{SECRET}', SECRET * 30:
         result = check(endpoints(FORWARD + keys) + ON, S=secret)
         assert result.returncode == 78 and "hunter" not in result.stderr
+
+
+def test_no_route_is_named_after_a_secret(pool_arknetd, net):
+    routes = [{key: value, "forward": net.address()} for key, value in [
+        ("starts_with", "${S}"), ("starts_with_hex", "${H}"), ("server_name", "${N}")]]
+    daemon = pool_arknetd({"name": "a", "listen": net.address(), "routes": routes},
+                          settings={"environment": True},
+                          environment={"S": SECRET, "H": "c0ffee", "N": "a.test"})
+    assert [each["name"] for each in daemon.control.endpoints()["a"]["routes"]] == [
+        "${S}", "${H}", "a.test"]
 
 
 @pytest.mark.parametrize("text", [
