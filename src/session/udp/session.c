@@ -277,7 +277,7 @@ struct udp_session *udp_session_create(const struct session_kind *kind, size_t s
     if (udp) {
         udp->session.chosen = chosen;
         session_set_route(&udp->session, endpoint, route);
-        udp->sends_header = chosen && request.settings->send_proxy;
+        udp->sends_header = group && group_settings(group)->send_proxy;
         return udp;
     }
     upstream_leave(chosen);

@@ -200,7 +200,6 @@ def daemon(pool_arknetd, net, dns):
                            {"listen": net.address(), "forward": [{"srv": "_a._tcp.absent.test"}]},
                            {"listen": secure, "tls": identity().files, "routes": [
                                {"detect": "tls", "forward": net.listen().getsockname()}]},
-                          
                            settings={"metrics": metrics, **dns.settings})
     transfer(net.connect(address), net.accept(upstream), b"x")
     started.metrics_address, started.tls_address = metrics, secure

@@ -62,9 +62,9 @@ static struct model add_random_route(struct route_index *index, size_t route, un
     add_texts(index, route, SELECTOR_NAME, model.values[SELECTOR_NAME], names);
     add_texts(index, route, SELECTOR_ALPN, model.values[SELECTOR_ALPN], protocols);
     add_texts(index, route, SELECTOR_START, model.values[SELECTOR_START], starts);
-    for (uint8_t i = 0; i < DETECT_COUNT; i++)
+    for (unsigned i = 0; i < DETECT_COUNT; i++)
         if (model.values[SELECTOR_DETECT] >> i & 1)
-            route_index_add(index, route, SELECTOR_DETECT, &i, 1);
+            route_index_add(index, route, SELECTOR_DETECT, &(uint8_t){(uint8_t)i}, 1);
     if (model.values[SELECTOR_CLIENT]) {
         model.clients = make_clients(model.values[SELECTOR_CLIENT], rand_r(seed) % 8 == 0);
         route_index_add_clients(index, route, model.clients);
