@@ -82,8 +82,9 @@ def main():
     for name in filter(wanted.__contains__, STUDIES):
         sections[name] = STUDIES[name](effort)
         print(f"\n{sections[name]}", flush=True)
-    if not options.smoke and not options.only:
-        publish(outcomes, sections)
+        # After each part, so that a part that fails does not cost the others' figures.
+        if not options.smoke and not options.only:
+            publish(outcomes, sections)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,11 @@ def table(heads, rows):
 
 
 def fill(path, sections):
-    """Replace what stands between <!-- NAME --> and <!-- end --> for each section of the page."""
+    """Replace what stands between <!-- NAME --> and <!-- end --> for each of these sections."""
     path.write_text(re.sub(
         r"<!-- (?!end)(\S+) -->\n.*?<!-- end -->",
-        lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
+        lambda found: (f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->"
+                       if found[1] in sections else found[0]),
         path.read_text(), flags=re.DOTALL))
 
 
