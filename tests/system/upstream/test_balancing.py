@@ -173,7 +173,7 @@ def test_status_and_metrics_describe_each_upstream(balancer, upstream, protocol)
         assert db.status(server) == {
             "address": server.name, "weight": weight, "backup": server is backup, "state": "up",
             "sessions": sessions, "sessions_total": total, "failures": 0, "removed": False,
-            "max_sessions": None, "check_failure": None,
+            "max_sessions": None, "check_failure": None, "reason": None, "route": None,
             "addresses": [{"address": server.name, "up": True, "disabled": False}]}
         wanted = {"up": 1, "disabled": 0, "sessions": sessions, "sessions_opened_total": total,
                   "failures_total": 0}
