@@ -11,7 +11,7 @@ from harness.control import read_reply
 from harness.daemon import echo, forward
 from harness.metrics import Metrics, fetch
 from harness.network import IPV4
-from harness.streams import is_readable
+from harness.streams import background, is_readable
 from harness.traffic import ping
 
 HTTP = IPV4, 9707
@@ -42,10 +42,12 @@ def test_replies_are_written_as_they_are_read_and_survive_reloads(arknetd, priva
             daemon.reload(*endpoints(["e999", *reversed(kept)]))
         daemon.control.ask("disable", endpoint=kept[-1], upstream="127.0.0.1:7")
 
-        for text in scrape.read().decode(), read_reply(metrics)[1]:
+        # All at once, since a reply that is left unread for long is dropped.
+        replies = [background(read_reply, each) for each in (metrics, status)]
+        for text in scrape.read().decode(), replies[0].result()[1]:
             assert Metrics(text)("upstream_disabled", endpoint=kept[-1]) == 1
             assert re.findall(r'upstream_up{endpoint="(\w+)"', text) == kept
-        listed = json.loads(read_reply(status)[1])["endpoints"]
+        listed = json.loads(replies[1].result()[1])["endpoints"]
     assert [endpoint["name"] for endpoint in listed] == kept
     assert listed[-1]["upstreams"][0]["state"] == "disabled"
 

@@ -34,7 +34,7 @@ class Neighbours:
         self._listener, self._datagrams = net.listen(server), net.udp(server)
         self._endpoints = [
             forward(self._quiet, server, name="quiet"),
-            forward(self._quiet, server, name="quiet-udp", protocol="udp", idle_timeout="200ms"),
+            forward(self._quiet, server, name="quiet-udp", protocol="udp", idle_timeout="2s"),
             forward(self._secure, server, name="quiet-tls", tls=identity().files,
                     upstream_tls=trusting()),
             forward(self._hung, net.listen().getsockname(), name="hung", upstream_tls=trusting(),
@@ -95,8 +95,10 @@ class Neighbours:
     def _keep_open(self, name, most, pause_s, connect):
         opened = collections.deque()
         for _ in self._rounds(name, pause_s):
-            with contextlib.suppress(ConnectionError):
-                opened.append(connect())
+            # The first round opens them all, however slow the machine is.
+            for _ in range(most + 1 - len(opened)):
+                with contextlib.suppress(ConnectionError):
+                    opened.append(connect())
             if len(opened) > most:
                 reset(opened.popleft())
         for sock in opened:
