@@ -34,15 +34,18 @@ class Race:
     is_ordinary: bool = True  # the README shows only loads that most programs make
 
 
+# With its default buffers nginx loses datagrams, and each turn ends with a wait for those.
+BURSTS = "udp -c 16 -d 16 -s 1200 --timeout 100ms"
+
 RACES = {
     "echo": Race("TCP echo, 100 x 64 B", "tcp -c 100 -s 64", echoers),
     "forward": Race("TCP forward, 100 x 64 B", "tcp -c 100 -s 64", forwarders),
     "one": Race("TCP forward, one connection", "tcp -c 1 -s 64", forwarders),
     "bulk": Race("Bulk, 4 streams", "bulk -c 4", bulk_forwarders),
     "connect": Race("New connections", "connect -c 32", forwarders),
-    "udp-bursts": Race("UDP, 16 flows x 16 x 1200 B", "udp -c 16 -d 16 -s 1200", udp_forwarders),
-    "udp-gso": Race("UDP as above, GSO and GRO", "udp -c 16 -d 16 -s 1200 --segment",
-                    udp_forwarders, is_ordinary=False),
+    "udp-bursts": Race("UDP, 16 flows x 16 x 1200 B", BURSTS, udp_forwarders),
+    "udp-gso": Race("UDP as above, GSO and GRO", f"{BURSTS} --segment", udp_forwarders,
+                    is_ordinary=False),
     "udp-small": Race("UDP, 100 flows x 1 x 64 B", "udp -c 100 -s 64", udp_forwarders),
 }
 
