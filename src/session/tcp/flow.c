@@ -17,6 +17,8 @@ enum {
     /* For this long after a small message, large flows take small steps so as not to delay more. */
     FAIRNESS_MS = 20,
     FAIRNESS_STEP_BYTES = 64 << 10,
+    /* A bulk stream has short reads too, for which it must not slow itself down. */
+    TAIL_READS = 4,
 };
 
 void flow_clear(struct flow *flow, struct lane_state *lane_state)
@@ -92,6 +94,16 @@ bool flow_empty_pipe(struct flow *flow, struct lane_state *lane_state)
     return true;
 }
 
+static void note_read(struct flow *flow, struct lane_state *lane_state, size_t size)
+{
+    if (size >= SPLICE_FROM_BYTES)
+        flow->tail_reads = TAIL_READS;
+    else if (flow->tail_reads > 0)
+        flow->tail_reads--;
+    else
+        lane_state->small_message_ms = lane_now_ms(lane_state->lane);
+}
+
 /* Returns the bytes that it read, and adds those that the sink took to `delivered`. */
 static size_t copy(struct flow *flow, struct stream *source, struct stream *sink,
                    struct lane_state *lane_state, size_t limit, size_t *delivered)
@@ -106,8 +118,7 @@ static size_t copy(struct flow *flow, struct stream *source, struct stream *sink
         return 0;
     }
     flow->splicing = size >= SPLICE_FROM_BYTES && !source->layer && !sink->layer;
-    if (size < SPLICE_FROM_BYTES)
-        lane_state->small_message_ms = lane_now_ms(lane_state->lane);
+    note_read(flow, lane_state, (size_t)size);
     size_t written = stream_write(sink, lane_state->buffer, (size_t)size);
     if (written < (size_t)size &&
         !flow_keep(flow, lane_state->buffer + written, (size_t)size - written))

@@ -31,7 +31,8 @@ struct flow {
     bool has_pipe;
     enum flow_state state;
     bool splicing;
-    bool ending; /* the source has ended, and the sink is not yet finished */
+    bool ending;        /* the source has ended, and the sink is not yet finished */
+    uint8_t tail_reads; /* short reads that will still count as part of a large message */
 };
 
 struct flow_progress {

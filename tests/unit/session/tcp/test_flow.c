@@ -17,6 +17,7 @@ enum {
     BUDGET = 10,
     READS_PER_WAKE_UP = 4,
     FAIRNESS_MS = 20,
+    TAIL_READS = 4,
 };
 
 static struct quotas quotas = {.of[RESOURCE_DESCRIPTORS].capacity = BUDGET};
@@ -339,6 +340,20 @@ LANE_TEST(large_flow_takes_small_steps_just_after_a_small_message)
     end();
 }
 
+LANE_TEST(short_reads_just_after_a_large_one_are_no_small_messages)
+{
+    begin(lane, AF_UNIX, AF_UNIX);
+    deny_pipes();
+    relay(20 * KIB);
+    for (int i = 0; i < TAIL_READS; i++)
+        ck_assert_uint_eq(relay(100).delivered, 100);
+    ck_assert_uint_eq(here.small_message_ms, 0);
+    relay(100);
+    ck_assert_uint_eq(here.small_message_ms, lane_now_ms(lane));
+    receive_delivered();
+    end();
+}
+
 /* A layer that gives one byte a read, and is finished once `finished` is set. */
 static bool finished;
 
@@ -410,5 +425,6 @@ UNIT_SUITE(flow, small_message_is_copied_at_once_and_nothing_is_kept,
            flow_copies_when_no_pipe_is_to_be_had, pipe_is_kept_only_while_bytes_wait_in_it,
            bytes_move_from_a_pipe_to_a_backlog, pipe_of_a_broken_flow_is_not_lent_again,
            large_flow_takes_small_steps_just_after_a_small_message,
+           short_reads_just_after_a_large_one_are_no_small_messages,
            wake_up_ends_after_its_reads_unless_a_layer_holds_input,
            sink_with_a_layer_is_never_spliced_and_delays_the_end);
