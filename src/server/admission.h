@@ -12,10 +12,13 @@ struct admission {
     struct source_usage *source; /* NULL unless the endpoint has caps by source */
 };
 
+struct listener;
+
 /* Accepted and admitted, and not yet a session. */
 struct connection {
     struct admission admission;
     struct endpoint *endpoint; /* counted */
+    struct listener *listener; /* that accepted it, and outlives its way to another lane */
     int fd;
     uint16_t listen_port;
     uint16_t port_offset;

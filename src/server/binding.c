@@ -51,7 +51,10 @@ static int add_listener(struct binding *binding, struct lane_state *lane_state, 
         }
     }
     binding->listeners[binding->listener_count++] =
-        (struct listener){.binding = binding, .lane_state = lane_state, .watch.fd = fd};
+        (struct listener){.binding = binding,
+                          .lane_state = lane_state,
+                          .watch.fd = fd,
+                          .keeps_clients = binding->spec.reuseport};
     if (needs_standby(server, &binding->spec) && lane_state->index > 0) {
         binding->standby = &binding->listeners[1];
         *binding->standby = (struct listener){

@@ -1,8 +1,8 @@
 #include "server/lane_state.h"
 
 #include "net/quic/initial.h"
-#include "server/admission.h"
 #include "server/internal.h"
+#include "server/listener.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,9 +13,7 @@ enum {
 
 static void receive_connection(void *owner, void *connection)
 {
-    struct lane_state *lane_state = owner;
-
-    lane_state->server->sessions.start_tcp(lane_state, connection);
+    listener_receive(owner, connection);
 }
 
 struct lane_state *lane_state_create(struct server *server, struct lane *lane, unsigned index)

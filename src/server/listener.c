@@ -10,6 +10,8 @@
 enum {
     ACCEPTS_PER_TURN = 16,
     ACCEPTS_AT_RETIREMENT = 65536, /* a bound on emptying the backlog while more keep coming */
+    /* A lane that accepts for itself may get this fraction ahead of the least loaded. */
+    LEAD_DIVISOR = 16,
     PAUSE_MS = 100,
     STANDBY_WAIT_MS = 20,
     STANDBY_ACCEPTS = 1024,
@@ -34,7 +36,7 @@ static struct lane_state *choose_lane(const struct listener *listener)
 {
     const struct binding *binding = listener->binding;
 
-    if (binding->spec.reuseport)
+    if (listener->keeps_clients)
         return listener->lane_state;
     return lane_state_least_loaded(listener->lane_state, listener == binding->standby
                                                              ? binding->listeners[0].lane_state
@@ -71,6 +73,7 @@ static void take_client(struct listener *listener, int fd, const union ip *clien
     bool is_unix = address->sa.sa_family == AF_UNIX;
     struct connection connection = {
         .endpoint = serving->endpoint,
+        .listener = listener,
         .fd = fd,
         .listen_port = is_unix ? 0 : ip_port(address),
         .port_offset = serving->port_offset,
@@ -105,15 +108,54 @@ static int accept_some(struct listener *listener, unsigned max, bool may_wait)
             take_client(listener, fd, &client);
         } else if (errno == EAGAIN) {
             listener->backlog_untuned = false;
+            listener->is_behind = false;
             listener->times_emptied++;
-            break;
+            return 0;
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM ||
                    errno == EINVAL || errno == EPERM || errno == EACCES) {
             /* Any other error belongs to the one connection. EINVAL: the socket was shut down. */
             return -errno;
         }
     }
+    listener->is_behind = true;
     return 0;
+}
+
+static bool has_room_for_more(struct lane_state *here)
+{
+    unsigned fewest = lane_state_least_loaded(here, NULL)->load;
+
+    return here->load <= fewest + fewest / LEAD_DIVISOR;
+}
+
+/* Errors are left for the listener to meet and to report. */
+static void accept_for_lane(struct lane_state *here, struct listener *listener,
+                            struct listener_target serving)
+{
+    struct listener own = {
+        .binding = listener->binding,
+        .lane_state = here,
+        .backlog_untuned = listener->backlog_untuned,
+        .watch.fd = listener->watch.fd,
+        .serving = serving,
+        .keeps_clients = true,
+    };
+
+    for (unsigned i = 0; i < ACCEPTS_PER_TURN && listener->is_behind && has_room_for_more(here);
+         i++)
+        if (accept_some(&own, 1, true) < 0 || !own.is_behind)
+            listener->is_behind = false;
+}
+
+void listener_receive(struct lane_state *here, const struct connection *connection)
+{
+    struct endpoint *endpoint = endpoint_hold(connection->endpoint);
+
+    here->server->sessions.start_tcp(here, connection);
+    accept_for_lane(
+        here, connection->listener,
+        (struct listener_target){.endpoint = endpoint, .port_offset = connection->port_offset});
+    endpoint_release(endpoint);
 }
 
 /* Clients wait in the backlog meanwhile. */

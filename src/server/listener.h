@@ -31,6 +31,8 @@ struct listener {
 
     /* How often it has emptied the backlog. A standby that waits has the first listener's count. */
     atomic_uint times_emptied;
+    atomic_bool is_behind;       /* its last turn left clients in the backlog */
+    atomic_bool backlog_untuned; /* it may hold connections from before its options were set */
 
     /* For its lane. */
     struct watch watch;
@@ -38,7 +40,7 @@ struct listener {
     struct listener_target serving;
     enum listener_close close;
     bool was_applied;      /* false in a new process until the upgrade has happened */
-    bool backlog_untuned;  /* it may hold connections from before its options were set */
+    bool keeps_clients;    /* it hands none to another lane */
     bool proxied;          /* its datagrams have PROXY headers, also after its endpoint has gone */
     uint32_t overflows;    /* the kernel's count, as last seen */
     struct udp_hold *hold; /* of datagrams that wait for a first check, or NULL */
@@ -55,6 +57,12 @@ void listener_apply(struct listener *listener);
 
 /* On its lane: leaves the socket alone until the next listener_apply. */
 void listener_pause(struct listener *listener);
+
+/*
+ * On a lane that was handed a connection: starts its session. If the connection's listener is
+ * behind, the lane then accepts more clients from that socket for itself.
+ */
+void listener_receive(struct lane_state *here, const struct connection *connection);
 
 /* On its lane: a UDP session no longer needs the socket. */
 void listener_drop_udp_session(struct listener *listener);

@@ -55,7 +55,8 @@ enum event {
     EVENT_SENDMMSG,
     EVENT_GRO,
     EVENT_GSO,
-    EVENT_BUSY_POLL, /* a run of empty looks at an epoll */
+    EVENT_BUSY_POLL,    /* a run of empty looks at an epoll */
+    EVENT_FIRST_ACCEPT, /* of a thread */
     EVENT_COUNT,
 };
 
@@ -67,8 +68,13 @@ static const char *const fault_names[FAULT_COUNT] = {
 };
 
 static const char *const event_names[EVENT_COUNT] = {
-    [EVENT_SPLICE] = "splice", [EVENT_RECVMMSG] = "recvmmsg", [EVENT_SENDMMSG] = "sendmmsg",
-    [EVENT_GRO] = "gro",       [EVENT_GSO] = "gso",           [EVENT_BUSY_POLL] = "busy_poll",
+    [EVENT_SPLICE] = "splice",
+    [EVENT_RECVMMSG] = "recvmmsg",
+    [EVENT_SENDMMSG] = "sendmmsg",
+    [EVENT_GRO] = "gro",
+    [EVENT_GSO] = "gso",
+    [EVENT_BUSY_POLL] = "busy_poll",
+    [EVENT_FIRST_ACCEPT] = "first_accept",
 };
 
 struct count {
@@ -89,6 +95,7 @@ static struct {
     __typeof__(fcntl) *fcntl;
     __typeof__(fcntl64) *fcntl64;
     __typeof__(splice) *splice;
+    __typeof__(accept4) *accept4;
     __typeof__(epoll_wait) *epoll_wait;
     __typeof__(getsockopt) *getsockopt;
     __typeof__(setsockopt) *setsockopt;
@@ -148,6 +155,7 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(fcntl);
     FIND_REAL(fcntl64);
     FIND_REAL(splice);
+    FIND_REAL(accept4);
     FIND_REAL(epoll_wait);
     FIND_REAL(getsockopt);
     FIND_REAL(setsockopt);
@@ -239,6 +247,16 @@ ssize_t splice(int from, loff_t *from_offset, int to, loff_t *to_offset, size_t 
 
     note(EVENT_SPLICE, moved > 0);
     return moved;
+}
+
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags)
+{
+    static _Thread_local bool has_accepted;
+    int client = real.accept4(fd, address, size, flags);
+
+    note(EVENT_FIRST_ACCEPT, client >= 0 && !has_accepted);
+    has_accepted |= client >= 0;
+    return client;
 }
 
 int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)

@@ -1,11 +1,18 @@
 """Which lane accepts, and whether lanes poll before they sleep."""
 
+import collections
+import os
+import signal
+
 import pytest
 
 from harness.daemon import echo
 from harness.network import IPV4, UNIX
 from harness.traffic import ping
 from harness.waiting import ticks, wait_until
+
+CROWD = 300
+FOUR_LANES = {"io": {"lanes": 4}}
 
 
 def lanes_of(daemon, protocol):
@@ -31,6 +38,50 @@ def test_clients_are_served_while_the_accepting_lane_is_stuck(service, net, kind
             for _ in range(3):
                 ping(net.connect(address))
         assert flow.recv(16) == b"stuck"
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("kind", [IPV4, UNIX])
+def test_lanes_accept_a_long_backlog_together_and_share_it_evenly(pool_arknetd, net, kind):
+    address = net.address(kind)
+    daemon = pool_arknetd(echo(address), settings=FOUR_LANES)
+
+    def serve_crowd():
+        with daemon.frozen():
+            clients = [net.connect(address) for _ in range(CROWD)]
+        for client in clients:
+            ping(client)
+        loads = collections.Counter(lanes_of(daemon, "tcp")).values()
+        assert len(loads) == 3 and max(loads) - min(loads) <= CROWD / 3 / 10
+        for client in clients:
+            client.close()
+        wait_until(lambda: not daemon.control.sessions(), "the sessions to end")
+        return daemon.count("first_accept")
+
+    # One of the threads is lane 0, which accepts on the control socket.
+    wait_until(lambda: serve_crowd() == 4, "every lane to have accepted")
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("change", ["removal", "upgrade", "stop"])
+def test_long_backlog_is_served_through_a_change(service, net, change):
+    address, other = net.address(), net.address()
+    daemon = service(echo(address), settings=FOUR_LANES)
+    if change == "upgrade":
+        request, successor = daemon.upgrade_until("prepared")
+    with daemon.frozen():
+        clients = [net.connect(address) for _ in range(CROWD)]
+        if change == "upgrade":
+            os.kill(successor, signal.SIGCONT)
+        else:
+            daemon.configure(echo(other))
+            daemon.send_signal(signal.SIGHUP if change == "removal" else signal.SIGTERM)
+    if change == "upgrade":
+        daemon.resume(request, successor)
+    for client in clients:
+        ping(client).close()
+    if change == "stop":
+        daemon.expect_exit()
 
 
 def test_reload_turns_busy_polling_on(pool_arknetd, net):
