@@ -34,13 +34,13 @@ static bool target_is_set(const struct listener_target *target)
 
 static struct lane_state *choose_lane(const struct listener *listener)
 {
-    const struct binding *binding = listener->binding;
+    const struct listener *first = &listener->binding->listeners[0];
 
     if (listener->keeps_clients)
         return listener->lane_state;
-    return lane_state_least_loaded(listener->lane_state, listener == binding->standby
-                                                             ? binding->listeners[0].lane_state
-                                                             : NULL);
+
+    bool first_is_stuck = listener == listener->binding->standby && listener->turns == first->turns;
+    return lane_state_least_loaded(listener->lane_state, first_is_stuck ? first->lane_state : NULL);
 }
 
 static void assign(struct listener *listener, struct connection *connection)
@@ -198,6 +198,7 @@ static void stand_in_if_needed(struct timer *timer)
 /* A client waits. The standby looks away meanwhile, so that not every client wakes lane 0. */
 static void give_listener_time(struct listener *standby)
 {
+    standby->turns = standby->binding->listeners[0].turns;
     standby->times_emptied = standby->binding->listeners[0].times_emptied;
     watch_stop(standby->lane_state->lane, &standby->watch);
     timer_start(standby->lane_state->lane, &standby->pause, STANDBY_WAIT_MS, stand_in_if_needed);
@@ -219,6 +220,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     }
     if (listener == listener->binding->standby && listener->serving.endpoint)
         return give_listener_time(listener);
+    listener->turns++;
     accept_or_pause(listener, ACCEPTS_PER_TURN);
 }
 

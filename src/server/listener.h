@@ -29,8 +29,10 @@ struct listener {
     struct lane_state *lane_state;
     unsigned number; /* in a handover */
 
-    /* How often it has emptied the backlog. A standby that waits has the first listener's count. */
+    /* How often it has accepted, and emptied the backlog. A standby copies the first's counts. */
+    atomic_uint turns;
     atomic_uint times_emptied;
+
     atomic_bool is_behind;       /* its last turn left clients in the backlog */
     atomic_bool backlog_untuned; /* it may hold connections from before its options were set */
 

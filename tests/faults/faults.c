@@ -33,6 +33,7 @@
 enum {
     STOCK_BUFFER_BYTES = 212992,
     BUSY_POLL_LOOKS = 12,
+    SLOW_WATCH_US = 500,
     HEADER_BYTES = 20, /* of an upgrade's messages */
 };
 
@@ -45,6 +46,7 @@ enum fault {
     FAULT_STALL,         /* recvmmsg: blocks while the test holds a lock on ARKNET_COUNTS */
     FAULT_SMALL_BUFFERS, /* SO_RCVBUF and SO_SNDBUF: capped as on most machines */
     FAULT_FULL_MAP,      /* bpf_map_update_elem of a new key: E2BIG */
+    FAULT_SLOW_WATCH,    /* epoll_ctl: sleeps first, so that a session is slow to start */
     FAULT_COUNT,
 };
 
@@ -65,6 +67,7 @@ static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_GRO_OPTION] = "gro_option",       [FAULT_GSO_OPTION] = "gso_option",
     [FAULT_GSO_MESSAGE] = "gso_message",     [FAULT_STALL] = "stall",
     [FAULT_SMALL_BUFFERS] = "small_buffers", [FAULT_FULL_MAP] = "full_map",
+    [FAULT_SLOW_WATCH] = "slow_watch",
 };
 
 static const char *const event_names[EVENT_COUNT] = {
@@ -96,6 +99,7 @@ static struct {
     __typeof__(fcntl64) *fcntl64;
     __typeof__(splice) *splice;
     __typeof__(accept4) *accept4;
+    __typeof__(epoll_ctl) *epoll_ctl;
     __typeof__(epoll_wait) *epoll_wait;
     __typeof__(getsockopt) *getsockopt;
     __typeof__(setsockopt) *setsockopt;
@@ -156,6 +160,7 @@ __attribute__((constructor)) static void set_up(void)
     FIND_REAL(fcntl64);
     FIND_REAL(splice);
     FIND_REAL(accept4);
+    FIND_REAL(epoll_ctl);
     FIND_REAL(epoll_wait);
     FIND_REAL(getsockopt);
     FIND_REAL(setsockopt);
@@ -257,6 +262,13 @@ int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags)
     note(EVENT_FIRST_ACCEPT, client >= 0 && !has_accepted);
     has_accepted |= client >= 0;
     return client;
+}
+
+int epoll_ctl(int fd, int operation, int watched, struct epoll_event *event)
+{
+    if (strikes(FAULT_SLOW_WATCH, 0))
+        usleep(SLOW_WATCH_US);
+    return real.epoll_ctl(fd, operation, watched, event);
 }
 
 int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)

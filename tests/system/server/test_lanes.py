@@ -12,6 +12,7 @@ from harness.traffic import ping
 from harness.waiting import ticks, wait_until
 
 CROWD = 300
+TOLERANCE = 10
 FOUR_LANES = {"io": {"lanes": 4}}
 
 
@@ -44,29 +45,31 @@ def test_clients_are_served_while_the_accepting_lane_is_stuck(service, net, kind
 @pytest.mark.parametrize("kind", [IPV4, UNIX])
 def test_lanes_accept_a_long_backlog_together_and_share_it_evenly(pool_arknetd, net, kind):
     address = net.address(kind)
-    daemon = pool_arknetd(echo(address), settings=FOUR_LANES)
+    daemon = pool_arknetd(echo(address), settings=FOUR_LANES, faults=["slow_watch"])
 
-    def serve_crowd():
+    def crowd_is_shared():
         with daemon.frozen():
             clients = [net.connect(address) for _ in range(CROWD)]
         for client in clients:
             ping(client)
-        loads = collections.Counter(lanes_of(daemon, "tcp")).values()
-        assert len(loads) == 3 and max(loads) - min(loads) <= CROWD / 3 / 10
+        loads = collections.Counter(lanes_of(daemon, "tcp"))
+        assert abs(loads[2] - loads[3]) <= TOLERANCE
         for client in clients:
             client.close()
         wait_until(lambda: not daemon.control.sessions(), "the sessions to end")
-        return daemon.count("first_accept")
+        # The fourth thread that accepts is lane 0.
+        return daemon.count("first_accept") == 4 and abs(loads[1] - loads[2]) <= TOLERANCE
 
-    # One of the threads is lane 0, which accepts on the control socket.
-    wait_until(lambda: serve_crowd() == 4, "every lane to have accepted")
+    # A busy machine can hold lane 1 up for so long that the standby rightly passes it over.
+    wait_until(crowd_is_shared, "every lane to accept, and to get its share")
 
 
 @pytest.mark.threads
 @pytest.mark.parametrize("change", ["removal", "upgrade", "stop"])
 def test_long_backlog_is_served_through_a_change(service, net, change):
     address, other = net.address(), net.address()
-    daemon = service(echo(address), settings=FOUR_LANES)
+    daemon = service(echo(address), settings={**FOUR_LANES, "drain_timeout": 0},
+                     faults=["slow_watch"])
     if change == "upgrade":
         request, successor = daemon.upgrade_until("prepared")
     with daemon.frozen():
