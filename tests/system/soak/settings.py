@@ -75,6 +75,8 @@ class Settings:
         while not closing.is_set():
             if is_readable(self._health, 0.02):
                 with self._link.net.accept(self._health) as sock, contextlib.suppress(OSError):
+                    # If a lossy link drops a check's reset, the other checks must not wait long.
+                    sock.settimeout(1)
                     sock.recv(4096)
                     status = 503 if self._verdicts.random() < 0.2 else 200
                     sock.sendall(b"HTTP/1.1 %d Soak\r\nContent-Length: 0\r\n\r\n" % status)
