@@ -23,15 +23,9 @@ static void write_results(FILE *out, const char *name, const char *help, uint64_
     fprintf(out, "arknetd_%s{result=\"failure\"} %" PRIu64 "\n", name, failed);
 }
 
-static void add_sessions(const struct predecessor *predecessor, void *sum)
-{
-    *(long *)sum += (long)predecessor->sessions;
-}
-
 static void write_process(FILE *out, const struct daemon_info *info)
 {
     const struct quotas *quotas = &server_shared(info->server)->quotas;
-    long lingering = 0;
 
     metrics_declare(out, "build_info", "gauge", "The version that is running.");
     fputs("arknetd_build_info{version=\"" PACKAGE_VERSION "\"} 1\n", out);
@@ -42,9 +36,8 @@ static void write_process(FILE *out, const struct daemon_info *info)
                   info->stats.reloads_succeeded, info->stats.reloads_failed);
     write_results(out, "upgrades_total", "Upgrades that were asked for.",
                   info->stats.upgrades_succeeded, info->stats.upgrades_failed);
-    predecessors_each(info->predecessors, add_sessions, &lingering);
     write_gauge(out, "predecessor_sessions", "Sessions that earlier processes still hold.",
-                lingering);
+                predecessors_count_sessions(info->predecessors));
     write_gauge(out, "last_reload_successful", "0 while the latest reload is one that failed.",
                 !info->last_reload_failed);
     write_gauge(out, "descriptors_capacity", "Descriptors for listeners, sessions and pipes.",

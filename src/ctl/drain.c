@@ -16,6 +16,7 @@ struct tally {
     json_int_t moved;
     json_int_t killed;
     json_int_t left; /* -1 while the daemon cannot say */
+    json_int_t predecessor_sessions;
 };
 
 static double now_ms(void)
@@ -36,6 +37,8 @@ static int take_step(const struct options *options, const char *command, struct 
     tally->moved += json_integer_value(json_object_get(reply, "moved"));
     tally->killed += json_integer_value(json_object_get(reply, "killed"));
     tally->left = json_is_integer(left) ? json_integer_value(left) : -1;
+    tally->predecessor_sessions =
+        json_integer_value(json_object_get(reply, "predecessor_sessions"));
     json_decref(reply);
     return status;
 }
@@ -74,6 +77,11 @@ int drain_run(const struct options *options)
     int status = take_step(options, "disable", &tally);
     if (status == 0)
         status = wait_until_empty(options, deadline_ms, &tally);
+    if (status == 0 && tally.predecessor_sessions > 0)
+        fprintf(stderr,
+                "arknetctl: warning: sessions in predecessors: %lld; drain does not cover them, "
+                "and they may still use this upstream\n",
+                tally.predecessor_sessions);
     if (status == 0)
         printf(options->json
                    ? "{\"moved\": %lld, \"killed\": %lld}\n"

@@ -49,6 +49,9 @@ size_t endpoint_find_route(const struct endpoint *endpoint, const struct route_s
 /* Whether a check is configured for this upstream of the endpoint. */
 bool endpoint_checks(const struct endpoint *endpoint, const struct upstream *upstream);
 
+/* Whether a check or a look-up could end one of its open sessions, or end a client's wait. */
+bool endpoint_sessions_depend_on_health(const struct endpoint *endpoint);
+
 static inline bool endpoint_serves(const struct endpoint *endpoint, enum protocol protocol)
 {
     return protocol == PROTOCOL_TCP ? endpoint->config->tcp : endpoint->config->udp;

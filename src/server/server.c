@@ -3,9 +3,9 @@
 #include "offload/offload.h"
 #include "server/binding.h"
 #include "server/internal.h"
+#include "server/monitoring.h"
 #include "server/queued_client.h"
 #include "server/rebind.h"
-#include "upstream/monitor/monitor.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -119,7 +119,9 @@ static bool review_on_lane(struct foreach_lane *foreach, struct lane_state *lane
 
 static void review_if_wanted(struct server *server)
 {
-    if (!server->review_wanted || server->review.under_way || server->stage != SERVER_SERVING)
+    enum server_stage last_stage = server->handed_over ? SERVER_DRAINING : SERVER_SERVING;
+
+    if (!server->review_wanted || server->review.under_way || server->stage > last_stage)
         return;
     server->review_wanted = false;
     foreach_lane_start(&server->review, server);
@@ -197,10 +199,13 @@ static void advance(struct server *server)
         server->stage = SERVER_CLOSING;
         foreach_lane_start(&server->close, server);
     } else if (server_session_count(server) == 0 && server->holds == 0) {
+        monitoring_replace(server, NULL);
         withdraw(server, SERVER_DRAINED);
     } else if (server->cut_wanted) {
         server->cut_wanted = false;
         foreach_lane_start(&server->cut, server);
+    } else if (server->monitor) {
+        monitoring_narrow(server);
     }
 }
 
@@ -300,25 +305,6 @@ int server_inherit(struct server *server, int fd, const char *name)
     return error;
 }
 
-/* Returns NULL with the cause in `error_text`. */
-static struct monitor *create_monitor(struct server *server, const struct config *config,
-                                      const struct endpoint_table *table,
-                                      struct error_text *error_text)
-{
-    struct monitor *monitor = monitor_create(server_lane(server), server->monitor);
-    const char *why = monitor ? NULL : "out of memory";
-
-    for (size_t i = 0; i < table->configured && !why; i++)
-        why = monitor_add(monitor, config, table->endpoints[i]->groups,
-                          table->endpoints[i]->upstreams, table->endpoints[i]->monitor_share);
-    if (!why)
-        return monitor;
-    snprintf(error_text->text, sizeof error_text->text, "cannot look up or check upstreams: %s",
-             why);
-    monitor_destroy(monitor);
-    return NULL;
-}
-
 static bool is_transparent(const struct endpoint_config *endpoint)
 {
     for (size_t i = 0; i < endpoint->route_count; i++)
@@ -356,15 +342,14 @@ int server_apply(struct server *server, const struct config *config, struct task
         *error_text = (struct error_text){"out of memory"};
         return -ENOMEM;
     }
-    struct monitor *monitor = create_monitor(server, config, table, error_text);
+    struct monitor *monitor = monitoring_create(server, config, table, error_text);
     int error = monitor ? rebind_all(server, config, table, error_text) : -ENOMEM;
     if (error) {
         monitor_destroy(monitor);
         endpoint_table_release(table);
         return error;
     }
-    monitor_destroy(server->monitor);
-    server->monitor = monitor;
+    monitoring_replace(server, monitor);
     server_set_endpoints(server, table);
 
     server->shared.log_sessions = config->log_sessions;
@@ -376,8 +361,8 @@ int server_apply(struct server *server, const struct config *config, struct task
 
 void server_drain(struct server *server, struct task *stopped)
 {
-    monitor_destroy(server->monitor);
-    server->monitor = NULL;
+    if (!server->handed_over)
+        monitoring_replace(server, NULL);
     if (server->held)
         on_prepared(&server->prepared);
     server->stopped = stopped;

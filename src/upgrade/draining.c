@@ -136,3 +136,16 @@ void predecessors_each(struct predecessors *predecessors,
     }
     pthread_mutex_unlock(&predecessors->lock);
 }
+
+static void add_sessions(const struct predecessor *predecessor, void *sum)
+{
+    *(long *)sum += (long)predecessor->sessions;
+}
+
+long predecessors_count_sessions(struct predecessors *predecessors)
+{
+    long sum = 0;
+
+    predecessors_each(predecessors, add_sessions, &sum);
+    return sum;
+}

@@ -60,3 +60,6 @@ void predecessors_disconnect(struct predecessors *predecessors);
 void predecessors_each(struct predecessors *predecessors,
                        void (*visit)(const struct predecessor *predecessor, void *context),
                        void *context);
+
+/* From any thread: the sessions that they last reported. */
+long predecessors_count_sessions(struct predecessors *predecessors);

@@ -159,10 +159,14 @@ static void move_if_matching(struct foreach_session *iterator, struct session *s
 static void reply_to_drain(struct foreach_session *iterator)
 {
     struct sweep *sweep = CONTAINER_OF(iterator, struct sweep, iterator);
-    bool is_known = !old_process_busy_reason(sweep->client->control->old_process);
+    const struct control *control = sweep->client->control;
+    bool is_known = !old_process_busy_reason(control->old_process);
 
-    reply_with_json(sweep->client, json_pack("{sI so}", "moved", (json_int_t)sweep->ended, "left",
-                                             is_known ? json_integer(sweep->left) : json_null()));
+    reply_with_json(
+        sweep->client,
+        json_pack("{sI so sI}", "moved", (json_int_t)sweep->ended, "left",
+                  is_known ? json_integer(sweep->left) : json_null(), "predecessor_sessions",
+                  (json_int_t)predecessors_count_sessions(control->info->predecessors)));
     filter_clear(&sweep->filter);
     free(sweep);
 }

@@ -22,7 +22,8 @@ void monitor_destroy(struct monitor *monitor);
 
 /*
  * The groups, one for each route, the registry and the share must outlive the monitor, and the
- * configuration must last until it starts. Returns NULL, or a static cause.
+ * configuration must last until it starts. Without a configuration the resolver stays as it is.
+ * Returns NULL, or a static cause.
  */
 const char *monitor_add(struct monitor *monitor, const struct config *config,
                         struct upstream_group *const *groups, struct registry *registry,
@@ -34,7 +35,7 @@ bool monitor_add_upstreams(struct monitor *monitor, struct upstream_group *const
 
 /*
  * Runs `prepared`, perhaps at once, when every name that has no address yet has been asked for, or
- * after a second. SRV records get a second more for their targets.
+ * after a second. SRV records get a second more for their targets. `prepared` may be NULL.
  * Call it in the turn in which the previous monitor is destroyed.
  */
 void monitor_start(struct monitor *monitor, struct task *prepared);

@@ -11,6 +11,7 @@ from harness.balancer import Balancer
 from harness.daemon import forward
 from harness.reasons import assert_ended
 from harness.streams import background, receive_until_reset
+from harness.tls import as_client, identity
 from harness.traffic import BOTH
 from harness.upstreams import ask_name
 from harness.waiting import TIMEOUT_S, Stopwatch
@@ -37,6 +38,17 @@ def test_drain_moves_udp_and_waits_for_tcp_through_an_upgrade(service, upstream,
     stream.close()
     assert draining.result(TIMEOUT_S) == {"moved": 1, "killed": 0}
     assert db.state(old) == "disabled"
+
+
+def test_drain_warns_of_the_sessions_of_a_predecessor(service, upstream, net):
+    server = upstream()
+    db = Balancer(service, net, [server], tls=identity().files)
+    client = as_client(db.client())
+    assert ask_name(client) == server.name
+    db.daemon.upgrade()
+    result = ctl.run(db.daemon.control.path, "drain", "db", server.name)
+    assert result.returncode == 0 and "warning: sessions in predecessors: 1;" in result.stderr
+    assert ask_name(client) == server.name
 
 
 def test_drain_shows_its_progress_on_a_terminal_and_keeps_its_deadline(balancer, upstream):
