@@ -358,6 +358,11 @@ void socket_file_remove(struct socket_file *file)
     file->path = NULL;
 }
 
+bool socket_disconnect(int fd)
+{
+    return connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
+}
+
 void socket_discard(int fd)
 {
     for (int i = 0; i < DISCARDS_MAX && recv(fd, NULL, 0, 0) >= 0; i++)

@@ -97,6 +97,12 @@ void socket_tune_stream(int fd, int family);
 /* The part of that which socket_connect leaves out, since most connections end too soon for it. */
 void socket_keep_alive(int fd);
 
+/*
+ * Frees its port, and a UDP socket's interface. The next connect picks another port. Returns
+ * whether it did.
+ */
+bool socket_disconnect(int fd);
+
 /* Drops the datagrams that wait. */
 void socket_discard(int fd);
 

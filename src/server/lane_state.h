@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "net/pipe_pool.h"
-#include "net/udp/pool.h"
+#include "net/socket_pool.h"
 #include "net/udp/rx.h"
 #include "net/udp/tx.h"
 #include "runtime/channel.h"
@@ -40,7 +40,7 @@ struct lane_state {
     struct udp_tx *udp_tx;
     struct task flush;
     bool flush_deferred;
-    struct udp_pool udp_sockets;
+    struct socket_pool udp_sockets;
     struct list finished_exchanges; /* their last replies are still in the batch */
     struct task close_exchanges;
     struct table one_way_sockets;

@@ -136,11 +136,6 @@ static bool is_avoided(const struct port_pool *pool, uint16_t port, uint64_t now
            (now_ms / 1000 < history >> UNTIL_SHIFT && is_recent(pool, release, (uint32_t)history));
 }
 
-bool udp_disconnect(int fd)
-{
-    return connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
-}
-
 int port_pool_connect(struct port_pool *pool, int fd, const char *interface,
                       const union ip *address, uint64_t now_ms)
 {
@@ -151,7 +146,7 @@ int port_pool_connect(struct port_pool *pool, int fd, const char *interface,
         union ip own = socket_local_address(fd);
         bool is_own = outgoing_is_own(&own, address);
         if (draws < DRAWS_MAX && (is_own || is_avoided(pool, ip_port(&own), now_ms))) {
-            udp_disconnect(fd);
+            socket_disconnect(fd);
             int error = socket_bind_interface(fd, interface);
             if (error)
                 return error;

@@ -60,6 +60,3 @@ int port_pool_connect(struct port_pool *pool, int fd, const char *interface,
 /* Before the socket is closed or disconnected. */
 void udp_ports_release(struct udp_ports *ports, uint16_t port, enum port_release release,
                        uint64_t now_ms);
-
-/* Frees its port and its interface. The next connect picks another port. Returns whether it did. */
-bool udp_disconnect(int fd);

@@ -17,7 +17,7 @@ enum {
 struct exchange {
     struct udp_session udp;
     struct exchange_progress progress;
-    struct udp_socket_kind socket_kind; /* its source is AF_UNSPEC if that is not known */
+    struct socket_kind socket_kind; /* its source is AF_UNSPEC if that is not known */
     struct tried tried;
     unsigned retries;
     char bytes[];

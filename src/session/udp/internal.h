@@ -18,7 +18,7 @@ struct udp_session *udp_session_restore(const struct session_kind *kind, size_t 
 
 /* With `reusable`, its socket goes to the lane's pool. */
 void udp_session_destroy(struct udp_session *udp, enum close_reason reason,
-                         const struct udp_socket_kind *reusable);
+                         const struct socket_kind *reusable);
 
 /* For struct session_kind. */
 const char *udp_session_state(const struct session *session);

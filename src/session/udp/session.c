@@ -307,7 +307,7 @@ struct udp_session *udp_session_restore(const struct session_kind *kind, size_t 
 }
 
 void udp_session_destroy(struct udp_session *udp, enum close_reason reason,
-                         const struct udp_socket_kind *reusable)
+                         const struct socket_kind *reusable)
 {
     if (udp->offload)
         udp_offload_end(udp);

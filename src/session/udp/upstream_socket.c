@@ -93,13 +93,13 @@ static int open_socket(struct udp_session *udp, const struct udp_connect *how,
                        const struct socket_source *source)
 {
     struct lane_state *lane_state = udp->session.lane_state;
-    struct udp_socket_kind kind = {source->address, session_endpoint(&udp->session)->keep_tos};
+    struct socket_kind kind = {source->address, session_endpoint(&udp->session)->keep_tos};
 
     /* A socket with one client's address is of no use to the next exchange. */
     if (how->reusable)
-        *how->reusable = source->is_foreign ? (struct udp_socket_kind){0} : kind;
+        *how->reusable = source->is_foreign ? (struct socket_kind){0} : kind;
     if (how->reusable && !source->is_foreign &&
-        udp_pool_lend(&lane_state->udp_sockets, &kind, &udp->upstream, how->ready))
+        socket_pool_lend(&lane_state->udp_sockets, &kind, &udp->upstream, how->ready))
         return socket_bind_interface(udp->upstream.fd, source->interface);
 
     int fd = socket_open_outgoing(source, SOCK_DGRAM);
@@ -200,7 +200,7 @@ void upstream_socket_adopt(struct udp_session *udp, int fd)
         socket_report_tos(fd);
 }
 
-void upstream_socket_close(struct udp_session *udp, const struct udp_socket_kind *reusable)
+void upstream_socket_close(struct udp_session *udp, const struct socket_kind *reusable)
 {
     struct lane_state *lane_state = udp->session.lane_state;
 
@@ -215,6 +215,6 @@ void upstream_socket_close(struct udp_session *udp, const struct udp_socket_kind
     if (udp->session.frozen)
         watch_stop(lane_state->lane, &udp->upstream);
     else if (reusable)
-        udp_pool_offer(&lane_state->udp_sockets, reusable, &udp->upstream);
+        socket_pool_offer(&lane_state->udp_sockets, reusable, &udp->upstream);
     watch_close(lane_state->lane, &udp->upstream);
 }

@@ -10,8 +10,8 @@ struct udp_connect {
     uint16_t port_offset;
     struct tried *tried;
     watch_ready *ready;
-    struct udp_socket_kind *reusable; /* for a socket from the pool; gets its kind. Or NULL. */
-    const union ip *address; /* of the chosen upstream, in place of its own order. Or NULL. */
+    struct socket_kind *reusable; /* for a socket from the pool; gets its kind. Or NULL. */
+    const union ip *address;      /* of the chosen upstream, in place of its own order. Or NULL. */
 };
 
 /*
@@ -24,7 +24,7 @@ enum close_reason upstream_socket_connect(struct udp_session *udp, const struct 
 void upstream_socket_adopt(struct udp_session *udp, int fd);
 
 /* Takes a session that has none. With `reusable`, the socket goes to the lane's pool. */
-void upstream_socket_close(struct udp_session *udp, const struct udp_socket_kind *reusable);
+void upstream_socket_close(struct udp_session *udp, const struct socket_kind *reusable);
 
 /* After EPOLLERR: notes what ICMP has said, and returns it. */
 struct failure upstream_socket_take_icmp(struct udp_session *udp);

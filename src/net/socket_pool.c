@@ -1,9 +1,8 @@
-#include "net/udp/pool.h"
+#include "net/socket_pool.h"
 
 #include "base/macros.h"
 #include "net/failure.h"
 #include "net/socket.h"
-#include "net/udp/ports.h"
 
 #include <sys/param.h>
 
@@ -19,9 +18,9 @@ static void discard_late_input(struct watch *watch, uint32_t events)
     socket_discard(watch->fd);
 }
 
-static void remove_spare(struct udp_pool *pool, struct spare_udp_socket *spare)
+static void remove_spare(struct socket_pool *pool, struct spare_socket *spare)
 {
-    const struct spare_udp_socket *last = &pool->spare[--pool->count];
+    const struct spare_socket *last = &pool->spare[--pool->count];
 
     if (spare != last) {
         *spare = *last;
@@ -31,8 +30,8 @@ static void remove_spare(struct udp_pool *pool, struct spare_udp_socket *spare)
     share_give(pool->share, RESOURCE_DESCRIPTORS, 1);
 }
 
-bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch,
-                   watch_ready *ready)
+bool socket_pool_lend(struct socket_pool *pool, const struct socket_kind *kind, struct watch *watch,
+                      watch_ready *ready)
 {
     for (unsigned i = pool->count; i-- > 0;) {
         if (pool->spare[i].kind.reports_tos == kind->reports_tos &&
@@ -46,7 +45,7 @@ bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, st
     return false;
 }
 
-static void close_spares(struct udp_pool *pool, unsigned count)
+static void close_spares(struct socket_pool *pool, unsigned count)
 {
     while (count-- > 0) {
         watch_close(pool->lane, &pool->spare[count].watch);
@@ -56,7 +55,7 @@ static void close_spares(struct udp_pool *pool, unsigned count)
 
 static void trim(struct timer *timer)
 {
-    struct udp_pool *pool = CONTAINER_OF(timer, struct udp_pool, trim);
+    struct socket_pool *pool = CONTAINER_OF(timer, struct socket_pool, trim);
 
     close_spares(pool, pool->unused);
     pool->unused = pool->count;
@@ -64,18 +63,19 @@ static void trim(struct timer *timer)
         timer_start(pool->lane, timer, TRIM_MS, trim);
 }
 
-void udp_pool_offer(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch)
+void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
+                       struct watch *watch)
 {
     const struct quotas *quotas = pool->share->quotas;
 
-    if (pool->count == UDP_POOL_MAX ||
+    if (pool->count == SOCKET_POOL_MAX ||
         quota_left(quotas, RESOURCE_DESCRIPTORS) * FREE_PART_MIN <
             quotas->of[RESOURCE_DESCRIPTORS].capacity ||
-        !udp_disconnect(watch->fd))
+        !socket_disconnect(watch->fd))
         return;
 
-    struct spare_udp_socket *spare = &pool->spare[pool->count++];
-    *spare = (struct spare_udp_socket){*watch, *kind};
+    struct spare_socket *spare = &pool->spare[pool->count++];
+    *spare = (struct spare_socket){*watch, *kind};
     *watch = (struct watch){.fd = -1};
     watch_moved(pool->lane, &spare->watch, discard_late_input);
     share_give(pool->share, RESOURCE_DESCRIPTORS, -1);
@@ -83,7 +83,7 @@ void udp_pool_offer(struct udp_pool *pool, const struct udp_socket_kind *kind, s
         timer_start(pool->lane, &pool->trim, TRIM_MS, trim);
 }
 
-void udp_pool_clear(struct udp_pool *pool)
+void socket_pool_clear(struct socket_pool *pool)
 {
     timer_cancel(pool->lane, &pool->trim);
     close_spares(pool, pool->count);

@@ -10,36 +10,37 @@
 #include "runtime/watch.h"
 
 enum {
-    UDP_POOL_MAX = 256
+    SOCKET_POOL_MAX = 256
 };
 
 /* What cannot change in a socket. */
-struct udp_socket_kind {
+struct socket_kind {
     union ip source;
     bool reports_tos;
 };
 
-struct spare_udp_socket {
+struct spare_socket {
     struct watch watch;
-    struct udp_socket_kind kind;
+    struct socket_kind kind;
 };
 
 /* The owner sets `lane` and `share`, and zeroes the rest. */
-struct udp_pool {
+struct socket_pool {
     struct lane *lane;
     struct share *share;
     unsigned count;
     unsigned unused; /* so many have not been needed since the last trim */
     struct timer trim;
-    struct spare_udp_socket spare[UDP_POOL_MAX];
+    struct spare_socket spare[SOCKET_POOL_MAX];
 };
 
 /* Moves a socket of that kind to `watch`, watched for input. Returns false if there is none. */
-bool udp_pool_lend(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch,
-                   watch_ready *ready);
+bool socket_pool_lend(struct socket_pool *pool, const struct socket_kind *kind, struct watch *watch,
+                      watch_ready *ready);
 
 /* Takes over a connected socket, or leaves it to the caller to close. */
-void udp_pool_offer(struct udp_pool *pool, const struct udp_socket_kind *kind, struct watch *watch);
+void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
+                       struct watch *watch);
 
 /* Closes the sockets now; they also go by themselves after a second without use. */
-void udp_pool_clear(struct udp_pool *pool);
+void socket_pool_clear(struct socket_pool *pool);
