@@ -34,6 +34,15 @@ static void retire_started(struct connect_attempt *attempt, int error)
                                      attempt->watch.fd, error));
 }
 
+/* A socket keeps what it was bound to, so only those that leave all to the kernel are reused. */
+static bool may_reuse(const struct connector *connector, const union ip *address)
+{
+    const struct outgoing *outgoing = &connector->outgoing;
+
+    return connector->spares && address->sa.sa_family != AF_UNIX && outgoing->sources.count == 0 &&
+           !outgoing->interface && !outgoing->client;
+}
+
 static void win(struct connect_attempt *attempt, uint32_t events)
 {
     struct connector *connector = attempt->connector;
@@ -41,6 +50,7 @@ static void win(struct connect_attempt *attempt, uint32_t events)
     connector->winner = &connector->addresses[attempt->index];
     stream_init(connector->stream, attempt->watch.fd, connector->winner->sa.sa_family == AF_UNIX);
     connector->stream->watch = attempt->watch;
+    connector->stream->is_reusable = may_reuse(connector, connector->winner);
     watch_moved(connector->lane, &connector->stream->watch, connector->ready);
     stream_note(connector->stream, events);
 
@@ -79,22 +89,47 @@ static void cancel_attempts(struct branch *branch)
                                         : -ETIMEDOUT);
 }
 
+/*
+ * The kernel gives a reused socket no random sequence number, but goes on from its last one. The
+ * socket therefore goes only to the server that has seen that number already.
+ */
+static bool connect_spare(struct connector *connector, const union ip *address, struct watch *watch)
+{
+    if (!may_reuse(connector, address) ||
+        !socket_pool_lend(connector->spares, &(struct socket_kind){.address = *address}, watch,
+                          on_attempt))
+        return false;
+    /* An event of its last connection would be taken for an answer. */
+    watch_drop_fetched(connector->lane, watch);
+    if (outgoing_reconnect(watch->fd, address, connector->speaks_first))
+        return true;
+    watch_close(connector->lane, watch);
+    return false;
+}
+
+static int connect_new(struct connector *connector, const union ip *address, struct watch *watch)
+{
+    watch->fd =
+        address->sa.sa_family == AF_UNIX
+            ? socket_connect_unix(connector->path)
+            : outgoing_connect(address, SOCK_STREAM, &connector->outgoing, connector->speaks_first);
+    return watch->fd < 0 ? watch->fd
+                         : watch_start(connector->lane, watch, STREAM_EVENTS, on_attempt);
+}
+
 static int start_attempt(struct connector *connector)
 {
     const union ip *address = &connector->addresses[connector->next];
     struct connect_attempt *attempt = connector->attempts;
-    int fd =
-        address->sa.sa_family == AF_UNIX
-            ? socket_connect_unix(connector->path)
-            : outgoing_connect(address, SOCK_STREAM, &connector->outgoing, connector->speaks_first);
 
     while (attempt->connector)
         attempt++;
-    *attempt =
-        (struct connect_attempt){.watch.fd = fd, .connector = connector, .index = connector->next};
+    *attempt = (struct connect_attempt){.connector = connector, .index = connector->next};
     connector->in_flight++;
-    int error =
-        fd < 0 ? fd : watch_start(connector->lane, &attempt->watch, STREAM_EVENTS, on_attempt);
+
+    int error = connect_spare(connector, address, &attempt->watch)
+                    ? 0
+                    : connect_new(connector, address, &attempt->watch);
     if (error)
         retire(attempt, failure_of_call(error));
     return error;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "net/outgoing.h"
+#include "net/socket_pool.h"
 #include "net/stream.h"
 #include "runtime/coroutine.h"
 
@@ -25,7 +26,8 @@ struct connector {
     struct lane *lane;
     struct share *share;
     struct outgoing outgoing;
-    const char *path; /* for an address that is AF_UNIX */
+    struct socket_pool *spares; /* or NULL */
+    const char *path;           /* for an address that is AF_UNIX */
     bool speaks_first;
     union ip addresses[CONNECT_ADDRESSES_MAX];
     unsigned count;

@@ -137,6 +137,15 @@ int outgoing_connect(const union ip *address, int type, const struct outgoing *o
     return fd;
 }
 
+bool outgoing_reconnect(int fd, const union ip *address, bool speaks_first)
+{
+    if (!socket_disconnect(fd))
+        return false;
+    if (speaks_first)
+        socket_delay_ack(fd);
+    return connect_to_other(fd, address) == 0;
+}
+
 struct failure outgoing_failure(const struct outgoing *outgoing, const union ip *address, int fd,
                                 int error)
 {

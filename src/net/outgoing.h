@@ -36,6 +36,9 @@ bool source_round_next(struct source_round *round, struct socket_source *source)
 int outgoing_connect(const union ip *address, int type, const struct outgoing *outgoing,
                      bool speaks_first);
 
+/* The same for a stream's socket whose connection is over. Returns whether it is connecting. */
+bool outgoing_reconnect(int fd, const union ip *address, bool speaks_first);
+
 /* As failure_of_connection, for the socket that outgoing_connect gave while it is still open. */
 struct failure outgoing_failure(const struct outgoing *outgoing, const union ip *address, int fd,
                                 int error);

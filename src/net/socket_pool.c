@@ -8,7 +8,9 @@
 
 enum {
     TRIM_MS = 500,
-    FREE_PART_MIN = 8, /* with less of the descriptors free, sessions have more need of them */
+    /* With fewer descriptors free, as a part or as a number, sessions have more need of them. */
+    FREE_PART_MIN = 8,
+    FREE_MIN = 2 * SOCKET_POOL_MAX,
 };
 
 static void discard_late_input(struct watch *watch, uint32_t events)
@@ -18,13 +20,25 @@ static void discard_late_input(struct watch *watch, uint32_t events)
     socket_discard(watch->fd);
 }
 
+static void ignore_events(struct watch *watch, uint32_t events)
+{
+    (void)watch;
+    (void)events;
+}
+
+static void watch_spare(const struct socket_pool *pool, struct spare_socket *spare)
+{
+    watch_moved(pool->lane, &spare->watch,
+                pool->type == SOCK_DGRAM ? discard_late_input : ignore_events);
+}
+
 static void remove_spare(struct socket_pool *pool, struct spare_socket *spare)
 {
     const struct spare_socket *last = &pool->spare[--pool->count];
 
     if (spare != last) {
         *spare = *last;
-        watch_moved(pool->lane, &spare->watch, discard_late_input);
+        watch_spare(pool, spare);
     }
     pool->unused = MIN(pool->unused, pool->count);
     share_give(pool->share, RESOURCE_DESCRIPTORS, 1);
@@ -35,7 +49,7 @@ bool socket_pool_lend(struct socket_pool *pool, const struct socket_kind *kind, 
 {
     for (unsigned i = pool->count; i-- > 0;) {
         if (pool->spare[i].kind.reports_tos == kind->reports_tos &&
-            ip_same_host(&pool->spare[i].kind.source, &kind->source)) {
+            ip_equal(&pool->spare[i].kind.address, &kind->address)) {
             *watch = pool->spare[i].watch;
             watch_moved(pool->lane, watch, ready);
             remove_spare(pool, &pool->spare[i]);
@@ -67,17 +81,16 @@ void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
                        struct watch *watch)
 {
     const struct quotas *quotas = pool->share->quotas;
+    long left = quota_left(quotas, RESOURCE_DESCRIPTORS);
 
-    if (pool->count == SOCKET_POOL_MAX ||
-        quota_left(quotas, RESOURCE_DESCRIPTORS) * FREE_PART_MIN <
-            quotas->of[RESOURCE_DESCRIPTORS].capacity ||
-        !socket_disconnect(watch->fd))
+    if (pool->count == SOCKET_POOL_MAX || left < FREE_MIN ||
+        left * FREE_PART_MIN < quotas->of[RESOURCE_DESCRIPTORS].capacity)
         return;
 
     struct spare_socket *spare = &pool->spare[pool->count++];
     *spare = (struct spare_socket){*watch, *kind};
     *watch = (struct watch){.fd = -1};
-    watch_moved(pool->lane, &spare->watch, discard_late_input);
+    watch_spare(pool, spare);
     share_give(pool->share, RESOURCE_DESCRIPTORS, -1);
     if (!timer_is_armed(&pool->trim))
         timer_start(pool->lane, &pool->trim, TRIM_MS, trim);

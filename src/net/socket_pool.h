@@ -1,6 +1,6 @@
 /*
- * UDP sockets between two exchanges. They have no port and no interface, but stay open and watched,
- * which saves an exchange most of its system calls. One pool serves one lane.
+ * Outgoing sockets between two uses. They have no port, but stay open and watched, which saves a
+ * short session many of its system calls. One pool serves one lane and one type of socket.
  */
 #pragma once
 
@@ -13,9 +13,9 @@ enum {
     SOCKET_POOL_MAX = 256
 };
 
-/* What cannot change in a socket. */
+/* What must stay the same from one use to the next. */
 struct socket_kind {
-    union ip source;
+    union ip address; /* the source of a UDP socket, or the destination of a TCP socket */
     bool reports_tos;
 };
 
@@ -24,21 +24,23 @@ struct spare_socket {
     struct socket_kind kind;
 };
 
-/* The owner sets `lane` and `share`, and zeroes the rest. */
+/* The owner sets `lane`, `share` and `type`, and zeroes the rest. */
 struct socket_pool {
     struct lane *lane;
     struct share *share;
+    int type; /* SOCK_DGRAM or SOCK_STREAM */
     unsigned count;
     unsigned unused; /* so many have not been needed since the last trim */
     struct timer trim;
     struct spare_socket spare[SOCKET_POOL_MAX];
 };
 
-/* Moves a socket of that kind to `watch`, watched for input. Returns false if there is none. */
+/* Moves a socket of that kind to `watch`, watched as it was before. Returns false if there is none.
+ */
 bool socket_pool_lend(struct socket_pool *pool, const struct socket_kind *kind, struct watch *watch,
                       watch_ready *ready);
 
-/* Takes over a connected socket, or leaves it to the caller to close. */
+/* Takes over a watched socket that is no longer connected, or leaves it to the caller to close. */
 void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
                        struct watch *watch);
 

@@ -219,6 +219,16 @@ bool stream_has_undelivered(const struct stream *stream)
                                           (!stream->is_unix && queue_bytes(stream, SIOCOUTQ) > 0));
 }
 
+bool stream_is_over(const struct stream *stream)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof info.tcpi_state;
+
+    return stream->end_sent &&
+           getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_state == TCP_CLOSE;
+}
+
 uint64_t stream_sent_ago_ms(const struct stream *stream)
 {
     struct tcp_info info;

@@ -51,6 +51,7 @@ struct stream {
     bool end_sent : 1;
     bool hung_up : 1;
     bool short_splice : 1;   /* the last write may have swallowed an error */
+    bool is_reusable : 1;    /* its socket may go to a pool, once the connection is over */
     uint32_t pending_events; /* that were deferred */
 };
 
@@ -112,6 +113,9 @@ size_t stream_count_unread(const struct stream *stream);
 
 /* Whether a reset now would destroy written bytes that have not reached the peer. */
 bool stream_has_undelivered(const struct stream *stream);
+
+/* Whether the TCP connection is over, so that the socket has nothing more to send or to confirm. */
+bool stream_is_over(const struct stream *stream);
 
 /* How long ago the kernel last sent data from its buffer, or UINT64_MAX if it does not say. */
 uint64_t stream_sent_ago_ms(const struct stream *stream);

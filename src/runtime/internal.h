@@ -29,7 +29,8 @@ struct lane {
     struct context *context;
     struct task *tasks; /* taken from `posted`, oldest first */
     struct task *deferred;
-    uint64_t now_ms; /* 0 between turns */
+    uint64_t now_ms;           /* 0 between turns */
+    struct event_batch *batch; /* while its events are being delivered, or NULL */
     counter busy_ns;
     bool holds_work;
     unsigned jobs_out; /* with the executor */
@@ -77,7 +78,7 @@ bool lane_any_is_current(void);
  * Runs the batch, due timers and at most `max_tasks` of the tasks posted so far. Returns the number
  * of tasks.
  */
-unsigned lane_turn(const struct event_batch *batch, unsigned max_tasks);
+unsigned lane_turn(struct event_batch *batch, unsigned max_tasks);
 
 static inline bool lane_has_tasks(const struct lane *lane)
 {

@@ -125,13 +125,14 @@ static void count_work(struct lane *lane, unsigned tasks_run)
         context_add_work(lane->context, change);
 }
 
-unsigned lane_turn(const struct event_batch *batch, unsigned max_tasks)
+unsigned lane_turn(struct event_batch *batch, unsigned max_tasks)
 {
     struct lane *lane = batch->lane;
     uint64_t began_ns = uv_hrtime();
 
     lane->now_ms = began_ns / 1000000;
     uv_update_time(&lane->loop);
+    lane->batch = batch;
     for (int i = 0; i < batch->count; i++) {
         const struct epoll_event *event = &batch->events[i];
         if (event->data.u64 == LANE_KEY_LOOP)
@@ -139,6 +140,7 @@ unsigned lane_turn(const struct event_batch *batch, unsigned max_tasks)
         else
             watch_deliver(lane, event->data.u64, event->events);
     }
+    lane->batch = NULL;
     timer_fire_due(lane);
     if (lane->posted)
         take_posted(lane);

@@ -33,12 +33,14 @@ static int grow_slots(struct lane *lane)
     return 0;
 }
 
+static uint64_t key_of(const struct lane *lane, uint32_t slot)
+{
+    return (uint64_t)lane->slots[slot].generation << 32 | slot;
+}
+
 static int control(struct lane *lane, int operation, int fd, uint32_t slot, uint32_t events)
 {
-    struct epoll_event event = {
-        .events = events,
-        .data.u64 = (uint64_t)lane->slots[slot].generation << 32 | slot,
-    };
+    struct epoll_event event = {.events = events, .data.u64 = key_of(lane, slot)};
 
     assert(lane_is_current(lane));
     return epoll_ctl(lane->epoll_fd, operation, fd, &event) < 0 ? -errno : 0;
@@ -69,6 +71,15 @@ void watch_moved(struct lane *lane, struct watch *watch, watch_ready *ready)
 {
     watch->ready = ready;
     lane->slots[watch->slot].watch = watch;
+}
+
+void watch_drop_fetched(struct lane *lane, const struct watch *watch)
+{
+    uint64_t key = key_of(lane, watch->slot);
+
+    for (int i = 0; lane->batch && i < lane->batch->count; i++)
+        if (lane->batch->events[i].data.u64 == key)
+            lane->batch->events[i].data.u64 -= 1ULL << 32; /* a generation that has passed */
 }
 
 static void free_slot(struct lane *lane, struct watch *watch)

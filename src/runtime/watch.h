@@ -30,6 +30,9 @@ int watch_rearm(struct lane *lane, struct watch *watch, uint32_t events);
 /* Tells the lane that an active watch was copied to `watch`, and the original abandoned. */
 void watch_moved(struct lane *lane, struct watch *watch, watch_ready *ready);
 
+/* No callback follows for an event that is fetched already. Later events are reported as usual. */
+void watch_drop_fetched(struct lane *lane, const struct watch *watch);
+
 /*
  * After either of these no callback follows, not even for an event already fetched, and the watch
  * may be freed. Both take a watch that is not active. watch_close also closes `fd`, unless it is

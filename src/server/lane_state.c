@@ -29,6 +29,10 @@ struct lane_state *lane_state_create(struct server *server, struct lane *lane, u
     lane_state->pipes = (struct pipe_pool){.lane = lane, .share = server->shared.spares};
     lane_state->udp_sockets.lane = lane;
     lane_state->udp_sockets.share = server->shared.spares;
+    lane_state->udp_sockets.type = SOCK_DGRAM;
+    lane_state->tcp_sockets.lane = lane;
+    lane_state->tcp_sockets.share = server->shared.spares;
+    lane_state->tcp_sockets.type = SOCK_STREAM;
     list_init(&lane_state->finished_exchanges);
     list_init(&lane_state->sessions);
     list_init(&lane_state->iterators);

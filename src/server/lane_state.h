@@ -32,6 +32,7 @@ struct lane_state {
 
     unsigned next_lane; /* where the search for the least loaded begins */
     struct pipe_pool pipes;
+    struct socket_pool tcp_sockets;
     uint64_t small_message_ms; /* when it last relayed one */
 
     /* For UDP; the batches are made along with the first UDP listener. */

@@ -145,6 +145,7 @@ static bool close_on_lane(struct foreach_lane *foreach, struct lane_state *lane_
 {
     channel_close(lane_state->accepted);
     pipe_pool_clear(&lane_state->pipes);
+    socket_pool_clear(&lane_state->tcp_sockets);
     socket_pool_clear(&lane_state->udp_sockets);
     foreach->server->sessions.release_udp(lane_state);
     return true;

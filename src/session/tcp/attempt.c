@@ -84,6 +84,7 @@ void attempt_connect(struct setup *setup)
     connector->lane = session_lane(session);
     connector->share = share_of(setup);
     connector->outgoing = group_settings_outgoing(settings, &session->client);
+    connector->spares = &session->lane_state->tcp_sockets;
     connector->speaks_first = may_hold_back_handshake(setup);
     connector->stream = &setup->relay->streams[SIDE_UPSTREAM];
     connector->ready = on_upstream;

@@ -14,6 +14,9 @@ enum {
     /* A stream that moved this lately is in full flow, even if no byte happens to be with us. */
     FLOWING_MS = 250,
     KEEP_ALIVE_DELAY_MS = 1000,
+    /* More traffic than this makes the kernel enlarge a socket's buffers, and they would stay so.
+     */
+    REUSABLE_BYTES_MAX = 64 << 10,
 };
 
 static void on_timer(struct timer *timer);
@@ -163,6 +166,18 @@ static bool all_flows_ended(const struct relay *relay)
            (relay->echo || relay->flows[SIDE_UPSTREAM].state == FLOW_ENDED);
 }
 
+static void offer_upstream_socket(struct relay *relay)
+{
+    struct session *session = &relay->session;
+    struct stream *upstream = &relay->streams[SIDE_UPSTREAM];
+
+    if (upstream->is_reusable && !upstream->layer &&
+        session->bytes[SIDE_CLIENT] + session->bytes[SIDE_UPSTREAM] <= REUSABLE_BYTES_MAX &&
+        stream_is_over(upstream))
+        socket_pool_offer(&session->lane_state->tcp_sockets,
+                          &(struct socket_kind){.address = session->upstream}, &upstream->watch);
+}
+
 /* Draws the consequences of a flow that is no longer open. It may close the session. */
 static void settle(struct relay *relay)
 {
@@ -170,6 +185,7 @@ static void settle(struct relay *relay)
     enum relay_state state = failed ? RELAY_FAILING : RELAY_HALF_CLOSED;
 
     if (all_flows_ended(relay)) {
+        offer_upstream_socket(relay);
         relay_destroy(relay, CLOSE_FINISHED, false);
     } else if (failed && failure_is_due(relay)) {
         relay_destroy(relay, failure_reason(relay), true);

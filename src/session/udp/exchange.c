@@ -17,7 +17,7 @@ enum {
 struct exchange {
     struct udp_session udp;
     struct exchange_progress progress;
-    struct socket_kind socket_kind; /* its source is AF_UNSPEC if that is not known */
+    struct socket_kind socket_kind; /* its address is AF_UNSPEC if that is not known */
     struct tried tried;
     unsigned retries;
     char bytes[];
@@ -48,7 +48,7 @@ static void close_exchange(struct session *session, enum close_reason reason)
                    charge_for(progress->request.size));
     udp_session_destroy(
         &exchange->udp, is_over ? CLOSE_FINISHED : reason,
-        is_over && exchange->socket_kind.source.sa.sa_family ? &exchange->socket_kind : NULL);
+        is_over && exchange->socket_kind.address.sa.sa_family ? &exchange->socket_kind : NULL);
 }
 
 static void close_finished(struct task *task)
@@ -184,7 +184,7 @@ static void begin(struct exchange *exchange, const struct exchange_progress *pro
                                             RESOURCE_REQUEST_BYTES, charge_for(request->size));
     if (exchange->progress.has_request)
         memcpy(exchange->bytes, request->bytes, request->size);
-    exchange->socket_kind.source.sa.sa_family = AF_UNSPEC;
+    exchange->socket_kind.address.sa.sa_family = AF_UNSPEC;
     exchange->retries = 0;
 }
 

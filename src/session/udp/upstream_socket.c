@@ -214,7 +214,7 @@ void upstream_socket_close(struct udp_session *udp, const struct socket_kind *re
                       lane_now_ms(lane_state->lane));
     if (udp->session.frozen)
         watch_stop(lane_state->lane, &udp->upstream);
-    else if (reusable)
+    else if (reusable && socket_disconnect(udp->upstream.fd))
         socket_pool_offer(&lane_state->udp_sockets, reusable, &udp->upstream);
     watch_close(lane_state->lane, &udp->upstream);
 }

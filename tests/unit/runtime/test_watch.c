@@ -217,9 +217,44 @@ START_TEST(events_already_fetched_die_with_their_watch)
     ck_assert_uint_eq(calls, 1);
 }
 
+static void drop_events_of_the_other(struct watch *watch, uint32_t events)
+{
+    note(watch, events);
+    watch_drop_fetched(home, watch == &subject ? &other : &subject);
+}
+
+static void start_both(struct lane *lane)
+{
+    home = lane;
+    watch_moved(lane, &subject, drop_events_of_the_other);
+    other.fd = readable_descriptor();
+    ck_assert_int_eq(watch_start(lane, &other, EPOLLIN | EPOLLET, drop_events_of_the_other), 0);
+}
+
+static void close_other(struct lane *lane)
+{
+    watch_close(lane, &other);
+}
+
+START_TEST(a_fetched_event_can_be_dropped_and_the_next_still_comes)
+{
+    begin(EPOLLIN | EPOLLET);
+    manual_call(context, start_both);
+    ck_assert_uint_eq(calls_in_a_turn(), 1);
+    ck_assert_uint_eq(calls_in_a_turn(), 0);
+
+    struct watch *dropped = last_watch == &subject ? &other : &subject;
+    ck_assert_int_eq(eventfd_write(dropped->fd, 1), 0);
+    ck_assert_uint_eq(calls_in_a_turn(), 1);
+    ck_assert_ptr_eq(last_watch, dropped);
+    manual_call(context, close_other);
+    end();
+}
+
 UNIT_SUITE(watch, a_level_is_reported_while_it_holds,
            an_edge_is_reported_once_and_again_after_rearming, a_poll_of_zero_serves_no_descriptor,
            stop_keeps_the_descriptor_and_close_does_not, a_moved_watch_is_called_at_its_new_place,
            a_closed_socket_held_elsewhere_does_not_reach_the_next_watch,
            a_failed_start_leaves_no_work, watches_are_work_and_each_is_served,
-           events_already_fetched_die_with_their_watch);
+           events_already_fetched_die_with_their_watch,
+           a_fetched_event_can_be_dropped_and_the_next_still_comes);
