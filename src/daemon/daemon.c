@@ -113,6 +113,7 @@ static void daemon_stop(struct daemon *daemon)
         return;
     predecessors_stop(&daemon->predecessors);
     drain(daemon, daemon->config->drain_ms, on_drain_deadline);
+    server_stop_checks(daemon->info.server);
     if (daemon->signalled_twice) {
         old_process_hurry(&daemon->old_process);
         cut_sessions(daemon, "told again to stop");

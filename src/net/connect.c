@@ -34,12 +34,15 @@ static void retire_started(struct connect_attempt *attempt, int error)
                                      attempt->watch.fd, error));
 }
 
-/* A socket keeps what it was bound to, so only those that leave all to the kernel are reused. */
+/*
+ * A reused socket goes on from its last sequence number, which another machine's TIME_WAIT could
+ * reject. It also keeps what it was bound to.
+ */
 static bool may_reuse(const struct connector *connector, const union ip *address)
 {
     const struct outgoing *outgoing = &connector->outgoing;
 
-    return connector->spares && address->sa.sa_family != AF_UNIX && outgoing->sources.count == 0 &&
+    return connector->spares && ip_is_loopback(address) && outgoing->sources.count == 0 &&
            !outgoing->interface && !outgoing->client;
 }
 
@@ -89,10 +92,7 @@ static void cancel_attempts(struct branch *branch)
                                         : -ETIMEDOUT);
 }
 
-/*
- * The kernel gives a reused socket no random sequence number, but goes on from its last one. The
- * socket therefore goes only to the server that has seen that number already.
- */
+/* A socket goes only to the server that has seen its sequence numbers already. */
 static bool connect_spare(struct connector *connector, const union ip *address, struct watch *watch)
 {
     if (!may_reuse(connector, address) ||

@@ -77,14 +77,18 @@ static void trim(struct timer *timer)
         timer_start(pool->lane, timer, TRIM_MS, trim);
 }
 
-void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
-                       struct watch *watch)
+static bool descriptors_are_short(const struct socket_pool *pool)
 {
     const struct quotas *quotas = pool->share->quotas;
     long left = quota_left(quotas, RESOURCE_DESCRIPTORS);
 
-    if (pool->count == SOCKET_POOL_MAX || left < FREE_MIN ||
-        left * FREE_PART_MIN < quotas->of[RESOURCE_DESCRIPTORS].capacity)
+    return left < FREE_MIN || left * FREE_PART_MIN < quotas->of[RESOURCE_DESCRIPTORS].capacity;
+}
+
+void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
+                       struct watch *watch)
+{
+    if (pool->count == SOCKET_POOL_MAX || descriptors_are_short(pool))
         return;
 
     struct spare_socket *spare = &pool->spare[pool->count++];
@@ -94,6 +98,12 @@ void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
     share_give(pool->share, RESOURCE_DESCRIPTORS, -1);
     if (!timer_is_armed(&pool->trim))
         timer_start(pool->lane, &pool->trim, TRIM_MS, trim);
+}
+
+void socket_pool_give_way(struct socket_pool *pool)
+{
+    if (pool->count > 0 && descriptors_are_short(pool))
+        socket_pool_clear(pool);
 }
 
 void socket_pool_clear(struct socket_pool *pool)

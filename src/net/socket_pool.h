@@ -1,6 +1,6 @@
 /*
- * Outgoing sockets between two uses. They have no port, but stay open and watched, which saves a
- * short session many of its system calls. One pool serves one lane and one type of socket.
+ * Outgoing sockets between two uses. They stay open and watched, which saves a short session many
+ * of its system calls. One pool serves one lane and one type of socket.
  */
 #pragma once
 
@@ -35,14 +35,16 @@ struct socket_pool {
     struct spare_socket spare[SOCKET_POOL_MAX];
 };
 
-/* Moves a socket of that kind to `watch`, watched as it was before. Returns false if there is none.
- */
+/* Moves a socket of that kind to `watch`, with its events. Returns false if there is none. */
 bool socket_pool_lend(struct socket_pool *pool, const struct socket_kind *kind, struct watch *watch,
                       watch_ready *ready);
 
 /* Takes over a watched socket that is no longer connected, or leaves it to the caller to close. */
 void socket_pool_offer(struct socket_pool *pool, const struct socket_kind *kind,
                        struct watch *watch);
+
+/* Closes the sockets if descriptors have become short. */
+void socket_pool_give_way(struct socket_pool *pool);
 
 /* Closes the sockets now; they also go by themselves after a second without use. */
 void socket_pool_clear(struct socket_pool *pool);

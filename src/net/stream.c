@@ -219,14 +219,15 @@ bool stream_has_undelivered(const struct stream *stream)
                                           (!stream->is_unix && queue_bytes(stream, SIOCOUTQ) > 0));
 }
 
-bool stream_is_over(const struct stream *stream)
+/* Without timestamps, TIME_WAIT rejects a SYN whose sequence number is not the highest so far. */
+bool stream_can_reconnect(const struct stream *stream)
 {
     struct tcp_info info;
-    socklen_t size = sizeof info.tcpi_state;
+    socklen_t size = offsetof(struct tcp_info, tcpi_rto);
 
-    return stream->end_sent &&
+    return stream->is_reusable && !stream->layer && stream->end_sent &&
            getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-           info.tcpi_state == TCP_CLOSE;
+           info.tcpi_state == TCP_CLOSE && (info.tcpi_options & TCPI_OPT_TIMESTAMPS);
 }
 
 uint64_t stream_sent_ago_ms(const struct stream *stream)

@@ -114,8 +114,8 @@ size_t stream_count_unread(const struct stream *stream);
 /* Whether a reset now would destroy written bytes that have not reached the peer. */
 bool stream_has_undelivered(const struct stream *stream);
 
-/* Whether the TCP connection is over, so that the socket has nothing more to send or to confirm. */
-bool stream_is_over(const struct stream *stream);
+/* Whether its connection is closed, with nothing left to send, and its socket may make another. */
+bool stream_can_reconnect(const struct stream *stream);
 
 /* How long ago the kernel last sent data from its buffer, or UINT64_MAX if it does not say. */
 uint64_t stream_sent_ago_ms(const struct stream *stream);

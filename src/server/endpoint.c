@@ -125,13 +125,14 @@ bool endpoint_checks(const struct endpoint *endpoint, const struct upstream *ups
     return (route ? route->settings : &endpoint->config->settings)->check.interval_ms > 0;
 }
 
-bool endpoint_sessions_depend_on_health(const struct endpoint *endpoint)
+bool endpoint_sessions_depend_on_health(const struct endpoint *endpoint, uint64_t now_ms)
 {
     const struct endpoint_config *config = endpoint->config;
     bool depend = client_queue_depth(registry_queue(endpoint->upstreams)) > 0;
 
     for (size_t i = 0; i < config->route_count && !depend; i++)
         depend = config->routes[i].settings->on_down == CONFIG_ON_DOWN_CLOSE ||
-                 config->routes[i].settings->when_all_down == CONFIG_ALL_DOWN_QUEUE;
+                 config->routes[i].settings->when_all_down == CONFIG_ALL_DOWN_QUEUE ||
+                 group_awaits_verdict(endpoint->groups[i], now_ms);
     return depend && stats_sessions(endpoint->core->stats) > 0;
 }

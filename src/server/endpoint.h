@@ -50,7 +50,7 @@ size_t endpoint_find_route(const struct endpoint *endpoint, const struct route_s
 bool endpoint_checks(const struct endpoint *endpoint, const struct upstream *upstream);
 
 /* Whether a check or a look-up could end one of its open sessions, or end a client's wait. */
-bool endpoint_sessions_depend_on_health(const struct endpoint *endpoint);
+bool endpoint_sessions_depend_on_health(const struct endpoint *endpoint, uint64_t now_ms);
 
 static inline bool endpoint_serves(const struct endpoint *endpoint, enum protocol protocol)
 {

@@ -37,10 +37,11 @@ void monitoring_replace(struct server *server, struct monitor *monitor)
 void monitoring_narrow(struct server *server)
 {
     const struct endpoint_table *table = server->endpoints;
+    uint64_t now_ms = lane_now_ms(server_lane(server));
     struct monitor *monitor = NULL;
 
     for (size_t i = 0; i < table->configured; i++) {
-        if (!endpoint_sessions_depend_on_health(table->endpoints[i]))
+        if (!endpoint_sessions_depend_on_health(table->endpoints[i], now_ms))
             continue;
         monitor = monitor ? monitor : monitor_create(server_lane(server), server->monitor);
         if (!monitor || add(monitor, NULL, table->endpoints[i]))

@@ -4,8 +4,7 @@
 #include "server/server.h"
 #include "upstream/monitor/monitor.h"
 
-/* A monitor of every configured endpoint, not yet started, or NULL with the cause in `error_text`.
- */
+/* A monitor of every configured endpoint, still idle, or NULL with the cause in `error_text`. */
 struct monitor *monitoring_create(struct server *server, const struct config *config,
                                   const struct endpoint_table *table,
                                   struct error_text *error_text);

@@ -360,10 +360,16 @@ int server_apply(struct server *server, const struct config *config, struct task
     return 0;
 }
 
+void server_stop_checks(struct server *server)
+{
+    server->shared.is_stopping = true;
+    monitoring_replace(server, NULL);
+}
+
 void server_drain(struct server *server, struct task *stopped)
 {
     if (!server->handed_over)
-        monitoring_replace(server, NULL);
+        server_stop_checks(server);
     if (server->held)
         on_prepared(&server->prepared);
     server->stopped = stopped;

@@ -107,6 +107,9 @@ int server_apply(struct server *server, const struct config *config, struct task
  */
 void server_drain(struct server *server, struct task *stopped);
 
+/* Ends the checks and the queues. server_drain does so too, except in a predecessor. */
+void server_stop_checks(struct server *server);
+
 /* During a drain: ends the sessions that are left. */
 void server_cut(struct server *server);
 

@@ -23,6 +23,7 @@ struct server_shared {
     atomic_uint_fast64_t last_session_id;
     atomic_bool log_sessions;
     atomic_bool is_predecessor;
+    atomic_bool is_stopping;               /* no check runs any more, and so no client may wait */
     uint64_t drain_started_ms;             /* set before any lane hears of the drain */
     atomic_uint udp_ports[UINT16_MAX + 1]; /* how many of our sockets listen on each */
 };

@@ -27,6 +27,8 @@ void session_begin(struct session *session, const struct session_kind *kind,
     session->started_ms = lane_now_ms(lane_state->lane);
     session->active_ms = session->started_ms;
     list_insert(&lane_state->sessions, &session->link);
+    socket_pool_give_way(&lane_state->tcp_sockets);
+    socket_pool_give_way(&lane_state->udp_sockets);
 }
 
 void session_set_route(struct session *session, const struct endpoint *endpoint, size_t route)

@@ -5,6 +5,13 @@ from page import table
 from subjects import Arknetd, Nginx, Release, release_name
 
 
+class WithoutSpares(Arknetd):
+    """With so few descriptors it reuses no socket, just as with an upstream on another machine."""
+
+    def command(self, file):
+        return ["prlimit", "--nofile=500:500", *super().command(file)]
+
+
 def against_nginx(arguments, subjects, effort):
     with running(*subjects, Nginx()) as started:
         rounds = race(arguments, started, effort)
@@ -15,6 +22,8 @@ def against_nginx(arguments, subjects, effort):
 def accepting(effort):
     io = 'model = "pool"; lanes = 3;'
     subjects = [Arknetd("arknetd, three lanes", io=io), Arknetd("arknetd, one session lane"),
+                WithoutSpares("arknetd, three lanes, no spare sockets", io=io),
+                WithoutSpares("arknetd, one session lane, no spare sockets"),
                 Release(f"{release_name()}, three lanes", io=io)]
     return table(["Forwarder", "New connections vs nginx", "CPU per connection vs nginx"],
                  [[label, Ratio.of(ours, nginx), Ratio.of(ours, nginx, cpu)]

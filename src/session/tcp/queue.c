@@ -8,8 +8,7 @@
 #include <sys/param.h>
 
 enum {
-    /* No event says that an unchecked upstream is due for a try, and a reload may end the checks.
-     */
+    /* No event says that an unchecked upstream is due for a try, and a reload may end checks. */
     UNCHECKED_POLL_MS = 1000
 };
 
@@ -84,6 +83,9 @@ static void poll_queue(struct timer *timer)
 {
     struct setup *setup = CONTAINER_OF(timer, struct queue_place, poll)->setup;
 
+    /* A predecessor is draining already, so its lanes do not hear of a stop. */
+    if (session_of(setup)->lane_state->shared->is_stopping)
+        return session_close(session_of(setup), CLOSE_STOPPED);
     timer_start(session_lane(session_of(setup)), timer, UNCHECKED_POLL_MS, poll_queue);
     client_queue_serve(queue_of(setup));
 }
@@ -124,7 +126,7 @@ enum close_reason queue_join(struct setup *setup)
 
     if (is_new)
         setup->origin.queued_ms = now_ms;
-    if (session->lane_state->draining && !session->lane_state->shared->is_predecessor)
+    if (session->lane_state->shared->is_stopping)
         return CLOSE_STOPPED;
 
     struct queue_place *place = create_place(setup);

@@ -14,8 +14,7 @@ enum {
     /* A stream that moved this lately is in full flow, even if no byte happens to be with us. */
     FLOWING_MS = 250,
     KEEP_ALIVE_DELAY_MS = 1000,
-    /* More traffic than this makes the kernel enlarge a socket's buffers, and they would stay so.
-     */
+    /* With more traffic the kernel enlarges a socket's buffers, and they would stay large. */
     REUSABLE_BYTES_MAX = 64 << 10,
 };
 
@@ -171,9 +170,8 @@ static void offer_upstream_socket(struct relay *relay)
     struct session *session = &relay->session;
     struct stream *upstream = &relay->streams[SIDE_UPSTREAM];
 
-    if (upstream->is_reusable && !upstream->layer &&
-        session->bytes[SIDE_CLIENT] + session->bytes[SIDE_UPSTREAM] <= REUSABLE_BYTES_MAX &&
-        stream_is_over(upstream))
+    if (session->bytes[SIDE_CLIENT] + session->bytes[SIDE_UPSTREAM] <= REUSABLE_BYTES_MAX &&
+        stream_can_reconnect(upstream))
         socket_pool_offer(&session->lane_state->tcp_sockets,
                           &(struct socket_kind){.address = session->upstream}, &upstream->watch);
 }

@@ -312,7 +312,7 @@ static void thaw(struct session *session)
 static void drain(struct session *session)
 {
     if (CONTAINER_OF(session, struct relay, session)->setup->place &&
-        !session->lane_state->shared->is_predecessor)
+        session->lane_state->shared->is_stopping)
         abandon(session, CLOSE_STOPPED);
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.balancer import Balancer
+from harness.balancer import Balancer, entry
 from harness.daemon import forward
 from harness.streams import expect, is_readable, receive_until_reset
 from harness.tls import NAME, TlsStream, as_client, client_context, identity
@@ -13,6 +13,14 @@ pytestmark = pytest.mark.threads
 
 CHECK = {"interval": "20ms", "timeout": "1s", "rise": 1, "fall": 1, "send": "role", "expect": "127"}
 SRV_NAME = "_pg._tcp.test"
+
+
+def leave_behind(db, state):
+    """Upgrades while a new client is "queued" or "handshaking", and returns the client."""
+    client = TlsStream(db.client(), client_context(), NAME).handshake(state == "queued")
+    wait_until(lambda: state in [each["state"] for each in db.daemon.control.sessions()], state)
+    assert db.daemon.upgrade().kept > 0
+    return client
 
 
 @pytest.mark.parametrize("cause", ["check", "dns", "srv"])
@@ -46,23 +54,39 @@ def test_client_of_a_predecessor_gets_the_upstream_that_comes_up(service, upstre
     replica.answering = False
     db = Balancer(service, net, [replica], tls=identity().files, check=CHECK, when_all_down="queue")
     db.wait_for(replica, state="down")
-    client = TlsStream(db.client(), client_context(), NAME).handshake(state == "queued")
-    wait_until(lambda: [each["state"] for each in db.daemon.control.sessions()] == [state], state)
-    assert db.daemon.upgrade().kept == 1
+    client = leave_behind(db, state)
     client.sendall(NAME_QUERY)
     replica.answering = True
     expect(client, replica.name.encode())
 
 
-def test_queued_client_of_a_predecessor_gets_the_first_verdict(service, upstream, net):
+@pytest.mark.parametrize("state", ["queued", "handshaking"])
+def test_client_of_a_predecessor_gets_the_first_verdict(service, upstream, net, state):
     primary, health = upstream(), net.listen()
     db = Balancer(service, net, [primary], tls=identity().files,
                   check={"port": health.getsockname()[1], "timeout": "5m", "expect": "ok"})
-    probe, client = net.accept(health), as_client(db.client())
-    wait_until(lambda: db.daemon.control.endpoints()["db"]["queue"]["depth"], "the queue")
-    assert db.daemon.upgrade().kept == 1
+    probe, client = net.accept(health), leave_behind(db, state)
+    assert not is_readable(probe, 0.2)
     probe.send(b"ok")
     assert ask_name(client) == primary.name
+
+
+def test_stop_ends_the_checks_and_the_queue_of_a_predecessor(service, upstream, net):
+    primary, health = upstream(), net.listen()
+    db = Balancer(service, net, [entry(primary, max_sessions=1)], tls=identity().files,
+                  on_down="close", queue_timeout="5m", settings={"drain_timeout": "5m"},
+                  check={"port": health.getsockname()[1], "interval": "20ms", "timeout": "5m",
+                         "expect": "ok"})
+    net.accept(health).send(b"ok")
+    probe, served = net.accept(health), as_client(db.client())
+    assert ask_name(served) == primary.name
+    leave_behind(db, "queued")
+    db.daemon.begin_stop()
+    assert db.daemon.reasons() == ["stopped"]
+    wait_until(lambda: is_readable(probe), "the end of the predecessor's check")
+    assert ask_name(served) == primary.name
+    served.socket.close()
+    db.daemon.expect_exit()
 
 
 @pytest.mark.parametrize("needless", ["no session", "no policy"])

@@ -1,6 +1,7 @@
 """The upstream socket of a short session serves the next one, which must not be able to tell."""
 
 import socket
+import subprocess
 
 import pytest
 
@@ -19,7 +20,7 @@ class Relay:
         self.net, self.address, self._finished = net, net.address(), 0
         self.upstream = net.listen(net.address(host), backlog=0, receive_buffer=receive_buffer)
         self.daemon = arknetd(forward(self.address, self.upstream.getsockname(), **keys), *others,
-                              settings=ONE_LANE, descriptor_limit=descriptor_limit)
+                              settings=ONE_LANE, descriptor_limit=descriptor_limit, net=net)
 
     def connect(self):
         return self.net.connect(self.address), self.net.accept(self.upstream)
@@ -142,3 +143,28 @@ def test_socket_whose_buffers_may_have_grown_is_not_used_again(relay):
 def test_no_socket_is_kept_while_descriptors_are_few(relay):
     tcp = relay(descriptor_limit=(400, 400))
     assert tcp.serve_one() != tcp.serve_one()
+
+
+@pytest.mark.parametrize("host, timestamps", [("10.9.0.1", 1), (IPV4, 0)])
+def test_socket_is_not_used_again_where_time_wait_could_reject_it(pool_arknetd, private_net, host,
+                                                                  timestamps):
+    private_net.ip("address add 10.9.0.1 dev lo")
+    subprocess.run([*private_net.command_prefix, "tee", "/proc/sys/net/ipv4/tcp_timestamps"],
+                   input=str(timestamps), text=True, check=True)
+    tcp = Relay(pool_arknetd, private_net, host)
+    assert tcp.serve_one() != tcp.serve_one()
+
+
+def test_spare_sockets_give_way_to_new_clients(pool_arknetd, net):
+    front, other = net.address(), net.listen()
+    tcp = Relay(pool_arknetd, net, others=[forward(front, other.getsockname())],
+                descriptor_limit=(700, 700))
+    pairs = [tcp.connect() for _ in range(100)]
+    for client, server in pairs:
+        client.shutdown(socket.SHUT_WR)
+        expect_end(server)
+        server.close()
+        client.close()
+    tcp.daemon.reasons(len(pairs))
+    clients = [net.connect(front) for _ in range(300)]
+    tcp.daemon.control.wait_for_sessions(len(clients))
