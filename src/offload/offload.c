@@ -113,13 +113,18 @@ static int set_up(struct offload *offload)
     return offload->netlink < 0 ? offload->netlink : 0;
 }
 
+static bool is_shortage(int error)
+{
+    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS;
+}
+
 static const char *remedy_for(int error)
 {
     if (error == -EPERM || error == -EAFNOSUPPORT)
         return "it needs CAP_BPF, CAP_NET_ADMIN, the bpf call and netlink, which the drop-in "
                "offload.conf grants";
-    if (error == -EMFILE || error == -ENOMEM)
-        return "raise the limit, and restart";
+    if (is_shortage(error))
+        return "a reload tries again";
     return "it needs Linux 6.1 or later, with eBPF";
 }
 
@@ -134,7 +139,7 @@ void offload_remove_leftovers(void)
     close(netlink);
 }
 
-struct offload *offload_create(void)
+struct offload *offload_create(bool *is_impossible)
 {
     struct offload *offload = calloc(1, sizeof *offload);
     int error = offload ? set_up(offload) : -ENOMEM;
@@ -143,6 +148,7 @@ struct offload *offload_create(void)
         return offload;
     log_line(LOG_LEVEL_WARNING, "offload is unavailable, so UDP is forwarded in user space: %s; %s",
              strerror(-error), remedy_for(error));
+    *is_impossible = !is_shortage(error);
     offload_destroy(offload);
     return NULL;
 }

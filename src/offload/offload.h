@@ -28,8 +28,8 @@ struct offload_entry {
 /* Removes the filters that dead daemons have left, as far as the privileges allow. */
 void offload_remove_leftovers(void);
 
-/* Returns NULL after logging the cause. */
-struct offload *offload_create(void);
+/* Returns NULL after logging the cause, and then says whether another try would be in vain. */
+struct offload *offload_create(bool *is_impossible);
 
 /* Removes the filters. Takes NULL. */
 void offload_destroy(struct offload *offload);

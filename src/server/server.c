@@ -64,17 +64,19 @@ struct endpoint_table *server_endpoints(struct server *server)
 static void commit_endpoints(struct server *server)
 {
     const struct endpoint_table *table = server->endpoints;
+    bool wants_offload = false;
 
     for (size_t i = 0; i < table->count; i++) {
         struct endpoint *endpoint = table->endpoints[i];
 
         registry_commit(endpoint->upstreams, endpoint->config, &server->on_loss);
         queued_clients_adopt(endpoint);
-        if (endpoint->config->offload)
-            server_shared_enable_offload(&server->shared);
+        wants_offload |= endpoint->config->offload;
         bandwidth_set(endpoint->core->bandwidth, endpoint->config->bandwidth);
         server->review_wanted |= registry_closes_sessions(endpoint->upstreams);
     }
+    if (wants_offload)
+        server_shared_enable_offload(&server->shared);
 }
 
 void server_set_endpoints(struct server *server, struct endpoint_table *table)

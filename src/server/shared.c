@@ -37,10 +37,9 @@ void server_shared_clear(struct server_shared *shared)
 
 void server_shared_enable_offload(struct server_shared *shared)
 {
-    if (shared->has_tried_offload)
+    if (shared->offload || shared->cannot_offload)
         return;
-    shared->has_tried_offload = true;
-    shared->offload = offload_create();
+    shared->offload = offload_create(&shared->cannot_offload);
     if (shared->offload)
         quota_charge(&shared->quotas, RESOURCE_DESCRIPTORS, OFFLOAD_DESCRIPTORS);
 }

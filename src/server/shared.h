@@ -16,7 +16,7 @@ struct server_shared {
     struct eviction_candidates candidates;
     struct quic_connections quic;
     _Atomic(struct offload *) offload; /* NULL until an endpoint asks for it, or if it failed */
-    bool has_tried_offload;            /* for lane 0 */
+    bool cannot_offload;               /* for lane 0 */
     atomic_uint offload_flows;         /* that are offloaded, or are candidates */
     struct blocklist blocklist;
     struct censuses censuses;
@@ -33,5 +33,5 @@ bool server_shared_init(struct server_shared *shared, unsigned lane_count,
                         struct executor *executor);
 void server_shared_clear(struct server_shared *shared);
 
-/* On lane 0: loads the program for `offload`, the first time that it is called. */
+/* On lane 0: loads the program for `offload`, unless it is loaded or cannot ever be. */
 void server_shared_enable_offload(struct server_shared *shared);

@@ -263,9 +263,12 @@ void udp_offload_consider(struct udp_session *udp)
 
 void udp_offload_note(struct udp_session *udp, enum side side, const struct datagram_run *run)
 {
-    udp->offload->progress[side].received += datagram_run_count(run);
-    if (is_confirmed(udp->offload))
-        poll_soon(udp->offload);
+    struct udp_offload *flow = udp->offload;
+
+    flow->progress[side].received += datagram_run_count(run);
+    /* A flow without the program is not polled, and a reload may have loaded it since. */
+    if (is_confirmed(flow) || (flow->state == OFFLOAD_UNAVAILABLE && shared_of(flow)->offload))
+        poll_soon(flow);
 }
 
 void udp_offload_end(struct udp_session *udp)

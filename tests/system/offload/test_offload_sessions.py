@@ -1,5 +1,6 @@
 """Offloaded sessions are counted, ended and handed over like any others."""
 
+import resource
 import signal
 from functools import partial
 
@@ -243,6 +244,21 @@ def test_without_privileges_it_says_why_once_and_forwards(private_net, pool_arkn
     Flow(daemon, private_net.udp_client(address), server).expect_in_user_space("unavailable")
     [line] = [line for line in daemon.log().splitlines() if "offload" in line]
     assert "CAP_BPF" in line and "user space" in line
+
+
+def test_reload_tries_again_after_a_shortage(site, pool_arknetd):
+    daemon, flow = site.start(pool_arknetd, keys={"offload": False})
+    endpoint = {**daemon.endpoint, "offload": True}
+    flow.round_trip()
+    limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+    # That is enough for a reload, and too little for the program and its maps.
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (len(daemon.descriptors()) + 5, limits[1]))
+    daemon.reload(endpoint)
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+    daemon.wait_for_log("offload is unavailable")
+    flow.expect_in_user_space("unavailable")
+    daemon.reload(endpoint)
+    flow.offload()
 
 
 @pytest.mark.parametrize("keys, words", [

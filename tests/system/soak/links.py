@@ -44,6 +44,8 @@ class PrivilegedLoopback(Loopback):
     def __init__(self, net):
         super().__init__(net)
         self.command_prefix = net.command_prefix
+        # If the daemon had to add it, the kernel could drop a reset, which nobody sends again.
+        net.run("tc", "qdisc", "add", "dev", "lo", "clsact")
 
 
 class LossyLink:
