@@ -45,6 +45,7 @@ static void note_events(struct stream *stream, uint32_t events)
     stream->read_until_empty = true;
     stream->hung_up |= (events & EPOLLHUP) != 0;
     if (events & EPOLLERR) {
+        stream->is_aborted = true;
         /* After our own FIN the error no longer says whether the peer's came first; a read does. */
         int error = stream->end_sent ? 0 : socket_take_error(stream->watch.fd);
         if (error)
@@ -213,10 +214,12 @@ bool stream_has_unread(const struct stream *stream)
            queue_bytes(stream, SIOCINQ) > 0;
 }
 
+/* The kernel goes on counting the unsent bytes of a connection that has failed. */
 bool stream_has_undelivered(const struct stream *stream)
 {
-    return stream->fault == STREAM_OK && ((stream->layer && stream->layer->has_unsent) ||
-                                          (!stream->is_unix && queue_bytes(stream, SIOCOUTQ) > 0));
+    return stream->fault == STREAM_OK && !stream->is_aborted &&
+           ((stream->layer && stream->layer->has_unsent) ||
+            (!stream->is_unix && queue_bytes(stream, SIOCOUTQ) > 0));
 }
 
 /* Without timestamps, TIME_WAIT rejects a SYN whose sequence number is not the highest so far. */

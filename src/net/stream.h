@@ -50,6 +50,7 @@ struct stream {
     bool end_seen : 1;         /* the peer's FIN arrived before any error */
     bool end_sent : 1;
     bool hung_up : 1;
+    bool is_aborted : 1;     /* the connection has failed, though no call may have said how */
     bool short_splice : 1;   /* the last write may have swallowed an error */
     bool is_reusable : 1;    /* its socket may go to a pool, once the connection is over */
     uint32_t pending_events; /* that were deferred */

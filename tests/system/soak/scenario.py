@@ -54,8 +54,12 @@ class Scenario:
 
     def run(self, seconds):
         at_start = self._resources()
-        with self._traffic():
-            self._operate(time.monotonic() + seconds)
+        try:
+            with self._traffic():
+                self._operate(time.monotonic() + seconds)
+        except AssertionError:
+            print("sessions at the failure:", self._ask("sessions"))
+            raise
         self.counts += self._streams.verify(stopped=False) + self._datagrams.outcomes()
         self._assert_nothing_leaked(at_start)
 

@@ -127,6 +127,24 @@ def test_reset_does_not_wait_for_ever_on_a_peer_that_does_not_read(tcp_relay, rn
     assert len(receive_until_reset(client)) < len(sent)
 
 
+@pytest.mark.parametrize("side", ["client", "upstream"])
+def test_last_bytes_of_one_side_do_not_wait_for_another_that_has_reset(tcp_relay, side):
+    relay = tcp_relay(receive_buffer=SMALL_BUFFER, half_close_timeout="1h")
+    client, server = relay.connect()
+    sender, receiver = (client, server) if side == "client" else (server, client)
+
+    def reaches(state):
+        wait_until(lambda: relay.daemon.control.sessions()[0]["state"] == state, state)
+
+    sender.sendall(bytes(8 * SMALL_BUFFER))
+    sender.close()
+    reaches("half_closed")
+    receiver.sendall(b"to nobody")
+    reaches("failing")
+    reset(receiver)
+    assert relay.daemon.reasons() == [f"{side}_reset"]
+
+
 def test_sender_learns_that_the_receiver_has_gone(tcp_relay):
     relay = tcp_relay()
     client, server = relay.connect()
