@@ -78,6 +78,7 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .echo = endpoint->echo,
         .settings = {.balance = endpoint->settings.balance, .on_down = endpoint->settings.on_down},
         .keep_tos = endpoint->keep_tos,
+        .log_sessions = endpoint->log_sessions,
         .offload = endpoint->offload,
         .tcp_idle_ms = endpoint->tcp_idle_ms,
         .udp_idle_ms = endpoint->udp_idle_ms,

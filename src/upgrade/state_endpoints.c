@@ -83,6 +83,50 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
     check_new_addresses(upstream->check);
 }
 
+/* Open sessions go by these if the new configuration has no such endpoint. */
+static void save_settings(struct wire_message *message, const struct endpoint_config *config)
+{
+    pack_number(message, config->tcp);
+    pack_number(message, config->udp);
+    pack_number(message, config->echo);
+    pack_number(message, config->tcp_idle_ms);
+    pack_number(message, config->udp_idle_ms);
+    pack_number(message, config->half_close_ms);
+    pack_number(message, config->exchange_idle_ms);
+    pack_number(message, config->log_sessions);
+    pack_number(message, config->keep_tos);
+    pack_number(message, config->datagram_rate_per_source);
+    for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++)
+        pack_number(message, config->bandwidth[scope]);
+}
+
+static void load_settings(struct wire_reader *record, unsigned format,
+                          struct endpoint_config *config)
+{
+    config->tcp = unpack_flag(record);
+    config->udp = unpack_flag(record);
+    config->echo = unpack_flag(record);
+    config->tcp_idle_ms = unpack_number(record, DURATION_MAX_MS);
+    config->udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
+    config->half_close_ms = unpack_number(record, DURATION_MAX_MS);
+    if (format == 1) {
+        /* That release applied the shorter of the two after a half-close. */
+        if (config->tcp_idle_ms > 0)
+            config->half_close_ms = MIN(config->half_close_ms, config->tcp_idle_ms);
+        config->log_sessions = true;
+        return;
+    }
+    config->exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
+    config->log_sessions = unpack_flag(record);
+    config->keep_tos = unpack_flag(record);
+    config->datagram_rate_per_source = (uint32_t)unpack_number(record, BOUND_RATE);
+    for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++) {
+        uint64_t rate = unpack_number(record, BANDWIDTH_MAX);
+        if (unpack_expect(record, rate == 0 || rate >= BANDWIDTH_MIN))
+            config->bandwidth[scope] = rate;
+    }
+}
+
 static void save_endpoint(struct wire_message *message, const struct counter_names *names,
                           const struct endpoint *endpoint, uint64_t now_ms)
 {
@@ -91,13 +135,7 @@ static void save_endpoint(struct wire_message *message, const struct counter_nam
     size_t start = pack_record(message, RECORD_ENDPOINT);
 
     pack_text(message, config->name);
-    pack_number(message, config->tcp);
-    pack_number(message, config->udp);
-    pack_number(message, config->echo);
-    pack_number(message, config->tcp_idle_ms);
-    pack_number(message, config->udp_idle_ms);
-    pack_number(message, config->half_close_ms);
-    pack_number(message, config->exchange_idle_ms);
+    save_settings(message, config);
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         counters_save(message, names, endpoint->core->stats, protocol);
     for (size_t i = 0; i < registry_count_with_removed(endpoint->upstreams); i++)
@@ -151,34 +189,6 @@ static void load_srv(struct handover *handover, struct wire_reader *record)
         unpack_expect(record, !srv_set_records(srv, records, count));
 }
 
-static void save_bandwidth(struct wire_message *message, const struct endpoint_config *config)
-{
-    size_t start = pack_record(message, RECORD_BANDWIDTH);
-
-    pack_text(message, config->name);
-    for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++)
-        pack_number(message, config->bandwidth[scope]);
-    pack_record_end(message, start);
-}
-
-/* Only an endpoint that the new file no longer has, and so has no address, takes the old caps. */
-static void load_bandwidth(struct handover *handover, const struct endpoint_table *table)
-{
-    struct wire_reader all = unpack(&handover->message);
-    struct wire_reader record;
-
-    while (unpack_record(&all, RECORD_BANDWIDTH, &record)) {
-        struct endpoint *endpoint = endpoint_table_find(table, unpack_text(&record));
-
-        for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++) {
-            uint64_t rate = unpack_number(&record, BANDWIDTH_MAX);
-            if (unpack_expect(&record, rate == 0 || rate >= BANDWIDTH_MIN) && endpoint &&
-                endpoint->config->listen_count == 0)
-                endpoint->config->bandwidth[scope] = rate;
-        }
-    }
-}
-
 void endpoints_save(struct handover *handover)
 {
     const struct endpoint_table *table = server_current_endpoints(handover->server);
@@ -190,8 +200,6 @@ void endpoints_save(struct handover *handover)
 
         save_endpoint(&handover->message, &names, table->by_name[i],
                       lane_now_ms(server_lane(handover->server)));
-        if (table->by_name[i]->core->bandwidth->is_capped)
-            save_bandwidth(&handover->message, table->by_name[i]->config);
         for (size_t j = 0; srvs && j < srvs->count; j++)
             if (srvs->by_name[j]->version > 0)
                 save_srv(&handover->message, srvs->by_name[j]);
@@ -218,19 +226,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
     struct endpoint_config saved = {.references = 1, .name = (char *)name};
     struct endpoint *endpoint = endpoint_table_find(server_current_endpoints(server), name);
 
-    saved.tcp = unpack_flag(record);
-    saved.udp = unpack_flag(record);
-    saved.echo = unpack_flag(record);
-    saved.tcp_idle_ms = unpack_number(record, DURATION_MAX_MS);
-    saved.udp_idle_ms = unpack_number(record, DURATION_MAX_MS);
-    saved.half_close_ms = unpack_number(record, DURATION_MAX_MS);
-    if (handover->format > 1)
-        saved.exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
-
-    /* Format 1 is from a release that applied the shorter of the two after a half-close. */
-    if (handover->format == 1 && saved.tcp_idle_ms > 0)
-        saved.half_close_ms = MIN(saved.half_close_ms, saved.tcp_idle_ms);
-
+    load_settings(record, handover->format, &saved);
     endpoint = endpoint ? endpoint_hold(endpoint)
                         : endpoint_create_removed(&saved, NULL, server_shared(server));
     restored->endpoint = endpoint;
@@ -307,12 +303,10 @@ void endpoints_load(struct handover *handover)
     if (count >= 0)
         table = endpoint_table_with_removed(server_current_endpoints(handover->server), removed,
                                             (size_t)count);
-    if (table) {
-        load_bandwidth(handover, table);
+    if (table)
         server_set_endpoints(handover->server, table);
-    } else {
+    else
         handover->error = -ENOMEM;
-    }
     free(removed);
 }
 

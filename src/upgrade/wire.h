@@ -34,7 +34,6 @@ enum record_kind {
     RECORD_QUIC = 11,
     RECORD_HELD = 12,
     RECORD_BLOCK = 13,
-    RECORD_BANDWIDTH = 15,
 };
 
 enum message_type {

@@ -65,6 +65,7 @@ static void put_endpoint(struct wire_message *message, const char *name, bool ec
     size_t start = pack_record(message, RECORD_ENDPOINT);
 
     put(message, "tnnnnnnn", name, 1, 1, echo, 0, 60000, 60000, 5000);
+    put(message, "nnnnnn", 1, 1, 100, 1000, 0, 1000000);
     put(message, "tnttnt", "opened.0", 2, "", "offloaded.0", 3, "");
     if (!echo) {
         put_upstream(message, FIXTURE_UPSTREAM, "");
@@ -84,10 +85,7 @@ static void put_endpoints(struct wire_message *message)
     put_endpoint(message, GONE, true);
     put_endpoint(message, "relay", false);
 
-    size_t start = pack_record(message, RECORD_BANDWIDTH);
-    put(message, "tnnn", GONE, 1000, 0, 1000000);
-    pack_record_end(message, start);
-    start = pack_record(message, RECORD_SRV);
+    size_t start = pack_record(message, RECORD_SRV);
     put(message, "ttn", "relay", FIXTURE_SRV, 2);
     put(message, "nnntnnnt", 1, 5, 7001, "a.test", 2, 0, 7002, "b.test");
     pack_record_end(message, start);

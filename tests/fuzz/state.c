@@ -22,9 +22,9 @@ static unsigned count_records(struct wire_message *message, enum record_kind kin
 /* What the fixture has really taken from the seed, it passes on. It drops held datagrams. */
 static void check_passed_on(struct fixture *fixture, struct wire_message *sample)
 {
-    static const enum record_kind kinds[] = {
-        RECORD_ENDPOINT, RECORD_TCP, RECORD_UDP,  RECORD_DAEMON, RECORD_PREDECESSOR,
-        RECORD_SETUP,    RECORD_SRV, RECORD_QUIC, RECORD_BLOCK,  RECORD_BANDWIDTH};
+    static const enum record_kind kinds[] = {RECORD_ENDPOINT, RECORD_TCP,         RECORD_UDP,
+                                             RECORD_DAEMON,   RECORD_PREDECESSOR, RECORD_SETUP,
+                                             RECORD_SRV,      RECORD_QUIC,        RECORD_BLOCK};
     struct wire_message *state = &fixture->daemon.new_process.handover.message;
     struct fixture next;
 

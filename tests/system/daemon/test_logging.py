@@ -10,6 +10,7 @@ from harness.daemon import echo, forward
 from harness.network import IPV6, UNIX, address_text
 from harness.streams import MIB, expect, expect_end, transfer
 from harness.tls import made_up_hello
+from harness.traffic import ping
 from harness.waiting import Stopwatch
 
 
@@ -123,6 +124,25 @@ def test_reload_turns_the_session_log_off_and_on(arknetd, net):
         daemon.control.wait_for_sessions(0)
     session, = daemon.sessions(1)
     assert int(session["bytes_in"]) == 2
+
+
+@pytest.mark.parametrize("change", ["none", "removed", "removed earlier", "made to forward"])
+def test_log_sessions_holds_for_its_endpoint_through_upgrades(service, net, change):
+    keys = {net.address(): {"name": "quiet", "log_sessions": False},
+            net.address(): {"name": "logged"}}
+    before = [echo(address, **keys[address]) for address in keys]
+    forwarding = [forward(address, net.address(), **keys[address]) for address in keys]
+    after = {"none": before, "made to forward": forwarding}.get(change, [echo(net.address())])
+    daemon = service(*before)
+    clients = [ping(net.connect(address)) for address in keys]
+    if change == "removed earlier":
+        daemon.reload(*after)
+    for _ in range(2):
+        assert daemon.upgrade(*after).moved == 2
+    for left, client in zip((1, 0), clients):
+        client.close()
+        daemon.control.wait_for_sessions(left)
+    assert [session["endpoint"] for session in daemon.sessions(1)] == ["logged"]
 
 
 def test_session_line_has_the_unix_path_and_the_server_name(service, net):

@@ -232,6 +232,17 @@ def test_datagram_rate_is_shared_by_the_flows_of_a_source(admission, net, segmen
     wait_until(lambda: clients[0].send(b"ping") and is_readable(clients[0], 0.02), "a refill")
 
 
+def test_datagram_rate_holds_after_an_upgrade_that_renames_the_endpoint(service, net):
+    keys = {"protocol": "udp", "datagram_rate_per_source": 1}
+    address = net.address()
+    daemon = service(echo(address, name="before", **keys))
+    client = ping(net.udp_client(address))
+    assert daemon.upgrade(echo(address, name="after", **keys)).moved == 1
+    for _ in range(100):
+        client.send(b"ping")
+    wait_until(lambda: daemon.control.endpoints()["before"]["dropped"].get("rate"), "a drop")
+
+
 def test_datagram_rate_spares_replies(udp_relay):
     relay = udp_relay(datagram_rate_per_source=1)
     client = relay.client()

@@ -49,8 +49,10 @@ def test_marks_pass_both_ways_and_are_never_merged(udp_relay, listen, upstream, 
         assert [receive_marked(client)[0] for _ in MARKS] == wanted
 
 
-def test_marks_pass_after_an_upgrade_that_turns_the_key_on(service, net):
-    relay = UdpRelay(service, net, name="relay")
+@pytest.mark.parametrize("before", [{"name": "relay"}, {"name": "renamed", "keep_tos": True}],
+                         ids=["key turned on", "endpoint renamed"])
+def test_marks_pass_after_an_upgrade(service, net, before):
+    relay = UdpRelay(service, net, **before)
     client = watch_marks(relay.client())
     session = relay.round_trip(client)
     relay.daemon.upgrade({"name": "relay", "listen": relay.address, "protocol": "udp",
