@@ -27,7 +27,7 @@ static struct upstream_group *group_from(struct endpoint_config *config)
 static struct upstream_group *empty_group(void)
 {
     struct group_settings *settings =
-        group_settings_create(&(struct route_config){.settings = &(struct route_settings){0}});
+        group_settings_create(&(struct route_config){.settings = &(struct route_settings){}});
     struct upstream_group *group = group_create(settings);
 
     group_settings_release(settings);
@@ -133,7 +133,7 @@ END_TEST
 START_TEST(group_holds_its_settings_until_its_last_release)
 {
     struct group_settings *settings =
-        group_settings_create(&(struct route_config){.settings = &(struct route_settings){0}});
+        group_settings_create(&(struct route_config){.settings = &(struct route_settings){}});
     struct upstream_group *group = group_create(settings);
 
     group_release(group_hold(group));
