@@ -1,6 +1,7 @@
 """Which upstream a new session goes to."""
 
 import collections
+import time
 
 import pytest
 
@@ -178,3 +179,29 @@ def test_status_and_metrics_describe_each_upstream(balancer, upstream, protocol)
         wanted = {"up": 1, "disabled": 0, "sessions": sessions, "sessions_opened_total": total,
                   "failures_total": 0}
         assert {name: db.metric(name, server) for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("event", ["enabled", "passed its check", "added"])
+def test_slow_start_spares_a_new_upstream_through_a_reload_and_an_upgrade(service, net, upstream,
+                                                                          event):
+    old, new = upstream(), upstream()
+    keys = {"slow_start": "100s", "check": {"interval": "50ms", "rise": 1, "fall": 1}}
+    db = Balancer(service, net, [old] if event == "added" else [old, new], **keys)
+    if event == "passed its check":
+        new.stop()
+        db.wait_for(new, state="down")
+    elif event == "enabled":
+        db.disable(new)
+    time.sleep(5)  # which takes the other upstream five steps ahead
+    if event == "passed its check":
+        new.start()
+    elif event == "enabled":
+        db.enable(new)
+
+    for change in lambda: db.reload([old, new], **keys), db.daemon.upgrade:
+        change()
+        db.wait_for(new, state="up")
+        reached = db.distribution(100)
+        assert 0 < reached[new.name] < 45, reached
+    db.reload([old, new], **{**keys, "slow_start": "1ms"})
+    assert 45 <= db.distribution(100)[new.name] <= 55

@@ -52,6 +52,7 @@ def test_clients_beyond_the_cap_are_served_in_turn(arknetd, net):
     pool.arrive(20)
     served = [pool.serve(number) for number in range(5)]
     pool.wait_for_depth(15)
+    wait_until(lambda: pool.status()["queue"]["longest_ms"] > 0, "the first client's wait")
     assert [each["state"] for each in pool.db.daemon.control.sessions()].count("queued") == 15
     assert pool.db.daemon.control.metrics()("queue_depth", endpoint="db") == 15
     for number in range(15):
@@ -59,7 +60,8 @@ def test_clients_beyond_the_cap_are_served_in_turn(arknetd, net):
         pool.finish(served[number], number)
         served.append(pool.serve(number + 5))
     queue, metrics = pool.status()["queue"], pool.db.daemon.control.metrics()
-    assert (queue["depth"], queue["waits"]) == (0, 15) and queue["wait_ms"] > 0
+    assert (queue["depth"], queue["longest_ms"], queue["waits"]) == (0, 0, 15)
+    assert queue["wait_ms"] > 0
     assert metrics("queue_waits_total", endpoint="db") == 15
     assert metrics("queue_wait_seconds_total", endpoint="db") == queue["wait_ms"] / 1000
 
