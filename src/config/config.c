@@ -76,7 +76,7 @@ struct endpoint_config *endpoint_config_outline(const struct endpoint_config *en
         .tcp = endpoint->tcp,
         .udp = endpoint->udp,
         .echo = endpoint->echo,
-        .settings = {.balance = endpoint->settings.balance, .on_down = endpoint->settings.on_down},
+        .settings = {.balance = endpoint->settings.balance},
         .keep_tos = endpoint->keep_tos,
         .log_sessions = endpoint->log_sessions,
         .offload = endpoint->offload,

@@ -42,6 +42,11 @@ struct server_shared *server_shared(struct server *server)
     return &server->shared;
 }
 
+struct task *server_on_loss(struct server *server)
+{
+    return &server->on_loss;
+}
+
 struct lane *server_lane(const struct server *server)
 {
     return server->lane_states[0]->lane;

@@ -79,6 +79,9 @@ unsigned server_lane_count(const struct server *server);
 struct lane_status server_lane_status(const struct server *server, unsigned index);
 struct server_shared *server_shared(struct server *server);
 
+/* The `on_loss` of upstreams that have on_down = "close". */
+struct task *server_on_loss(struct server *server);
+
 /* From any thread: lane 0. */
 struct lane *server_lane(const struct server *server);
 

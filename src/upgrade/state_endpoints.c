@@ -25,6 +25,7 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
     pack_number(message, upstream->opened);
     pack_number(message, upstream->failures);
     pack_number(message, now_ms - MIN(upstream->up_since_ms, now_ms));
+    pack_number(message, upstream->on_loss != NULL);
     pack_text(message, reason);
     free(reason);
     pack_number(message, count);
@@ -42,14 +43,17 @@ static void save_upstream(struct wire_message *message, struct upstream *upstrea
 }
 
 /* Takes a NULL `upstream`. */
-static void load_upstream(struct wire_reader *record, unsigned format, struct upstream *upstream,
-                          uint64_t now_ms)
+static void load_upstream(const struct handover *handover, struct wire_reader *record,
+                          struct upstream *upstream)
 {
+    unsigned format = handover->format;
+    uint64_t now_ms = lane_now_ms(server_lane(handover->server));
     struct host hosts[ANSWER_ADDRESSES_MAX];
     bool disabled = unpack_flag(record);
     uint64_t opened = unpack_number(record, UINT64_MAX);
     uint64_t failures = unpack_number(record, UINT64_MAX);
     uint64_t up_since_ms = format > 1 ? unpack_moment(record, now_ms) : 0;
+    bool closes_on_loss = format > 1 && unpack_flag(record);
     const char *reason = format > 1 ? unpack_text(record) : "";
     unsigned count = (unsigned)unpack_number(record, ANSWER_ADDRESSES_MAX);
 
@@ -80,6 +84,8 @@ static void load_upstream(struct wire_reader *record, unsigned format, struct up
         upstream_set_reason(upstream, reason);
     upstream_inherit_hosts(upstream, hosts, count);
     upstream->up_since_ms = up_since_ms;
+    /* The new configuration overrules it, if it has a setting for this upstream. */
+    upstream->on_loss = closes_on_loss ? server_on_loss(handover->server) : NULL;
     check_new_addresses(upstream->check);
 }
 
@@ -95,6 +101,7 @@ static void save_settings(struct wire_message *message, const struct endpoint_co
     pack_number(message, config->exchange_idle_ms);
     pack_number(message, config->log_sessions);
     pack_number(message, config->keep_tos);
+    pack_number(message, config->max_sessions_per_source);
     pack_number(message, config->datagram_rate_per_source);
     for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++)
         pack_number(message, config->bandwidth[scope]);
@@ -119,6 +126,7 @@ static void load_settings(struct wire_reader *record, unsigned format,
     config->exchange_idle_ms = unpack_number(record, DURATION_MAX_MS);
     config->log_sessions = unpack_flag(record);
     config->keep_tos = unpack_flag(record);
+    config->max_sessions_per_source = (uint32_t)unpack_number(record, BOUND_SESSIONS);
     config->datagram_rate_per_source = (uint32_t)unpack_number(record, BOUND_RATE);
     for (unsigned scope = 0; scope < BANDWIDTH_SCOPES; scope++) {
         uint64_t rate = unpack_number(record, BANDWIDTH_MAX);
@@ -245,8 +253,7 @@ static struct endpoint *load_endpoint(struct handover *handover, struct wire_rea
 
         if (unpack_expect(record,
                           text_is_plain(key.scope) && strlen(key.scope) <= BOUND_NAME_BYTES))
-            load_upstream(record, handover->format, registry_adopt(endpoint->upstreams, name, key),
-                          lane_now_ms(server_lane(server)));
+            load_upstream(handover, record, registry_adopt(endpoint->upstreams, name, key));
     }
     if (handover->format > 1)
         load_routes(record, endpoint);

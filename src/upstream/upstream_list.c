@@ -239,7 +239,10 @@ bool upstream_list_spread_disabled(const struct upstream_list *list)
     return whole;
 }
 
-/* One that only has another scope now is not lost. One whose route is gone keeps its setting. */
+/*
+ * One that only has another scope now is not lost. One keeps its setting if its route is gone, or
+ * if its endpoint no longer forwards.
+ */
 static bool closes_on_loss(const struct upstream_list *list, const struct endpoint_config *config,
                            const struct member *member)
 {
@@ -250,7 +253,7 @@ static bool closes_on_loss(const struct upstream_list *list, const struct endpoi
 
     if (upstream->removed && has_left_scope && find_namesake(&list->configured, upstream))
         return false;
-    if (*scope && !route)
+    if (*scope ? !route : config->route_count == 0)
         return upstream->on_loss;
     return (route ? route->settings : &config->settings)->on_down == CONFIG_ON_DOWN_CLOSE;
 }

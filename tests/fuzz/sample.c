@@ -56,7 +56,7 @@ static void put_upstream(struct wire_message *message, const char *address, cons
 {
     bool down = !*scope;
 
-    put(message, "ttnnnnt", address, scope, 0, 2, 1, 50, down ? "connection refused" : "");
+    put(message, "ttnnnnnt", address, scope, 0, 2, 1, 50, !down, down ? "connection refused" : "");
     put(message, "nannnnnnnn", 1, 7001, down, 1, 100, 1, 0, 3, down, 9);
 }
 
@@ -65,7 +65,7 @@ static void put_endpoint(struct wire_message *message, const char *name, bool ec
     size_t start = pack_record(message, RECORD_ENDPOINT);
 
     put(message, "tnnnnnnn", name, 1, 1, echo, 0, 60000, 60000, 5000);
-    put(message, "nnnnnn", 1, 1, 100, 1000, 0, 1000000);
+    put(message, "nnnnnnn", 1, 1, 10, 100, 1000, 0, 1000000);
     put(message, "tnttnt", "opened.0", 2, "", "offloaded.0", 3, "");
     if (!echo) {
         put_upstream(message, FIXTURE_UPSTREAM, "");

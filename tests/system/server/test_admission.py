@@ -243,6 +243,16 @@ def test_datagram_rate_holds_after_an_upgrade_that_renames_the_endpoint(service,
     wait_until(lambda: daemon.control.endpoints()["before"]["dropped"].get("rate"), "a drop")
 
 
+def test_sessions_of_a_source_count_when_their_endpoint_comes_back(service, net):
+    address = net.address()
+    limited = echo(address, name="limited", max_sessions_per_source=1)
+    daemon = service(limited)
+    ping(net.connect(address))
+    daemon.upgrade(echo(address, name="other"))
+    daemon.reload(limited)
+    assert net.is_refused(address)
+
+
 def test_datagram_rate_spares_replies(udp_relay):
     relay = udp_relay(datagram_rate_per_source=1)
     client = relay.client()

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from harness.balancer import Balancer, entry
+from harness.daemon import echo, forward
 from harness.reasons import assert_ended, assert_refused
 from harness.streams import KIB, expect, is_readable, receive_until_reset
 from harness.upstreams import NAME_QUERY, ask_name
@@ -147,6 +148,30 @@ def test_failed_connect_closes_nothing_until_the_check_agrees(balancer, upstream
     assert ask_name(client) == server.name
     db.reload([server], check=QUICK, on_down="close")
     assert receive_until_reset(client) == b""
+
+
+@pytest.mark.parametrize("on_down", ["keep", "close"])
+@pytest.mark.parametrize("operation", ["reload", "upgrade"])
+@pytest.mark.parametrize("change", ["renamed", "removed", "made to echo", "route removed"])
+def test_on_down_holds_when_its_endpoint_or_route_goes(service, upstream, net, change, operation,
+                                                       on_down):
+    address, old, new = net.address(), upstream(), upstream()
+    keys = {"forward": old.name, "on_down": on_down}
+    if change == "route removed":
+        keys = {"routes": [{"name": "local", "client": "127.0.0.1", **keys}]}
+    daemon = service({"name": "db", "listen": address, **keys})
+    client = net.connect(address)
+    assert ask_name(client) == old.name
+    getattr(daemon, operation)({"renamed": forward(address, new.address, name="other"),
+                                "removed": echo(net.address()),
+                                "made to echo": echo(address, name="db"),
+                                "route removed": forward(address, new.address, name="db")}[change])
+    if on_down == "close":
+        assert receive_until_reset(client) == b""
+        assert daemon.reasons() == ["upstream_down"]
+    else:
+        daemon.control.settle()
+        assert ask_name(client) == old.name
 
 
 def test_on_down_ends_udp_sessions_too(balancer, upstream):
