@@ -247,7 +247,12 @@ END_TEST
 
 START_TEST(an_endpoint_outlives_its_configuration)
 {
-    struct config_arguments arguments = {"127.0.0.1:7", (const char *[]){"[::1]:8"}, 1, true};
+    struct config_arguments arguments = {
+        .listen = "127.0.0.1:7",
+        .forward = (const char *[]){"[::1]:8"},
+        .forward_count = 1,
+        .udp = true,
+    };
     struct config *config;
     char *errors;
 
