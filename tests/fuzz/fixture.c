@@ -14,6 +14,7 @@
 #include "session/udp/hold.h"
 #include "session/udp/one_way.h"
 #include "upgrade/state.h"
+#include "upstream/monitor/monitor.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -47,6 +48,14 @@ WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t size)
 WRAP(void, resolver_ask, struct resolver *resolver, struct query *query)
 {
     (void)resolver, (void)query;
+}
+
+/* No look-up is answered, so the wait for the first answers ends at once. */
+WRAP(void, monitor_start, struct monitor *monitor, struct task *prepared)
+{
+    __real_monitor_start(monitor, NULL);
+    if (prepared)
+        prepared->run(prepared);
 }
 
 static struct context *context;
@@ -173,6 +182,11 @@ static void ignore_step(struct task *task)
 
 static struct task stepped = {.run = ignore_step};
 
+static void note_prepared(struct task *task)
+{
+    CONTAINER_OF(task, struct fixture, prepared)->is_prepared = true;
+}
+
 static void take_listeners(struct fixture *fixture)
 {
     struct error_text error_text;
@@ -181,7 +195,8 @@ static void take_listeners(struct fixture *fixture)
         handover_of(fixture)->error = -EPROTO;
         return;
     }
-    handover_accept(handover_of(fixture), &stepped);
+    fixture->prepared.run = note_prepared;
+    handover_accept(handover_of(fixture), &fixture->prepared);
     if (is_sound(fixture) && daemon_apply(&fixture->daemon, config, NULL, &error_text) < 0)
         handover_of(fixture)->error = -EINVAL;
 }
@@ -249,7 +264,8 @@ static bool succeed(struct fixture *fixture, struct wire_message *listeners,
     REQUIRE(server_create(&setup, &daemon->info.server) == 0);
     daemon_connect_parts(daemon);
 
-    deliver(fixture, listeners, take_listeners);
+    if (deliver(fixture, listeners, take_listeners))
+        REQUIRE(fixture->is_prepared); /* A successor asks for the state only then. */
     fixture->loaded = deliver(fixture, state, take_state);
     if (fixture->loaded) {
         fixture_call(fixture, resume);

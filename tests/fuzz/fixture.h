@@ -21,6 +21,8 @@ enum {
 
 struct fixture {
     struct daemon daemon;
+    struct task prepared;
+    bool is_prepared;
     bool stopped;
     int peers[FIXTURE_PAIRS]; /* the other ends of the state's descriptors */
     size_t peer_count;
