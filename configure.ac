@@ -14,8 +14,9 @@ AC_ARG_VAR([CLANG], [the compiler of the eBPF program])
 AC_CHECK_PROG([CLANG], [clang], [clang])
 AS_IF([test -z "$CLANG"], [AC_MSG_ERROR([clang is missing; install it, or set CLANG])])
 dnl For the target bpf, clang does not look where Debian keeps the asm headers.
+dnl Only gcc can name that folder: the clang of Debian 13 has no -print-multiarch.
 AC_SUBST([BPF_CFLAGS],
-    ["-target bpf -ffreestanding -idirafter /usr/include/$($CC -print-multiarch 2>/dev/null)"])
+    ["-target bpf -ffreestanding -idirafter /usr/include/$(gcc -print-multiarch 2>/dev/null)"])
 AC_SEARCH_LIBS([log], [m])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_LIB([http_parser], [http_parser_execute], [DEPS_LIBS="$DEPS_LIBS -lhttp_parser"],
