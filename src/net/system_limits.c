@@ -11,7 +11,11 @@
 #include <unistd.h>
 
 enum {
-    RESERVE_MIN = 8,
+    /*
+     * The HTTP server needs two for itself, three for clients, and one that it is still closing.
+     * The control socket needs two for clients. An accept needs one more, and one is to spare.
+     */
+    RESERVE_MIN = 10,
     RESERVE_MAX = 128,
     TABLE_PRESIZE = 65536
 };
