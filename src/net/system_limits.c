@@ -11,11 +11,7 @@
 #include <unistd.h>
 
 enum {
-    /*
-     * The HTTP server needs two for itself, three for clients, and one that it is still closing.
-     * The control socket needs two for clients. An accept needs one more, and one is to spare.
-     */
-    RESERVE_MIN = 10,
+    RESERVE_MIN = 8,
     RESERVE_MAX = 128,
     TABLE_PRESIZE = 65536
 };
