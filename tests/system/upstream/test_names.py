@@ -192,6 +192,7 @@ def test_addresses_that_fell_together_are_all_back_after_one_rest(pool_arknetd, 
 def test_every_address_is_checked(named, dns, target, servers):
     dns.set(NAME, *HOSTS, ttl=HOUR_S)
     db = named(check=CHECK)
+    wait_until(lambda: all(db.addresses(target).values()), "the first verdicts")
     for server in servers:
         assert db.state(target) == "up"
         server.stop()
