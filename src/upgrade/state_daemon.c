@@ -73,6 +73,8 @@ struct predecessor *daemon_load(struct handover *handover, const char *old_versi
     if (!unpack_expect(&all, unpack_record(&all, RECORD_DAEMON, &record)))
         return NULL;
     pid_t old_pid = (pid_t)unpack_number(&record, INT32_MAX);
+    if (!unpack_expect(&record, old_pid > 0))
+        return NULL;
     stats->started = (time_t)unpack_number(&record, INT64_MAX);
     server_shared(handover->server)->last_session_id = unpack_number(&record, INT64_MAX);
     stats->reloads_succeeded = unpack_number(&record, INT64_MAX);

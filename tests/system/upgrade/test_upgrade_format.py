@@ -33,6 +33,7 @@ SAMPLES = sorted(Path(__file__).parents[1].glob("samples/format-*"))
 PROXY_PEER_PORT = 39953
 
 RECORD_HEADER = struct.Struct("!BI")
+DAEMON_RECORD = 6
 IP_RECVORIGDSTADDR = 20
 
 
@@ -274,6 +275,16 @@ def test_other_format_is_refused(fake_predecessor, sample):
     other = resized(body, *next(records(body)), lambda fields: b"\x7f" + fields[1:])
     with fake_predecessor() as old:
         assert "does not know the state's format" in old.replay({LISTENERS: other})
+
+
+def test_old_process_id_of_zero_is_refused(fake_predecessor, sample):
+    body = sample.bodies[STATE]
+    start, end = next(span for span in records(body) if body[span[0]] == DAEMON_RECORD)
+    # The id is the first number, which ends at the first byte whose top bit is clear.
+    zero = resized(body, start, end,
+                   lambda fields: re.sub(rb"^[\x80-\xff]*[\0-\x7f]", b"\0", fields))
+    with fake_predecessor() as old:
+        assert "malformed" in (old.replay({**sample.bodies, STATE: zero}) or "")
 
 
 @pytest.mark.parametrize("kind", [LISTENERS, STATE])
