@@ -40,7 +40,8 @@ static bool read_duration(struct blocking *blocking, const json_t *request)
     const char *text = value ? json_string_value(value) : DEFAULT_DURATION;
     double ms;
 
-    if (!text || !duration_parse(text, &ms) || ms < 1 || ms > (double)BLOCK_DAYS_MAX * DAY_MS) {
+    if (!text || !duration_parse(text, &ms) || ms < 1 ||
+        ms > (double)BLOCK_DAYS_MAX * (double)DAY_MS) {
         control_say(
             blocking->client, false,
             "a block cannot last \"%.200s\"; give 1ms to %dd, as in 10m, or use deny in the "
