@@ -32,8 +32,9 @@ def only_session(daemon, state):
 
 def open_flows(net, address, count):
     """Open UDP echo sessions, which cost neither side a descriptor."""
+    port = net.ports.take()
     for number in range(count):
-        with net.udp((f"127.1.{number // 250}.{1 + number % 250}", 7007)) as client:
+        with net.udp((f"127.1.{number // 250}.{1 + number % 250}", port)) as client:
             client.connect(address)
             ping(client)
 
