@@ -5,6 +5,7 @@
 #include "admin/page.h"
 #include "admin/status.h"
 #include "net/socket.h"
+#include "server/shared.h"
 
 #include <microhttpd.h>
 #include <netinet/tcp.h>
@@ -19,6 +20,7 @@ enum {
     SILENCE_S = 10,
     TIMEOUT_MS = 2000,
     LOOK_MS = 10,
+    OWN_DESCRIPTORS = 2, /* wake_fd, and the library's epoll */
 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -258,6 +260,7 @@ bool http_start(struct http *http, const struct daemon_info *info)
                          MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
     if (http->server && pthread_create(&http->thread, NULL, run_thread, http) == 0) {
         pthread_setname_np(http->thread, "arknetd-http");
+        quota_charge(&server_shared(info->server)->quotas, RESOURCE_DESCRIPTORS, OWN_DESCRIPTORS);
         return true;
     }
     if (http->server)

@@ -71,6 +71,14 @@ def test_scraper_that_reads_outlasts_newer_clients_that_stall(pool_arknetd, priv
         response.close()
 
 
+def test_metrics_server_takes_nothing_from_the_descriptor_reserve(arknetd, net):
+    def reserve(**settings):
+        daemon = arknetd(echo(net.address()), settings=settings, descriptor_limit=(128, 128))
+        return 128 - len(daemon.descriptors()) - daemon.control.status()["descriptors"]["left"]
+
+    assert reserve(metrics=net.address()) == reserve() == 8
+
+
 @pytest.mark.threads
 def test_both_answer_with_no_descriptors_left_and_silent_clients(arknetd, net):
     address, metrics = net.address(), net.address()
