@@ -241,10 +241,13 @@ static void accept_client(struct service *service, int fd, const union ip *clien
     eventfd_write(http->wake_fd, 1);
 }
 
+static void charge_own_descriptors(const struct http *http, long count)
+{
+    quota_charge(&server_shared(http->info->server)->quotas, RESOURCE_DESCRIPTORS, count);
+}
+
 bool http_start(struct http *http, const struct daemon_info *info)
 {
-    if (http->server)
-        return true;
     *http = (struct http){
         .service.accept = accept_client,
         .info = info,
@@ -260,7 +263,7 @@ bool http_start(struct http *http, const struct daemon_info *info)
                          MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_S, MHD_OPTION_END);
     if (http->server && pthread_create(&http->thread, NULL, run_thread, http) == 0) {
         pthread_setname_np(http->thread, "arknetd-http");
-        quota_charge(&server_shared(info->server)->quotas, RESOURCE_DESCRIPTORS, OWN_DESCRIPTORS);
+        charge_own_descriptors(http, OWN_DESCRIPTORS);
         return true;
     }
     if (http->server)
@@ -281,7 +284,9 @@ void http_stop(struct http *http, bool wait_for_clients)
     eventfd_write(http->wake_fd, 1);
     pthread_join(http->thread, NULL);
     MHD_stop_daemon(http->server);
+    http->server = NULL;
     while (http->arrival_count > 0)
         close(take_arrival(http).fd);
     close(http->wake_fd);
+    charge_own_descriptors(http, -OWN_DESCRIPTORS);
 }

@@ -42,10 +42,11 @@ struct http {
     atomic_uint arrival_count;
 };
 
-/* On lane 0, before `service` is used. Does nothing the second time. Returns whether it runs. */
+/* On lane 0, before `service` is used, and not while it runs. Returns whether it has started. */
 bool http_start(struct http *http, const struct daemon_info *info);
 
-/* After the lanes have finished, and before the server goes. If `wait_for_clients`, clients get two
- * seconds.
+/*
+ * When no listener uses `service`, and before the server goes. If `wait_for_clients`, clients get
+ * two seconds.
  */
 void http_stop(struct http *http, bool wait_for_clients);

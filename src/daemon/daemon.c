@@ -29,13 +29,18 @@ enum {
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct error_text *error_text)
 {
-    if (config->metrics && !http_start(&daemon->http, &daemon->info)) {
+    bool starts_http = config->metrics && !daemon->http.server;
+
+    if (starts_http && !http_start(&daemon->http, &daemon->info)) {
         *error_text = (struct error_text){"metrics: cannot start the thread that serves them"};
         return -EAGAIN;
     }
     int error = server_apply(daemon->info.server, config, applied, error_text);
-    if (error)
+    if (error) {
+        if (starts_http)
+            http_stop(&daemon->http, false);
         return error;
+    }
     daemon->config = config;
     server_allow_busy_poll(daemon->info.server, config->io.busy_poll);
     log_set_level(config->log_level);
