@@ -246,6 +246,11 @@ static void charge_own_descriptors(const struct http *http, long count)
     quota_charge(&server_shared(http->info->server)->quotas, RESOURCE_DESCRIPTORS, count);
 }
 
+bool http_is_running(const struct http *http)
+{
+    return http->server;
+}
+
 bool http_start(struct http *http, const struct daemon_info *info)
 {
     *http = (struct http){
@@ -275,7 +280,7 @@ bool http_start(struct http *http, const struct daemon_info *info)
 
 void http_stop(struct http *http, bool wait_for_clients)
 {
-    if (!http->server)
+    if (!http_is_running(http))
         return;
     for (int waited_ms = 0; wait_for_clients && http->descriptors > 0 && waited_ms < TIMEOUT_MS;
          waited_ms += LOOK_MS)

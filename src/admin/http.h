@@ -42,7 +42,9 @@ struct http {
     atomic_uint arrival_count;
 };
 
-/* On lane 0, before `service` is used, and not while it runs. Returns whether it has started. */
+bool http_is_running(const struct http *http);
+
+/* On lane 0, before `service` is used. It must not be running. Returns whether it has started. */
 bool http_start(struct http *http, const struct daemon_info *info);
 
 /*

@@ -29,7 +29,7 @@ enum {
 int daemon_apply(struct daemon *daemon, struct config *config, struct task *applied,
                  struct error_text *error_text)
 {
-    bool starts_http = config->metrics && !daemon->http.server;
+    bool starts_http = config->metrics && !http_is_running(&daemon->http);
 
     if (starts_http && !http_start(&daemon->http, &daemon->info)) {
         *error_text = (struct error_text){"metrics: cannot start the thread that serves them"};
