@@ -5,6 +5,7 @@ import os
 from harness.daemon import echo
 from harness.network import IPV4, UNIX
 from harness.traffic import Churn, ping, port_range
+from harness.waiting import wait_until
 
 
 def test_failing_move_from_the_wildcard_loses_no_client(arknetd, private_net):
@@ -27,6 +28,17 @@ def test_reload_leaves_the_descriptor_reserve_alone(arknetd, net):
     reasons = daemon.refused_reload(echo(address), echo(port_range(net.ports.take(4), 4)))
     assert "no descriptors are left" in reasons
     assert "reloaded" in daemon.reload(echo(address, name="renamed"))
+
+
+def test_reload_that_turns_on_the_metrics_needs_a_free_descriptor(arknetd, net):
+    address, settings = net.address(), {"metrics": net.address()}
+    daemon = arknetd(echo(address), descriptor_limit=(128, 128))
+    clients = [ping(net.connect(address))
+               for _ in range(daemon.control.status()["descriptors"]["left"])]
+    assert "no descriptors are left" in daemon.refused_reload(echo(address), settings=settings)
+    clients.pop().close()
+    wait_until(lambda: daemon.control.status()["descriptors"]["left"] == 1, "a free descriptor")
+    assert "reloaded" in daemon.reload(echo(address), settings=settings)
 
 
 def test_reload_makes_a_deleted_socket_file_again(arknetd, net):
